@@ -1,0 +1,48 @@
+"""Every refusal is a PlanerError, and also the built-in error that fits it."""
+
+
+class PlanerError(Exception):
+    """Base of every error that Planer raises on purpose."""
+
+
+class InputError(PlanerError, ValueError):
+    """An array or an option that the caller passed cannot be used."""
+
+
+class LayerError(PlanerError, ValueError):
+    """A layer refused its arguments or its weights, or failed on its input."""
+
+
+class ModelError(PlanerError, ValueError):
+    """A model, in a file or in memory, is damaged or inconsistent."""
+
+
+class FileError(PlanerError, OSError):
+    """A file could not be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class PluginError(PlanerError, ImportError):
+    """A plugin or an optional package is missing or broken."""
+
+
+class BackendError(PlanerError, RuntimeError):
+    """An array library is missing, has no device, or is not like NumPy."""
+
+
+class ConversionError(PlanerError, RuntimeError):
+    """A source model could not be turned into a net that gives the same results."""
+
+
+class UnsupportedError(ConversionError, NotImplementedError):
+    """Something valid that Planer does not implement. A converter raises it to decline."""
+
+
+def describe(error: BaseException) -> str:
+    """The cause in one phrase. Foreign errors keep their type, which is often all they say."""
+    if isinstance(error, PlanerError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,176 @@
+"""Turns an importer's graph of source ops into a graph of layers, through the converters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from planer_core._converter import Builder, Converter
+from planer_core._errors import InputError, PluginError, UnsupportedError, describe
+from planer_core._graph import Graph, Node, Value, map_leaves
+from planer_core._pattern import Op, pattern_size, unhandled_arguments
+from planer_core._registry import CONVERTERS, registry
+
+_GUIDE = 'To add one, see "Write a converter" in CONTRIBUTING.md, or run `planer new-plugin NAME`.'
+
+
+class Applied(NamedTuple):
+    """One line of a conversion's report."""
+
+    rule: str
+    ops: tuple[str, ...]
+    where: str
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A graph of layers, the value that stands for each source value, and what each rule did."""
+
+    graph: Graph
+    values: dict[Value, Value]
+    report: tuple[Applied, ...]
+
+
+def find_converters(group: str = CONVERTERS) -> tuple[dict[str, Converter], list[PluginError]]:
+    """A group's converters by full name (`namespace.name`), and why any plugin is missing."""
+    found: dict[str, Converter] = {}
+    failures = []
+    for name in dict.fromkeys(plugin.name for plugin in registry().group(group)):
+        try:
+            plugin = registry().only(group, name)
+        except PluginError as error:
+            failures.append(error)
+            continue
+        for rule in plugin.converters if plugin else ():
+            full_name = f"{name}.{rule.name}"
+            while found.setdefault(full_name, rule) is not rule:
+                full_name += "_"
+    return found, failures
+
+
+def lower(source: Graph, group: str = CONVERTERS, disable: Collection[str] = ()) -> Lowered:
+    """Convert every node with the converters of an entry-point group, except those in `disable`.
+
+    Larger patterns are tried first, then namespaces by name with `basic` last, then each plugin's
+    own order. One UnsupportedError lists all that no converter took.
+    """
+    converters, failures = find_converters(group)
+    disabled = {disable} if isinstance(disable, str) else set(disable)
+    if unknown := sorted(disabled - converters.keys()):
+        raise InputError(f"no rule is named {unknown[0]!r}: use a name from the report")
+    run = _Lowering(source.pruned(), {k: c for k, c in converters.items() if k not in disabled})
+    for node in run.source.nodes:
+        run.convert(node)
+    return run.finish(failures)
+
+
+class _Lowering:
+    """Converts the nodes in order. A pattern, met at its last node, supersedes the earlier ones."""
+
+    def __init__(self, source: Graph, converters: dict[str, Converter]) -> None:
+        self.source = source
+        self.builder = Builder()
+        self.builder.source = source
+        self.values: dict[Value, Value] = {}
+        self.applied: dict[Node, tuple[str, tuple[Node, ...]]] = {}
+        self.refused: dict[Node, list[str]] = {}
+        self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
+        rules = [(name, c, target) for name, c in converters.items() for target in c.targets]
+        for rule in sorted(rules, key=lambda rule: -(pattern_size(rule[2]) or 1)):
+            for op in rule[2].ops if isinstance(rule[2], Op) else (rule[2],):
+                self.rules.setdefault(op, []).append(rule)
+
+    def translate(self, tree: Any) -> Any:
+        return map_leaves(tree, Value, lambda value: self.values.get(value, value))
+
+    def convert(self, node: Node) -> None:
+        self.builder.node, self.builder._name = node, node.name
+        reasons = []
+        for name, rule, target in self.rules.get(node.op, ()):
+            mark = len(self.builder._nodes)
+            try:
+                if covered := self.attempt(node, rule, target):
+                    self.applied[node] = name, covered
+                    return
+            except UnsupportedError as error:
+                reasons.append(f"{name}: {error}")
+            except Exception as error:  # a faulty rule must not stop the ones after it
+                reasons.append(f"{name} failed: {describe(error)}")
+            del self.builder._nodes[mark:]
+        self.refused[node] = reasons
+
+    def attempt(self, node: Node, rule: Converter, target: str | Op) -> tuple[Node, ...]:
+        """The nodes that the rule converted; none if it does not match or declines."""
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in rule._parameters)
+        names = [p.name for p in rule._parameters if p.kind is not p.VAR_KEYWORD]
+        covered, offered = (node,), node.args
+        if isinstance(target, Op):
+            match = target.match(self.source, node)
+            if match is None:
+                return ()
+            covered, offered = match.nodes, match.captures  # type: ignore[assignment]
+        elif not takes_all and (unhandled := unhandled_arguments(node, names)):
+            shown = ", ".join(f"{name}={_show(node.args[name])}" for name in unhandled)
+            raise UnsupportedError(f"does not handle {shown}")
+        arguments = {k: v for k, v in offered.items() if takes_all or k in names}
+        result = rule.function(self.builder, **self.translate(arguments))
+        if result is None:
+            return ()
+        self.values.update(list(self.paired(node, result)))
+        for old in node.outputs:
+            self.exchange_facts(old, self.values.get(old, old))
+        return covered
+
+    def paired(self, node: Node, result: Any) -> Iterator[tuple[Value, Value]]:
+        results = list(result) if isinstance(result, (tuple, list)) else [result]
+        for position, old in enumerate(node.outputs):
+            new = results[position] if position < len(results) else None
+            if isinstance(new, Value):
+                yield old, new
+            elif new is not None:
+                raise TypeError(f"it returned {new!r}, not a value from the builder")
+            elif self.source.consumers(old):
+                raise UnsupportedError(f"does not give output {position}, which the model uses")
+
+    @staticmethod
+    def exchange_facts(old: Value, new: Value) -> None:
+        """Later converters need the rank and type, and later patterns the folded constants."""
+        if new.constant is not None:
+            old.constant, old.shape = new.constant, new.shape
+        if new.shape is None:
+            new.shape = old.shape
+        if new.dtype is None:
+            new.dtype = old.dtype
+
+    def finish(self, failures: list[PluginError]) -> Lowered:
+        superseded: set[Node] = set()
+        report = []
+        for node in reversed(self.source.nodes):
+            if node in self.applied and node not in superseded:
+                rule, covered = self.applied[node]
+                superseded.update(covered[1:])
+                report.append(Applied(rule, tuple(n.op for n in reversed(covered)), node.name))
+        if refused := {n: why for n, why in self.refused.items() if n not in superseded}:
+            raise UnsupportedError(_explain(refused, failures))
+        graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
+        return Lowered(graph, self.values, tuple(reversed(report)))
+
+
+def _show(argument: Any) -> str:
+    return "<tensor>" if isinstance(argument, Value) else repr(argument)
+
+
+def _explain(refused: dict[Node, list[str]], failures: list[PluginError]) -> str:
+    counts = Counter(node.op for node in refused)
+    lines = [f"the model has {len(counts)} unsupported op{'s' * (len(counts) > 1)}:"]
+    for op, count in counts.items():
+        nodes = [node for node in refused if node.op == op]
+        places = list(dict.fromkeys(node.name or "the top level" for node in nodes))
+        more = f" and {len(places) - 3} more" if len(places) > 3 else ""
+        lines.append(f"  {op} ({count}x) in {', '.join(places[:3])}{more}")
+        reasons = dict.fromkeys(reason for node in nodes for reason in refused[node])
+        lines += [f"    {reason}" for reason in list(reasons)[:5]]
+    lines += [f"A converter may be missing because {failure}" for failure in failures]
+    return "\n".join([*lines, _GUIDE])
