@@ -1,0 +1,149 @@
+"""Turns the `forward` of a net built by hand into a graph, by running it on proxies."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from planer_core._converter import Builder
+from planer_core._errors import PlanerError, UnsupportedError, describe
+from planer_core._graph import Graph, Node, Value, leaves, map_leaves
+from planer_core._layer import Layer, Recorder
+from planer_core._registry import registry
+
+
+def _refusal(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"cannot capture {what} in forward. The net still runs; to save, draw or tile it, use "
+        "only layers, arithmetic and basic indexing, and put the rest in a Layer"
+    )
+
+
+class _Tape:
+    def __init__(self, names: Mapping[int, str]) -> None:
+        self.names = names
+        self.nodes: list[Node] = []
+
+    def value(self, item: Any) -> Value:
+        if isinstance(item, Proxy):
+            return item._value
+        return Builder().constant(item, np.float32 if np.asarray(item).dtype.kind == "f" else None)
+
+    def add(self, layer: Layer, inputs: Sequence[Any], count: int, name: str = "") -> list[Proxy]:
+        outputs = [Value() for _ in range(count)]
+        name = self.names.get(id(layer), name)
+        self.nodes.append(Node.of(layer, [self.value(item) for item in inputs], outputs, name))
+        return [Proxy(self, value) for value in outputs]
+
+
+def _arithmetic(kind: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    def plain(self: Proxy, other: Any) -> Any:
+        return self._record(registry().layer_class(kind)(), [self, other])
+
+    def reflected(self: Proxy, other: Any) -> Any:
+        return self._record(registry().layer_class(kind)(), [other, self])
+
+    def in_place(self: Proxy, other: Any) -> Proxy:
+        if self._shares_memory:
+            raise _refusal("a write in place to an array that shares memory with a slice")
+        self._value = plain(self, other)._value
+        return self
+
+    return plain, reflected, in_place
+
+
+def _refusing(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise _refusal(what)
+
+    return refuse
+
+
+class Proxy(Recorder):
+    """Stands for an array. The arithmetic is done by the basic plugin's layers of these kinds."""
+
+    __array_ufunc__ = None  # makes `array * proxy` defer to the proxy
+
+    def __init__(self, tape: _Tape, value: Value) -> None:
+        self._tape, self._value, self._shares_memory = tape, value, False
+
+    def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any:
+        return self._tape.add(layer, inputs, 1)[0]
+
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __bool__ = __float__ = __int__ = _refusing("a Python value taken from an array")
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refusing("a comparison")
+    __iter__ = __len__ = _refusing("unpacking or len()")
+    __array__ = __array_function__ = _refusing("a NumPy function")
+    __setitem__ = _refusing("assignment to a slice")
+
+    def __neg__(self) -> Any:
+        return self._record(registry().layer_class("neg")(), [self])
+
+    def __getitem__(self, key: Any) -> Any:
+        index = [_index_entry(part) for part in (key if isinstance(key, tuple) else (key,))]
+        cls: Any = registry().layer_class("index")
+        view = self._record(cls(index), [self])
+        self._shares_memory = view._shares_memory = True
+        return view
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _refusal(f"`.{name}`")
+
+
+def _index_entry(part: Any) -> Any:
+    if isinstance(part, slice):
+        return [
+            None if n is None else operator.index(n) for n in (part.start, part.stop, part.step)
+        ]
+    if part is None or part is ...:
+        return part and "..."
+    if isinstance(part, bool) or not isinstance(part, (int, np.integer)):
+        raise _refusal(f"indexing by a {type(part).__name__}")
+    return int(part)
+
+
+def capture(forward: Callable[..., Any], layers: Mapping[str, Layer]) -> Graph:
+    tape = _Tape({id(layer): name for name, layer in layers.items()})
+    inputs = [Value(name) for name in input_names(forward)]
+    try:
+        result = forward(*[Proxy(tape, value) for value in inputs])
+    except PlanerError:
+        raise
+    except Exception as error:
+        raise _refusal(f"what raised {describe(error)}") from error
+    if not any(True for _ in leaves(result, Proxy)):
+        raise _refusal(f"a result of type {type(result).__name__}")
+    outputs = map_leaves(result, (Proxy, np.ndarray), tape.value)
+    return Graph(inputs, tape.nodes, outputs).pruned()
+
+
+def input_names(forward: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(forward).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p.name for p in positional if p.default is p.empty] or ["x"]
+
+
+def replay(graph: Graph, inputs: Sequence[Any]) -> Any:
+    """Record a whole graph: a loaded net that is called inside a net built by hand."""
+    tape = next(leaves(inputs, Proxy))._tape
+    bound: dict[Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
+
+    def proxy(value: Value) -> Any:
+        return bound[value] if value in bound else Proxy(tape, value)
+
+    for node in graph.nodes:
+        assert node.layer is not None
+        results = tape.add(node.layer, list(map(proxy, node.inputs)), len(node.outputs), node.name)
+        bound.update(zip(node.outputs, results, strict=True))
+    return map_leaves(graph.outputs, Value, proxy)
