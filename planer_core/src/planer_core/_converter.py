@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from planer_core._deferred import WEIGHTS, Deferred, Slot, assign_weights
-from planer_core._errors import UnsupportedError
+from planer_core._errors import InputError, UnsupportedError
 from planer_core._graph import Graph, Node, Value, leaves, map_leaves
 from planer_core._layer import Layer
 from planer_core._pattern import Op
@@ -29,6 +29,11 @@ class Converter:
     name: str
     targets: tuple[str | Op, ...]
     function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        _check_targets(self.targets)
+        if not isinstance(self.name, str) or not callable(self.function):
+            raise InputError("a converter needs a name and a function")
 
     @cached_property
     def _parameters(self) -> tuple[inspect.Parameter, ...]:
@@ -48,9 +53,15 @@ def converter(
         f"module::{target.__module__}.{target.__qualname__}" if isinstance(target, type) else target
         for target in targets
     )
-    if not ops or not all(isinstance(op, (str, Op)) for op in ops):
-        raise TypeError("@converter(...) takes op names, Op patterns or module classes")
+    _check_targets(ops)
     return lambda function: Converter(name or function.__name__, ops, function)
+
+
+def _check_targets(targets: Any) -> None:
+    if not (isinstance(targets, tuple) and targets) or not all(
+        isinstance(target, (str, Op)) for target in targets
+    ):
+        raise InputError("@converter(...) takes op names, Op patterns or module classes")
 
 
 class Builder:
@@ -65,6 +76,7 @@ class Builder:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._name = ""
+        self._values: dict[Value, Value] = {}  # what stands for each converted source value
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
         """A value with these contents. Python floats become float32, and Python ints int64."""
@@ -77,6 +89,7 @@ class Builder:
 
     def known(self, argument: Any, what: str = "an argument") -> Any:
         """The argument with each value replaced by its array. Declines if one is not constant."""
+        argument = self._translate(argument)
         if any(value.constant is None for value in leaves(argument, Value)):
             raise UnsupportedError(f"{what} is computed at run time, and must be a constant")
         return map_leaves(argument, Value, lambda value: value.constant)
@@ -97,9 +110,10 @@ class Builder:
         declared name; None is skipped) may hold values that are only known at run time. `label`
         names the layer. `outputs=0` makes a check. Constant results are computed at once.
         """
+        inputs, arguments = self._translate((inputs, arguments))
         operands = [item if isinstance(item, Value) else self.constant(item) for item in inputs]
         given = {
-            name: item if isinstance(item, Value) else self.constant(item)
+            name: self._translate(item) if isinstance(item, Value) else self.constant(item)
             for name, item in (weights or {}).items()
             if item is not None
         }
@@ -118,7 +132,7 @@ class Builder:
             layer = Deferred(layer, arguments)
         else:
             if arguments and not isinstance(layer, type):
-                raise TypeError("arguments go with a layer's class, not with a finished layer")
+                raise InputError("arguments go with a layer's class, not with a finished layer")
             layer = layer(**arguments) if isinstance(layer, type) else layer
             assign_weights(layer, self.known(given, "a weight"))
         results = self._emit(layer, operands, outputs, self._name if label is None else label)
@@ -127,6 +141,9 @@ class Builder:
     def graph(self, inputs: list[Value], outputs: Any) -> Graph:
         """The graph of the added layers that lead from `inputs` to `outputs`."""
         return Graph(inputs, self._nodes, outputs).pruned()
+
+    def _translate(self, tree: Any) -> Any:
+        return map_leaves(tree, Value, lambda value: self._values.get(value, value))
 
     def _emit(self, layer: Layer, inputs: list[Value], count: int, name: str) -> tuple[Value, ...]:
         node = Node.of(layer, inputs, [Value() for _ in range(count)], name)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from planer_core._converter import Builder, Converter
 from planer_core._errors import InputError, PluginError, UnsupportedError, describe
-from planer_core._graph import Graph, Node, Value, map_leaves
+from planer_core._graph import Graph, Node, Value
 from planer_core._pattern import Op, pattern_size, unhandled_arguments
 from planer_core._registry import CONVERTERS, registry
 
@@ -37,6 +37,7 @@ def find_converters(group: str = CONVERTERS) -> tuple[dict[str, Converter], list
     """A group's converters by full name (`namespace.name`), and why any plugin is missing."""
     found: dict[str, Converter] = {}
     failures = []
+    registry().refresh()
     for name in dict.fromkeys(plugin.name for plugin in registry().group(group)):
         try:
             plugin = registry().only(group, name)
@@ -66,6 +67,12 @@ def lower(source: Graph, group: str = CONVERTERS, disable: Collection[str] = ())
     return run.finish(failures)
 
 
+class _Conversion(NamedTuple):
+    rule: str
+    covered: tuple[Node, ...]
+    layers: list[Node]
+
+
 class _Lowering:
     """Converts the nodes in order. A pattern, met at its last node, supersedes the earlier ones."""
 
@@ -73,17 +80,15 @@ class _Lowering:
         self.source = source
         self.builder = Builder()
         self.builder.source = source
-        self.values: dict[Value, Value] = {}
-        self.applied: dict[Node, tuple[str, tuple[Node, ...]]] = {}
+        self.values, self.translate = self.builder._values, self.builder._translate
+        self.applied: dict[Node, _Conversion] = {}
+        self.faults: dict[str, str] = {}
         self.refused: dict[Node, list[str]] = {}
         self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
         rules = [(name, c, target) for name, c in converters.items() for target in c.targets]
         for rule in sorted(rules, key=lambda rule: -(pattern_size(rule[2]) or 1)):
             for op in rule[2].ops if isinstance(rule[2], Op) else (rule[2],):
                 self.rules.setdefault(op, []).append(rule)
-
-    def translate(self, tree: Any) -> Any:
-        return map_leaves(tree, Value, lambda value: self.values.get(value, value))
 
     def convert(self, node: Node) -> None:
         self.builder.node, self.builder._name = node, node.name
@@ -92,11 +97,14 @@ class _Lowering:
             mark = len(self.builder._nodes)
             try:
                 if covered := self.attempt(node, rule, target):
-                    self.applied[node] = name, covered
+                    self.applied[node] = _Conversion(name, covered, self.builder._nodes[mark:])
                     return
             except UnsupportedError as error:
                 reasons.append(f"{name}: {error}")
-            except Exception as error:  # a faulty rule must not stop the ones after it
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # a faulty rule must not stop the ones after it
+                self.faults[name] = describe(error)
                 reasons.append(f"{name} failed: {describe(error)}")
             del self.builder._nodes[mark:]
         self.refused[node] = reasons
@@ -108,7 +116,7 @@ class _Lowering:
         covered, offered = (node,), node.args
         if isinstance(target, Op):
             match = target.match(self.source, node)
-            if match is None:
+            if match is None or self.strands_an_op(match.nodes):
                 return ()
             covered, offered = match.nodes, match.captures  # type: ignore[assignment]
         elif not takes_all and (unhandled := unhandled_arguments(node, names)):
@@ -118,10 +126,20 @@ class _Lowering:
         result = rule.function(self.builder, **self.translate(arguments))
         if result is None:
             return ()
-        self.values.update(list(self.paired(node, result)))
+        self.values.update(list(self.paired(node, self.translate(result))))
         for old in node.outputs:
             self.exchange_facts(old, self.values.get(old, old))
         return covered
+
+    def strands_an_op(self, covered: tuple[Node, ...]) -> bool:
+        """Whether this match takes the end of an earlier one, whose rest has no other converter."""
+        for inner in covered[1:]:
+            earlier = self.applied[inner].covered if inner in self.applied else ()
+            rest = [node for node in earlier if node not in covered]
+            absorbed = {n for r in rest if r in self.applied for n in self.applied[r].covered}
+            if any(node in self.refused and node not in absorbed for node in rest):
+                return True
+        return False
 
     def paired(self, node: Node, result: Any) -> Iterator[tuple[Value, Value]]:
         results = list(result) if isinstance(result, (tuple, list)) else [result]
@@ -149,11 +167,19 @@ class _Lowering:
         report = []
         for node in reversed(self.source.nodes):
             if node in self.applied and node not in superseded:
-                rule, covered = self.applied[node]
+                rule, covered, _ = self.applied[node]
                 superseded.update(covered[1:])
                 report.append(Applied(rule, tuple(n.op for n in reversed(covered)), node.name))
         if refused := {n: why for n, why in self.refused.items() if n not in superseded}:
             raise UnsupportedError(_explain(refused, failures))
+        if self.faults:
+            import logging
+
+            for rule, fault in self.faults.items():
+                logging.getLogger("planer").warning("the rule %s was skipped: %s", rule, fault)
+        # Pruning keeps checks, but those of a superseded conversion no longer hold anything up.
+        unused = {n for old in superseded & self.applied.keys() for n in self.applied[old].layers}
+        self.builder._nodes = [n for n in self.builder._nodes if n.outputs or n not in unused]
         graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
         return Lowered(graph, self.values, tuple(reversed(report)))
 

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from planer_core._errors import InputError, ModelError
 from planer_core._graph import Graph, Node, Value, leaves
 
 # Keys are capture names, and the Op objects already tied to a node.
@@ -26,6 +29,8 @@ class OneOf:
     """Matches what any of its options matches, trying them in order."""
 
     def __init__(self, *options: Any) -> None:
+        if not options:
+            raise InputError("OneOf needs at least one option")
         self.options = options
 
 
@@ -38,6 +43,8 @@ class Op:
 
     def __init__(self, op: str | type | tuple[str | type, ...], /, *args: Any, **named: Any):
         self.ops = op if isinstance(op, tuple) else (op,)
+        if not self.ops or not all(isinstance(each, (str, type)) for each in self.ops):
+            raise InputError(f"Op takes an op name or a layer class first, and got {op!r}")
         self._args, self._named = args, named
         self._label: str | None = None
         self._commutes = False
@@ -50,6 +57,8 @@ class Op:
 
     def either_order(self) -> Op:
         """This pattern, with its first two arguments free to swap."""
+        if len(self._args) + len(self._named) < 2:
+            raise InputError("either_order needs a pattern with two arguments")
         twin = copy.copy(self)
         twin._commutes = True
         return twin
@@ -110,6 +119,9 @@ def rewrite(graph: Graph, pattern: Op, replace: Callable[[Match], Sequence[Node]
         if match is None or any(other in replacements for other in match.nodes):
             continue
         if (new := replace(match)) is not None:
+            produced = {value for each in new for value in each.outputs}
+            if any(graph.consumers(value) for value in set(node.outputs) - produced):
+                raise ModelError(f"the replacement for {node.op} does not produce its outputs")
             replacements.update(dict.fromkeys(match.nodes, ()))
             replacements[node] = new
     if not replacements:
@@ -139,7 +151,7 @@ def unhandled_arguments(node: Node, handled: Sequence[str]) -> list[str]:
 def _literal(argument: Any) -> Any:
     if isinstance(argument, Value) and argument.constant is not None and argument.shape == ():
         return argument.constant.item()
-    return argument
+    return argument.item() if isinstance(argument, np.generic) else argument
 
 
 def _same(first: Any, second: Any, tolerance: float = 0.0) -> bool:
@@ -147,7 +159,10 @@ def _same(first: Any, second: Any, tolerance: float = 0.0) -> bool:
     if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
         return len(first) == len(second) and all(map(_same, first, second))
     if isinstance(first, float) and isinstance(second, (int, float)):
-        return math.isclose(first, second, rel_tol=tolerance)
+        both_nan = math.isnan(first) and math.isnan(second)
+        return both_nan or math.isclose(first, second, rel_tol=tolerance)
+    if first is None or second is None:
+        return first is second  # NumPy holds that dtype("float64") == None
     return first is second or (first == second) is True
 
 
