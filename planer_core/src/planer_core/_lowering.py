@@ -44,10 +44,8 @@ def find_converters(group: str = CONVERTERS) -> tuple[dict[str, Converter], list
         except PluginError as error:
             failures.append(error)
             continue
-        for rule in plugin.converters if plugin else ():
-            full_name = f"{name}.{rule.name}"
-            while found.setdefault(full_name, rule) is not rule:
-                full_name += "_"
+        if plugin is not None:
+            found |= {f"{name}.{own}": rule for own, rule in plugin.converters.items()}
     return found, failures
 
 

@@ -19,6 +19,7 @@ import pluggy
 from planer_core import _hooks
 from planer_core._converter import Converter
 from planer_core._errors import InputError, PluginError, describe
+from planer_core._graph import Names
 from planer_core._layer import Layer
 
 LAYERS, CONVERTERS = "planer.layers", "planer.converters"
@@ -37,7 +38,7 @@ class Plugin:
     fetch: Callable[[], Any] = field(repr=False)
     source: metadata.Distribution | None = field(default=None, repr=False)
     layers: dict[str, type[Layer]] = field(default_factory=dict, repr=False)
-    converters: list[Converter] = field(default_factory=list, repr=False)
+    converters: dict[str, Converter] = field(default_factory=dict, repr=False)
     _manager: pluggy.PluginManager | None = field(default=None, repr=False)
     _failure: BaseException | None = field(default=None, repr=False)
 
@@ -132,11 +133,12 @@ def _checked_layers(classes: list[Any]) -> dict[str, type[Layer]]:
     return layers
 
 
-def _checked_converters(converters: list[Any]) -> list[Converter]:
+def _checked_converters(converters: list[Any]) -> dict[str, Converter]:
     for item in converters:
         if not isinstance(item, Converter):
             raise PluginError(f"planer_converters returned {item!r}, which lacks @converter")
-    return converters
+    names = Names()
+    return {names.claim(item.name): item for item in dict.fromkeys(converters)}
 
 
 def _discover() -> Iterator[Plugin]:

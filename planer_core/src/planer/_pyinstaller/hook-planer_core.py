@@ -1,0 +1,8 @@
+"""Bundles the installed layers, readers and backends, and the metadata that announces them."""
+
+from PyInstaller.utils.hooks import collect_data_files
+
+from planer._pyinstaller import collect
+
+hiddenimports, datas = collect(for_torch=False)
+datas += collect_data_files("planer_core", includes=["*.json"])
