@@ -1,0 +1,111 @@
+"""Checks for constructor arguments, which may come straight from a model file."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from planer_core import LayerError
+
+_T = TypeVar("_T")
+
+
+def is_list(given: Any) -> bool:
+    return isinstance(given, (list, tuple)) or (isinstance(given, np.ndarray) and given.ndim > 0)
+
+
+def integer(name: str, given: Any, least: int | None = None) -> int:
+    if not isinstance(given, numbers.Integral) or isinstance(given, bool):
+        raise LayerError(f"{name} must be an integer, not {given!r}")
+    if least is not None and int(given) < least:
+        raise LayerError(f"{name} must be at least {least}, not {given}")
+    return int(given)
+
+
+def integers(name: str, given: Any, least: int | None = None) -> tuple[int, ...]:
+    """A list of integers; a lone integer counts as a list of one."""
+    return tuple(integer(name, item, least) for item in (given if is_list(given) else [given]))
+
+
+def per_axis(name: str, given: Any, least: int) -> int | tuple[int, ...]:
+    """One integer for all axes, or one for each."""
+    return integers(name, given, least) if is_list(given) else integer(name, given, least)
+
+
+def optional_sizes(name: str, given: Iterable[Any]) -> tuple[int | None, ...]:
+    return tuple(None if item is None else integer(name, item, 0) for item in given)
+
+
+def pairs(name: str, given: Any, least: int | None = None) -> tuple[tuple[int, int], ...]:
+    """A (before, after) pair for each axis, from pairs or from integers that stand for both."""
+    found = [integers(name, item if is_list(item) else [item, item], least) for item in given]
+    if any(len(pair) != 2 for pair in found):
+        raise LayerError(f"{name} needs an integer or a (before, after) pair for each axis")
+    return tuple((before, after) for before, after in found)
+
+
+def number(name: str, given: Any) -> float:
+    """A Python number, which unlike a NumPy one never widens an array. Integers stay exact."""
+    if isinstance(given, np.generic):
+        given = given.item()
+    if not isinstance(given, (int, float)):
+        raise LayerError(f"{name} must be a number, not {given!r}")
+    return given
+
+
+def flag(name: str, given: Any) -> bool:
+    if not isinstance(given, (int, np.integer, np.bool_)) or given not in (0, 1):
+        raise LayerError(f"{name} must be true or false, not {given!r}")
+    return bool(given)
+
+
+def choice(name: str, given: _T, options: Collection[Any]) -> _T:
+    if not (given is None or isinstance(given, str)) or given not in options:
+        raise LayerError(f"{name} must be one of {', '.join(map(repr, options))}, not {given!r}")
+    return given
+
+
+def dtype_name(given: Any) -> str:
+    try:
+        dtype = None if given is None else np.dtype(given)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or dtype.kind not in "biuf":
+        raise LayerError(f"dtype must name a boolean, integer or float type, not {given!r}")
+    return str(dtype.name)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise LayerError(f"axis {axis} is out of range for {rank} axes")
+    return axis % rank
+
+
+def axes_in(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    found = tuple(axis_in(axis, rank) for axis in axes)
+    if len(set(found)) < len(found):
+        raise LayerError(f"axes {found} name one axis twice")
+    return found
+
+
+def spatial_axes(given: Any, rank: int, axes: Iterable[int] | None = None) -> tuple[int, ...]:
+    """The axes that an argument is for: the last ones for a list, else all after the first two."""
+    if axes is not None:
+        return axes_in(axes, rank)
+    count = len(given) if isinstance(given, tuple) else max(rank - 2, 0)
+    if count > rank or (count == 0 and not isinstance(given, tuple)):
+        raise LayerError(f"the input needs at least {count or 3} axes, and has {rank}")
+    return tuple(range(rank - count, rank))
+
+
+def spread(name: str, given: Any, count: int) -> tuple[Any, ...]:
+    """One entry for each of `count` axes."""
+    if not isinstance(given, tuple):
+        return (given,) * count
+    if len(given) != count:
+        raise LayerError(f"{name} has {len(given)} entries for {count} axes")
+    return given
