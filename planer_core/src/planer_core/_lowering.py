@@ -58,7 +58,10 @@ def lower(source: Graph, group: str = CONVERTERS, disable: Collection[str] = ())
     converters, failures = find_converters(group)
     disabled = {disable} if isinstance(disable, str) else set(disable)
     if unknown := sorted(disabled - converters.keys()):
-        raise InputError(f"no rule is named {unknown[0]!r}: use a name from the report")
+        from difflib import get_close_matches
+
+        near = "".join(f", such as {n!r}" for n in get_close_matches(unknown[0], converters, 1))
+        raise InputError(f"no rule is named {unknown[0]!r}: use a name from the report{near}")
     run = _Lowering(source.pruned(), {k: c for k, c in converters.items() if k not in disabled})
     for node in run.source.nodes:
         run.convert(node)
@@ -81,6 +84,7 @@ class _Lowering:
         self.values, self.translate = self.builder._values, self.builder._translate
         self.applied: dict[Node, _Conversion] = {}
         self.faults: dict[str, str] = {}
+        self.computed = set(source.inputs)
         self.refused: dict[Node, list[str]] = {}
         self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
         rules = [(name, c, target) for name, c in converters.items() for target in c.targets]
@@ -106,6 +110,7 @@ class _Lowering:
                 reasons.append(f"{name} failed: {describe(error)}")
             del self.builder._nodes[mark:]
         self.refused[node] = reasons
+        self.computed.update(node.outputs)  # a pattern will replace them, or the conversion fails
 
     def attempt(self, node: Node, rule: Converter, target: str | Op) -> tuple[Node, ...]:
         """The nodes that the rule converted; none if it does not match or declines."""
@@ -121,10 +126,18 @@ class _Lowering:
             shown = ", ".join(f"{name}={_show(node.args[name])}" for name in unhandled)
             raise UnsupportedError(f"does not handle {shown}")
         arguments = {k: v for k, v in offered.items() if takes_all or k in names}
+        mark = len(self.builder._nodes)
         result = rule.function(self.builder, **self.translate(arguments))
         if result is None:
             return ()
-        self.values.update(list(self.paired(node, self.translate(result))))
+        pairs = dict(self.paired(node, self.translate(result)))
+        added = self.builder._nodes[mark:]
+        fresh = {value for layer in added for value in layer.outputs}
+        for value in *pairs.values(), *(value for layer in added for value in layer.inputs):
+            if value.constant is None and value not in fresh and value not in self.computed:
+                raise TypeError("it used a value that nothing computes")
+        self.computed |= fresh
+        self.values.update(pairs)
         for old in node.outputs:
             self.exchange_facts(old, self.values.get(old, old))
         return covered

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib import metadata
 from typing import Any
 
@@ -36,19 +35,16 @@ class Plugin:
     name: str
     target: str
     fetch: Callable[[], Any] = field(repr=False)
-    source: metadata.Distribution | None = field(default=None, repr=False)
+    release: tuple[str | None, str | None] = None, None
+    """Distribution and version; None for a plugin registered without packaging."""
     layers: dict[str, type[Layer]] = field(default_factory=dict, repr=False)
     converters: dict[str, Converter] = field(default_factory=dict, repr=False)
     _manager: pluggy.PluginManager | None = field(default=None, repr=False)
     _failure: BaseException | None = field(default=None, repr=False)
 
-    @cached_property
-    def release(self) -> tuple[str | None, str | None]:
-        """Distribution and version; None for a plugin registered without packaging."""
-        if self.source is None:
-            return None, None
-        details = self.source.metadata
-        return details["Name"], details["Version"]
+    @property
+    def installed(self) -> bool:
+        return self.release[0] is not None
 
     @property
     def label(self) -> str:
@@ -148,14 +144,16 @@ def _discover() -> Iterator[Plugin]:
             if "planer." not in (distribution.read_text("entry_points.txt") or ""):
                 continue
             entries = [e for e in distribution.entry_points if e.group.startswith("planer.")]
-            project = re.sub(r"[-_.]+", "-", distribution.metadata["Name"]).lower()
+            details = distribution.metadata
+            release = details["Name"], details["Version"]
+            project = re.sub(r"[-_.]+", "-", release[0]).lower()
         except Exception:  # one package's damaged metadata must not hide the others
             continue
         # The same distribution can be on the path twice; the first one is the one imported.
         if project not in seen:
             seen.add(project)
             for entry in dict.fromkeys(entries):
-                yield Plugin(entry.group, entry.name, entry.value, entry.load, distribution)
+                yield Plugin(entry.group, entry.name, entry.value, entry.load, release)
 
 
 def _path_state() -> list[tuple[str, int]]:
@@ -307,8 +305,8 @@ def register_plugin(name: str, plugin: Any, *, group: str | None = None) -> None
         for new in added:
             rivals = plugins.named(new.group, name)
             # A program that registers its plugin in case it is frozen also runs where it is not.
-            if not any(old.source is not None and _within(old.target, target) for old in rivals):
-                stale = [old for old in rivals if old.source is None]
+            if not any(old.installed and _within(old.target, target) for old in rivals):
+                stale = [old for old in rivals if not old.installed]
                 plugins.plugins = [*(old for old in plugins.plugins if old not in stale), new]
 
 

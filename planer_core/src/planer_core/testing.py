@@ -38,7 +38,7 @@ def isolated_registry(installed: bool | Collection[str] = True) -> Iterator[None
     It starts with all the installed plugins, with none (False), or with those of the given names.
     """
     registry().refresh()
-    plugins = [plugin for plugin in registry().plugins if plugin.source is not None]
+    plugins = [plugin for plugin in registry().plugins if plugin.installed]
     if installed is not True:
         names = [installed] if isinstance(installed, str) else installed or ()
         plugins = [plugin for plugin in plugins if plugin.name in names]

@@ -14,7 +14,7 @@ def collect(for_torch: bool) -> tuple[list[str], list[tuple[str, str]]]:
     """Modules and metadata of the installed plugins: those for converting, or all the others."""
     from PyInstaller.utils.hooks import copy_metadata
 
-    plugins = [p for p in registry().plugins if p.source and _serves_torch(p) == for_torch]
+    plugins = [p for p in registry().plugins if p.installed and _serves_torch(p) == for_torch]
     modules = {plugin.target.partition(":")[0].strip() for plugin in plugins}
     distributions = {str(plugin.release[0]) for plugin in plugins}
     return sorted(modules), [pair for name in sorted(distributions) for pair in copy_metadata(name)]
