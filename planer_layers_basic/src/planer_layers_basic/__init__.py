@@ -33,6 +33,15 @@ from planer_layers_basic._arithmetic import (
     Unary,
     Where,
 )
+from planer_layers_basic._conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from planer_layers_basic._dense import Dense
 from planer_layers_basic._gather import (
     ArrayIndex,
     Embedding,
@@ -58,6 +67,7 @@ from planer_layers_basic._recurrent import GRU, LSTM, RNN
 from planer_layers_basic._reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
 from planer_layers_basic._resize import UpSample
 from planer_layers_basic._sampling import AffineGrid, GridSample
+from planer_layers_basic._settings import configure
 from planer_layers_basic._shapes import (
     Expand,
     Flatten,
@@ -99,6 +109,13 @@ __all__ = [
     "Clip",
     "Compare",
     "Concatenate",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Dense",
     "Div",
     "Einsum",
     "Embedding",
@@ -163,4 +180,5 @@ __all__ = [
     "UpSample",
     "Where",
     "Windows",
+    "configure",
 ]

@@ -1,0 +1,1 @@
+"""How convolution and its neighbours are computed: one algorithm a file."""
