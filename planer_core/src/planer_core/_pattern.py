@@ -48,6 +48,7 @@ class Op:
         self._args, self._named = args, named
         self._label: str | None = None
         self._commutes = False
+        self._output = 0
 
     def named(self, label: str) -> Op:
         """This pattern, also capturing the node itself."""
@@ -61,6 +62,12 @@ class Op:
             raise InputError("either_order needs a pattern with two arguments")
         twin = copy.copy(self)
         twin._commutes = True
+        return twin
+
+    def output(self, position: int) -> Op:
+        """This pattern, standing as an argument for another output of its node than the first."""
+        twin = copy.copy(self)
+        twin._output = position
         return twin
 
     def match(self, graph: Graph, node: Node) -> Match | None:
@@ -186,7 +193,7 @@ def _match(graph: Graph, pattern: Any, actual: Any, bound: _Bound) -> Iterator[_
             yield from _match(graph, option, actual, bound)
     elif isinstance(pattern, Op):
         node = graph.producer(actual) if isinstance(actual, Value) else None
-        if node is not None and node.outputs[0] is actual:
+        if node is not None and node.outputs.index(actual) == pattern._output:
             yield from pattern._match_node(graph, node, bound)
     elif isinstance(pattern, (list, tuple)):
         if isinstance(actual, (list, tuple)) and len(actual) == len(pattern):
