@@ -1,0 +1,67 @@
+"""The `planer` command. Each subcommand is a module whose `add_parser` sets `run`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import planer
+from planer._cli._console import explain, say
+
+_COMMANDS = ("convert", "run", "inspect", "show", "bench", "plugins", "new_plugin")
+_USAGE, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # Otherwise `--range -1,1` reads as an unknown option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        say(f"planer: error: {message} (see `{self.prog} --help`)")
+        self.exit(_USAGE)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="planer", description="Neural-network inference in plain NumPy.")
+    parser.add_argument("--version", action="version", version=f"planer {planer.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        importlib.import_module(f"planer._cli.{name}").add_parser(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. PLANER_DEBUG=1 lets tracebacks through."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    try:
+        arguments = _parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"planer: warning: {message}")
+            status = int(arguments.run(arguments) or 0)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        say("planer: interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("PLANER_DEBUG"):
+            raise
+        say(f"planer: error: {explain(error)}")
+        return 1
+    return status
