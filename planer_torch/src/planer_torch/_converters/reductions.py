@@ -1,0 +1,239 @@
+"""Reductions and sorting"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import planer_layers_basic as layers
+from planer_core import Builder, UnsupportedError, Value
+from planer_torch._converters._values import (
+    Scalar,
+    Size,
+    Term,
+    aten,
+    axis_of,
+    broadcast,
+    cast,
+    dtype_of,
+    integer,
+    literal,
+    op_name,
+    picked,
+    rank,
+    reshaped,
+    result_dtype,
+    size,
+    term,
+)
+
+_PLAIN = {"mean": "mean", "amax": "max", "amin": "min", "logsumexp": "logsumexp"}
+_PLAIN["special_logsumexp"] = "logsumexp"
+
+
+def _axes(x: Value, dim: Any) -> Any:
+    """To ATen no axes mean all of them, and a 0-d tensor has an axis 0."""
+    return None if dim == [] or rank(x) == 0 else dim
+
+
+def _widened(builder: Builder, x: Scalar) -> Term:
+    """The input in the result's type, and then in the type that the layers add up in."""
+    narrow = term(builder, x)
+    return narrow if result_dtype(builder).kind == "f" else Term(builder, narrow, np.int64)
+
+
+@aten(*_PLAIN)
+def reduce(
+    builder: Builder, input: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
+    return term(builder, input).reduce(_PLAIN[op_name(builder)], _axes(input, dim), keepdim).value
+
+
+@aten("sum", "prod", "nansum", "nanmean")
+def total(
+    builder: Builder, input: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
+    name, x, axes = op_name(builder), _widened(builder, input), _axes(input, dim)
+    numbers = x.replaced(x.test("isnan"), 0) if name.startswith("nan") else x
+    result = numbers.reduce("prod" if name == "prod" else "sum", axes, keepdim)
+    if name == "nanmean":
+        result /= term(builder, x.test("eq", x)).reduce("sum", axes, keepdim)
+    return term(builder, result.value).value
+
+
+@aten("any", "all")
+def any_or_all(builder: Builder, input: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    axes = dim if rank(input) else None  # unlike elsewhere, an empty list reduces nothing
+    return term(
+        builder, Term(builder, input, bool).reduce(op_name(builder), axes, keepdim).value
+    ).value
+
+
+@aten("count_nonzero")
+def count_nonzero(builder: Builder, input: Value, dim: Any) -> Value:
+    return integer(builder, cast(builder, input, bool)).reduce("sum", _axes(input, dim)).value
+
+
+def _position(builder: Builder, extreme: str, x: Value, dim: int | None, keepdim: bool) -> Any:
+    layer = layers.ArgMax if extreme == "max" else layers.ArgMin
+    return builder.add(layer, x, axis=_axes(x, dim), keepdims=bool(keepdim))
+
+
+@aten("max", "min")
+def extreme(
+    builder: Builder,
+    input: Value,
+    dim: int | None = None,
+    keepdim: bool = False,
+    other: Scalar | None = None,
+) -> Any:
+    name, x = op_name(builder), term(builder, input)
+    if other is not None:
+        return x.call(f"{name}imum", other).value
+    values = x.reduce(name, _axes(input, dim), keepdim).value
+    return values if dim is None else (values, _position(builder, name, input, dim, keepdim))
+
+
+@aten("aminmax")
+def both_extremes(builder: Builder, input: Value, dim: int | None, keepdim: bool) -> Any:
+    x = term(builder, input)
+    return [x.reduce(name, _axes(input, dim), keepdim).value for name in ("min", "max")]
+
+
+@aten("argmax", "argmin")
+def position_of_extreme(builder: Builder, input: Value, dim: int | None, keepdim: bool) -> Any:
+    return _position(builder, op_name(builder).removeprefix("arg"), input, dim, keepdim)
+
+
+@aten("var", "std", "var_mean", "std_mean")
+def spread(
+    builder: Builder,
+    input: Value,
+    dim: Any = None,
+    unbiased: bool = True,
+    correction: Scalar | None = None,
+    keepdim: bool = False,
+) -> Any:
+    function, _, with_mean = op_name(builder).partition("_")
+    over = {"axes": _axes(input, dim), "keepdims": bool(keepdim)}
+    lost = int(unbiased) if correction is None else correction
+    result = builder.add(layers.Reduce, input, function=function, correction=lost, **over)
+    return (result, builder.add(layers.Reduce("mean", **over), input)) if with_mean else result
+
+
+def _norm(x: Term, order: Scalar, axes: Any, keepdim: bool) -> Term:
+    order = literal(order)
+    if isinstance(order, Value):
+        raise UnsupportedError("the order of its norm is computed at run time")
+    if order in (1, 2):
+        return x.reduce(f"l{int(order)}", axes, keepdim)
+    if math.isinf(order):
+        return x.call("abs").reduce("max" if order > 0 else "min", axes, keepdim)
+    if order == 0:
+        return Term(x.builder, x.test("ne", 0), x.value.dtype).reduce("sum", axes, keepdim)
+    return (x.call("abs") ** order).reduce("sum", axes, keepdim) ** (1 / order)
+
+
+@aten("norm", "linalg_vector_norm", "frobenius_norm")
+def vector_norm(
+    builder: Builder,
+    input: Value,
+    p: Scalar | None = None,
+    ord: Scalar = 2,
+    dim: Any = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+) -> Value:
+    return _norm(term(builder, input), ord if p is None else p, _axes(input, dim), keepdim).value
+
+
+@aten("linalg_norm", "linalg_matrix_norm")
+def matrix_norm(
+    builder: Builder, input: Value, ord: Any, dim: list[int] | None, keepdim: bool, dtype: Any
+) -> Value:
+    x, axes = term(builder, input), list(range(rank(input))) if dim is None else dim
+    if ord in (None, "fro") or len(axes) == 1:
+        return _norm(x, 2 if ord in (None, "fro") else ord, axes, keepdim).value
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise UnsupportedError(f"a matrix norm of order {ord} needs singular values")
+    sums = x.reduce("l1", axes[0 if abs(ord) == 1 else 1], True)
+    return sums.reduce("max" if ord > 0 else "min", axes, keepdim).value
+
+
+@aten("cosine_similarity")
+def cosine_similarity(builder: Builder, x1: Value, x2: Value, dim: int, eps: float) -> Value:
+    a, b = (term(builder, x) for x in broadcast(builder, [x1, x2]))
+    a, b = (x / x.reduce("l2", dim, True).call("maximum", eps) for x in (a, b))
+    return (a * b).reduce("sum", dim).value
+
+
+@aten("pairwise_distance")
+def pairwise_distance(
+    builder: Builder, x1: Value, x2: Value, p: float, eps: float, keepdim: bool
+) -> Value:
+    return _norm(term(builder, x1) - x2 + eps, p, -1, keepdim).value
+
+
+@aten("cdist", "_cdist_forward")
+def all_distances(builder: Builder, x1: Value, x2: Value, p: float, compute_mode: Any) -> Value:
+    if p != 2:
+        rows = term(builder, x1).apply(layers.Unsqueeze, axes=-2)
+        return _norm(rows - builder.add(layers.Unsqueeze(-3), x2), p, -1, False).value
+    # A product needs no array of all differences, and float64 keeps near points from cancelling.
+    swap = [*range(rank(x2) - 2), rank(x2) - 1, rank(x2) - 2]
+    a, b = (
+        Term(builder, x1, np.float64),
+        Term(builder, x2, np.float64).apply(layers.Permute, axes=swap),
+    )
+    squares = (a * a).reduce("sum", -1, True) + (b * b).reduce("sum", -2, True)
+    distances = (squares - a.apply(layers.MatMul, b) * 2).call("maximum", 0).call("sqrt")
+    return term(builder, distances.value).value
+
+
+@aten("cumsum", "cumprod")
+def accumulate(builder: Builder, input: Value, dim: int, dtype: Any) -> Value:
+    x = _widened(builder, input)
+    if rank(input):
+        x = x.apply(layers.Accumulate, function=op_name(builder).removeprefix("cum"), axis=dim)
+    return term(builder, x.value).value
+
+
+@aten("topk")
+def top_k(builder: Builder, input: Value, k: Size, dim: int, largest: bool, sorted: bool) -> Any:
+    # Sorted is one of the orders that `sorted=False` allows.
+    return builder.add(layers.TopK, input, k=k, axis=dim, largest=bool(largest), outputs=2)
+
+
+@aten("sort", "argsort")
+def sort(builder: Builder, input: Value, dim: int, descending: bool, stable: Any = None) -> Any:
+    values, indices = builder.add(layers.TopK(None, dim, bool(descending)), input, outputs=2)
+    return indices if op_name(builder) == "argsort" else (values, indices)
+
+
+@aten("kthvalue", "median")
+def ranked(
+    builder: Builder,
+    input: Value,
+    k: Size | None = None,
+    dim: int | None = None,
+    keepdim: bool = False,
+) -> Any:
+    whole = dim is None or rank(input) == 0
+    x, axis = (reshaped(builder, input, [-1]), 0) if whole else (input, axis_of(input, dim or 0))
+    values, indices = builder.add(layers.TopK(None, axis, False), x, outputs=2)
+    place = (
+        integer(builder, k) - 1
+        if k is not None
+        else (integer(builder, size(builder, x, axis)) - 1) // 2
+    )
+    entry = [place.value, (place + 1).value, 1] if keepdim and not whole else place.value
+    value = Term(builder, picked(builder, values, axis, entry), dtype_of(input))
+    index = integer(builder, picked(builder, indices, axis, entry))
+    if k is None and dtype_of(input).kind == "f":  # one NaN makes the median NaN
+        largest = term(builder, x).reduce("max", axis, keepdim)
+        first = builder.add(layers.ArgMax(axis, bool(keepdim)), x)
+        value = value.replaced(largest.test("isnan"), largest)
+        index = index.replaced(largest.test("isnan"), first)
+    return value.value, index.value
