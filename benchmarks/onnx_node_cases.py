@@ -1,0 +1,83 @@
+"""Runs ONNX's own node tests, and counts those that pass, are refused, or give a wrong value.
+
+python benchmarks/onnx_node_cases.py [-v] [WORD ...]   # only the cases whose names hold a word
+"""
+
+import argparse
+import functools
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from planer_core import PlanerError
+from planer_onnx import InferenceSession
+
+PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
+
+
+@functools.cache
+def all_cases():
+    # ONNX makes the cases as they are imported, from NumPy's global generator.
+    state = np.random.get_state()
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    np.random.set_state(state)
+    return cases
+
+
+def as_array(item):
+    if isinstance(item, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(item)
+    return np.asarray(item) if isinstance(item, (np.generic, int, float)) else item
+
+
+def compare(ours, expected, case):
+    """ONNX's own tolerance for each value. Types and shapes are equal, and integers exact."""
+    assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape), (
+        f"got {ours.dtype} {ours.shape}, expected {expected.dtype} {expected.shape}"
+    )
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(ours, expected, rtol=case.rtol, atol=case.atol)
+    else:
+        np.testing.assert_array_equal(ours, expected)
+
+
+def verdict(case, open_session=InferenceSession):
+    """One of the three verdicts, and the reason. Any error but a PlanerError is raised."""
+    try:
+        session = open_session(case.model.SerializeToString())
+        names = [entry.name for entry in session.get_inputs()]
+        for inputs, outputs in case.data_sets:
+            results = session.run(None, dict(zip(names, map(as_array, inputs), strict=True)))
+            for ours, expected in zip(results, outputs, strict=True):
+                compare(ours, as_array(expected), case)
+    except PlanerError as error:
+        return REFUSED, str(error)
+    except AssertionError as error:
+        return WRONG, str(error)
+    return PASSED, ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also list the refusals")
+    options = parser.parse_args()
+    counts = Counter()
+    for case in all_cases():
+        if not options.words or any(word in case.name for word in options.words):
+            result, reason = verdict(case)
+            counts[result] += 1
+            if result == WRONG or (options.verbose and result == REFUSED):
+                print(f"{result} {case.name}: {' '.join(reason.split())[:300]}")
+    print(f"onnx {onnx.__version__}:", *(f"{counts[k]} {k}" for k in (PASSED, REFUSED, WRONG)))
+    return 1 if counts[WRONG] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

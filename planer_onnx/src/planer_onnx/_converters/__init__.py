@@ -1,0 +1,28 @@
+"""The converters from ONNX ops to the basic layers: one module for each family of ops."""
+
+from __future__ import annotations
+
+from planer_core import Converter, hookimpl
+from planer_onnx._converters import (
+    convolution,
+    elementwise,
+    indexing,
+    normalization,
+    patterns,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+)
+
+_FAMILIES = (
+    *(convolution, elementwise, indexing, normalization, patterns, pooling),
+    *(products, recurrent, reductions, resampling, shapes),
+)
+
+
+@hookimpl
+def planer_converters() -> list[Converter]:
+    return [rule for family in _FAMILIES for rule in family.rules]

@@ -1,0 +1,135 @@
+"""The normalisations, and the softmaxes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import planer_layers_basic as layers
+from planer_core import Builder, UnsupportedError, Value
+from planer_onnx._converters.common import (
+    Rules,
+    cast,
+    choice,
+    dtype,
+    number,
+    rank,
+    reshape,
+    size,
+    sizes,
+)
+from planer_onnx._converters.shapes import flatten
+
+rules = Rules()
+
+
+@rules("BatchNormalization")
+def batchnorm(
+    b: Builder,
+    X: Value,
+    scale: Value,
+    B: Value,
+    epsilon: float,
+    momentum: float,
+    mean: Any = None,
+    var: Any = None,
+    input_mean: Any = None,
+    input_var: Any = None,
+) -> Any:
+    if any(value.name for value in b.node.outputs[1:]):
+        raise UnsupportedError("it is in training mode, and Planer does inference only")
+    weights = {"weight": scale, "bias": B, "mean": mean or input_mean, "variance": var or input_var}
+    return b.add(layers.BatchNorm, X, weights=weights, channels=size(b, scale, 0), eps=epsilon)
+
+
+@rules("InstanceNormalization")
+def instancenorm(b: Builder, input: Value, scale: Value, B: Value, epsilon: float) -> Any:
+    weights, channels = {"weight": scale, "bias": B}, size(b, scale, 0)
+    return b.add(layers.InstanceNorm, input, weights=weights, channels=channels, eps=epsilon)
+
+
+@rules("GroupNormalization")
+def groupnorm(
+    b: Builder,
+    X: Value,
+    scale: Value,
+    bias: Value,
+    num_groups: int,
+    epsilon: float,
+    opset: int,
+    stash_type: int = 1,
+) -> Any:
+    if opset < 21:  # one scale and bias for each group, not for each channel
+        width = b.add(layers.Div("floor"), size(b, X, 1), size(b, scale, 0))
+        scale, bias = (b.add(layers.Repeat, v, repeats=width, axis=0) for v in (scale, bias))
+    weights, channels = {"weight": scale, "bias": bias}, size(b, scale, 0)
+    return b.add(
+        layers.GroupNorm, X, weights=weights, groups=num_groups, channels=channels, eps=epsilon
+    )
+
+
+def _weight_shape(count: int, weight: Value, bias: Value | None) -> list[int] | None:
+    """The normalised shape, where the weights surely have it and are not merely broadcast."""
+    array = weight.constant
+    if array is None or array.ndim != count or 1 in array.shape or array.dtype != np.float32:
+        return None
+    fits = bias is None or (bias.constant is not None and bias.shape == array.shape)
+    return list(array.shape) if fits else None
+
+
+@rules("LayerNormalization")
+def layernorm(
+    b: Builder, X: Value, Scale: Value, B: Value | None, axis: int, epsilon: float, stash_type: int
+) -> Any:
+    count = -axis if axis < 0 else rank(X) - axis
+    statistics = any(b.source.consumers(value) for value in b.node.outputs[1:])
+    shape = _weight_shape(count, Scale, B)
+    layer = layers.LayerNorm(
+        shape or [None] * count, epsilon, bool(shape), B is not None, statistics=statistics
+    )
+    weights = {"weight": Scale, "bias": B} if shape else None
+    results = b.add(layer, X, weights=weights, outputs=3 if statistics else 1)
+    y, *moments = results if statistics else [results]
+    if not shape:
+        y = b.add(layers.Mul(), y, Scale)
+        y = y if B is None else b.add(layers.Add(), y, B)
+    return y, *(cast(b, moment, np.float32) for moment in moments)
+
+
+@rules("RMSNormalization")
+def rmsnorm(b: Builder, X: Value, scale: Value, axis: int, epsilon: float, stash_type: int) -> Any:
+    count = -axis if axis < 0 else rank(X) - axis
+    if shape := _weight_shape(count, scale, None):
+        y = b.add(layers.RMSNorm(shape, epsilon), X, weights={"weight": scale})
+        return y if dtype(X) == scale.dtype else cast(b, y, scale.dtype)
+    y = b.add(layers.RMSNorm([None] * count, epsilon, affine=False), X)
+    y.dtype = X.dtype
+    return b.add(layers.Mul(), cast(b, y, dtype(scale)), scale)
+
+
+@rules("LRN")
+def lrn(b: Builder, X: Value, alpha: float, beta: float, bias: float, size: int) -> Any:
+    return b.add(layers.LRN(size, alpha, beta, bias, before=(size - 1) // 2), X)
+
+
+@rules("LpNormalization")
+def lpnorm(b: Builder, input: Value, axis: int, p: int) -> Any:
+    norm = b.add(layers.Reduce(choice({1: "l1", 2: "l2"}, p, "p"), axis, keepdims=True), input)
+    is_zero = b.add(layers.Compare("eq"), norm, number(b, 0, input))
+    return b.add(layers.Div(), input, b.add(layers.Where(), is_zero, number(b, 1, input), norm))
+
+
+@rules("Softmax", "LogSoftmax", "Hardmax")
+def softmax(b: Builder, input: Value, axis: int, opset: int) -> Any:
+    def along(x: Value, axis: int) -> Any:
+        if b.node.op != "onnx::Hardmax":
+            return b.add(layers.LogSoftmax(axis) if "Log" in b.node.op else layers.Softmax(axis), x)
+        zeros = b.add(layers.Full, shape=sizes(b, x), dtype=dtype(input).name)
+        first = b.add(layers.ArgMax(axis, keepdims=True), x)
+        return b.add(layers.Scatter(axis), zeros, first, number(b, 1, input))
+
+    if opset >= 13 or axis == -1 or (input.shape is not None and axis == len(input.shape) - 1):
+        return along(input, axis)
+    # Before opset 13 the op spans all axes from `axis` on.
+    return reshape(b, along(flatten(b, input, axis), -1), sizes(b, input))

@@ -1,0 +1,91 @@
+"""Reads an ONNX file and its tensors, and refuses what is damaged or reaches outside its folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from planer_core import Array, FileError, MissingFileError, ModelError
+
+
+def load_model(source: Path | bytes) -> onnx.ModelProto:
+    """The model in a file or in memory, without its external data."""
+    label = "the data" if isinstance(source, bytes) else str(source)
+    try:
+        content = source if isinstance(source, bytes) else source.read_bytes()
+    except FileNotFoundError as error:
+        raise MissingFileError(f"{label} does not exist") from error
+    except OSError as error:
+        raise FileError(f"cannot read {label}: {error.strerror}") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{label} is a Git LFS pointer, not an ONNX model: run `git lfs pull`")
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        raise ModelError(f"{label} is truncated, or is not an ONNX model") from error
+    # Protobuf has no signature or end mark: many foreign and cut files parse, as partial models.
+    for part, present in (("graph outputs", model.graph.output), ("opset", model.opset_import)):
+        if not present:
+            raise ModelError(f"{label} is truncated, or is not an ONNX model: it has no {part}")
+    return model
+
+
+def tensor_array(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
+    """A tensor's contents, read-only. External data must lie in or below `folder`."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _densified(tensor, folder)
+    if any(size < 0 for size in tensor.dims):
+        raise ModelError(f"tensor {tensor.name!r} has a negative size")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        content = _external_bytes(tensor, folder)
+        tensor = onnx.TensorProto(
+            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content
+        )
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ModelError(f"tensor {tensor.name!r} is damaged: {error}") from error
+    array.flags.writeable = False
+    return array
+
+
+def _densified(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
+    values, indices = tensor_array(sparse.values, folder), tensor_array(sparse.indices, folder)
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        places: Any = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+        dense.reshape(-1)[places] = values
+    except (ValueError, IndexError, MemoryError) as error:
+        raise ModelError(f"sparse tensor {sparse.values.name!r} is damaged: {error}") from error
+    return dense
+
+
+def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    label = f"tensor {tensor.name!r} keeps its data in {location!r}"
+    if folder is None:
+        raise ModelError(f"{label}: open the model by its path, not from memory")
+    try:
+        path = (folder / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+    except (ValueError, OSError, RuntimeError) as error:
+        raise ModelError(f"{label}, at a place that is not valid: {error}") from error
+    if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+        raise ModelError(f"{label}, which leads outside the model's own folder")
+    if not path.is_file():
+        raise MissingFileError(f"{label}, and {path} is not a file: keep it beside the model")
+    try:
+        available = path.stat().st_size - offset
+        if offset < 0 or available < max(length, 0):
+            raise ModelError(f"{label}, which is truncated")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(available if length < 0 else length)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from error

@@ -1,0 +1,56 @@
+"""The `.onnx` reader: from a file to a graph of layers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from planer_core import (
+    Graph,
+    InputError,
+    Node,
+    UnsupportedError,
+    Value,
+    find_converters,
+    hookimpl,
+    lower,
+)
+from planer_layers_basic import Identity
+from planer_onnx._branches import GROUP
+from planer_onnx._files import load_model
+from planer_onnx._parser import Parser
+
+
+@hookimpl
+def planer_read(path: Path, options: Mapping[str, Any]) -> Graph:
+    if unknown := sorted(options.keys() - {"disable"}):
+        raise InputError(f"an ONNX model takes no option {unknown[0]!r}")
+    return convert(load_model(path), path.parent, options.get("disable", ()))
+
+
+def convert(model: onnx.ModelProto, folder: Path | None, disable: Any = ()) -> Graph:
+    """The model's graph of layers. One output is a value, and several are a tuple."""
+    rules = find_converters(GROUP)[0].values()
+    converted = {target for rule in rules for target in rule.targets if isinstance(target, str)}
+    parser = Parser(model, folder, converted)
+    source = parser.parse()
+    graph = lower(source, GROUP, disable).graph
+    for value in (*source.inputs, *source.outputs):
+        if foreign := parser.types[value].unsupported:
+            raise UnsupportedError(f"{value.name!r} has type {foreign}, which NumPy lacks")
+    return _with_output_names(graph, [entry.name for entry in model.graph.output])
+
+
+def _with_output_names(graph: Graph, names: list[str]) -> Graph:
+    """The names go into the saved model, where `InferenceSession` finds them again."""
+    nodes, outputs = list(graph.nodes), []
+    for name, value in zip(names, graph.outputs, strict=True):
+        if value.name != name and (value in outputs or graph.producer(value) is None):
+            nodes.append(Node.of(Identity(), [value], [Value()], name))
+            value = nodes[-1].outputs[0]
+        value.name = name
+        outputs.append(value)
+    return Graph(graph.inputs, nodes, outputs[0] if len(outputs) == 1 else tuple(outputs))
