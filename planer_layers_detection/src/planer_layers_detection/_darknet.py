@@ -1,0 +1,38 @@
+"""Entry point `planer.readers` for `.cfg`: a Darknet model as a graph of layers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from planer_core import Graph, InputError, ModelError, hookimpl
+from planer_layers_detection._darknet_cfg import parse_sections, significant_lines
+from planer_layers_detection._darknet_layers import SECTIONS, Assembly
+from planer_layers_detection._darknet_weights import load_weights
+
+_FIRST = ("net", "network")
+
+
+@hookimpl
+def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
+    lines = significant_lines(path.read_bytes())
+    headers = {f"[{kind}]" for kind in (*_FIRST, *SECTIONS)}
+    if not lines:
+        raise ModelError("it is empty")
+    if not any(line.lower() in headers for _, line in lines):
+        return None  # many programs call their settings .cfg
+    if unknown := sorted(options.keys() - {"weights"}):
+        raise InputError(f"a Darknet model takes no option {unknown[0]!r}")
+    net, *sections = parse_sections(lines)
+    if net.kind not in _FIRST:
+        raise ModelError(f"line {net.line}: the first section must be [net], not [{net.kind}]")
+    if not sections:
+        raise ModelError("it has no layers")
+    assembly = Assembly(net)
+    for section in sections:
+        assembly.append(section)
+    graph = assembly.graph()
+    weights = options.get("weights")
+    load_weights(path.with_suffix(".weights") if weights is None else weights, assembly.slots)
+    return graph

@@ -1,0 +1,60 @@
+"""A Darknet .weights file: a short header, then float32 values in the order of the layers."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from planer_core import InputError, Layer, MissingFileError, ModelError
+
+_VERSION = struct.Struct("<3i")
+
+
+def load_weights(source: Any, slots: Sequence[tuple[Layer, str]]) -> None:
+    """Fill the named weights in order, from a path, bytes or an open file that fits exactly."""
+    label = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the weights data"
+    data = _contents(source)
+    start = _header_size(data, label)
+    needed = start + 4 * sum(getattr(layer, name).size for layer, name in slots)
+    if len(data) != needed:
+        fault = "short: it is cut off or" if len(data) < needed else "long: it is"
+        raise ModelError(
+            f"{label} has {len(data):,} bytes, and this network needs {needed:,}. "
+            f"It is too {fault} from another model"
+        )
+    for layer, name in slots:
+        declared = getattr(layer, name)
+        values = np.frombuffer(data, "<f4", declared.size, start)
+        setattr(layer, name, values.reshape(declared.shape))
+        start += values.nbytes
+
+
+def _contents(source: Any) -> bytes:
+    if isinstance(source, (str, os.PathLike)):
+        try:
+            with open(source, "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            raise MissingFileError(
+                f"{os.fspath(source)}: no such file. Put the weights there, or pass weights=PATH"
+            ) from None
+    data = source.read() if hasattr(source, "read") else source
+    if not isinstance(data, (bytes, bytearray, memoryview)):
+        raise InputError(
+            f"weights must be a path, bytes or a binary file, not {type(data).__name__}"
+        )
+    return bytes(data)
+
+
+def _header_size(data: bytes, label: str) -> int:
+    """The version is followed by the count of images seen, which took 32 bits before 0.2."""
+    if len(data) < _VERSION.size:
+        raise ModelError(f"{label} is too short: it has only {len(data)} bytes")
+    major, minor, _ = _VERSION.unpack_from(data)
+    if not (0 <= major < 1000 and 0 <= minor < 1000):
+        raise ModelError(f"{label} is not a Darknet weights file: it begins with {data[:12]!r}")
+    return _VERSION.size + (8 if major * 10 + minor >= 2 else 4)

@@ -1,0 +1,193 @@
+"""From a YOLO head's raw numbers to rows of (x, y, width, height, objectness, classes...)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, Layer, LayerError, Shape, check_shape, namespace
+from planer_layers_detection._arguments import choice, inputs, two, whole, whole_pair
+
+_DEFAULT_SCALE_XY = {"v3": 1.0, "v5": 2.0}
+_FLOPS_PER_VALUE = 4
+
+
+def _sigmoid(x: Array) -> Array:
+    xp = namespace(x)
+    y = xp.negative(x, order="C")
+    xp.exp(y, out=y)
+    y += 1
+    return xp.reciprocal(y, out=y)
+
+
+def _cells(like: Array, height: int, width: int) -> Array:
+    """The (column, row) of each cell of a map, as (height, width, 2)."""
+    xp = namespace(like)
+    cells = xp.empty((height, width, 2), dtype=like.dtype)
+    cells[..., 0] = xp.arange(width, dtype=like.dtype)
+    cells[..., 1] = xp.arange(height, dtype=like.dtype)[:, None]
+    return cells
+
+
+def _cell_size(stride: Any, x: Any) -> Array:
+    """A cell's width and height in pixels: as given, or the image's size over the map's."""
+    if stride is None:
+        raw, image = inputs(x, "[map, image] unless it has a stride", 2)
+        high, wide = (image.shape[axis] / raw.shape[axis] for axis in (-2, -1))
+    else:
+        (raw,), (high, wide) = inputs(x, "one map", 1), two("stride", stride)
+    return namespace(raw).asarray([wide, high], dtype=raw.dtype)
+
+
+class YoloBoxes(Layer):
+    """The arithmetic of anchor-based heads, on a grid that the model supplies.
+
+    Takes [raw, grid, stride, anchors]. `raw` is (..., 5 + classes), and the others broadcast to
+    (..., 2). With s the sigmoid, a centre is `(s(raw) * scale_xy + shift + grid) * stride`. A size
+    is `exp(raw) * anchors` in convention "v3", and `(2 s(raw))^2 * anchors` in "v5".
+    `activated` says that the sigmoid has already been applied.
+    """
+
+    name = "yolo_boxes"
+    family = "detection"
+
+    def __init__(
+        self,
+        convention: str = "v3",
+        scale_xy: float = 1.0,
+        shift: float = 0.0,
+        activated: bool = False,
+    ) -> None:
+        self.convention = choice("convention", convention, _DEFAULT_SCALE_XY)
+        self.scale_xy, self.shift, self.activated = float(scale_xy), float(shift), activated
+        if activated and convention == "v3":
+            raise LayerError("convention 'v3' takes raw sizes, so its input cannot be activated")
+
+    def forward(self, x: list[Array]) -> Array:
+        raw, *others = inputs(x, "[raw, grid, stride, anchors]", 4)
+        grid, stride, anchors = (array.astype(raw.dtype, copy=False) for array in others)
+        rows = raw.copy() if self.activated else _sigmoid(raw)
+        rows[..., :2] = (rows[..., :2] * self.scale_xy + self.shift + grid) * stride
+        if self.convention == "v3":
+            rows[..., 2:4] = namespace(raw).exp(raw[..., 2:4]) * anchors
+        else:
+            rows[..., 2:4] = (rows[..., 2:4] * 2) ** 2 * anchors
+        return rows
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def flops(self, *shapes: Shape) -> int:
+        return _FLOPS_PER_VALUE * math.prod(shapes[0])
+
+
+class YoloDecode(Layer):
+    """A map (batch, anchors * (5 + classes), height, width) to (batch, boxes, 5 + classes).
+
+    `anchors` are (width, height) pairs in pixels. `stride` is a cell's size in pixels; without it,
+    the layer takes [map, image] and divides their sizes. Convention "v3" is also v4's, with its
+    `scale_xy`. Rows run over anchors and then cells (`order="anchor"`, as in PyTorch ports) or
+    the other way ("cell", as in Darknet). `image_size` is only a note for `Detector`: the
+    (height, width) that the model was made for.
+    """
+
+    name = "yolo"
+    family = "detection"
+
+    def __init__(
+        self,
+        anchors: Sequence[Sequence[float]],
+        classes: int,
+        stride: float | Sequence[float] | None = None,
+        *,
+        convention: str = "v3",
+        scale_xy: float | None = None,
+        activated: bool = False,
+        order: str = "anchor",
+        image_size: Sequence[int] | None = None,
+    ) -> None:
+        if np.ndim(anchors) != 2 or np.shape(anchors)[1] != 2:
+            raise LayerError(f"anchors must be (width, height) pairs, and are {anchors!r}")
+        self.anchors = [(float(width), float(height)) for width, height in anchors]
+        self.classes, self.stride = whole("classes", classes, 0), stride
+        self.order = choice("order", order, ("anchor", "cell"))
+        self.image_size = None if image_size is None else whole_pair("image_size", image_size)
+        scale = _DEFAULT_SCALE_XY.get(convention, 1.0) if scale_xy is None else scale_xy
+        self._boxes = YoloBoxes(convention, scale, (1 - scale) / 2, activated)
+
+    def forward(self, x: Any) -> Array:
+        cell_size, raw = _cell_size(self.stride, x), x[0] if isinstance(x, list) else x
+        shape = self.output_shape(raw.shape)
+        batch, _, height, width = raw.shape
+        raw = raw.reshape(batch, len(self.anchors), shape[-1], height, width)
+        anchors = namespace(raw).asarray(self.anchors, dtype=raw.dtype)
+        cells = _cells(raw, height, width)
+        if self.order == "cell":
+            raw, cells = raw.transpose(0, 3, 4, 1, 2), cells[:, :, None]
+        else:
+            raw, anchors = raw.transpose(0, 1, 3, 4, 2), anchors[:, None, None]
+        return self._boxes.forward([raw, cells, cell_size, anchors]).reshape(shape)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        count, row = len(self.anchors), 5 + self.classes
+        check_shape(shapes[0], (None, count * row, None, None))
+        batch, _, height, width = shapes[0]
+        return batch, count * height * width, row
+
+    def flops(self, *shapes: Shape) -> int:
+        return self._boxes.flops(*shapes)
+
+
+class AnchorFreeDecode(Layer):
+    """YOLOv8's map (batch, 4 * bins + classes, height, width) to (batch, boxes, 5 + classes).
+
+    The distance from a cell's centre to each side (left, top, right, bottom) is the mean of a
+    softmax over `bins` cells, or the value itself if `bins` is 1. Such a head has no objectness,
+    so that column is 1. `stride` is as in `YoloDecode`.
+    """
+
+    name = "yolo_anchor_free"
+    family = "detection"
+
+    def __init__(
+        self, classes: int, stride: float | Sequence[float] | None = None, *, bins: int = 16
+    ) -> None:
+        self.classes, self.stride, self.bins = (
+            whole("classes", classes),
+            stride,
+            whole("bins", bins),
+        )
+
+    def forward(self, x: Any) -> Array:
+        cell_size, raw = _cell_size(self.stride, x), x[0] if isinstance(x, list) else x
+        xp, shape = namespace(raw), self.output_shape(raw.shape)
+        batch, _, height, width = raw.shape
+        sides = raw[:, : 4 * self.bins].reshape(batch, 4, self.bins, height * width)
+        distances = self._distances(sides).transpose(0, 2, 1)
+        before, after = distances[..., :2], distances[..., 2:]
+        centres = _cells(raw, height, width).reshape(height * width, 2) + 0.5
+        logits = raw[:, 4 * self.bins :].transpose(0, 2, 3, 1)
+        rows = xp.ones(shape, dtype=raw.dtype)
+        rows[..., :2] = (centres + (after - before) / 2) * cell_size
+        rows[..., 2:4] = (before + after) * cell_size
+        rows[..., 5:] = _sigmoid(logits).reshape(batch, height * width, self.classes)
+        return rows
+
+    def _distances(self, sides: Array) -> Array:
+        if self.bins == 1:
+            return sides[:, :, 0]
+        xp = namespace(sides)
+        odds = xp.exp(sides - sides.max(axis=2, keepdims=True))
+        steps = xp.arange(self.bins, dtype=sides.dtype)[:, None]
+        return (odds * steps).sum(axis=2) / odds.sum(axis=2)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        check_shape(shapes[0], (None, 4 * self.bins + self.classes, None, None))
+        batch, _, height, width = shapes[0]
+        return batch, height * width, 5 + self.classes
+
+    def flops(self, *shapes: Shape) -> int:
+        return _FLOPS_PER_VALUE * math.prod(shapes[0])

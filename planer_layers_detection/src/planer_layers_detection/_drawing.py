@@ -1,0 +1,44 @@
+"""Draws detections on a picture."""
+
+from __future__ import annotations
+
+import colorsys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, InputError, PluginError
+from planer_layers_detection._detector import Detections
+from planer_layers_detection._pictures import pixels, white
+
+_GOLDEN_RATIO = 0.618  # steps of this size keep the hues of neighbouring classes far apart
+
+
+def draw_detections(
+    image: Any, detections: Detections, names: Sequence[str] | None = None
+) -> Array:
+    """A uint8 RGB copy of the picture with each box, its class and its score. Needs Pillow."""
+    try:
+        from PIL import Image, ImageDraw, ImageFont
+    except ImportError as error:
+        raise PluginError("drawing detections needs Pillow: pip install pillow") from error
+    boxes, scores, classes = (np.asarray(column).tolist() for column in detections)
+    if names is not None and max(classes, default=-1) >= len(names):
+        raise InputError(f"class {max(classes)} has no name among the {len(names)} given")
+    picture = pixels(image)
+    if picture.dtype != np.uint8:
+        picture = (picture * np.float32(255 / white(picture))).round().clip(0, 255).astype(np.uint8)
+    canvas = Image.fromarray(np.broadcast_to(picture, (*picture.shape[:2], 3)).copy())
+    pen, line = ImageDraw.Draw(canvas), max(round(max(canvas.size) / 400), 1)
+    font = ImageFont.load_default(6 + 5 * line)
+    for box, score, label in reversed(list(zip(boxes, scores, classes, strict=True))):
+        hue = label * _GOLDEN_RATIO % 1
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.65, 1))
+        text = f"{label if names is None else names[label]} {score:.2f}"
+        _, _, wide, high = pen.textbbox((line, line), text, font)
+        left, top = max(min(box[0], canvas.width - wide), 0), max(box[1] - high - line, 0)
+        pen.rectangle(box, outline=colour, width=line)
+        pen.rectangle((left, top, left + wide, top + high + line), colour)
+        pen.text((left + line, top), text, "black", font)
+    return np.array(canvas)

@@ -1,0 +1,144 @@
+"""Non-maximum suppression. Each choice depends on the ones before it, so it runs on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, Layer, check_shape, core, namespace
+from planer_layers_detection._arguments import inputs
+
+# Candidates are judged a block at a time, so no overlap table exceeds _RIVALS x _BLOCK.
+_BLOCK, _RIVALS = 128, 256
+
+
+class _Candidates:
+    """Boxes in the order in which they are judged. The arithmetic is torchvision's, to the bit."""
+
+    def __init__(self, boxes: Array, classes: Array, threshold: float) -> None:
+        left, top, right, bottom = boxes.T
+        self.table = np.stack([left, top, right, bottom, (right - left) * (bottom - top)])
+        self.classes = classes
+        # Round down, so that comparing in the boxes' type is comparing with the exact threshold.
+        self.threshold = boxes.dtype.type(threshold)
+        if float(self.threshold) > threshold:
+            self.threshold = np.nextafter(self.threshold, boxes.dtype.type(-np.inf))
+
+    def clashes(self, rows: Array, columns: Array) -> Array:
+        """For each pair, whether the two are of one class and overlap too much."""
+        first, second = self.table[:, rows, None], self.table[:, None, columns]
+        sides = np.minimum(first[2:4], second[2:4])
+        sides -= np.maximum(first[:2], second[:2])
+        np.maximum(sides, 0, out=sides)
+        shared = sides[0] * sides[1]
+        overlapping = shared / (first[4] + second[4] - shared) > self.threshold
+        return overlapping & (self.classes[rows, None] == self.classes[columns])
+
+    def survivors(self, block: Array, rivals: Array) -> Array:
+        """Those of a block that neither a kept rival nor an earlier survivor suppresses."""
+        for start in range(0, len(rivals), _RIVALS):
+            block = block[~self.clashes(rivals[start : start + _RIVALS], block).any(axis=0)]
+        suppresses = np.triu(self.clashes(block, block), 1)
+        gone = np.zeros(len(block), bool)
+        for row in np.flatnonzero(suppresses.any(axis=1)).tolist():
+            if not gone[row]:
+                gone |= suppresses[row]
+        return block[~gone]
+
+
+def _best_first(scores: Array) -> Array:
+    """As PyTorch's stable descending sort: NaN leads, and ties keep their order."""
+    return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
+
+
+def suppress(
+    boxes: Array, scores: Array, threshold: float, classes: Array = None, limit: int | None = None
+) -> Array:
+    """The indices of the boxes that stay, best first, and at most `limit`. Takes host arrays."""
+    ranking = _best_first(scores)
+    labels = np.zeros(len(boxes), np.int8) if classes is None else classes[ranking]
+    # With classes side by side, a block's rivals are only those kept since its first class began.
+    ranks = np.argsort(labels, kind="stable")
+    labels = labels[ranks]
+    ordered = boxes[ranking[ranks]].astype(np.promote_types(boxes.dtype, np.float32), copy=False)
+    kept, count = np.empty(len(boxes), np.intp), 0
+    with np.errstate(all="ignore"):
+        candidates = _Candidates(ordered, labels, threshold)
+        for start in range(0, len(boxes), _BLOCK):
+            if classes is None and limit is not None and count >= limit:
+                break
+            first_rival = np.searchsorted(kept[:count], np.searchsorted(labels, labels[start]))
+            block = np.arange(start, min(start + _BLOCK, len(boxes)))
+            block = candidates.survivors(block, kept[first_rival:count])
+            kept[count : count + len(block)] = block
+            count += len(block)
+    return ranking[np.sort(ranks[kept[:count]])][:limit].astype(np.int64, copy=False)
+
+
+def corners(boxes: Array) -> Array:
+    """Host rows of (centre x, centre y, width, height) as (x1, y1, x2, y2)."""
+    centres, halves = boxes[..., :2], boxes[..., 2:4] / 2
+    return np.concatenate([centres - halves, centres + halves], axis=-1)
+
+
+class NMS(Layer):
+    """torchvision's `nms` on [boxes, scores], or its `batched_nms` on [boxes, scores, classes].
+
+    Boxes are (count, 4) rows of x1, y1, x2, y2. Gives the indices of those that stay, best first.
+    A box goes if its overlap with a better one that stays is above `iou_threshold`.
+    """
+
+    name = "nms"
+    family = "detection"
+
+    def __init__(self, iou_threshold: float = 0.5) -> None:
+        self.iou_threshold = float(iou_threshold)
+
+    def forward(self, x: list[Array]) -> Array:
+        given = inputs(x, "[boxes, scores] or [boxes, scores, classes]", 2, 3)
+        boxes, scores, *classes = map(core().asnumpy, given)
+        check_shape(boxes.shape, (None, 4))
+        for column in scores, *classes:
+            check_shape(column.shape, boxes.shape[:1])
+        return namespace(x).asarray(suppress(boxes, scores, self.iou_threshold, *classes))
+
+
+class MultiClassNMS(Layer):
+    """ONNX's NonMaxSuppression, on [boxes (batch, count, 4), scores (batch, classes, count)].
+
+    Boxes are two opposite corners, or a centre and a size if `centered`. Gives rows of (batch,
+    class, box) for the boxes that score above `score_threshold` and stay. None sets no limit.
+    """
+
+    name = "multiclass_nms"
+    family = "detection"
+
+    def __init__(
+        self,
+        iou_threshold: float = 0.5,
+        score_threshold: float | None = None,
+        max_per_class: int | None = None,
+        centered: bool = False,
+    ) -> None:
+        self.iou_threshold, self.score_threshold = float(iou_threshold), score_threshold
+        self.max_per_class = None if max_per_class is None else max(max_per_class, 0)
+        self.centered = centered
+
+    def forward(self, x: list[Array]) -> Array:
+        boxes, scores = map(core().asnumpy, inputs(x, "[boxes, scores]", 2))
+        check_shape(boxes.shape, (None, None, 4))
+        check_shape(scores.shape, (len(boxes), None, boxes.shape[1]))
+        if self.centered:
+            boxes = corners(boxes)
+        else:
+            boxes = np.sort(boxes.reshape(*boxes.shape[:2], 2, 2), axis=2).reshape(boxes.shape)
+        floor = self.score_threshold
+        eligible: Any = np.ones(scores.shape, bool) if floor is None else scores > floor
+        rows = [np.empty((0, 3), np.int64)]
+        for image, label in np.argwhere(eligible.any(axis=2)):
+            found = np.flatnonzero(eligible[image, label])
+            offered = boxes[image, found], scores[image, label, found]
+            kept = found[suppress(*offered, self.iou_threshold, limit=self.max_per_class)]
+            rows.append(np.stack(np.broadcast_arrays(image, label, kept), axis=1))
+        return namespace(x).asarray(np.concatenate(rows))

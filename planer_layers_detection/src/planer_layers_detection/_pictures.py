@@ -1,0 +1,62 @@
+"""Pictures as people pass them, and letterboxing them for a net."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, InputError, core
+
+_BAR_GREY = 0.5
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+_FLOAT_SLACK = 0.5  # resampling overshoots 0..1 a little; another scale overshoots it by far
+
+
+def pixels(image: Any) -> Array:
+    """The picture as (height, width, 1 or 3), in its own type. Alpha is dropped."""
+    if hasattr(image, "getbands") and not image.mode.startswith(("I", "F")):
+        image = image.convert("RGB")  # Pillow's palettes and CMYK would pass for grey and RGBA
+    array = core().asnumpy(image)
+    if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
+        got = f"shape {array.shape}" if array.ndim else f"a {type(image).__name__}"
+        raise InputError(f"expected one picture as (height, width[, channels]), and got {got}")
+    if array.dtype.kind == "f":
+        low, high = array.min(), array.max()
+        if not (low >= -_FLOAT_SLACK and high <= 1 + _FLOAT_SLACK):
+            raise InputError(f"a float picture must lie in 0..1, and this one spans {low}..{high}")
+    elif array.dtype.name not in ("bool", "uint8", "uint16"):
+        raise InputError(f"a picture of {array.dtype} has no known white: cast it to uint8")
+    array = np.atleast_3d(array)
+    return array[..., : 3 if array.shape[2] >= 3 else 1]
+
+
+def white(picture: Array) -> int:
+    return int(np.iinfo(picture.dtype).max) if picture.dtype.kind == "u" else 1
+
+
+def _resized(picture: Array, axis: int, size: int) -> Array:
+    """Linear resampling, which converts only the lines that it reads: photographs are large."""
+    last = picture.shape[axis] - 1
+    positions = ((np.arange(size) + 0.5) * ((last + 1) / size) - 0.5).clip(0, last)
+    low = positions.astype(np.intp)
+    share = (positions - low).astype(np.float32).reshape(-1, *(1,) * (2 - axis))
+    before = picture.take(low, axis).astype(np.float32, copy=False)
+    after = picture.take(np.minimum(low + 1, last), axis).astype(np.float32, copy=False)
+    return before + (after - before) * share
+
+
+def letterbox(picture: Array, size: tuple[int, int], channels: int) -> tuple[Array, Array, Array]:
+    """The picture, undistorted between grey bars, as (1, channels, *size) in 0..1.
+
+    Also gives the (x, y) of its corner there, and how much it was scaled along each.
+    """
+    own, room = np.array(picture.shape[:2]), np.array(size)
+    fitted = np.maximum((own * (room / own).min()).round().astype(int), 1)
+    (top, left), (height, width) = (room - fitted) // 2, fitted
+    resized = _resized(_resized(picture, 0, height), 1, width) / np.float32(white(picture))
+    if resized.shape[2] > channels:
+        resized = (resized @ _LUMINANCE)[..., None]
+    canvas = np.full((*size, channels), _BAR_GREY, np.float32)
+    canvas[top : top + height, left : left + width] = resized
+    return canvas.transpose(2, 0, 1)[None], np.array([left, top]), (fitted / own)[::-1]
