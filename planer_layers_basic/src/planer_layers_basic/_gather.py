@@ -201,7 +201,7 @@ class _ByArrays(Rearranging):
 
 
 class ArrayIndex(_ByArrays):
-    """From `[x, *indices]`: NumPy's advanced indexing, by integers or masks that start at `axes`."""
+    """From `[x, *indices]`: NumPy's indexing by integer arrays or masks, from `axes`."""
 
     def forward(self, x: Any) -> Array:
         source, *arrays = listed(x, 2)

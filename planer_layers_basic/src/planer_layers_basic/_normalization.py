@@ -140,6 +140,7 @@ class LayerNorm(_TrailingNorm):
     ) -> None:
         super().__init__(shape, affine)
         self.eps, self.statistics = number("eps", eps), flag("statistics", statistics)
+        self.result_count = 3 if statistics else 1
         self.bias = parameter(*self.weight.shape) if flag("bias", bias) and affine else None
 
     def _normalize(self, xp: Any, x: Array) -> tuple[Array, Array, Array]:

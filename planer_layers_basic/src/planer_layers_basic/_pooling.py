@@ -112,9 +112,10 @@ class Maxpool(_SlidingPool):
         self.indices = choice(
             "indices", indices, (None, "spatial", "global", "global_column_major")
         )
+        self.result_count = 2 if indices else 1
 
     def _windows(self, shape: Shape) -> list[tuple[int, int, int, int, int]] | None:
-        """Kernel, stride, dilation, padding before and output size for each axis after the second."""
+        """Kernel, stride, dilation, leading padding and output size for each spatial axis."""
         windows = self._geometry(shape)
         if self.indices or list(windows) != list(range(2, len(shape))):
             return None
@@ -177,6 +178,7 @@ class AdaptivePool(Layer):
     def __init__(self, size: Any, mode: str = "average", indices: bool = False) -> None:
         self.size = optional_sizes("size", size) if is_list(size) else integer("size", size, 1)
         self.mode, self.indices = choice("mode", mode, _MODES), flag("indices", indices)
+        self.result_count = 2 if indices else 1
         if indices and mode != "max":
             raise LayerError('only mode "max" has indices')
 

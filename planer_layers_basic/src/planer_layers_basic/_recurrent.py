@@ -57,6 +57,7 @@ class _Recurrent(Layer):
         self.weight_hh = parameter(*rows, self._state_sizes()[0])
         self.bias_ih = parameter(*rows)
         self.bias_hh = parameter(*rows)
+        self.result_count = 1 + len(self._state_sizes())
 
     def _state_sizes(self) -> tuple[int, ...]:
         return (self.hidden_size,)

@@ -186,6 +186,7 @@ class TopK(Layer):
     """
 
     family = "reduction"
+    result_count = 2
 
     def __init__(self, k: int | None = None, axis: int = -1, largest: bool = True) -> None:
         self.k = None if k is None else integer("k", k, 0)

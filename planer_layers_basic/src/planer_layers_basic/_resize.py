@@ -196,24 +196,18 @@ class UpSample(Layer):
         stretch = self._stretches(shapes[0]).get(axis)
         if stretch is None:
             return Footprint()
-        if stretch.outputs == 0:
+        if stretch.outputs == 0 or self.coordinates == "tf_crop_and_resize":
             return None
+        step = Fraction(stretch.size, stretch.outputs)
+        if stretch.scale is not None and self.mode != "area":
+            step = 1 / Fraction(stretch.scale)
         found = self._changes(shapes[0]).get(axis)
-        if self.scale is None:
-            return None
-        scale = spread("scale", self.scale, len(self._stretches(shapes[0])))[
-            list(self._stretches(shapes[0])).index(axis)
-        ]
-        if found is None and scale == 1:
-            return Footprint()
-        step = 1 / Fraction(scale)
-        from_sizes = self.recompute_scale or self.mode == "area"
+        if found is None:
+            return Footprint() if step == 1 else None
         if (
-            found is None
-            or self.align_corners
+            self.align_corners
             or self.coordinates not in _LOCAL_RULES
             or max(step.numerator, step.denominator) > _LONGEST_PERIOD
-            or (from_sizes and stretch.outputs * step != stretch.size)
         ):
             return None
         anchors = np.arange(stretch.outputs) * step.numerator // step.denominator

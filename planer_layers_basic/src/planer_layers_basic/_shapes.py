@@ -104,10 +104,7 @@ class Reshape(_Reshaping):
         survivors = {
             (n, math.prod(shape[axis + 1 :])): axis for axis, n in enumerate(shape) if n > 1
         }
-        return [
-            (n, survivors.get((n, math.prod(sizes[i + 1 :]))) if self.shape[i] < 1 else None)
-            for i, n in enumerate(sizes)
-        ]
+        return [(n, survivors.get((n, math.prod(sizes[i + 1 :])))) for i, n in enumerate(sizes)]
 
 
 class Squeeze(_Reshaping):
@@ -165,7 +162,7 @@ class Expand(Rearranging):
         return np.broadcast_shapes(shapes[0], tuple(1 if n == -1 else n for n in self.shape))
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
-        return Footprint() if -axis > len(self.shape) or self.shape[axis] in (-1, 1) else None
+        return Footprint() if self.output_shape(*shapes)[axis] == shapes[0][axis] else None
 
 
 class Tile(Rearranging):

@@ -32,6 +32,8 @@ class Size(Rearranging):
 class Require(Rearranging):
     """Has no result, and refuses with `message` unless its input is all true."""
 
+    result_count = 0
+
     def __init__(self, message: str) -> None:
         if not isinstance(message, str):
             raise LayerError(f"message must be a string, not {message!r}")

@@ -166,6 +166,8 @@ class Split(Rearranging):
         self.sizes = None if sizes is None else per_axis("sizes", sizes, 0)
         self.axis = integer("axis", axis)
         self.count = None if count is None else integer("count", count, 1)
+        pieces = len(self.sizes) if isinstance(self.sizes, tuple) else self.count
+        self.result_count = None if pieces == 1 else pieces  # 1 would promise a bare array
 
     def _pieces(self, size: int) -> Sequence[int]:
         pieces: Sequence[int] = [0] * (self.count or 1)
