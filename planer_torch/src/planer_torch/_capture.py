@@ -1,0 +1,118 @@
+"""From a model to its neutral graph, by the front end that suits it."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from planer_core import ConversionError, Graph, InputError, PlanerError, Value
+from planer_torch import _tracing
+from planer_torch._borrow import attributes_restored, borrowed
+from planer_torch._recorder import Recorder, Recording
+from planer_torch._source import Source, unwrapped
+from planer_torch._symbols import replace
+
+FRONTENDS = ("trace", "export")
+
+
+@contextmanager
+def opened(model: Any, example: Any) -> Iterator[Source]:
+    """The model ready to run. Nothing of the caller's changes, and PyTorch keeps quiet."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        for context in torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
+            stack.enter_context(context)
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        model = unwrapped(model)
+        if isinstance(model, ExportedProgram):
+            from planer_torch._program import ProgramSource
+
+            yield ProgramSource(model, example)
+        else:
+            source = Source(model, example)
+            stack.enter_context(borrowed(model))
+            yield source
+
+
+def record(source: Source, frontend: str) -> Recording:
+    if frontend not in FRONTENDS:
+        raise InputError(f"frontend is 'trace' or 'export', not {frontend!r}")
+    recorder = Recorder(source.state())
+    inputs = [recorder.input(n, t) for n, t in zip(source.names, source.inputs, strict=True)]
+    try:
+        if isinstance(source.module, ExportedProgram):
+            from planer_torch._program import read_program
+
+            results = read_program(source, recorder, inputs)
+        elif isinstance(source.module, torch.jit.ScriptModule):
+            results = _tracing.read_script(source, recorder, inputs)
+        else:
+            with attributes_restored(source.module):
+                results = _front_end(frontend)(source, recorder, inputs)
+        return recorder.finish(results)
+    except PlanerError:
+        raise
+    except Exception as error:
+        raise _failure(source, frontend, recorder.where, error) from error
+
+
+def _front_end(name: str) -> Any:
+    if name == "trace":
+        return _tracing.trace
+    from planer_torch._export import export
+
+    return export
+
+
+def _failure(source: Source, frontend: str, where: str, error: Exception) -> PlanerError:
+    try:
+        source.run(source.inputs)
+    except Exception as own:
+        return ConversionError(f"PyTorch cannot run the model on the example: {summary(own)}")
+    message = f"the model could not be captured{f' at {where!r}' * bool(where)}: {summary(error)}"
+    if not isinstance(source.module, (ExportedProgram, torch.jit.ScriptModule)):
+        message += f"\nTry frontend={FRONTENDS[frontend == 'trace']!r}."
+    return ConversionError(message)
+
+
+def summary(error: Exception) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()] or [""]
+    scripted = "TorchScript interpreter" in lines[0]
+    return f"{type(error).__name__}: {lines[-1 if scripted else 0][:500]}"
+
+
+def neutral_graph(model: Any, example: Any = None, frontend: str = "trace") -> Graph:
+    """The graph that converters are given."""
+    with opened(model, example) as source:
+        return record(source, frontend).graph
+
+
+def listing(graph: Graph) -> str:
+    """A graph of source ops as text, one node a line."""
+    names = {value: _Shown(value.name) for value in graph.inputs}
+
+    def shown(value: Value) -> _Shown:
+        return names.get(value) or _Shown(f"<{value.dtype}{list(value.shape or ())}>")
+
+    def declared(value: Value) -> str:
+        return f"{names.setdefault(value, _Shown(f'%{len(names)}'))}: {value.dtype}{value.shape}"
+
+    lines = [", ".join(map(declared, graph.inputs))]
+    for node in graph.nodes:
+        args = ", ".join(f"{k}={v!r}" for k, v in replace(dict(node.args), Value, shown).items())
+        lines.append(f"{', '.join(map(declared, node.outputs))} = {node.op}({args})  # {node.name}")
+    return "\n".join([*lines, f"return {replace(graph.outputs, Value, shown)!r}"])
+
+
+class _Shown(str):
+    def __repr__(self) -> str:
+        return str(self)

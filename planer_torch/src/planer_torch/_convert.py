@@ -1,0 +1,126 @@
+"""`torch2planer`: capture, lower, verify, save."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from planer_core import InputError, Lowered, Net, UnsupportedError, lower, read_net
+from planer_torch import _whole_modules
+from planer_torch._accuracy import NETWORK
+from planer_torch._capture import opened, record
+from planer_torch._conditions import refusal
+from planer_torch._recorder import Recording
+from planer_torch._report import REPORTS, ConversionWarning, Report
+from planer_torch._source import Source
+from planer_torch._verify import Verifier
+
+_CONDITIONS_SHOWN = 5
+
+
+def torch2planer(
+    model: Any,
+    path: str | os.PathLike[str] | None,
+    example: Any = None,
+    *,
+    frontend: str = "trace",
+    verify: bool = True,
+    disable: Collection[str] = (),
+    float16: bool = False,
+) -> Net:
+    """Convert a PyTorch model, write `path.json` and `path.npy`, and return the net.
+
+    `model` is an `nn.Module`, a `ScriptModule`, an `ExportedProgram`, or a `.pt` or `.pt2` file.
+    It is converted as in eval mode and in float32, and is left as it was. With `path=None`, or
+    when the conversion fails, nothing is written.
+
+    `example` is a tensor or array, a tuple of `forward`'s arguments, or a dict of them by name.
+    `frontend` ("trace" or "export") says how a plain module is captured. `verify` compares the
+    net with PyTorch, also on other values and sizes. `disable` names rules not to use, as
+    `conversion_report` shows them. `float16` halves the weights file.
+    """
+    if path is not None and not isinstance(path, (str, os.PathLike)):
+        raise InputError(
+            f"the path must be a str, a Path or None, not a {type(path).__name__}: the call is "
+            "torch2planer(model, path, example)"
+        )
+    stored = path is not None or float16
+    net = convert(model, example, frontend, verify, disable, stored=stored, float16=float16)
+    if path is not None:
+        net.save(path, float16=float16)
+    return net
+
+
+def convert(
+    model: Any,
+    example: Any,
+    frontend: str,
+    verify: bool,
+    disable: Collection[str],
+    *,
+    stored: bool = False,
+    float16: bool = False,
+    limit: float = NETWORK,
+) -> Net:
+    """The net, with its report filed. If it is to be `stored`, what is read back gets verified."""
+    with opened(model, example) as source:
+        recording, lowered = _lowered(source, frontend, disable)
+        net = exact = Net.from_graph(lowered.graph)
+        verifier = Verifier(source, recording, lowered, limit)
+        if verify and stored:
+            net = exact = _read_back(net, float16=False)
+        if float16:
+            net = _read_back(net, float16=True)
+        if verify:
+            verifier.check(exact)
+        if verify and float16:
+            verifier.check_half(net)
+    conditions = recording.conditions
+    notes = [*_told(conditions.notable), *verifier.notes]
+    REPORTS[net] = Report(
+        lowered.report, tuple(conditions.all), tuple(verifier.checks), tuple(notes)
+    )
+    for note in notes:
+        warnings.warn(note, ConversionWarning, stacklevel=3)
+    return net
+
+
+def _lowered(source: Source, frontend: str, disable: Collection[str]) -> tuple[Recording, Lowered]:
+    """Capture with each module that has a converter as one op, and open those that decline."""
+    whole, reasons = _whole_modules.candidates(source.module, disable), []
+    while True:
+        with _whole_modules.as_single_ops(source, whole, rehearse=frontend == "export"):
+            recording = record(source, frontend)
+        declined = _whole_modules.declined(recording.graph, disable)
+        if not declined:
+            break
+        whole = [module for module in whole if module not in declined]
+        reasons += declined.values()
+    sites = recording.conditions.refusals
+    problems = [refusal(sites)] if sites else []
+    try:
+        lowered = lower(recording.graph, disable=disable)
+    except UnsupportedError as error:
+        problems.append(str(error))
+    if problems:
+        raise UnsupportedError("\n".join(dict.fromkeys([*problems, *reasons])))
+    return recording, lowered
+
+
+def _read_back(net: Net, float16: bool) -> Net:
+    with tempfile.TemporaryDirectory(prefix="planer-") as folder:
+        net.save(Path(folder) / "model", float16=float16)
+        return read_net(Path(folder) / "model.json")
+
+
+def _told(conditions: list[str]) -> list[str]:
+    if not conditions:
+        return []
+    lines = conditions[:_CONDITIONS_SHOWN]
+    if more := len(conditions) - len(lines):
+        lines.append(f"and {more} more: see planer_torch.conversion_report(net)")
+    return ["\n  ".join(["the net refuses input sizes that break these conditions:", *lines])]

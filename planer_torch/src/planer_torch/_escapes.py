@@ -1,0 +1,259 @@
+"""Watches a model while it is traced, for tensors whose contents the trace does not follow.
+
+The tracer records what happens to tensors and sizes. Once one becomes a Python value, all that
+follows from it is baked in. Each such escape leaves a marker in the trace.
+"""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from planer_torch._symbols import find
+
+_TORCH, _HERE = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+# Their answers follow from neither the data nor the sizes, or do not change any result.
+_DESCRIPTIONS = frozenset(
+    ["dim", "ndim", "ndimension", "element_size", "itemsize", "requires_grad", "get_device", "data_ptr", "_version", "output_nr", "retains_grad", "_is_view", "has_names", "__hash__", "can_cast"]
+)
+_OF_SIZES = frozenset({"numel", "nelement", "stride", "storage_offset", "nbytes", "is_same_size"})
+_OF_MEMORY = frozenset(
+    {"untyped_storage", "storage", "__dlpack__", "__deepcopy__", "__reduce_ex__"}
+)
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+_AUGMENTED = {
+    **{f"{name}_": name for name in ("add", "sub", "mul", "div", "pow", "remainder")},
+    **{f"__i{name}__": f"__{name}__" for name in ("floordiv", "mod", "truediv", "pow")},
+    "__idiv__": "__truediv__",
+    "floor_divide_": "floor_divide",
+}
+_TO_NUMBER = ("aten::Int", "aten::Float", "aten::ScalarImplicit")
+
+
+class Escape(NamedTuple):
+    """`kind` is bool, int, value or shape. `seen` is what Python got."""
+
+    kind: str
+    seen: Any
+    site: str
+    in_pytorch: bool
+    asserts: bool
+
+
+def traced(tensor: torch.Tensor) -> Any:
+    """The value in the trace that stands for a tensor."""
+    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
+
+
+def trace_graph() -> Any:
+    return torch._C._get_tracing_state().graph()
+
+
+def mark(kind: str, number: int, *tensors: torch.Tensor) -> None:
+    graph = trace_graph()
+    node = graph.create(f"planer_trace::{kind}", [traced(tensor) for tensor in tensors], 0)
+    graph.insertNode(node).i_("number", number)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+class Watcher(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.escapes: list[Escape] = []
+        self._entered: list[Any] = [None]
+        self._sizes: set[int] = set()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if torch._C._get_tracing_state() is None:
+            return func(*args, **kwargs)
+        if name in ("__get__", "__set__"):
+            name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
+        if name in ("__format__", "__repr__", "__str__"):
+            with untraced():
+                return func(*args, **kwargs)
+        if name == "data":
+            return args[0].detach()  # the tracer loses sight of `x.data`
+        if name == "data=":
+            self._escape("value", args[1], None)
+        if name == "numel" and func is torch.numel:
+            func = torch.Tensor.numel
+        if name in _AUGMENTED and self._is_size(args[0]):
+            # To the model a size is an int, so `n += 1` must leave its other names alone.
+            func = getattr(torch.Tensor, _AUGMENTED[name])
+        if name in _CONSTRUCTORS and (made := _construct(func, name, args, kwargs)) is not None:
+            return made
+        if func is F.interpolate:
+            args, kwargs = _with_exact_size(args, kwargs)
+        if name in _OF_MEMORY:
+            self._escape("value", args[0], None)
+        elif inspect.isfunction(func) and func is not self._entered[-1]:
+            return self._look_inside(func, types, args, kwargs)
+        return self._watch(func, name, args, kwargs)
+
+    def _look_inside(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        self._entered.append(func)
+        try:
+            with self:
+                return redispatch_function(func, types, args, kwargs)
+        finally:
+            self._entered.pop()
+
+    def _is_size(self, item: Any) -> bool:
+        return torch.is_tensor(item) and item.dim() == 0 and traced(item).unique() in self._sizes
+
+    def _watch(self, func: Any, name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
+        tensors = list(find((args, kwargs), torch.Tensor))
+        # The first operand, or the model of a new tensor's type, is not read as a number.
+        first = args[:1] if args and torch.is_tensor(args[0]) else ()
+        options = () if name in ("to", "type_as") else (args[len(first) :], kwargs)
+        scalars = [tensor for tensor in find(options, torch.Tensor) if _is_scalar(tensor)]
+        values = [traced(tensor) for tensor in scalars]
+        before = [_uses(value) for value in values]
+        of_sizes = bool(tensors) and all(map(self._is_size, tensors))
+        result = func(*args, **kwargs)
+        if any(True for _ in find(result, (bool, int, float, complex, np.ndarray))):
+            self._became_python(name, tensors, result)
+            return result
+        made = list(find(result, torch.Tensor))
+        if name in ("size", "shape", "numel", "nelement") or (of_sizes and name != "to"):
+            self._sizes.update(traced(tensor).unique() for tensor in made)
+        if name == "size" or (not made and name != "__setitem__"):
+            return result
+
+        def is_lost(position: int) -> bool:
+            value = values[position]
+            return _uses(value) - before[position] < sum(other is value for other in values)
+
+        if made and any(map(is_lost, range(len(values)))):
+            _rewire(made[0], args, kwargs)
+        for position, tensor in enumerate(scalars):
+            if is_lost(position):
+                self._escape("value", tensor, None)
+        return result
+
+    def _became_python(self, name: str, tensors: list[torch.Tensor], result: Any) -> None:
+        describes = name.startswith("is_") and name not in ("is_nonzero", "is_same_size")
+        if describes or name in _DESCRIPTIONS or name == "size":
+            return
+        kinds = {"__bool__": "bool", "is_nonzero": "bool", "__int__": "int", "__index__": "int"}
+        for tensor in tensors:
+            self._escape("shape" if name in _OF_SIZES else kinds.get(name, "value"), tensor, result)
+
+    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any) -> None:
+        frame, asserts = _caller()
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        in_pytorch = file.startswith(_TORCH)
+        if in_pytorch and function.lstrip("_").startswith(("verify", "check", "mha_shape_check")):
+            return  # these only ever raise
+        line = linecache.getline(file, frame.f_lineno).strip()
+        site = f"{os.path.basename(file)}:{frame.f_lineno}" + f" (`{line[:80]}`)" * bool(line)
+        # In `assert a or b` the test of `a` is a branch: either outcome lets the model go on.
+        asserts |= line.startswith("assert ") and " or " not in line
+        mark("escape", len(self.escapes), tensor)
+        self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts))
+
+
+def _caller() -> tuple[FrameType, bool]:
+    """The code that asked for the value, and whether it did so through an assertion."""
+    frame, asserts = sys._getframe(), False
+    plumbing = (_HERE, *[_TORCH + name for name in ("overrides.py", "_tensor.py", "__init__.py")])
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(plumbing):
+        asserts |= frame.f_code.co_name == "_assert"
+        frame = frame.f_back
+    return frame, asserts
+
+
+def _is_scalar(tensor: torch.Tensor) -> bool:
+    if tensor.dim() > 1:
+        return False
+    with untraced():
+        return tensor.numel() == 1
+
+
+def _uses(value: Any) -> int:
+    """How many ops read a value. The tracer also leaves conversions that nothing reads."""
+    users = [use.user for use in value.uses()]
+    return sum(len(u.output().uses()) if u.kind() in _TO_NUMBER else 1 for u in users)
+
+
+def _rewire(result: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """The tracer bakes in some arguments that are given as sizes. Put the sizes back."""
+    node = traced(result).node()
+    if node.kind() == "prim::ListUnpack":
+        node = node.input().node()
+    if "::" not in node.schema():
+        return
+    names = [argument.name for argument in torch._C.parse_schema(node.schema()).arguments]
+    for position, name in enumerate(names):
+        given = args[position] if position < len(args) else kwargs.get(name)
+        source = node.inputsAt(position).node()
+        if source.kind() == "prim::ListConstruct":
+            items = given if isinstance(given, (list, tuple)) else [given] * source.inputsSize()
+            for index, item in enumerate(items if len(items) == source.inputsSize() else ()):
+                _reconnect(source, index, item)
+        else:
+            _reconnect(node, position, given)
+
+
+def _reconnect(node: Any, position: int, given: Any) -> None:
+    old = node.inputsAt(position)
+    if not (torch.is_tensor(given) and given.dim() == 0 and old.node().kind() == "prim::Constant"):
+        return
+    conversion = {"int": "aten::Int", "float": "aten::Float"}.get(str(old.type()))
+    with untraced():
+        same = conversion is not None and old.toIValue() == given.item()
+    if same:
+        new = trace_graph().create(conversion, [traced(given)], 1).insertBefore(node)
+        node.replaceInput(position, new.output().setType(old.type()))
+
+
+def _construct(func: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
+    """`torch.tensor([h, w])`, in a way that the tracer follows. None if the plain call will do."""
+    data = args[name == "new_tensor"] if len(args) > (name == "new_tensor") else None
+    if not any(True for _ in find(data, torch.Tensor)):
+        # A copy, or writes to the tensor would change the constant in the trace.
+        return func(*args, **kwargs).clone() if name in ("tensor", "new_tensor") else None
+    with untraced():
+        like = func(*args, **kwargs)
+        shape = tuple(like.shape)
+    if isinstance(data, torch.Tensor):
+        return data.to(like.dtype, copy=name in ("tensor", "new_tensor"))
+    items = [
+        item.reshape(()).to(like.dtype) if torch.is_tensor(item) else like.new_full((), item)
+        for item in find(data, (torch.Tensor, int, float, np.generic))
+    ]
+    return torch.stack(items).reshape(shape)
+
+
+def _with_exact_size(args: tuple[Any, ...], kwargs: Any) -> tuple[tuple[Any, ...], Any]:
+    """When traced, `interpolate` works out sizes in single precision, unlike when it is not."""
+    given = inspect.signature(F.interpolate).bind(*args, **kwargs).arguments
+    scales, x = given.get("scale_factor"), given["input"]
+    if scales is not None and (given.get("recompute_scale_factor") or given.get("mode") == "area"):
+        scales = scales if isinstance(scales, (list, tuple)) else [scales] * (x.dim() - 2)
+        size = [(x.size(2 + axis) * scale).long() for axis, scale in enumerate(scales)]
+        return (), {**given, "size": size, "scale_factor": None, "recompute_scale_factor": None}
+    return args, kwargs

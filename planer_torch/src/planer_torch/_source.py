@@ -1,0 +1,166 @@
+"""A model as users give it, and its example, in one form: flat named inputs, and plain outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from planer_core import InputError, MissingFileError, ModelError, UnsupportedError
+from planer_torch._borrow import HALF
+from planer_torch._symbols import find, replace
+
+_ARRAYS = (torch.Tensor, np.ndarray)
+
+
+class Source:
+    """A module with an example. `inputs` are the example's tensors, and `names` their names."""
+
+    def __init__(self, module: Any, example: Any) -> None:
+        self.module = module
+        signature = self._signature()
+        self._args, self._kwargs = _bound(signature, example)
+        self.inputs = [_prepared(item) for item in find((self._args, self._kwargs), _ARRAYS)]
+        if not self.inputs:
+            raise InputError(f"the example must hold a tensor or an array, and is {example!r:.60}")
+        self.names = _names(signature.bind(*self._args, **self._kwargs))
+
+    def _signature(self) -> inspect.Signature:
+        if not isinstance(self.module, torch.jit.ScriptModule):
+            return inspect.signature(self.module.forward)
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return inspect.Signature(
+            [
+                inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty)
+                for a in self.module.forward.schema.arguments[1:]
+            ]
+        )
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The example's arguments, with these in place of its tensors."""
+        remaining = iter(inputs)
+        args, kwargs = replace((self._args, self._kwargs), _ARRAYS, lambda _: next(remaining))
+        return args, kwargs
+
+    def run(self, inputs: Sequence[torch.Tensor]) -> Any:
+        """PyTorch's own result."""
+        args, kwargs = self.arguments([tensor.clone() for tensor in inputs])
+        # TorchScript's optimiser takes long over the first calls, and these are all there are.
+        with torch.jit.optimized_execution(False):
+            outputs = plain_outputs(self.module(*args, **kwargs))
+        return replace(outputs, torch.Tensor, torch.clone)
+
+    def state(self) -> dict[int, str]:
+        """The names of the model's tensors, by their address."""
+        named = [*self.module.named_parameters(), *self.module.named_buffers()]
+        for path, module in self.module.named_modules():
+            named += [(f"{path}.{key}".lstrip("."), item) for key, item in vars(module).items()]
+        strided = [(n, t) for n, t in named if torch.is_tensor(t) and t.layout == torch.strided]
+        return {tensor.data_ptr(): name for name, tensor in strided}
+
+
+def _bound(signature: inspect.Signature, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple or list is the arguments, and a dict the keywords, unless only one of them fits."""
+    if example is None:
+        raise InputError("give an example input: a tensor, or a tuple of forward's arguments")
+    readings: list[tuple[Any, Any]] = [((example,), {})]
+    if isinstance(example, (tuple, list)):
+        readings.insert(0, (example, {}))
+    elif isinstance(example, Mapping):
+        readings.insert(0, ((), example))
+    errors = []
+    for args, kwargs in readings:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            errors.append(error)
+        else:
+            return bound.args, bound.kwargs
+    raise InputError(f"the example does not fit forward{signature}: {errors[0]}")
+
+
+def _names(bound: inspect.BoundArguments) -> list[str]:
+    names = []
+    for name, given in bound.arguments.items():
+        kind = bound.signature.parameters[name].kind
+        named = given if kind is inspect.Parameter.VAR_KEYWORD else {name: given}
+        for key, item in named.items():
+            count = len(list(find(item, _ARRAYS)))
+            names += [key] if count == 1 else [f"{key}_{position}" for position in range(count)]
+    return names
+
+
+def _prepared(item: Any) -> torch.Tensor:
+    try:
+        tensor = item if torch.is_tensor(item) else torch.from_numpy(np.array(item, order="C"))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the example cannot become a tensor: {error}") from None
+    dtype = torch.float32 if tensor.dtype in (*HALF, torch.float64) else tensor.dtype
+    # Contiguous, as a saved net cannot know how its caller's arrays would have been laid out.
+    return tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def plain_outputs(result: Any) -> Any:
+    """A model's result in plain tuples, lists and dicts. A dataclass becomes a dict."""
+    if isinstance(result, Mapping):
+        return {key: plain_outputs(item) for key, item in result.items()}
+    if dataclasses.is_dataclass(result) and not isinstance(result, type):
+        return {f.name: plain_outputs(getattr(result, f.name)) for f in dataclasses.fields(result)}
+    if isinstance(result, (tuple, list)):
+        items = [plain_outputs(item) for item in result]
+        return items if isinstance(result, list) else tuple(items)
+    if result is None or isinstance(
+        result, (torch.Tensor, int, float, torch.SymInt, torch.SymFloat)
+    ):
+        return result
+    raise UnsupportedError(
+        f"the model returns a {type(result).__name__}: a net returns tensors, in tuples, lists "
+        "and dicts"
+    )
+
+
+def unwrapped(model: Any) -> Any:
+    """The module or program itself: read from its file, and out of any wrapper."""
+    if isinstance(model, (str, os.PathLike)):
+        return _load(Path(model))
+    while isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        model = model.module
+    if not isinstance(model, (nn.Module, ExportedProgram)):
+        raise InputError(
+            "the model must be an nn.Module, an ExportedProgram, or the path of a .pt or .pt2 "
+            f"file, and is a {type(model).__name__}"
+        )
+    compiled = (
+        model._modules.get("_orig_mod") if type(model).__name__ == "OptimizedModule" else None
+    )
+    return model if compiled is None else unwrapped(compiled)
+
+
+def _load(path: Path) -> Any:
+    if not path.is_file():
+        raise MissingFileError(f"{path}: no such file")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2] for name in archive.namelist()}
+        if "constants.pkl" in members:
+            return torch.jit.load(path, map_location="cpu")
+        if "data.pkl" not in members:
+            with path.open("rb") as file:
+                return torch.export.load(file)
+    except Exception as error:
+        raise ModelError(
+            f"{path} is neither TorchScript nor an exported program: {error}"
+        ) from error
+    raise ModelError(
+        f"{path} was written by torch.save, and holds no program: build the model in Python, load "
+        "these weights into it, and pass it to torch2planer"
+    )

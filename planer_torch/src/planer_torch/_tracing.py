@@ -1,0 +1,164 @@
+"""The TorchScript front end: traces a module, or reads one that is TorchScript already."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.autograd.function import FunctionCtx, _SingleLevelFunction
+
+from planer_core import UnsupportedError
+from planer_torch._escapes import Escape, Watcher, mark, trace_graph, traced
+from planer_torch._recorder import Recorder
+from planer_torch._script import ScriptReader
+from planer_torch._source import Source, plain_outputs
+from planer_torch._symbols import Tracked, examples, find, replace
+
+_one_at_a_time = threading.Lock()
+
+
+def read_script(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
+    module = source.module
+    graph = module.forward.graph.copy()
+    torch._C._jit_pass_inline(graph)
+    args, kwargs = source.arguments(inputs)
+    unfilled = module.forward.schema.arguments[1 + len(args) :]
+    rest = [kwargs.get(argument.name, argument.default_value) for argument in unfilled]
+    return ScriptReader(recorder, module).read(graph, [module, *args, *rest])[0]
+
+
+def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
+    """Trace the module, and read the trace as the tracer made it, with its markers."""
+    watcher, holder = Watcher(), _Holder(source.module)
+    paths = _mark_modules(source.module)
+    outputs: Any = None
+    graph: Any = None
+
+    def run(*tensors: torch.Tensor) -> None:
+        nonlocal outputs, graph
+        with watcher:
+            args, kwargs = source.arguments(tensors)
+            outputs = plain_outputs(source.module(*args, **kwargs))
+        for tensor in find(outputs, torch.Tensor):
+            trace_graph().registerOutput(traced(tensor))
+        graph = trace_graph().copy()
+        raise _Traced  # the passes that would follow remove the markers, and are slow
+
+    holder.run = run
+    with _one_at_a_time, _functions_inlined():
+        try:
+            torch.jit.trace(holder, tuple(t.clone() for t in source.inputs), check_trace=False)
+        except _Traced:
+            pass
+    torch._C._jit_pass_inline(graph)
+    reader = _TraceReader(recorder, holder, paths, watcher.escapes)
+    results = iter(reader.read(graph, [holder, *inputs]))
+    return replace(outputs, torch.Tensor, lambda tensor: next(results))
+
+
+class _Traced(Exception):
+    pass
+
+
+class _Holder(nn.Module):
+    """Owns the model's TorchScript parts, which the tracer must know of, and nothing else."""
+
+    run: Any
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        for position, part in enumerate(_scripted_parts(module)):
+            self.add_module(f"part{position}", part)
+
+    def forward(self, *tensors: torch.Tensor) -> None:
+        self.run(*tensors)
+
+
+def _scripted_parts(module: nn.Module) -> list[nn.Module]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return [module]
+    return list(dict.fromkeys(p for child in module.children() for p in _scripted_parts(child)))
+
+
+def _mark_modules(model: nn.Module) -> list[str]:
+    """Make each module note in the trace when it starts and ends. Returns the paths by number."""
+
+    def note(kind: str, number: int, *_: Any) -> None:
+        if torch._C._get_tracing_state() is not None:
+            mark(kind, number)
+
+    paths: list[str] = []
+    for path, module in model.named_modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(
+                functools.partial(note, "enter", len(paths)), prepend=True
+            )
+            module.register_forward_hook(functools.partial(note, "leave", 0), always_call=True)
+            paths.append(path)
+    return paths
+
+
+@contextmanager
+def _functions_inlined() -> Iterator[None]:
+    """Trace the `forward` of an autograd.Function like any code; the tracer would hide it."""
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch._C._get_tracing_state() is None:
+            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)  # type: ignore[misc]
+        if cls.setup_context is not _SingleLevelFunction.setup_context:
+            return cls.forward(*args, **kwargs)
+        context = FunctionCtx()
+        vars(context)["needs_input_grad"] = (False,) * len(args)
+        return cls.forward(context, *args, **kwargs)
+
+    setattr(_SingleLevelFunction, "apply", classmethod(apply))  # noqa: B010
+    try:
+        yield
+    finally:
+        delattr(_SingleLevelFunction, "apply")
+
+
+class _TraceReader(ScriptReader):
+    def __init__(
+        self, recorder: Recorder, root: nn.Module, paths: list[str], escapes: list[Escape]
+    ) -> None:
+        super().__init__(recorder, root)
+        self._paths, self._escapes = paths, escapes
+        self._outer: list[str] = []
+
+    def marker(self, node: Any, inputs: list[Any]) -> None:
+        kind, number = node.kind().partition("::")[2], node.i("number")
+        if kind == "enter":
+            self._outer.append(self.scope)
+            self.scope = self._paths[number]
+        elif kind == "leave":
+            self.scope = self._outer.pop()
+        else:
+            self._escaped(self._escapes[number], inputs[0])
+
+    def _escaped(self, escape: Escape, symbol: Any) -> None:
+        recorder, conditions = self.recorder, self.recorder.conditions
+        site, notable = f"{escape.site} in {conditions.place()}", not escape.in_pytorch
+        if escape.kind == "shape":
+            return conditions.pin_shape(recorder.tensor(symbol), site, notable)
+        if escape.kind == "value":
+            scalar = isinstance(symbol, Tracked) and not symbol.sizes
+            conditions.pin(recorder.number(symbol) if scalar else symbol, site, notable)
+            return None
+        if escape.kind == "bool":
+            outcome: Any = conditions.branch(symbol, site, notable, escape.asserts)
+        else:
+            outcome = conditions.pin(
+                recorder.numbers.cast(recorder.number(symbol), int), site, notable
+            )
+        if examples(outcome) != escape.seen and not conditions.refusals:
+            raise UnsupportedError(
+                f"the tracer rounds the size arithmetic at {site} differently from Python: "
+                'try frontend="export"'
+            )
+        return None
