@@ -50,11 +50,15 @@ else:
             return getattr(_plugin(_LAZY[name], name), name)
         if not name.startswith("_") and name in _basic_names():
             return getattr(_plugin(_BASIC, name), name)
-        hint = "" if name.startswith("_") or _basic_names() else ": install planer-layers-basic"
-        raise AttributeError(f"module 'planer' has no attribute {name!r}{hint}")
+        if name[:1].isupper():
+            # Probably a layer. `from planer import` would drop the advice from an AttributeError.
+            _plugin(_BASIC, name)
+        raise AttributeError(f"module 'planer' has no attribute {name!r}")
 
     def __dir__():
-        return sorted({*__getattr__("__all__"), *_LAZY})
+        # Only what is installed: help() and completion get every name that is listed.
+        find = _importlib.import_module("importlib.util").find_spec
+        return sorted({*__getattr__("__all__"), *(n for n in _LAZY if find(_LAZY[n]))})
 
     def _plugin(module, wanted):
         try:

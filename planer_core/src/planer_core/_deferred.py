@@ -38,7 +38,7 @@ class Deferred(Layer):
     def __init__(self, cls: type[Layer], arguments: dict[str, Any]) -> None:
         self.cls, self.arguments = cls, arguments
         self.data_count = min(slot.position for slot in leaves(arguments, Slot))
-        vars(self).update(name=cls.name, family=cls.family)
+        vars(self).update(name=cls.name, family=cls.family, result_count=None)
 
     def para(self) -> dict[str, Any]:
         return self.arguments

@@ -28,6 +28,8 @@ class MissingFileError(FileError, FileNotFoundError):
 class PluginError(PlanerError, ImportError):
     """A plugin or an optional package is missing or broken."""
 
+    __str__ = Exception.__str__  # that of ImportError would ignore a file name put into `args`
+
 
 class BackendError(PlanerError, RuntimeError):
     """An array library is missing, has no device, or is not like NumPy."""

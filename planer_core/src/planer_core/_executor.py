@@ -87,7 +87,7 @@ class Plan:
                     if len(writes) == 1 and type(result) is np.ndarray:
                         table[writes[0]] = result
                     else:
-                        _store(table, writes, result)
+                        _store(table, writes, unpack(result, node))
                 except Exception as error:
                     assert node.layer is not None
                     shapes = [np.shape(table[i]) for i in reads]
@@ -110,8 +110,8 @@ class Plan:
         return others[-1]
 
 
-def _store(table: list[Any], positions: Sequence[int], result: Any) -> None:
-    for position, array in zip(positions, unpack(result, len(positions)), strict=True):
+def _store(table: list[Any], positions: Sequence[int], results: Sequence[Array]) -> None:
+    for position, array in zip(positions, results, strict=True):
         # NumPy turns 0-d results into scalars, which layers should not have to expect.
         table[position] = np.asarray(array) if isinstance(array, np.generic) else array
 

@@ -72,6 +72,8 @@ class Layer(ABC):
     """Layers of one family share a colour in drawings."""
     reads_shapes_only: ClassVar[bool] = False
     """True if `forward` looks at nothing but its input's shape, and returns a NumPy array."""
+    result_count: int | None = 1
+    """How many arrays `forward` returns, or None if that depends on the input."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _parameters: tuple[str, ...] = ()
@@ -82,8 +84,8 @@ class Layer(ABC):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
-        if "load" in vars(cls):
-            cls.load = _keeping_its_slice(vars(cls)["load"])  # type: ignore[method-assign]
+        if cls.load is not Layer.load and not hasattr(cls.load, "_keeps_its_slice"):
+            cls.load = _keeping_its_slice(cls.load)  # type: ignore[method-assign]
 
     def __new__(cls: type[_L], /, *args: Any, **kwargs: Any) -> _L:
         layer = super().__new__(cls)
@@ -138,6 +140,11 @@ class Layer(ABC):
             if given is self:
                 continue
             if slot.kind in (slot.VAR_POSITIONAL, slot.POSITIONAL_ONLY):
+                if kwargs:
+                    raise LayerError(
+                        f"{type(self).__name__} was given both unnamed and keyword arguments: "
+                        "name them all in its constructor, or write para()"
+                    )
                 return args
             if slot.kind is slot.VAR_KEYWORD:
                 named.update(given)
@@ -172,7 +179,10 @@ class Layer(ABC):
         return map_leaves(result, np.ndarray, lambda y: _backend.unshared(y, inputs))
 
     def __repr__(self) -> str:
-        arguments = self.para()
+        try:
+            arguments = self.para()
+        except LayerError:
+            return f"{type(self).__name__}(...)"
         if isinstance(arguments, dict):
             shown = [f"{name}={value!r}" for name, value in arguments.items()]
         else:
@@ -199,6 +209,7 @@ def _keeping_its_slice(load: Callable[..., int]) -> Callable[..., int]:
         _backend.forget(leaves(vars(self), np.ndarray))  # `load` may have written in place
         return int(count)
 
+    vars(keeping)["_keeps_its_slice"] = True
     return keeping
 
 
@@ -228,7 +239,7 @@ def on_device(layer: Layer, backend: Backend) -> Layer:
 
 
 def apply(layer: Layer, inputs: list[Array], backend: Backend | None) -> Any:
-    """Run `forward` where the data is. Sizes, and what follows from them alone, stay on the host."""
+    """Run `forward` where the data is. Sizes, and all that follows from them, stay on the host."""
     if backend is not None and not layer.reads_shapes_only:
         layer, inputs = on_device(layer, backend), [backend._adopt(item) for item in inputs]
     return layer.forward(inputs[0] if len(inputs) == 1 else inputs)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,12 +15,24 @@ from planer_core import _backend, _capture, _rows, _weights
 from planer_core._backend import Array, Backend
 from planer_core._errors import InputError, LayerError, ModelError, describe
 from planer_core._executor import Executor
-from planer_core._graph import Graph, Value, map_leaves
+from planer_core._graph import Graph, Value, leaves, map_leaves
 from planer_core._inputs import prepare
 from planer_core._layer import Layer, Recorder, Shape, failure
 
 _T = TypeVar("_T")
 _N = TypeVar("_N", bound="Net")
+# Within a `forward` written by hand, another such net is a plain method: it may take a list, and
+# behaves the same on arrays and on proxies.
+_nested: ContextVar[bool] = ContextVar("planer_nested", default=False)
+
+
+@contextmanager
+def _within_forward() -> Iterator[None]:
+    token = _nested.set(True)
+    try:
+        yield
+    finally:
+        _nested.reset(token)
 
 
 class _View(Generic[_T]):
@@ -65,6 +79,8 @@ class Net:
         Unless they are named here, the inputs are what the first row reads, and the outputs are
         what the last row writes.
         """
+        if not (isinstance(layers, Iterable) and isinstance(flow, Iterable)):
+            raise ModelError("load_json takes two lists: the layer rows and the flow rows")
         built, rows = _rows.build_layers(layers, {}), _rows.read_flow(flow)
         if not rows:
             raise ModelError("the flow is empty")
@@ -72,15 +88,19 @@ class Net:
             raise ModelError("a constant row lacks its values: open saved models with read_net")
         if inputs is None:
             inputs = list(dict.fromkeys(next((row[0] for row in rows if row[0]), [])))
+        inputs = [inputs] if isinstance(inputs, str) else inputs
         if outputs is None:
             outputs = rows[-1][2][0] if len(rows[-1][2]) == 1 else tuple(rows[-1][2])
         return self._adopt(_rows.connect(built, rows, [Value(n) for n in inputs], outputs), built)
 
     def load_weights(self, vector: Array) -> None:
         """Fill the layers in order from one flat vector, which they must use up exactly."""
-        values = _weights.frozen(np.asarray(_backend.to_host(vector), np.float32).reshape(-1))
+        values = _weights.frozen(_backend.to_host(prepare(vector, Value("vector"))).reshape(-1))
         layers = self._named_layers()
         before = [(layer, dict(vars(layer))) for layer in layers.values()]
+        # A layer's own `load` may write in place.
+        held = leaves([state for _, state in before], np.ndarray)
+        contents = [(array, array.copy()) for array in held if array.flags.writeable]
         start = 0
         try:
             for name, layer in layers.items():
@@ -96,6 +116,8 @@ class Net:
         except BaseException:
             for layer, state in before:
                 layer.__dict__ = state
+            for array, old in contents:
+                array[...] = old
             raise
 
     def _named_layers(self) -> dict[str, Layer]:
@@ -107,7 +129,8 @@ class Net:
     def _graph(self) -> Graph:
         """The graph of layers, as it would be saved. A net built by hand is captured."""
         if self._by_hand():
-            return _rows.with_unique_names(_capture.capture(self.forward, self._named_layers()))
+            with _within_forward():
+                return _rows.with_unique_names(_capture.capture(self.forward, self._named_layers()))
         return self._built().graph
 
     layers = _View(_named_layers)
@@ -130,8 +153,12 @@ class Net:
         return _run_graph(self._built(), inputs)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if not self._by_hand() or any(isinstance(item, Recorder) for item in inputs):
+        if not self._by_hand() or _nested.get():
             return self.forward(*inputs, **options)
+        names = _capture.input_names(self.forward)
+        while len(inputs) < len(names) and names[len(inputs)] in options:
+            inputs += (options.pop(names[len(inputs)]),)
+        names += [f"#{n + 1}" for n in range(len(names), len(inputs))]
         try:
             inspect.signature(self.forward).bind(*inputs, **options)
         except TypeError as error:
@@ -139,16 +166,20 @@ class Net:
 
         def eagerly(arrays: list[Array], backend: Backend | None) -> Any:
             # `forward` may write to its arguments, which must not reach the caller's arrays.
-            return self.forward(*[array.copy() for array in arrays], **options)
+            with _within_forward():
+                return self.forward(*[array.copy() for array in arrays], **options)
 
         try:
-            return _run(eagerly, [Value(f"#{n + 1}") for n in range(len(inputs))], inputs)
+            return _run(eagerly, [Value(name) for name in names[: len(inputs)]], inputs)
         except LayerError as error:
             culprit, shapes = vars(error).get("_site", (None, ()))
             for name, layer in self._named_layers().items():
                 if id(layer) == culprit and error.__cause__ is not None:
                     raise failure(layer, name, shapes, error.__cause__) from error.__cause__
             raise
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self._named_layers())} layers>"
 
     def values(self, names: str | Sequence[str], *inputs: Any) -> Any:
         """The value of this name, or a dict for several names. A layer's name gives its result."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -283,9 +284,9 @@ def replaced_registry(plugins: Iterable[Plugin]) -> Iterator[None]:
 def register_plugin(name: str, plugin: Any, *, group: str | None = None) -> None:
     """Register without packaging, as if by an entry point called `name`.
 
-    `plugin` is a module or object with hooks, or a list of layer classes and converters. It joins
-    `planer.layers` and `planer.converters` unless `group` names another. Registering a name again
-    replaces the earlier one, as re-running a notebook cell should.
+    `plugin` is a list of layer classes and converters, a module or object with hooks, or a package
+    with its hooks in `_plugin`. It joins `planer.layers` and `planer.converters` unless `group`
+    names another. Registering a name again replaces it, as re-running a notebook cell should.
     """
     if not isinstance(name, str) or not name:
         raise InputError(f"register_plugin takes the plugin's name first, and got {name!r}")
@@ -293,6 +294,8 @@ def register_plugin(name: str, plugin: Any, *, group: str | None = None) -> None
         plugin = [plugin]
     target = getattr(plugin, "__name__", "registered by hand")
     hooks = _hooks_for(plugin) if isinstance(plugin, (list, tuple)) else plugin
+    if hasattr(plugin, "__path__") and importlib.util.find_spec(f"{target}._plugin"):
+        hooks = importlib.import_module(f"{target}._plugin")
     groups = (LAYERS, CONVERTERS) if group is None else (group,)
     added = [Plugin(each, name, target, lambda: hooks).load() for each in groups]
     if group is None and not any(map(added[0].offers, ("planer_layers", "planer_converters"))):

@@ -80,13 +80,17 @@ def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None
         return None
     with np.errstate(all="ignore"):
         result = apply(node.layer, arrays, None)
-    results = [np.asarray(item).view() for item in unpack(result, len(node.outputs))]
+    results = [np.asarray(item).view() for item in unpack(result, node)]
     return results if sum(array.size for array in results) <= limit else None
 
 
-def unpack(result: Any, count: int) -> Sequence[Array]:
-    """The first `count` results of a layer."""
+def unpack(result: Any, node: Node) -> Sequence[Array]:
+    """As many of a layer's results as the node has outputs."""
     results = result if isinstance(result, (tuple, list)) else (result,)
+    count = len(node.outputs)
+    if count == 1 < len(results) and node.layer is not None and node.layer.result_count == 1:
+        # Captured as one array, `layer(x)[0]` would index the first result instead of picking it.
+        raise LayerError(f"forward returned {len(results)} arrays: set the layer's result_count")
     if len(results) < count or (count and results[0] is None):
         given = 0 if result is None else len(results)
         raise LayerError(f"forward returned {given} arrays, and the net expects {count}")
