@@ -70,6 +70,7 @@ _lock = threading.RLock()
 _by_module: dict[int, Backend] = {}
 _by_type: dict[type, Backend] = {}
 _HOST_TYPES = (np.ndarray, np.generic, int, float)
+_DISTRIBUTIONS = {"cupy": "cupy-cuda12x, or the build for your CUDA", "dpnp": "dpnp"}
 # None stands for NumPy.
 _default: Backend | None = None
 _override: ContextVar[Backend | None] = ContextVar("planer_backend")
@@ -164,8 +165,10 @@ def _resolve(wanted: Any) -> Backend | None:
     try:
         module = importlib.import_module(wanted) if isinstance(wanted, str) else wanted
     except Exception as error:
+        missing = isinstance(error, ModuleNotFoundError) and name in _DISTRIBUTIONS
+        hint = f" (pip install {_DISTRIBUTIONS[name]})" if missing else ""
         raise BackendError(
-            f"the array library {name!r} is not usable: {describe(error)}"
+            f"the array library {name!r} is not usable: {describe(error)}{hint}"
         ) from error
     if module is np:
         return None

@@ -279,5 +279,8 @@ class LogSoftmax(_Normalized):
     """The logarithm of the softmax along `axis`."""
 
     def _finish(self, xp: Any, shifted: Array) -> Array:
-        shifted -= xp.log(total(xp.exp(shifted), (shifted.ndim - 1,)))
+        # The largest term is 1, and is kept out of the sum: it would swallow the small ones.
+        last, largest = (shifted.ndim - 1,), (shifted == 0).astype(shifted.dtype)
+        others = total(xp.exp(shifted) - largest, last)
+        shifted -= xp.log1p(others + (total(largest, last) - 1))
         return shifted

@@ -151,15 +151,30 @@ class ArgMin(_Arg):
     _function = "argmin"
 
 
+_NEUTRAL = {"sum": 0, "prod": 1, "logsumexp": -math.inf}
+
+
+def _running_logsumexp(xp: Any, y: Array, axis: int) -> Array:
+    """In place, by doubling the distance: not every device has `logaddexp.accumulate`."""
+    if y.dtype.kind != "f":
+        raise LayerError(f"logsumexp needs floats, not {y.dtype}")
+    distance = 1
+    while distance < y.shape[axis]:
+        later = y[along(axis, slice(distance, None))]
+        later[...] = xp.logaddexp(later, y[along(axis, slice(-distance))])
+        distance *= 2
+    return y
+
+
 class Accumulate(ShapeKeeping):
-    """The running "sum" or "prod" along `axis`. `exclusive` leaves out each place's own value."""
+    """The running "sum", "prod" or "logsumexp". `exclusive` leaves out each place's own value."""
 
     family = "reduction"
 
     def __init__(
         self, function: str = "sum", axis: int = 0, exclusive: bool = False, reverse: bool = False
     ) -> None:
-        self.function = choice("function", function, ("sum", "prod"))
+        self.function = choice("function", function, _NEUTRAL)
         self.axis = integer("axis", axis)
         self.exclusive, self.reverse = flag("exclusive", exclusive), flag("reverse", reverse)
 
@@ -172,10 +187,13 @@ class Accumulate(ShapeKeeping):
         values = _summable(x.reshape(x.shape or (1,)))[order]
         # Like PyTorch on the processor, which keeps a running float32 total in double precision.
         running = np.float64 if xp is np and x.dtype.kind == "f" else values.dtype
-        y = getattr(xp, f"cum{self.function}")(values, axis=axis, dtype=running)
+        if self.function == "logsumexp":
+            y = _running_logsumexp(xp, values.astype(running), axis)
+        else:
+            y = getattr(xp, f"cum{self.function}")(values, axis=axis, dtype=running)
         if self.exclusive and y.size:
             y = xp.roll(y, 1, axis=axis)
-            y[along(axis, 0)] = int(self.function == "prod")
+            y[along(axis, 0)] = _NEUTRAL[self.function]
         return narrowed(y[order], x).reshape(x.shape)
 
 
