@@ -17,7 +17,7 @@ _FLOPS_PER_VALUE = 4
 
 def _sigmoid(x: Array) -> Array:
     xp = namespace(x)
-    y = xp.negative(x, order="C")
+    y = xp.negative(x, out=xp.empty(x.shape, dtype=x.dtype))  # C order; CuPy has no `order`
     xp.exp(y, out=y)
     y += 1
     return xp.reciprocal(y, out=y)
