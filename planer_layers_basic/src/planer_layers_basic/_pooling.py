@@ -65,10 +65,10 @@ class _SlidingPool(Sliding):
     indices: str | None = None
 
     def __init__(
-        self, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+        self, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, partial: bool
     ) -> None:
         super().__init__(kernel, kernel if stride is None else stride, padding, dilation)
-        self.ceil_mode = flag("ceil_mode", ceil_mode)
+        self.ceil_mode, self.partial = flag("ceil_mode", ceil_mode), flag("partial", partial)
 
     def _pooled(self, shape: Shape) -> Shape:
         windows = self._geometry(shape)
@@ -96,7 +96,8 @@ class Maxpool(_SlidingPool):
     """The maximum of each window. The stride defaults to the kernel.
 
     With `indices` it also gives flat positions: "spatial" within each plane as in PyTorch, or
-    "global" or "global_column_major" as in ONNX.
+    "global" or "global_column_major" as in ONNX. With `partial`, here and in Avgpool, an axis that
+    is shorter than the window by less than a stride is one window, as in ONNX Runtime.
     """
 
     def __init__(
@@ -107,8 +108,9 @@ class Maxpool(_SlidingPool):
         dilation: Any = 1,
         ceil_mode: bool = False,
         indices: str | None = None,
+        partial: bool = False,
     ) -> None:
-        super().__init__(kernel, stride, padding, dilation, ceil_mode)
+        super().__init__(kernel, stride, padding, dilation, ceil_mode, partial)
         self.indices = choice(
             "indices", indices, (None, "spatial", "global", "global_column_major")
         )
@@ -143,8 +145,9 @@ class Avgpool(_SlidingPool):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor: int | None = None,
+        partial: bool = False,
     ) -> None:
-        super().__init__(kernel, stride, padding, dilation, ceil_mode)
+        super().__init__(kernel, stride, padding, dilation, ceil_mode, partial)
         self.count_include_pad = flag("count_include_pad", count_include_pad)
         self.divisor = None if divisor is None else integer("divisor", divisor)
         if divisor == 0:

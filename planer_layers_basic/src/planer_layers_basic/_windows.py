@@ -51,7 +51,7 @@ class Window(NamedTuple):
 class Sliding(Layer):
     """A layer with a kernel, a stride, padding and a dilation."""
 
-    ceil_mode = False
+    ceil_mode = partial = False
 
     def __init__(self, kernel: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> None:
         self.kernel = per_axis("kernel", kernel, 1)
@@ -85,6 +85,8 @@ class Sliding(Layer):
         outputs = (slack + (stride - 1) * self.ceil_mode) // stride + 1
         if self.ceil_mode and (outputs - 1) * stride >= size + before:
             outputs -= 1
+        if self.partial and -stride < slack < 0:
+            outputs = 1
         if outputs < 1:
             raise LayerError(f"a window of {extent} does not fit an axis of size {size}")
         return Window(kernel, stride, dilation, before, after, outputs)

@@ -164,7 +164,8 @@ class Parser:
             args = {**split.args, "position": args["position"]}
             args.pop("type", None)
         elif foreign:
-            args["type"] = foreign  # no converter handles this argument, so the error names it
+            args["type"] = foreign  # a converter that does not take this argument is passed over
+            op = op if op in self.converted else f"{op} on {foreign}"
         elif op == "onnx::CastLike" and found:
             op, args["to"] = "onnx::Cast", self.types[args.pop("target_type")].code
         if _nodes.is_outdated(node.op_type, node.domain, opset):
@@ -192,7 +193,7 @@ class Parser:
         if not node.output:
             raise ModelError(f"{node.op_type} node {node.name!r} has no outputs")
         types = [Type()] * len(node.output)
-        if found and not unknown and not found.schema.deprecated:
+        if found and not unknown:
             values = {name: scope.values[name] for name in node.input if name}
             given = {name: self.types[value] for name, value in values.items()}
             constants = {name: v.constant for name, v in values.items() if v.constant is not None}

@@ -81,6 +81,9 @@ def infer(
     opsets: Mapping[str, int],
 ) -> list[Type]:
     """The types of a node's outputs, from those of its inputs by name."""
+    if schema.deprecated:  # ONNX will not infer these; each gives an array like its first input
+        first = types.get(node.input[0] if node.input else "", Type())
+        return [Type().completed_by(first)] * len(node.output)
     types = _with_shared_codes(schema, node, types)
     found: dict[str, onnx.TypeProto] = {}
     if all(known.code and not known.unsupported for known in types.values()):

@@ -88,7 +88,8 @@ def cast(b: Builder, value: Value, wanted: Any) -> Value:
     if value.dtype is not None and value.dtype == wanted:
         return value
     result: Value = b.add(layers.Cast(np.dtype(wanted).name), value)
-    result.dtype = np.dtype(wanted)
+    if result.constant is None:
+        result.shape, result.dtype = value.shape, np.dtype(wanted)
     return result
 
 

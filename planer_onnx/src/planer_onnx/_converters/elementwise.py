@@ -197,7 +197,7 @@ def combine(b: Builder, data_0: list[Value]) -> Any:
 def element_type(code: int) -> np.dtype[Any]:
     found = Type(code).dtype
     if found is None:
-        raise UnsupportedError(f"NumPy has no {type_name(code)}")
+        raise UnsupportedError(f"NumPy has no {type_name(code)}" if code else "its type is unknown")
     return found
 
 

@@ -12,8 +12,10 @@ from planer_onnx._converters.common import (
     Rules,
     cast,
     choice,
+    dtype,
     index,
     is_empty,
+    keep_integers,
     rank,
     reshape,
     scalar,
@@ -25,7 +27,14 @@ rules = Rules()
 
 _END = np.iinfo(np.int64).max
 _WHOLE = [None, None, None]
-_REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
+_REDUCTIONS = {
+    "none": None,
+    "add": "sum",
+    "mul": "prod",
+    "max": "max",
+    "min": "min",
+    "mean": "mean",
+}
 
 
 @rules("Slice")
@@ -116,8 +125,14 @@ def scatter_nd(
 ) -> Any:
     ranked = all(value.shape is not None for value in (data, indices, updates))
     count = rank(data) + rank(indices) - 1 - rank(updates) if ranked else None
-    layer = layers.SetArrayIndex(reduce=choice(_REDUCTIONS, reduction, "reduction"))
-    return b.add(layer, data, *_coordinates(b, indices, count), updates)
+    places, reduce = _coordinates(b, indices, count), choice(_REDUCTIONS, reduction, "reduction")
+    if reduce != "mean":
+        return b.add(layers.SetArrayIndex(reduce=reduce), data, *places, updates)
+    total = b.add(layers.SetArrayIndex(reduce="sum"), data, *places, updates)
+    ones = b.add(layers.Full, shape=sizes(b, data), value=1, dtype="int64")
+    counts = b.add(layers.SetArrayIndex(reduce="sum"), ones, *places, 1)
+    mean = b.add(layers.Div(None if dtype(data).kind == "f" else "floor"), total, counts)
+    return keep_integers(b, mean, data)
 
 
 @rules("TensorScatter")

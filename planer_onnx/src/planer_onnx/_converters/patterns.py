@@ -112,6 +112,25 @@ def spelled_layernorm(
 
 def _trailing_count(b: Builder, x: Value, axes: Any) -> int:
     """How many axes these are, if they are the last ones of x; otherwise 0."""
-    listed = [] if axes is None else np.ravel(b.known(axes)).tolist()
+    listed = _listed(b, axes)
     from_end = sorted(axis if axis < 0 else axis - len(x.shape or ()) for axis in listed)
     return len(listed) if from_end == list(range(-len(listed), 0)) else 0
+
+
+_shifted = Op("onnx::Sub", x, Op("onnx::ReduceMax", x, axes=Capture("axes")))
+_exponentials = Op("onnx::Exp", _shifted)
+_total = Op("onnx::ReduceSum", _exponentials, axes=Capture("same_axes"))
+
+
+@rules(Op("onnx::Div", _exponentials, _total), Op("onnx::Sub", _shifted, Op("onnx::Log", _total)))
+def spelled_softmax(b: Builder, x: Value, axes: Any, same_axes: Any) -> Any:
+    listed = _listed(b, axes)
+    if len(listed) != 1 or listed != _listed(b, same_axes):
+        return None
+    return b.add(
+        layers.Softmax if b.node.op == "onnx::Div" else layers.LogSoftmax, x, axis=listed[0]
+    )
+
+
+def _listed(b: Builder, axes: Any) -> list[int]:
+    return [] if axes is None else [int(axis) for axis in np.ravel(b.known(axes))]

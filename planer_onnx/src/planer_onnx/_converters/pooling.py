@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Value
+from planer_core import Builder, UnsupportedError, Value
 from planer_onnx._converters.common import Rules, dtype, number, padding, reshape, sizes
 
 rules = Rules()
@@ -36,8 +36,15 @@ def pool(
         "padding": padding(auto_pad, pads),
         "dilation": dilations or 1,
         "ceil_mode": bool(ceil_mode),
+        # ONNX Runtime pools an axis that is a little shorter than the window. Models rely on it.
+        "partial": max(strides or [1]) > 1 and not (ceil_mode or count_include_pad),
     }
     if b.node.op == "onnx::AveragePool":
+        if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+            raise UnsupportedError(
+                "ONNX's tests and ONNX Runtime divide differently where dilations, ceil_mode and "
+                "count_include_pad are all set"
+            )
         return b.add(layers.Avgpool(**window, count_include_pad=bool(count_include_pad)), X)
     if b.node.op == "onnx::LpPool":
         return _root_of_powers(b, X, p, lambda x: b.add(layers.Avgpool(**window, divisor=1), x))

@@ -64,6 +64,11 @@ def accumulate(b: Builder, x: Value, axis: Value, exclusive: int, reverse: int) 
     return keep_integers(b, y, x)
 
 
+@rules("LogCumSumExp")
+def running_logsumexp(b: Builder, X: Value, axis: int) -> Any:
+    return b.add(layers.Accumulate("logsumexp", axis), X)
+
+
 @rules("TopK")
 def topk(
     b: Builder, X: Value, axis: int, K: Any = None, k: Any = None, largest: int = 1, sorted: int = 1
