@@ -106,6 +106,8 @@ class Plan:
         """A result that the caller may keep and change."""
         if self.backend is not None:
             return self._on_device(value, array).copy()
+        if value.constant is not None:
+            return np.array(array, order="C")
         others.append(_backend.unshared(np.asarray(array, order="C"), others))
         return others[-1]
 
