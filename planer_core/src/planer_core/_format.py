@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import re
-import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from planer_core._backend import Array
+from planer_core import _rows, _strict_json
 from planer_core._errors import ModelError
 from planer_core._graph import Value
-from planer_core._rows import DTYPES
+from planer_core._strict_json import brief, is_count
+from planer_core._vector import read_up_to
 
 FORMAT = 1
-MAX_JSON_BYTES = 1 << 27
+MAX_JSON_BYTES = 1 << 26
 MAX_WEIGHTS = 1 << 34
-
-
-def checksum(vector: Array) -> str:
-    return f"crc32:{zlib.crc32(vector):08x}"
+MAX_STEPS = 1_000_000
 
 
 def weights_path(json_path: Path) -> Path:
@@ -56,12 +53,31 @@ def decode_outputs(data: Any) -> Any:
         and all(_is_list(pair, 2) and isinstance(pair[0], str) for pair in data["dict"]),
         "outputs",
     )
-    return {key: decode_outputs(item) for key, item in data["dict"]}
+    outputs = {key: decode_outputs(item) for key, item in data["dict"]}
+    if len(outputs) < len(data["dict"]):
+        raise ModelError("duplicate key among its outputs")
+    return outputs
+
+
+def read_document(file: IO[Any]) -> dict[str, Any] | None:
+    """A format 1 document of sound structure; None for JSON of some other kind."""
+    data = read_up_to(file, MAX_JSON_BYTES + 1)
+    if len(data) > MAX_JSON_BYTES:
+        raise ModelError(f"it is larger than the limit of {MAX_JSON_BYTES} bytes")
+    if not data.strip():
+        raise ModelError("it is empty")
+    document, faults = _strict_json.parse(data)
+    if not (isinstance(document, dict) and "format" in document):
+        return None
+    check_document(document)
+    if faults:
+        raise ModelError(faults[0])
+    return document
 
 
 def check_document(document: Any) -> None:
     version = document["format"]
-    _expect(_is_count(version) and version > 0, "format")
+    _expect(is_count(version) and version > 0, "format")
     if version > FORMAT:
         raise ModelError(
             f"it has format {version}, newer than the {FORMAT} that this Planer reads: "
@@ -69,14 +85,14 @@ def check_document(document: Any) -> None:
         )
     keys = ("format", "requires", "inputs", "outputs", "weights", "layers", "flow")
     if odd := sorted(document.keys() ^ set(keys)):
-        raise ModelError(f"the key {odd[0]!r} is {'missing' if odd[0] in keys else 'unknown'}")
+        raise ModelError(f"the key {brief(odd[0])} is {'missing' if odd[0] in keys else 'unknown'}")
     requires, inputs, weights = document["requires"], document["inputs"], document["weights"]
     _expect(isinstance(requires, dict) and all(map(_is_release, requires.values())), "requires")
     _expect(isinstance(inputs, list) and all(map(_is_input, inputs)), "inputs")
     decode_outputs(document["outputs"])
     _expect(
         _has_keys(weights, "count", "dtype", "checksum", "layers")
-        and _is_count(weights["count"])
+        and is_count(weights["count"])
         and weights["dtype"] in ("float32", "float16")
         and isinstance(weights["checksum"], str)
         and re.fullmatch("crc32:[0-9a-f]{8}", weights["checksum"]) is not None
@@ -87,7 +103,12 @@ def check_document(document: Any) -> None:
     if weights["count"] > MAX_WEIGHTS:
         raise ModelError(f"it declares {weights['count']} weights; the limit is {MAX_WEIGHTS}")
     _expect(isinstance(document["layers"], list), "layers")
+    for row in document["layers"]:
+        _rows.read_layer_row(row)
     _expect(isinstance(document["flow"], list), "flow")
+    steps = sum(len(chain) for _, chain, _ in _rows.read_flow(document["flow"]))
+    if max(steps, len(document["layers"])) > MAX_STEPS:
+        raise ModelError(f"it has more layers or steps than the limit of {MAX_STEPS}")
 
 
 def _expect(holds: bool, key: str) -> None:
@@ -103,10 +124,6 @@ def _is_list(item: Any, length: int) -> bool:
     return isinstance(item, list) and len(item) == length
 
 
-def _is_count(item: Any) -> bool:
-    return type(item) is int and item >= 0
-
-
 def _is_release(item: Any) -> bool:
     return _has_keys(item, "distribution", "version") and all(
         part is None or isinstance(part, str) for part in item.values()
@@ -117,9 +134,9 @@ def _is_input(item: Any) -> bool:
     if not _has_keys(item, "name", "dtype", "shape"):
         return False
     shape = [] if item["shape"] is None else item["shape"]
-    sizes_fit = isinstance(shape, list) and all(n is None or _is_count(n) for n in shape)
-    return isinstance(item["name"], str) and item["dtype"] in DTYPES and sizes_fit
+    sizes_fit = isinstance(shape, list) and all(n is None or is_count(n) for n in shape)
+    return isinstance(item["name"], str) and item["dtype"] in _rows.DTYPES and sizes_fit
 
 
 def _are_spans(item: Any) -> bool:
-    return isinstance(item, list) and all(_is_list(s, 2) and all(map(_is_count, s)) for s in item)
+    return isinstance(item, list) and all(_is_list(s, 2) and all(map(is_count, s)) for s in item)

@@ -16,7 +16,7 @@ from planer_core._graph import Value
 def prepare(given: Any, spec: Value) -> Array:
     """`given` as an array of the input's type, on the device where it was. It is never changed."""
     on_host = _backend.owner((given,)) is None
-    array = _host_array(given, spec.name) if on_host else given
+    array = host_array(given, spec.name) if on_host else given
     if array.dtype.kind not in "biuf":
         raise InputError(f"input {spec.name!r} must hold real numbers, and holds {array.dtype}")
     if spec.shape is not None and (problem := shape_problem(spec.shape, tuple(array.shape))):
@@ -38,7 +38,7 @@ def _lost_values(array: Array, cast: Array) -> bool:
     return bool((cast != array).any())
 
 
-def _host_array(given: Any, name: str) -> Array:
+def host_array(given: Any, name: str) -> Array:
     if isinstance(given, np.ndarray) and bool(np.any(getattr(given, "mask", False))):
         raise InputError(f"input {name!r} has masked values: fill them first")
     try:
@@ -62,15 +62,24 @@ def shape_problem(expected: Sequence[int | None], shape: Sequence[int]) -> str |
         return None
     shown = ", ".join("any" if size is None else str(size) for size in expected)
     message = f"expected shape ({shown}), got {tuple(shape)}"
+    # A wrong layout is worth a hint even where the batch or the image's size is wrong too.
+    channels_only = [size if axis == 1 else None for axis, size in enumerate(expected)]
+    hint = _layout_hint(expected, shape)
+    if hint is None and not _fits(channels_only, shape):
+        hint = _layout_hint(channels_only, shape)
+    return f"{message}. {hint}" if hint else message
+
+
+def _layout_hint(expected: Sequence[int | None], shape: Sequence[int]) -> str | None:
     if _fits(expected, (1, *shape)):
-        return f"{message}. It seems to lack the batch axis: pass x[None]"
+        return "It seems to lack the batch axis: pass x[None]"
     if len(shape) >= 3 and _fits(expected, (1, shape[-1], *shape[:-1])):
-        return f"{message}. It looks like HWC, not NCHW: pass np.moveaxis(x, -1, 0)[None]"
+        return "It looks like HWC, not NCHW: pass np.moveaxis(x, -1, 0)[None]"
     if len(shape) >= 3 and _fits(expected, (shape[0], shape[-1], *shape[1:-1])):
-        return f"{message}. It looks like NHWC, not NCHW: pass np.moveaxis(x, -1, 1)"
+        return "It looks like NHWC, not NCHW: pass np.moveaxis(x, -1, 1)"
     if _fits(expected, (1, 1, *shape)):
-        return f"{message}. It seems to lack the batch and channel axes: pass x[None, None]"
-    return message
+        return "It seems to lack the batch and channel axes: pass x[None, None]"
+    return None
 
 
 def check_shape(shape: Sequence[int], expected: Sequence[int | None]) -> None:

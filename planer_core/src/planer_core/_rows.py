@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +12,9 @@ from planer_core import _strict_json
 from planer_core._deferred import WEIGHTS, Deferred, Slot
 from planer_core._errors import LayerError, ModelError, describe
 from planer_core._graph import Graph, Names, Node, Value, leaves, map_leaves
-from planer_core._layer import Layer, parameter
+from planer_core._layer import Layer, _signature, parameter
 from planer_core._registry import registry, split_kind
+from planer_core._strict_json import brief
 
 DTYPES = (
     *("bool", "float16", "float32", "float64"),
@@ -27,42 +28,57 @@ class Constant(Layer):
     def __init__(self, dtype: str, shape: Sequence[int], values: Sequence[Any] | None = None):
         if dtype not in DTYPES:
             raise ModelError(f"{dtype!r} is not one of {', '.join(DTYPES)}")
+        if not (isinstance(shape, (list, tuple)) and all(map(_strict_json.is_count, shape))):
+            raise ModelError(f"{brief(shape)} is not a shape")
+        sizes = tuple(map(int, shape))
         if values is None:
-            self.array = parameter(*shape, dtype=dtype)
-        else:
-            self.array = np.array(values, dtype).reshape(shape)
-            self.array.flags.writeable = False
+            self.array = parameter(*sizes, dtype=dtype)
+            return
+        if len(values) != math.prod(sizes) or not all(isinstance(v, (int, float)) for v in values):
+            raise ModelError(f"its values are not the {math.prod(sizes)} numbers of its shape")
+        with np.errstate(over="raise"):
+            flat = np.array(values, np.float64 if "float" in dtype else object).astype(dtype)
+        if flat.dtype.kind != "f" and flat.tolist() != list(values):
+            raise ModelError(f"it has values that {dtype} cannot hold")
+        flat.flags.writeable = False
+        self.array = flat.reshape(sizes)
 
     def forward(self, x: Any) -> Any:
         return self.array
 
 
 def build_layer(cls: type[Layer], arguments: Any) -> Layer:
-    """A layer from a row's arguments: a list, a dict or None."""
-    arguments = _strict_json.decode(arguments)
-    if not (arguments is None or isinstance(arguments, (dict, list, tuple))):
-        raise LayerError(f"arguments must be a tuple, a dict or None, not {arguments!r}")
+    """A layer from a row's decoded arguments: a list, a dict or None."""
     named = dict(arguments) if isinstance(arguments, dict) else {}
     positional = arguments if isinstance(arguments, (list, tuple)) else ()
-    deferred = any(True for _ in leaves(named, Slot))
-    if deferred:
-        named.pop(WEIGHTS, None)
+    deferred = any(True for _ in leaves(arguments, Slot))
+    if deferred and (positional or cls is Constant):
+        raise LayerError("only the named arguments of a layer can come from inputs")
+    named.pop(WEIGHTS, None)
     try:
-        inspect.signature(cls.__init__).bind(None, *positional, **named)
+        _signature(cls).bind(None, *positional, **named)
     except TypeError as error:
         hint = " Rows from a 2020 Planer file open with read_net." * ("too many" in str(error))
-        raise LayerError(f"wrong arguments: {error}.{hint}") from None
+        takes = ", ".join(list(_signature(cls).parameters)[1:]) or "none"
+        raise LayerError(f"wrong arguments: {error} (it takes {takes}).{hint}") from None
     return Deferred(cls, arguments) if deferred else cls(*positional, **named)
+
+
+def read_layer_row(row: Any) -> tuple[str, str, Any]:
+    """A row's name, kind and decoded arguments."""
+    if not (_is_triple(row) and isinstance(row[0], str) and isinstance(row[1], str)):
+        raise ModelError(f"a layer row is (name, kind, arguments), not {brief(row)}")
+    try:
+        return row[0], row[1], _strict_json.decode_arguments(row[2])
+    except ModelError as error:
+        raise LayerError(f"layer {row[0]!r} ({row[1]}): wrong arguments: {error}") from None
 
 
 def build_layers(rows: Any, distributions: Mapping[str, str]) -> dict[str, Layer]:
     """The layers of the rows by name. `distributions` says what to install for a namespace."""
     layers: dict[str, Layer] = {}
     classes: dict[str, type[Layer]] = {Constant.name: Constant}
-    for row in rows:
-        if not (_is_triple(row) and isinstance(row[0], str) and isinstance(row[1], str)):
-            raise ModelError(f"a layer row is (name, kind, arguments), not {row!r}")
-        name, kind, arguments = row
+    for name, kind, arguments in map(read_layer_row, rows):
         if name in layers:
             raise ModelError(f"duplicate layer name {name!r}")
         if kind not in classes:
@@ -90,7 +106,7 @@ def read_flow(rows: Any) -> list[list[list[str]]]:
             )
             or not parts[1]
         ):
-            raise ModelError(f"a flow row is (inputs, [layer names], output), not {row!r}")
+            raise ModelError(f"a flow row is (inputs, [layer names], output), not {brief(row)}")
         flow.append([list(part or ()) for part in parts])
     return flow
 
@@ -108,8 +124,15 @@ def connect(
             raise ModelError(f"value {name!r} is undefined: no input or earlier row has this name")
         return bound[name]
 
+    last_slots = {
+        name: max(slot.position for slot in leaves(layer.arguments, Slot))
+        for name, layer in layers.items()
+        if isinstance(layer, Deferred)
+    }
     nodes = []
     for reads, chain, writes in flow:
+        if len(set(writes)) < len(writes):
+            raise ModelError(f"duplicate name among the results {brief(writes)}")
         values = [lookup(name) for name in reads]
         for position, name in enumerate(chain, 1):
             if name not in layers:
@@ -120,9 +143,7 @@ def connect(
                 if values or len(results) != 1:
                     raise ModelError(f"constant {name!r} takes no input and gives one value")
                 results = [Value(results[0].name or name, constant=layer.array)]
-            elif isinstance(layer, Deferred) and any(
-                slot.position >= len(values) for slot in leaves(layer.arguments, Slot)
-            ):
+            elif last_slots.get(name, -1) >= len(values):
                 raise ModelError(f"layer {name!r} takes an argument from an input that it lacks")
             else:
                 nodes.append(Node.of(layer, values, results, name))

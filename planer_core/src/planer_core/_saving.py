@@ -1,19 +1,20 @@
-"""Writes a model so that, whenever it is interrupted, the path opens as the old or the new one."""
+"""Turns a net into the text and the vector of a format 1 pair, refusing what would be lost."""
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from planer_core import _format, _loading, _rows, _strict_json, _weights
+from planer_core import _format, _pair, _rows, _strict_json, _vector, _weights
 from planer_core._backend import Array
 from planer_core._deferred import layer_class
-from planer_core._errors import FileError, ModelError, PlanerError, PluginError, describe
-from planer_core._graph import Graph, Names
+from planer_core._errors import FileError, InputError, ModelError, PluginError, describe
+from planer_core._graph import Graph, Names, leaves
 from planer_core._layer import Layer, has_own_load, stored_weights
 from planer_core._registry import join_kind, registry
 
@@ -23,12 +24,18 @@ _INLINE_VALUES = 16
 def save(
     graph: Graph, layers: Mapping[str, Layer], path: str | os.PathLike[str], float16: bool
 ) -> None:
-    document, vector = _describe(graph, layers, float16)
+    if not isinstance(path, (str, os.PathLike)) or os.path.basename(path) in ("", ".", ".."):
+        raise InputError(f"a model is saved under a path that ends in its name, not {path!r}")
     path = Path(path)
     json_path = path if path.suffix.lower() == ".json" else path.with_name(f"{path.name}.json")
+    document, vector = _describe(graph, layers, float16)
+    text = _render(document).encode(errors="backslashreplace")  # as JSON escapes lone surrogates
     try:
-        _replace_pair(json_path, _render(document).encode(), vector)
-    except OSError as error:
+        _format.read_document(io.BytesIO(text))  # never replace a model with one that cannot open
+        _pair.replace_pair(json_path, text, vector)
+    except ModelError as error:
+        raise ModelError(f"cannot save {json_path}: {error}") from error
+    except (OSError, ValueError) as error:
         raise FileError(f"cannot save {json_path}: {describe(error)}") from error
 
 
@@ -55,14 +62,14 @@ def _describe(
         "format": _format.FORMAT,
         "requires": requires,
         "inputs": [
-            {"name": v.name, "dtype": str(v.dtype), "shape": _strict_json.encode(v.shape)}
+            {"name": v.name, "dtype": np.dtype(v.dtype).name, "shape": _strict_json.encode(v.shape)}
             for v in graph.inputs
         ],
         "outputs": _format.encode_outputs(graph.outputs),
         "weights": {
             "count": len(vector),
             "dtype": vector.dtype.name,
-            "checksum": _format.checksum(vector),
+            "checksum": _vector.checksum(vector),
             "layers": spans,
         },
         "layers": rows,
@@ -72,11 +79,16 @@ def _describe(
 
 
 def _constant_row(array: Array) -> Layer:
-    if array.size <= _INLINE_VALUES:
+    if array.size <= _INLINE_VALUES and all(map(_survives_any_tool, array.reshape(-1).tolist())):
         return _rows.Constant(array.dtype.name, array.shape, array.reshape(-1).tolist())
     layer = _rows.Constant(array.dtype.name, array.shape)
     layer.array = array
     return layer
+
+
+def _survives_any_tool(number: Any) -> bool:
+    """Tools that reformat JSON round large integers, and drop the sign of zero."""
+    return abs(number) <= 2**53 if isinstance(number, int) else repr(number) != "-0.0"
 
 
 def _kind(cls: type[Layer], requires: dict[str, Any]) -> str:
@@ -96,12 +108,12 @@ def _arguments(name: str, layer: Layer) -> Any:
     """The row's arguments, once they have been shown to rebuild the layer as it is now."""
     try:
         arguments = _strict_json.encode(layer.para()) or None
-        twin = _rows.build_layer(layer_class(layer), arguments)
+        twin = _rows.build_layer(layer_class(layer), _strict_json.decode_arguments(arguments))
         if has_own_load(layer) and layer._consumed is not None:
             twin.load(layer._consumed)
         for key, held in vars(layer).items():
             declared = key in layer._parameters and not has_own_load(layer)
-            if not (declared or key.startswith("_") or _equal(held, vars(twin).get(key, held))):
+            if not (declared or key.startswith("_") or _kept(held, twin, key)):
                 raise ModelError(
                     f"its attribute {key!r} does not follow from its arguments and loaded "
                     "weights, and would be lost. Build a new layer, or set weights through load()"
@@ -111,12 +123,31 @@ def _arguments(name: str, layer: Layer) -> Any:
     return arguments
 
 
+def _kept(held: Any, twin: Layer, key: str) -> bool:
+    if hasattr(twin, key):
+        return _equal(held, getattr(twin, key))
+    return not any(True for _ in leaves(held, (np.ndarray, Layer)))
+
+
 def _equal(first: Any, second: Any) -> bool:
-    if isinstance(first, (np.ndarray, np.generic, int, float)):
-        return second is not None and np.array_equal(first, second, equal_nan=True)
-    if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
-        return len(first) == len(second) and all(map(_equal, first, second))
-    return not isinstance(first, str) or first == second
+    """Whether plain data is the same. Other objects, such as functions, cannot be compared."""
+    if isinstance(first, Layer):
+        return type(first) is type(second) and all(
+            key.startswith("_") or _kept(held, second, key) for key, held in vars(first).items()
+        )
+    if isinstance(first, dict):
+        return (
+            isinstance(second, dict)
+            and first.keys() == second.keys()
+            and all(_equal(item, second[key]) for key, item in first.items())
+        )
+    if isinstance(first, (list, tuple)):
+        alike = isinstance(second, (list, tuple)) and len(first) == len(second)
+        return alike and all(map(_equal, first, second))
+    if isinstance(first, (np.ndarray, np.number, np.bool_, int, float)):
+        inexact = np.asarray(first).dtype.kind == np.asarray(second).dtype.kind == "f"
+        return np.array_equal(first, second, equal_nan=inexact)
+    return not (first is None or isinstance(first, str)) or first == second
 
 
 def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, list[list[int]]]]:
@@ -158,45 +189,3 @@ def _render(document: dict[str, Any]) -> str:
     spans = [f"{line(name)}: {line(at)}" for name, at in document["weights"]["layers"].items()]
     shown["weights"] = block(opening, spans, "}}")
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in shown.items()) + "\n}\n"
-
-
-def _replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
-    weights, side = _format.weights_path(json_path), _format.side_path(json_path)
-    draft = json_path.with_name(f"{json_path.name}.new")
-    json_path.parent.mkdir(parents=True, exist_ok=True)
-    if side.exists() and _belongs_to(side, json_path):
-        _rename(side, weights)  # finishes an interrupted save before its weights are overwritten
-    try:
-        _write(side, lambda file: np.save(file, vector, allow_pickle=False))
-        _write(draft, lambda file: file.write(text))
-    except BaseException:
-        side.unlink(missing_ok=True)
-        draft.unlink(missing_ok=True)
-        raise
-    _rename(draft, json_path)
-    _rename(side, weights)
-
-
-def _belongs_to(weights: Path, json_path: Path) -> bool:
-    try:
-        _loading.read_vector(weights, _strict_json.parse(json_path.read_bytes())["weights"])
-    except (PlanerError, FileNotFoundError, KeyError, TypeError):
-        return False
-    return True
-
-
-def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
-    with path.open("wb") as file:
-        fill(file)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _rename(source: Path, target: Path) -> None:
-    os.replace(source, target)
-    if os.name == "posix":  # after a power cut, the renames must have happened in this order
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,31 @@ from planer_core._errors import ModelError
 MAX_DEPTH = 64
 
 
-def parse(data: bytes) -> Any:
-    """JSON in UTF-8, -16 or -32, with or without a BOM."""
+def parse(data: bytes | bytearray) -> tuple[Any, list[str]]:
+    """JSON in UTF-8, -16 or -32, with or without a BOM; and each way in which it is not strict."""
+    faults: list[str] = []
+
+    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            faults.append(f"duplicate key {brief(key)}")
+        return found
+
+    def to_float(word: str) -> float:
+        if not math.isfinite(number := float(word)):
+            faults.append(f"{brief(word)} is not a finite number, as JSON requires")
+        return number
+
+    too_deep = ModelError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     try:
-        document = json.loads(data, object_pairs_hook=_object, parse_constant=_refuse_constant)
+        document = json.loads(
+            data, object_pairs_hook=to_object, parse_float=to_float, parse_constant=to_float
+        )
     except RecursionError:
-        raise ModelError(f"it is nested more than {MAX_DEPTH} levels deep") from None
-    except ModelError:
-        raise
+        raise too_deep from None
+    except UnicodeDecodeError as error:
+        raise ModelError(f"it is truncated, or is not text in UTF-8 or UTF-16 ({error})") from None
     except ValueError as error:
         raise ModelError(f"it is truncated, or is not JSON ({error})") from None
     level = [document]
@@ -33,21 +51,19 @@ def parse(data: bytes) -> Any:
             for child in (item.values() if isinstance(item, dict) else item)
         ]
     if level:
-        raise ModelError(f"it is nested more than {MAX_DEPTH} levels deep")
-    return document
+        raise too_deep
+    return document, faults
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ModelError(f"duplicate key {key!r}")
-        found[key] = value
-    return found
+def brief(item: Any) -> str:
+    """A part of a file, short enough for a message."""
+    text = repr(item)
+    return text if len(text) <= 120 else f"{text[:120]}..."
 
 
-def _refuse_constant(word: str) -> None:
-    raise ModelError(f"{word} is not valid JSON")
+def is_count(item: Any) -> bool:
+    """A whole number from zero up. JSON does not tell 3 from 3.0."""
+    return (type(item) is int or (type(item) is float and item.is_integer())) and item >= 0
 
 
 def line(item: Any) -> str:
@@ -83,8 +99,22 @@ def decode(data: Any) -> Any:
         return data
     if data.keys() == {"$float"} and data["$float"] in ("inf", "-inf", "nan"):
         return float(data["$float"])
-    if data.keys() == {"$input"} and type(data["$input"]) is int and data["$input"] >= 0:
-        return Slot(data["$input"])
-    if any(str(key).startswith("$") and key != WEIGHTS for key in data):
-        raise ModelError(f"cannot read the argument {data!r}")
+    if data.keys() == {"$input"} and is_count(data["$input"]):
+        return Slot(int(data["$input"]))
+    if any(str(key).startswith("$") for key in data):
+        raise ModelError(f"cannot read the argument {brief(data)}")
     return {key: decode(item) for key, item in data.items()}
+
+
+def decode_arguments(data: Any) -> Any:
+    """A row's arguments: a list, a dict or None."""
+    if isinstance(data, dict) and WEIGHTS in data:
+        rest = decode_arguments({key: item for key, item in data.items() if key != WEIGHTS})
+        weights = decode(data[WEIGHTS])
+        if not (isinstance(weights, dict) and all(type(s) is Slot for s in weights.values())):
+            raise ModelError(f"{WEIGHTS} must map names to inputs, not be {brief(data[WEIGHTS])}")
+        return {**rest, WEIGHTS: weights} if weights else rest
+    arguments = decode(data)
+    if not (arguments is None or isinstance(arguments, (dict, list, tuple))):
+        raise ModelError(f"arguments must be a tuple, a dict or None, not {brief(data)}")
+    return arguments
