@@ -1,0 +1,77 @@
+"""Whenever a save stops, and whoever else is at the path, it opens as one whole model."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from planer import read_net
+from planer_core import _vector
+from support.model_files import IMAGE, run_script, saved, small_net
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    return json.loads(run_script("interrupted_saves.py", tmp_path_factory.mktemp("saves")))
+
+
+def phases(outcomes):
+    return [outcome for outcome, _ in groupby(outcomes)]
+
+
+def test_killed_at_each_step(report):
+    assert phases(report["killed"]) == ["old", "new"]
+    assert min(map(report["killed"].count, ["old", "new"])) > 5
+    assert report["killed files"] == ["m.json", "m.json.new", "m.npy", "m.npy.new"]
+
+
+def test_first_save_killed_at_each_step(report):
+    assert phases(report["first"]) == ["nothing", "new"]
+
+
+def test_the_next_save_killed_too(report):
+    assert {tuple(phases(each)) for each in report["twice"]} == {("old", "third"), ("new", "third")}
+
+
+def test_ctrl_c_at_each_step(report):
+    assert phases(report["interrupted"]) == ["old", "new"]
+    assert "m.json.new" not in report["interrupted files"]
+
+
+def test_disk_full_at_each_size(report):
+    assert report["full"][:-1] == ["old"] * (len(report["full"]) - 1) != []
+    assert report["full"][-1] == "new"
+    assert report["full files"] == ["m.json", "m.npy"]
+
+
+def test_a_save_between_a_readers_two_files(tmp_path, monkeypatch):
+    graph, weights = saved(tmp_path)
+    read_vector = _vector.read_vector
+
+    def after_a_save(file, declared):
+        monkeypatch.undo()
+        saved(tmp_path, seed=1)
+        with weights.open("rb") as newer:
+            return read_vector(newer, declared)
+
+    monkeypatch.setattr(_vector, "read_vector", after_a_save)
+    np.testing.assert_array_equal(read_net(graph)(IMAGE), small_net(1)(IMAGE))
+
+
+def test_savers_and_readers_at_once(tmp_path):
+    graph, weights = saved(tmp_path, slope=0.0)
+    nets = [small_net(seed, seed / 10) for seed in range(3)]
+    results = {net(IMAGE).tobytes() for net in nets}
+
+    def save_then_read(turn):
+        nets[turn % 3].save(graph)
+        return read_net(graph)(IMAGE).tobytes()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(save_then_read, range(60))) <= results
+    assert sorted(tmp_path.iterdir()) == [graph, weights]
