@@ -27,10 +27,10 @@ class _Candidates:
 
     def clashes(self, rows: Array, columns: Array) -> Array:
         """For each pair, whether the two are of one class and overlap too much."""
-        first, second = self.table[:, rows, None], self.table[:, None, columns]
+        first, second = self.table.take(rows, 1)[:, :, None], self.table.take(columns, 1)[:, None]
         sides = np.minimum(first[2:4], second[2:4])
         sides -= np.maximum(first[:2], second[:2])
-        np.maximum(sides, 0, out=sides)
+        sides.clip(0, np.inf, out=sides)
         shared = sides[0] * sides[1]
         overlapping = shared / (first[4] + second[4] - shared) > self.threshold
         return overlapping & (self.classes[rows, None] == self.classes[columns])

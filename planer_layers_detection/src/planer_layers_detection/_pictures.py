@@ -35,15 +35,18 @@ def white(picture: Array) -> int:
     return int(np.iinfo(picture.dtype).max) if picture.dtype.kind == "u" else 1
 
 
-def _resized(picture: Array, axis: int, size: int) -> Array:
-    """Linear resampling, which converts only the lines that it reads: photographs are large."""
-    last = picture.shape[axis] - 1
-    positions = ((np.arange(size) + 0.5) * ((last + 1) / size) - 0.5).clip(0, last)
+def _with_height(picture: Array, height: int) -> Array:
+    """Linear resampling, which converts only the rows that it reads: photographs are large."""
+    if height == len(picture):
+        return picture
+    last = len(picture) - 1
+    positions = ((np.arange(height) + 0.5) * (len(picture) / height) - 0.5).clip(0, last)
     low = positions.astype(np.intp)
-    share = (positions - low).astype(np.float32).reshape(-1, *(1,) * (2 - axis))
-    before = picture.take(low, axis).astype(np.float32, copy=False)
-    after = picture.take(np.minimum(low + 1, last), axis).astype(np.float32, copy=False)
-    return before + (after - before) * share
+    above, below = (
+        picture[rows].astype(np.float32, "C", copy=False)
+        for rows in (low, np.minimum(low + 1, last))
+    )
+    return above + (below - above) * (positions - low).astype(np.float32)[:, None, None]
 
 
 def letterbox(picture: Array, size: tuple[int, int], channels: int) -> tuple[Array, Array, Array]:
@@ -54,7 +57,8 @@ def letterbox(picture: Array, size: tuple[int, int], channels: int) -> tuple[Arr
     own, room = np.array(picture.shape[:2]), np.array(size)
     fitted = np.maximum((own * (room / own).min()).round().astype(int), 1)
     (top, left), (height, width) = (room - fitted) // 2, fitted
-    resized = _resized(_resized(picture, 0, height), 1, width) / np.float32(white(picture))
+    resized = _with_height(_with_height(picture, height).swapaxes(0, 1), width).swapaxes(0, 1)
+    resized = np.divide(resized, white(picture), dtype=np.float32)
     if resized.shape[2] > channels:
         resized = (resized @ _LUMINANCE)[..., None]
     canvas = np.full((*size, channels), _BAR_GREY, np.float32)
