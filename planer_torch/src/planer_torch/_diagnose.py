@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,9 +24,9 @@ from planer_torch._source import Source
 from planer_torch._symbols import find, replace
 
 # Ops with a jump, besides those that turn floats into integers or booleans.
-_STEPS = frozenset(
-    f"aten::{name}"
-    for name in ["floor", "ceil", "round", "trunc", "frac", "sign", "sgn", "floor_divide", "remainder", "fmod", "div", "heaviside", "threshold", "hardshrink", "grid_sampler", "atan2"]
+_STEPS = re.compile(
+    "aten::(floor|ceil|round|trunc|frac|sign|sgn|floor_divide|remainder|fmod|heaviside|threshold"
+    "|hardshrink|grid_sampler|atan2)"
 )
 _ROUNDING = 1e-6  # about what float32 loses in one convolution
 
@@ -60,7 +61,7 @@ def explain(
     if limit < drift < np.inf and found <= 10 * drift:
         return True, (
             f"The model is ill-conditioned there: PyTorch's own result moves by {drift:.1e} when "
-            f"its ops are disturbed by {_ROUNDING:.0e}. Each layer on its own is within {LAYER:.0e}."
+            f"its ops are disturbed by {_ROUNDING:.0e}. Each layer alone is within {LAYER:.0e}."
         )
     return False, _blame_plan(lowered.graph, expected, limit)
 
@@ -146,7 +147,7 @@ def _before_decisions(graph: Graph) -> Iterator[Value]:
         return value.dtype is not None and value.dtype.kind == "f"
 
     for node in graph.nodes:
-        jumps = node.op in _STEPS and (node.op != "aten::div" or node.args.get("rounding_mode"))
+        jumps = _STEPS.fullmatch(node.op) or node.args.get("rounding_mode")
         if node.op != "aten::size" and (jumps or not all(map(is_real, node.outputs))):
             yield from filter(is_real, node.inputs)
 

@@ -25,7 +25,8 @@ from planer_torch._symbols import find
 _TORCH, _HERE = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 # Their answers follow from neither the data nor the sizes, or do not change any result.
 _DESCRIPTIONS = frozenset(
-    ["dim", "ndim", "ndimension", "element_size", "itemsize", "requires_grad", "get_device", "data_ptr", "_version", "output_nr", "retains_grad", "_is_view", "has_names", "__hash__", "can_cast"]
+    {"dim", "ndim", "ndimension", "element_size", "itemsize", "requires_grad", "get_device"}
+    | {"data_ptr", "_version", "output_nr", "retains_grad", "_is_view", "has_names", "__hash__"}
 )
 _OF_SIZES = frozenset({"numel", "nelement", "stride", "storage_offset", "nbytes", "is_same_size"})
 _OF_MEMORY = frozenset(

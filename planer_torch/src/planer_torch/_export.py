@@ -2,76 +2,106 @@
 
 from __future__ import annotations
 
+import io
 import os
+from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import sympy
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from planer_core import UnsupportedError
 from planer_torch._borrow import attributes_restored
 from planer_torch._conditions import refusal
+from planer_torch._free_sizes import TORCH, sizes_left_free, spare_needless_guards
 from planer_torch._program import ProgramReader
 from planer_torch._recorder import Recorder
 from planer_torch._source import Source, plain_outputs
 from planer_torch._symbols import Tracked, find, replace
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _RESULTS = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
+    exported = None
+    if source.inputs[0].shape[:1] == (1,):
+        # PyTorch takes short cuts for a batch of one, and then holds the program to them.
+        doubled = [torch.cat([t, t]) if t.shape[:1] == (1,) else t for t in source.inputs]
+        with suppress(Exception):  # the model itself may need a batch of one
+            general = _Exported(source, doubled)
+            exported = general if general.takes(source.inputs) else None
+    exported = exported or _Exported(source, source.inputs)
+    spellings = [[f"L['inputs'][{i}]", f"L['args'][{i}]"] for i in range(len(inputs))]
+    reader = ProgramReader(exported.program, prefix="model.")
+    recorder.state.update(reader.state())
+    results = iter(reader.read(recorder, list(inputs), spellings, exported.guards()))
+    return replace(exported.outputs, _RESULTS, lambda _: next(results))
 
 
 class _Flat(nn.Module):
     """Takes and returns flat tuples, so that any arguments and any result can be exported."""
 
-    def __init__(self, source: Source, seen: list[Any]) -> None:
+    def __init__(self, model: nn.Module, run: Any) -> None:
         super().__init__()
-        self.model = source.module
-        self.arguments, self.note = source.arguments, seen.append
+        self.model, self.run = model, run
 
-    def forward(self, *inputs: torch.Tensor) -> tuple[Any, ...]:
-        args, kwargs = self.arguments(inputs)
-        outputs = plain_outputs(self.model(*args, **kwargs))
-        self.note(outputs)
-        return tuple(find(outputs, _RESULTS))
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.run(inputs)
 
 
-def export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
-    program, outputs = _exported(source, source.inputs)
-    if any(_batch_is_fixed_at_one(program)):
-        # PyTorch takes short cuts for a size of 1, and then holds the program to them.
-        doubled = [torch.cat([t, t]) if t.shape[:1] == (1,) else t for t in source.inputs]
+class _Exported:
+    """`outputs` has the structure of the model's result."""
+
+    program: ExportedProgram
+
+    def __init__(self, source: Source, inputs: list[torch.Tensor]) -> None:
+        self._source = source
+        self._sites: dict[Any, str] = {}
+        free = tuple(dict.fromkeys(range(tensor.dim()), Dim.AUTO) for tensor in inputs)
+        flat, copies = _Flat(source.module, self._run), tuple(t.clone() for t in inputs)
         try:
-            general = _exported(source, doubled)
-            if _allows_batch_one(general[0]):
-                program, outputs = general
-        except Exception:  # the model itself needs a batch of one
-            pass
-    spellings = [[f"L['inputs'][{i}]", f"L['args'][{i}]"] for i in range(len(inputs))]
-    reader = ProgramReader(program, prefix="model.")
-    results = iter(reader.read(recorder, list(inputs), spellings, _guards(program)))
-    recorder.state.update(reader.state())
-    return replace(outputs, _RESULTS, lambda _: next(results))
-
-
-def _exported(source: Source, inputs: list[torch.Tensor]) -> tuple[ExportedProgram, Any]:
-    seen: list[Any] = []
-    free = tuple(dict.fromkeys(range(tensor.dim()), Dim.AUTO) for tensor in inputs)
-    # Without this setting, export assumes that no size is 0 or 1, and does not say where.
-    with attributes_restored(source.module), _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        try:
-            program = torch.export.export(
-                _Flat(source, seen),
-                tuple(tensor.clone() for tensor in inputs),
-                dynamic_shapes={"inputs": free},
-                strict=False,
-            )
+            # A failed export prints the graph that it had got to.
+            with (
+                attributes_restored(source.module),
+                sizes_left_free(),
+                redirect_stderr(io.StringIO()),
+            ):
+                self.program = torch.export.export(
+                    flat, copies, dynamic_shapes={"inputs": free}, strict=False
+                )
         except GuardOnDataDependentSymNode as error:
             raise UnsupportedError(refusal([_site(error, source.module)])) from error
-    return program, seen[-1]
+
+    def _run(self, inputs: Any) -> tuple[Any, ...]:
+        self._shapes = [tensor.shape for tensor in inputs]
+        self._sizes = inputs[0].fake_mode.shape_env
+        with spare_needless_guards(self._sizes, self._sites):
+            args, kwargs = self._source.arguments(inputs)
+            self.outputs = plain_outputs(self._source.module(*args, **kwargs))
+        return tuple(find(self.outputs, _RESULTS))
+
+    def takes(self, inputs: list[torch.Tensor]) -> bool:
+        actual = {}
+        for shape, tensor in zip(self._shapes, inputs, strict=True):
+            for size, given in zip(shape, tensor.shape, strict=True):
+                if isinstance(size, torch.SymInt):
+                    actual[size.node._expr] = sympy.Integer(given)
+                elif size != given:
+                    return False
+        return all(guard.expr.xreplace(actual) != sympy.false for guard in self._sizes.guards)
+
+    def guards(self) -> list[tuple[str, str, bool]]:
+        """Each guard as code, with its place, and whether that is in the model's own code."""
+        codes, found = self.program._guards_code, []
+        if len(codes) != len(self._sizes.guards):  # then which is which is unknown
+            return [(code, "a guard of torch.export", True) for code in codes]
+        for guard, code in zip(self._sizes.guards, codes, strict=True):
+            site = self._sites.get(guard.expr)
+            found.append((code, f"a guard of torch.export, {site or 'inside PyTorch'}", bool(site)))
+        return found
 
 
 def _site(error: Exception, model: nn.Module) -> str:
@@ -81,70 +111,7 @@ def _site(error: Exception, model: nn.Module) -> str:
     while entry is not None:
         frame, file = entry.tb_frame, entry.tb_frame.f_code.co_filename
         path = paths.get(id(frame.f_locals.get("self")), path)
-        if not file.startswith((_TORCH, os.path.dirname(__file__))):
+        if not file.startswith((TORCH, os.path.dirname(__file__) + os.sep)):
             line = f"{os.path.basename(file)}:{entry.tb_lineno}"
         entry = entry.tb_next
     return f"{line} in module {path!r}" if path else f"{line} in the top module"
-
-
-def _input_sizes(program: ExportedProgram) -> list[Any]:
-    names = program.graph_signature.user_inputs
-    return [
-        n.meta["val"].shape for n in program.graph.find_nodes(op="placeholder") if n.name in names
-    ]
-
-
-def _batch_is_fixed_at_one(program: ExportedProgram) -> list[bool]:
-    shapes = [shape for shape in _input_sizes(program) if shape]
-    sizes = [shape[0] if isinstance(shape[0], int) else shape[0].node.expr for shape in shapes]
-    ranges = program.range_constraints
-    return [size == 1 or (size in ranges and ranges[size].upper < 3) for size in sizes]
-
-
-def _allows_batch_one(program: ExportedProgram) -> bool:
-    shapes = [shape for shape in _input_sizes(program) if shape]
-    if all(isinstance(shape[0], int) for shape in shapes):
-        return False
-    batches = {
-        s[0].node.expr: 1 for s in shapes if not isinstance(s[0], int) and s[0].node.hint == 2
-    }
-    guards = [guard for guard in _all_guards(program) if not _only_about_layout(guard)]
-    return all(guard.expr.xreplace(batches) != sympy.false for guard in guards)
-
-
-def _shape_env(program: ExportedProgram) -> Any:
-    return program.graph.find_nodes(op="placeholder")[-1].meta["val"].fake_mode.shape_env
-
-
-def _all_guards(program: ExportedProgram) -> list[Any]:
-    return list(_shape_env(program).guards)
-
-
-def _origin(guard: Any) -> tuple[str, int]:
-    place = guard.sloc.framework_loc
-    return getattr(place, "filename", str(place)), getattr(place, "lineno", 0)
-
-
-def _only_about_layout(guard: Any) -> bool:
-    """Inside an op, PyTorch asks whether a size is 0 or 1 just to work out strides."""
-    file, expression = _origin(guard)[0], guard.expr
-    inside_op = file.startswith(_TORCH) and not file.startswith(_TORCH + "nn" + os.sep)
-    return bool(inside_op and isinstance(expression, sympy.Ne) and expression.rhs in (0, 1))
-
-
-def _guards(program: ExportedProgram) -> list[tuple[str, str, bool]]:
-    """Each guard as code, with its place, and whether that is in the model's own code."""
-    found = []
-    guards, codes = _all_guards(program), program._guards_code
-    # The two lists differ only if PyTorch left a guard out, and then the places are unknown.
-    for guard, code in zip(
-        guards if len(guards) == len(codes) else [None] * len(codes), codes, strict=True
-    ):
-        if guard is None:
-            found.append((code, "a guard of torch.export", True))
-        elif not _only_about_layout(guard):
-            file, line = _origin(guard)
-            own = not file.startswith(_TORCH) or file == torch.__file__
-            site = f"{os.path.basename(file)}:{line}" if own else "inside PyTorch"
-            found.append((code, f"a guard of torch.export, {site}", own))
-    return found

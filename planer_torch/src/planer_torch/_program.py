@@ -178,9 +178,9 @@ class ProgramReader:
         tensors = [(i, node) for i, node in enumerate(own) if isinstance(items[i], Tracked)]
         for node, item in zip(own, items, strict=True):
             stated = node.meta["val"]
-            if not isinstance(item, Tracked) and not isinstance(stated, torch.SymInt):
-                if torch.is_tensor(stated) or stated != item:
-                    raise InputError(f"the program was exported with {node.name}={stated!r}")
+            is_fixed = not isinstance(item, Tracked) and not isinstance(stated, torch.SymInt)
+            if is_fixed and (torch.is_tensor(stated) or stated != item):
+                raise InputError(f"the program was exported with {node.name}={stated!r}")
         for position, node in tensors:
             shape, given = node.meta["val"].shape, items[position]
             fixed = [n if isinstance(n, int) else None for n in shape]

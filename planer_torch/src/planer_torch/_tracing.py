@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -50,11 +51,8 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
         raise _Traced  # the passes that would follow remove the markers, and are slow
 
     holder.run = run
-    with _one_at_a_time, _functions_inlined():
-        try:
-            torch.jit.trace(holder, tuple(t.clone() for t in source.inputs), check_trace=False)
-        except _Traced:
-            pass
+    with _one_at_a_time, _functions_inlined(), _checks_taking_sizes(), suppress(_Traced):
+        torch.jit.trace(holder, tuple(t.clone() for t in source.inputs), check_trace=False)
     torch._C._jit_pass_inline(graph)
     reader = _TraceReader(recorder, holder, paths, watcher.escapes)
     results = iter(reader.read(graph, [holder, *inputs]))
@@ -103,8 +101,7 @@ def _mark_modules(model: nn.Module) -> list[str]:
     return paths
 
 
-@contextmanager
-def _functions_inlined() -> Iterator[None]:
+def _functions_inlined() -> Any:
     """Trace the `forward` of an autograd.Function like any code; the tracer would hide it."""
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
@@ -116,11 +113,17 @@ def _functions_inlined() -> Iterator[None]:
         vars(context)["needs_input_grad"] = (False,) * len(args)
         return cls.forward(context, *args, **kwargs)
 
-    setattr(_SingleLevelFunction, "apply", classmethod(apply))  # noqa: B010
-    try:
-        yield
-    finally:
-        delattr(_SingleLevelFunction, "apply")
+    return mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply))
+
+
+def _checks_taking_sizes() -> Any:
+    """`torch._check` insists on a bool, and a traced comparison of sizes is a tensor."""
+    check = torch._check_with
+
+    def _assert(error: Any, holds: Any, *args: Any, **kwargs: Any) -> None:
+        check(error, bool(holds) if torch.is_tensor(holds) else holds, *args, **kwargs)
+
+    return mock.patch.object(torch, "_check_with", _assert)
 
 
 class _TraceReader(ScriptReader):

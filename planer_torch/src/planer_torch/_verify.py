@@ -68,8 +68,8 @@ class Verifier:
         self.checks.append(("the example, with float16 weights", error(ours, reference)))
         if self.checks[-1][1] > HALF_STORAGE:
             raise ConversionError(
-                f"with float16 weights the net differs from PyTorch ({difference(ours, reference)}; "
-                f"the limit is {HALF_STORAGE:.0e}): convert without float16"
+                f"with float16 weights the net differs from PyTorch ({difference(ours, reference)})"
+                f", and the limit is {HALF_STORAGE:.0e}: convert without float16"
             )
 
     def _try(self, net: Net, what: str, shapes: Sequence[Shape]) -> Any:
@@ -111,12 +111,12 @@ class Verifier:
     def _note_refusal(self) -> None:
         """Conditions from inside PyTorch are mentioned only where they are seen to matter."""
         refused, self._refused = self._refused[:1], []
-        if refused and not self._recording.conditions.notable:
-            if self._reference(refused[0]) is not None:
-                self.notes.append(
-                    f"the net refuses input of {_shown(refused[0])}, which PyTorch takes: see the "
-                    "conditions in planer_torch.conversion_report(net)"
-                )
+        told = self._recording.conditions.notable
+        if refused and not told and self._reference(refused[0]) is not None:
+            self.notes.append(
+                f"the net refuses input of {_shown(refused[0])}, which PyTorch takes: see the "
+                "conditions in planer_torch.conversion_report(net)"
+            )
 
     def _like(self, example: torch.Tensor, shape: Shape) -> torch.Tensor:
         """Values drawn from the example's own, so that masks, indices and ranges stay valid."""

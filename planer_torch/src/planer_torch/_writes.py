@@ -109,7 +109,7 @@ def _through(recorder: Recorder, view: View, new: Tracked) -> Any:
 
 
 def undo(recorder: Recorder, graph: Graph) -> None:
-    """Restore the model's own tensors. Refuse if its result depends on one that each call changes."""
+    """Restore the model's tensors. Refuse if its result depends on one that each call changes."""
     for tensor, (value, before) in recorder.overwritten.items():
         name = recorder.state.get(tensor.example.data_ptr())
         changed = not torch.equal(tensor.example, before)

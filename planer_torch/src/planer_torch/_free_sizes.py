@@ -1,0 +1,95 @@
+"""Keeps `torch.export` from tying a model to the example's sizes where the model does not.
+
+To work out a result's strides, PyTorch asks questions about sizes, and each answer becomes a
+guard. A net has no strides. Such a guard must be kept from forming rather than dropped later,
+since PyTorch goes on to settle the model's own questions from the guards that it has.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch import _meta_registrations
+from torch.fx.experimental import _config
+from torch.utils._sympy.functions import Mod, PythonMod
+
+TORCH = os.path.dirname(torch.__file__) + os.sep
+_PLUMBING = (__file__, torch.__file__, os.path.dirname(_config.__file__))
+# No result's shape depends on what these ask: they choose strides, or check what layers check too.
+_WITHOUT_EFFECT = frozenset(
+    {"meta_copy_", "conv", "calc_conv_nd_return_shape", "pool2d_shape_check", "_pad2d_common"}
+)
+
+
+@contextmanager
+def sizes_left_free() -> Iterator[None]:
+    original = _meta_registrations.pooling_output_shape_pad_lr
+
+    def pooled_size(size: Any, kernel: int, before: int, after: int, *options: Any) -> Any:
+        """With `ceil_mode`, PyTorch's own formula branches on the size."""
+        stride, dilation, ceil_mode = options
+        extra = stride - 1 if ceil_mode else 0
+        count = original(size, kernel, before, after + extra, stride, dilation, False)  # type: ignore[no-untyped-call]
+        if after + extra <= dilation * (kernel - 1) or not ceil_mode:
+            return count
+        return torch.sym_min(count, (size + before - 1) // stride + 1)  # type: ignore[no-untyped-call]
+
+    with (
+        mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
+        # Otherwise export assumes that no size is 0 or 1, and does not say where that mattered.
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+    ):
+        yield
+
+
+@contextmanager
+def spare_needless_guards(sizes: Any, sites: dict[Any, str]) -> Iterator[None]:
+    """`sizes` is the ShapeEnv of one export. `sites` gets the line of each of the model's guards."""
+    guarded = sizes.evaluate_expr
+
+    def evaluate(question: Any, *args: Any, **kwargs: Any) -> Any:
+        askers, frame = _askers()
+        if askers:
+            with sizes.suppress_guards():
+                answer = guarded(question, *args, **kwargs)
+            if not _WITHOUT_EFFECT.isdisjoint(askers) or _is_general_case(question, answer):
+                return answer
+        count = len(sizes.guards)
+        answer = guarded(question, *args, **kwargs)
+        if not askers and not (file := frame.f_code.co_filename).startswith(TORCH):
+            site = f"{os.path.basename(file)}:{frame.f_lineno}"
+            sites.update((guard.expr, site) for guard in sizes.guards[count:])
+        return answer
+
+    with mock.patch.object(sizes, "evaluate_expr", evaluate):
+        yield
+
+
+def _askers() -> tuple[list[str], FrameType]:
+    """The functions inside one of PyTorch's ops that are asking, and the model's frame."""
+    frame, names = sys._getframe(), []
+    while frame.f_back is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PLUMBING):
+            if not file.startswith(TORCH) or file.startswith(TORCH + "nn" + os.sep):
+                break
+            names.append(frame.f_code.co_name)
+        frame = frame.f_back
+    return names, frame
+
+
+def _is_general_case(question: Any, answer: Any) -> bool:
+    """A size that is not 0 or 1 takes the path that is also right for those."""
+    if not isinstance(question, (sympy.Eq, sympy.Ne)) or not {0, 1} & set(question.args):
+        return False
+    return not question.has(sympy.Mod, Mod, PythonMod) and bool(answer) == isinstance(
+        question, sympy.Ne
+    )
