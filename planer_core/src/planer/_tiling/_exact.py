@@ -1,0 +1,141 @@
+"""Works out, from the layers' footprints, the tiles that give the whole image's result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from planer._tiling._layout import Layout, Track, cut_axis, overlap_of
+from planer._tiling._shapes import graph_for
+from planer_core import Footprint, Graph, Node, PlanerError, Shape, UnsupportedError, Value
+from planer_core._layer import stored_weights
+from planer_core._specialize import evaluate
+
+
+def exact_layout(graph: Graph, shape: Shape, tiles: Mapping[int, int]) -> Layout:
+    """Exact tiles along these axes, or an UnsupportedError that says why there are none."""
+    whole = graph_for(graph, shape)
+    cuts, followed = [], {}
+    for axis, tile in tiles.items():
+        followed[axis], alignment = _follow(whole, axis - len(shape))
+        if not all(value in followed[axis] for value in whole.results):
+            raise UnsupportedError("one of its outputs does not come from the image")
+        tracks = [followed[axis][value] for value in whole.results]
+        overlap = overlap_of(shape[axis], tracks)
+        cuts.append(cut_axis(axis, shape[axis], tile, overlap, alignment, tracks))
+    layout = Layout(shape, cuts)
+    if layout.cuts:
+        try:
+            part = graph_for(graph, layout.tile_shape)
+        except PlanerError as error:
+            raise UnsupportedError(f"on a tile, {error}") from error
+        _compare(whole, part, [(followed[cut.axis], cut.starts[-1]) for cut in layout.cuts])
+    return layout
+
+
+def _label(node: Node) -> str:
+    return f"layer {node.name!r} ({node.op})"
+
+
+def _footprint(node: Node, axis: int) -> Footprint | None:
+    shapes: list[Any] = [value.shape for value in node.inputs]
+    assert node.layer is not None
+    return None if None in shapes else node.layer.footprint(axis, *shapes)
+
+
+def _follow(graph: Graph, axis: int) -> tuple[dict[Value, Track], int]:
+    """An input axis in each value, and the smallest shift that every layer passes on whole."""
+    tracks = {graph.inputs[0]: Track(axis, _length(graph.inputs[0], axis))}
+    alignment = 1
+    for node in graph.nodes:
+        sources = [tracks[value] for value in node.inputs if value in tracks]
+        if not sources:
+            continue
+        first = sources[0]
+        if any((each.axis, each.scale) != (first.axis, first.scale) for each in sources):
+            raise UnsupportedError(
+                f"{_label(node)} joins values whose pixels drift apart across an image of this "
+                "size (sizes that the net's strides divide may work)"
+            )
+        footprint = _footprint(node, first.axis)
+        if footprint is None:
+            raise UnsupportedError(
+                f"{_label(node)} has no footprint: its result may depend on the whole image, or "
+                "on its size"
+            )
+        step = Fraction(footprint.step)
+        alignment = math.lcm(alignment, (first.scale * step.numerator).numerator)
+        start = max(each.before for each in sources) + footprint.before
+        stop = min(each.length - each.after for each in sources) - footprint.after
+        moved = first.axis if footprint.axis is None else footprint.axis
+        for value in node.outputs:
+            if value.shape is None:
+                raise UnsupportedError(f"the output shape of {_label(node)} is unknown")
+            length = _length(value, moved)
+            spoilt = max(0, math.ceil(start / step)), max(0, length - math.ceil(stop / step))
+            tracks[value] = Track(moved, length, first.scale * step, *spoilt)
+    return tracks, alignment
+
+
+def _length(value: Value, axis: int) -> int:
+    shape: Any = value.shape
+    return int(shape[axis])
+
+
+def _compare(whole: Graph, part: Graph, cuts: Sequence[tuple[dict[Value, Track], int]]) -> None:
+    """Refuse unless size arithmetic leaves a tile with the same computation as the whole image.
+
+    Each cut comes with how much shorter a tile is than the image.
+    """
+    if [node.name for node in whole.nodes] != [node.name for node in part.nodes]:
+        raise UnsupportedError("it computes values from the image's size")
+    for ours, theirs in zip(whole.nodes, part.nodes, strict=True):
+        pairs = list(zip(ours.inputs + ours.outputs, theirs.inputs + theirs.outputs, strict=False))
+        axes = {tracks[v].axis for tracks, _ in cuts for v in ours.inputs if v in tracks}
+        if not (
+            len(ours.inputs) == len(theirs.inputs)
+            and all(_shortened(big, cuts) == small.shape for big, small in pairs)
+            and all(_same(big.constant, small.constant) for big, small in pairs)
+            and all(_footprint(ours, axis) == _footprint(theirs, axis) for axis in axes)
+            and (_same_layer(ours, theirs) or (axes and _only_moves_values(theirs)))
+        ):
+            raise UnsupportedError(f"what {_label(ours)} computes depends on the image's size")
+
+
+def _shortened(value: Value, cuts: Sequence[tuple[dict[Value, Track], int]]) -> Any:
+    if value.shape is None:
+        return None
+    shape = list(value.shape)
+    for tracks, removed in cuts:
+        if track := tracks.get(value):
+            shape[track.axis] = track.length - track.pixels(removed)
+    return tuple(shape)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (a is not None and b is not None and np.array_equal(a, b, equal_nan=True))
+
+
+def _same_layer(ours: Node, theirs: Node) -> bool:
+    a, b = ours.layer, theirs.layer
+    assert a is not None and b is not None
+    return a is b or (
+        a.para() == b.para() and all(map(_same, stored_weights(a), stored_weights(b)))
+    )
+
+
+def _only_moves_values(node: Node) -> bool:
+    """Tells a crop or a resize to the image's size from arithmetic with that size.
+
+    Both have arguments that differ on a tile, but only the first leaves a flat image as it is.
+    """
+    shapes: list[Any] = [value.shape for value in node.inputs]
+    for level in np.float32([-1e12, 0.37, 1e12]):
+        results = evaluate(node, [np.broadcast_to(level, shape) for shape in shapes], 1 << 62)
+        if not all(np.allclose(result, level, atol=0) for result in results or ()):
+            return False
+    return True

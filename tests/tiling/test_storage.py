@@ -1,0 +1,157 @@
+"""Arrays on disk, and Dask."""
+
+import os
+import uuid
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+
+import planer as p
+from support.accuracy import assert_matches
+from support.tiling_models import Branching, blended, chain, noise
+
+X = noise(1, 2, 50, 74)
+
+
+@pytest.fixture
+def net():
+    return chain(p.Conv2d(2, 2, 3, 1), p.Tanh())
+
+
+def mapped(folder, mode="r"):
+    np.save(folder / "x.npy", X)
+    return np.load(folder / "x.npy", mmap_mode=mode)
+
+
+def in_zarr(folder):
+    array = zarr.open_array(
+        str(folder / "x.zarr"), mode="w", shape=X.shape, chunks=(1, 2, 32, 32), dtype="f4"
+    )
+    array[:] = X
+    return array
+
+
+@pytest.mark.parametrize("source", [mapped, in_zarr])
+@pytest.mark.parametrize(("name", "reopen"), [("y.npy", np.load), ("y.zarr", zarr.open_array)])
+def test_from_disk_to_disk(tmp_path, net, source, name, reopen):
+    x = source(tmp_path)
+    y = p.run_tiled(net, x, 30, out=tmp_path / name)
+    assert_matches(reopen(str(tmp_path / name))[:], net(X))
+    y[:] = 0
+    assert p.run_tiled(net, x, 40, out=y) is y
+    assert_matches(reopen(str(tmp_path / name))[:], net(X))
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_target_for_each_output(tmp_path):
+    net, fine = Branching(), np.empty((1, 3, 50, 74), np.float32)
+    result = p.run_tiled(net, X, 20, out={"more": (tmp_path / "a.npy", None), "fine": fine})
+    assert result["fine"] is fine
+    assert_matches(result, net(X))
+    with pytest.raises(p.InputError, match="dict with the keys"):
+        p.run_tiled(net, X, 20, out=fine)
+
+
+def test_edits_to_a_copy_on_write_mapping_survive(tmp_path, net):
+    x = mapped(tmp_path, "c")
+    x += 1
+    assert_matches(p.run_tiled(net, x, 20), net(X + 1))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/smaps"), reason="needs Linux's accounting")
+def test_mapped_pages_are_released(tmp_path, net):
+    x = mapped(tmp_path)
+    y = p.run_tiled(
+        net, x[:, :, 5:], 20, out=np.memmap(tmp_path / "y", "f4", "w+", shape=(1, 2, 45, 74))
+    )
+    for array in x, y:
+        details = Path("/proc/self/smaps").read_text().partition(str(array.filename))[2].split()
+        assert details[details.index("Rss:") + 1] == "0"
+
+
+def test_the_input_is_never_overwritten(tmp_path, net):
+    x, z = mapped(tmp_path, "r+"), in_zarr(tmp_path)
+    for source, out in [
+        (X, X[:, ::-1]),
+        (x, tmp_path / "x.npy"),
+        (x, np.load(tmp_path / "x.npy", mmap_mode="r+")),
+        (z, zarr.open_array(str(tmp_path / "x.zarr"))),
+    ]:
+        with pytest.raises(p.InputError, match="must not overlap"):
+            p.run_tiled(net, source, 20, out=out)
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        (np.empty((1, 2, 50, 75)), r"array of shape \(1, 2, 50, 74\)"),
+        (np.empty(X.shape, np.uint8), "would lose"),
+        (np.broadcast_to(0.0, X.shape), "read-only"),
+        ("y.png", ".npy file"),
+        ("no such folder/y.npy", "was not written"),
+    ],
+)
+def test_a_target_that_cannot_take_the_result(net, out, cause):
+    with pytest.raises(p.PlanerError, match=cause):
+        p.run_tiled(net, X, 20, out=out)
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.zarr"])
+def test_an_interrupted_run_leaves_no_half_made_file(tmp_path, net, name):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        p.run_tiled(net, X, 20, out=tmp_path / name, progress=interrupt)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_dask_result_is_lazy(net):
+    def unreadable(block):
+        raise OSError("read")
+
+    y = p.run_tiled(net, da.from_array(X, 30).map_blocks(unreadable, meta=X[:0]), 20)
+    assert (y.shape, y.dtype) == (X.shape, np.float32)
+    with pytest.raises(OSError, match="read"):
+        y.compute()
+    with pytest.raises(p.InputError, match="lazy"):
+        p.run_tiled(net, da.from_array(X), out="y.npy")
+
+
+@pytest.mark.parametrize("chunks", [-1, (1, 1, 7, 33)])
+def test_dask_gives_what_arrays_give(chunks):
+    net, x = Branching(), noise(2, 2, 50, 74)
+    lazy = da.from_array(x, chunks)
+    for tile in 20, 100:
+        assert_matches(da.compute(p.run_tiled(net, lazy, tile))[0], net(x))
+    assert_matches(da.compute(blended(net, lazy, 20, 2))[0], blended(net, x, 20, 2))
+
+
+def test_two_worker_processes_get_the_net_once_each(tmp_path):
+    class Counted(p.Identity):
+        """Leaves a file for each copy of itself that a process unpickles, and for each process."""
+
+        def __setstate__(self, state):
+            (tmp_path / f"copy-{os.getpid()}-{uuid.uuid4()}").touch()
+
+        def forward(self, x):
+            (tmp_path / f"ran-{os.getpid()}").touch()
+            return x
+
+    net = chain(p.Conv2d(1, 4, 3, 2), Counted(), p.Tanh(), p.ConvTranspose2d(4, 1, 4, 2))
+    x = noise(1, 1, 201, 263)
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        workers = client.run(os.getpid).values()
+        assert_matches(p.run_tiled(net, da.from_array(x, 50), 24).compute(), net(x))
+    for worker in workers:
+        assert (tmp_path / f"ran-{worker}").exists()
+        assert len(list(tmp_path.glob(f"copy-{worker}-*"))) == 1
