@@ -106,12 +106,23 @@ def test_what_a_device_would_let_pass_is_refused(xp, layer, second, complaint):
         layer(xp.arange(4), xp.asarray(np.array(second)))
 
 
-def test_large_convolutions_run_in_bands(xp, monkeypatch):
-    monkeypatch.setattr("planer_layers_basic._kernels.portable._PATCH_VALUES", 5000)
-    each = case(basic.Conv2d(4, 6, 3), None, (2, 4, 50, 7))
-    x, weight, bias = map(torch.tensor, (*each.inputs, each.layer.weight, each.layer.bias))
-    expected = torch.nn.functional.conv2d(x, weight, bias, padding=1)
-    assert_matches(xp.asnumpy(each.layer(xp.asarray(each.inputs[0]))), expected)
+@pytest.mark.parametrize("budget", [1000, 10_000, 1 << 26])
+@pytest.mark.parametrize(
+    ("shape", "filters", "kernel", "options"),
+    [
+        ((2, 4, 70, 7), 6, 3, {"padding": 1}),
+        ((2, 4, 70, 7), 12, 3, {"padding": 1}),
+        ((2, 4, 70, 7), 4, [3, 2], {"padding": 0, "dilation": 2, "groups": 2, "stride": [1, 2]}),
+        ((1, 3, 90), 3, 5, {"padding": 2, "groups": 3}),
+        ((1, 2, 20, 4, 5), 3, 2, {"padding": 1}),
+    ],
+)
+def test_convolution_in_bands(xp, monkeypatch, budget, shape, filters, kernel, options):
+    monkeypatch.setattr("planer_layers_basic._kernels.portable._PATCH_VALUES", budget)
+    rank = len(shape) - 2
+    layer = getattr(basic, f"Conv{rank}d")(shape[1], filters, kernel, **options)
+    each = case(layer, functools.partial(getattr(torch, f"conv{rank}d"), **options), shape)
+    assert_matches(xp.asnumpy(layer(xp.asarray(each.inputs[0]))), each.expected())
 
 
 @functools.lru_cache(maxsize=1)

@@ -46,6 +46,15 @@ def test_results_stay_where_the_input_was(xp, make):
             assert_matches(each(X), expected)
 
 
+def test_a_device_array_needs_no_selection(xp, monkeypatch):
+    if xp.__name__ == strict_arrays.__name__:
+        pytest.skip("only libraries with a plugin are recognised unasked")
+    net, x = small_net(), xp.asarray(X)
+    monkeypatch.setattr(_backend, "_by_module", {})
+    monkeypatch.setattr(_backend, "_by_type", {})
+    assert type(net(x)) is type(x)
+
+
 def test_results_are_the_callers_own(xp):
     x = xp.asarray(X)
     y = chain(("i", "identity", None))(x)

@@ -167,6 +167,8 @@ def __getattr__(name):
         first = args[0][0] if name in ("concatenate", "stack") else args[0]
         if name not in _FROM_NUMBERS and not any(isinstance(a, Array) for a in (first, *args)):
             raise TypeError(f"{name} needs a device array")
+        if name in ("maximum", "minimum") and kwargs.get("out") is first:
+            raise ValueError(f"dpnp's {name} cannot overwrite its first argument")
         return _call(
             getattr(np, name), *args, **kwargs, **({"mode": "wrap"} if name == "take" else {})
         )

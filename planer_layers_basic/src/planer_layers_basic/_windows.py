@@ -123,5 +123,5 @@ def reduce_windows(x: Array, axis: int, window: Window, how: str) -> Array:
         y[...] = whole[0] if whole else 0 if how == "sum" else extreme(x.dtype, False)
     for target, source in taps[len(whole) :]:
         part = y[along(axis, target)]
-        combine(part, x[along(axis, source)], out=part)
+        combine(x[along(axis, source)], part, out=part)  # dpnp's maximum cannot overwrite its first
     return y

@@ -38,14 +38,43 @@ def _band(xp: Any, x: Array, matrix: Array, geometry: Geometry, box: tuple[slice
         window = padded
     # One axis at a time: k + k copies for a k x k kernel. The last axis first keeps taps in order.
     window = window[:, :, None]
-    for position in reversed(range(len(sizes))):
+    by_rows = _sums_rows(geometry, sizes)
+    for position in reversed(range(by_rows, len(sizes))):
         axis, lead = geometry.axes[position], (slice(None),) * (position + 3)
         extent = (sizes[position] - 1) * axis.stride + 1
         starts = range(0, axis.reach, axis.dilation)
         shifted = [window[(*lead, slice(at, at + extent, axis.stride))] for at in starts]
         window = shifted[0] if len(shifted) == 1 else xp.concatenate(shifted, axis=2)
-    patches = window.reshape(count, geometry.groups, matrix.shape[2], math.prod(sizes))
-    return xp.matmul(matrix, patches).reshape(count, geometry.filters, *sizes)
+    patches = window.reshape(count, geometry.groups, -1, math.prod(window.shape[3:]))
+    if not by_rows:
+        return xp.matmul(matrix, patches).reshape(count, geometry.filters, *sizes)
+    # One product for all the kernel's rows, whose results are then shifted and added.
+    rows, (groups, filters, _) = geometry.axes[0], matrix.shape
+    stacked = matrix.reshape(groups, filters, geometry.channels // groups, rows.kernel, -1)
+    stacked = stacked.transpose(0, 3, 1, 2, 4).reshape(groups, rows.kernel * filters, -1)
+    sums = xp.matmul(stacked, patches).reshape(count, groups, rows.kernel, filters, spans[0][1], -1)
+    first, second, *others = (
+        sums[:, :, tap, :, at : at + sizes[0]]
+        for tap, at in enumerate(range(0, rows.reach, rows.dilation))
+    )
+    y = first + second
+    for other in others:
+        y += other
+    return y.reshape(count, geometry.filters, *sizes)
+
+
+def _sums_rows(geometry: Geometry, sizes: list[int]) -> bool:
+    """Whether to leave the first axis out of the patches, which halves the memory traffic at 3x3.
+
+    It does not pay where the results are far larger than the input, or the extra rows are many.
+    """
+    rows = geometry.axes[0]
+    return (
+        rows.stride == 1
+        and rows.kernel > 1
+        and geometry.filters <= 2 * geometry.channels
+        and sizes[0] >= 8 * (rows.reach - 1)
+    )
 
 
 def phase_weights(weight: Array, groups: int, taps: list[list[int]]) -> Array:
