@@ -37,3 +37,44 @@ $(READY): requirements-dev.txt $(PROJECTS)
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -e ./planer_core -e ./planer_layers_basic pillow
 	touch $@
+
+.PHONY: test-opencl test-cupy-api bench-gpu
+OPENCL_ENV ?= .venv-opencl
+CUPY_ENV ?= .venv-cupy
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
+# A new environment that also sees everything in .venv.
+define overlay
+$(PYTHON) -m venv $(1)
+echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv/lib/python*/site-packages)')" \
+	> "$$(echo $(1)/lib/python*/site-packages)/development.pth"
+endef
+
+# The backend suite on dpnp, with Intel's OpenCL driver for the processor (3 GB).
+test-opencl: $(OPENCL_ENV)/ready
+	OCL_ICD_FILENAMES=$(abspath $(OPENCL_ENV))/lib/libintelocl.so \
+	LD_LIBRARY_PATH=$(abspath $(OPENCL_ENV))/lib PLANER_TEST_BACKENDS=dpnp \
+	$(OPENCL_ENV)/bin/python -m pytest tests/backends
+
+# Checks the calls that layers make against CuPy 13 and 14. Needs no GPU.
+test-cupy-api: $(CUPY_ENV)13/ready $(CUPY_ENV)14/ready
+	$(CUPY_ENV)13/bin/python -m pytest tests/backends/test_cupy_api.py
+	$(CUPY_ENV)14/bin/python -m pytest tests/backends/test_cupy_api.py
+
+# Where there is an NVIDIA GPU, the tests include CuPy.
+test bench-gpu: $(if $(CUDA),.venv/cupy)
+
+bench-gpu: $(READY)
+	$(BIN)/python benchmarks/gpu.py
+
+.venv/cupy: $(READY)
+	-$(BIN)/pip install -q "cupy-cuda$(CUDA)x[ctk]" && touch $@
+
+$(OPENCL_ENV)/ready: | $(READY)
+	$(call overlay,$(OPENCL_ENV))
+	$(OPENCL_ENV)/bin/pip install -q "dpnp>=0.20" intel-opencl-rt
+	touch $@
+
+$(CUPY_ENV)%/ready: | $(READY)
+	$(call overlay,$(@D))
+	$(@D)/bin/pip install -q "cupy-cuda12x==$*.*"
+	touch $@
