@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from planer_core._executor import Executor
 from planer_core._graph import Graph, Value, leaves, map_leaves
 from planer_core._inputs import prepare
 from planer_core._layer import Layer, Recorder, Shape, failure
+
+if TYPE_CHECKING:
+    from planer_core._views.profile import Profile
+    from planer_core._views.summary import Summary
 
 _T = TypeVar("_T")
 _N = TypeVar("_N", bound="Net")
@@ -211,19 +215,22 @@ class Net:
 
         return to_networkx(self, shapes or None)
 
-    def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> Any:
-        """Draw the net in a window or notebook, or into an `.svg` or `.png` file."""
+    def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> None:
+        """Draw the net in a window or notebook, or into an `.svg` or `.png` file.
+
+        Layers are labelled with their shapes at these input shapes, or else at a usual size.
+        """
         from planer_core._views.drawing import show
 
-        return show(self, path, shapes or None)
+        show(self, path, shapes or None)
 
-    def summary(self, *shapes: Shape) -> Any:
+    def summary(self, *shapes: Shape) -> Summary:
         """A table of the layers with their shapes, parameters and FLOPs."""
         from planer_core._views.summary import summary
 
         return summary(self, shapes or None)
 
-    def profile(self, *inputs: Any, repeat: int = 3) -> Any:
+    def profile(self, *inputs: Any, repeat: int = 3) -> Profile:
         """The time of a call, by layer and by kind."""
         from planer_core._views.profile import profile
 
