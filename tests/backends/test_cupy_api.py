@@ -72,4 +72,5 @@ def test_selection_succeeds_or_says_why():
             assert library.zeros is cupy.zeros
     except planer.BackendError as error:
         assert "no usable device" in str(error)
-        assert not cupy.is_available()
+        with pytest.raises(RuntimeError):
+            cupy.zeros(1).get()

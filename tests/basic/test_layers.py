@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import planer_layers_basic as basic
-from planer_core import LayerError, PlanerError
+from planer_core import Footprint, LayerError, PlanerError
 from planer_core.testing import check_layer
 from support.accuracy import assert_matches, error
 from support.footprints import as_list, check_footprint, run
@@ -133,6 +133,21 @@ def test_small_probabilities_keep_their_digits():
 def test_long_sums_keep_their_digits(shape):
     x = channels_last(np.full(shape, 0.1, np.float32))
     assert error(basic.GlobalPool()(x).ravel(), np.full(2, 0.1)) < 2e-5
+
+
+def keeps_samples_apart(case):
+    shapes = [x.shape for x in case.inputs]
+    return (
+        [len(shape) for shape in shapes] == [4]
+        and case.layer.footprint(-4, *shapes) == Footprint()
+        and not isinstance(case.layer, basic.Reshape)
+    )
+
+
+@pytest.mark.parametrize("case", list(filter(keeps_samples_apart, CASES)), ids=str)
+def test_an_empty_batch_passes(case):
+    expected = [y[..., :0, :, :, :] for y in as_list(run(case.layer, case.inputs))]
+    assert_matches(as_list(run(case.layer, [case.inputs[0][:0]])), expected)
 
 
 def test_attention_in_runs_of_queries(monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def taps(rule: Rule, axis: Stretch, precision: str) -> Taps:
     return found
 
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda centres: np.ceil(centres - 0.5),
     "round_prefer_ceil": lambda centres: np.floor(centres + 0.5),
     "floor": np.floor,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from planer_core import Array, Layer, LayerError, Shape, namespace, parameter
@@ -13,7 +13,7 @@ from planer_layers_basic._arguments import choice, flag, integer, is_list, numbe
 from planer_layers_basic._arrays import cast, listed, narrowed, widened
 from planer_layers_basic._kernels.threads import matmul
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "sigmoid": _special.sigmoid,
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: xp.maximum(x, 0),
@@ -81,7 +81,7 @@ class _Recurrent(Layer):
         xp, (_, *state_shapes) = namespace(given), self.output_shape(*(a.shape for a in given))
         lengths = given.pop().reshape(-1, 1) if self.lengths else None
         sequence = widened(given[0].transpose(1, 0, 2) if self.batch_first else given[0])
-        steps, samples, dtype = *sequence.shape[:2], sequence.dtype
+        (steps, samples, _), dtype = sequence.shape, sequence.dtype
         initial = [cast(state, dtype) for state in given[1:]]
         initial += [xp.zeros(shape, dtype=dtype) for shape in state_shapes[len(initial) :]]
         sides, _, size = state_shapes[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -86,7 +87,7 @@ class GridSample(Layer):
             for size, (index, _) in zip(sizes, corner, strict=True):
                 row = row * size + index
             part = xp.take(rows, row.reshape(-1), axis=0)
-            part *= math.prod(weight for _, weight in corner).reshape(-1, 1)
+            part *= functools.reduce(xp.multiply, [weight for _, weight in corner]).reshape(-1, 1)
             y += part
         return cast(xp.moveaxis(y.reshape(samples, *points, channels), -1, 1), image.dtype)
 
