@@ -51,10 +51,11 @@ def test_another_output_of_an_inner_node_may_not_be_used():
     assert match(pattern, source, (y, places)) is None
 
 
-def test_only_the_first_output_of_a_node_matches():
+def test_a_pattern_stands_for_the_first_output_unless_it_names_another():
     source = Source()
     y = source.op("neg", input=source.op("max", 2, input=source.x)[1])
     assert match(Op("neg", Op("max", X)), source, y) is None
+    assert match(Op("neg", Op("max", X).output(1)), source, y)
 
 
 def test_an_inner_value_cannot_be_captured():

@@ -120,6 +120,10 @@ class WrongFootprint(Difference):
         return Footprint()
 
 
+class WrongCount(Difference):
+    result_count = 2
+
+
 class WrongFlops(Difference):
     def flops(self, shape):
         return 0.5
@@ -138,7 +142,7 @@ def test_good_layers_pass_and_are_left_as_they_were(layer):
 
 def test_several_inputs_and_results_are_compared_with_the_expected_ones():
     a, b = np.float32([1, 2]), np.float32([5, 3])
-    check_layer(SumAndDifference(), a, b, expected=(a + b, a - b))
+    check_layer(SumAndDifference(), [a, b], expected=(a + b, a - b))
     with pytest.raises(AssertionError, match="expected result"):
         check_layer(SumAndDifference(), a, b, expected=(a + b, b - a))
 
@@ -158,6 +162,7 @@ def test_several_inputs_and_results_are_compared_with_the_expected_ones():
         (MiscountsWeights(3), "save and load"),
         (WrongShape(), "output_shape"),
         (WrongFootprint(), "footprint"),
+        (WrongCount(), "result_count"),
         (WrongFlops(), "flops"),
         (Declared(4), "run on these inputs"),
         (Declared, "instance"),

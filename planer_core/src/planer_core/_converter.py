@@ -80,6 +80,8 @@ class Builder:
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
         """A value with these contents. Python floats become float32, and Python ints int64."""
+        if hasattr(data, "detach"):  # a parameter of a PyTorch module
+            data = data.detach().cpu().numpy()
         array = np.asarray(data, dtype)
         if dtype is None and not isinstance(data, (np.ndarray, np.generic)):
             array = array.astype(

@@ -54,6 +54,8 @@ def check_layer(layer: Layer, *inputs: Any, expected: Any = None) -> None:
     """
     if not isinstance(layer, Layer):
         raise AssertionError(f"check_layer takes an instance of a Layer, and got {layer!r}")
+    if len(inputs) == 1 and isinstance(inputs[0], list):  # as `forward` takes several
+        inputs = tuple(inputs[0])
     random = np.random.default_rng(0)
     arrays = [
         random.standard_normal(item, np.float32) if isinstance(item, tuple) else np.array(item)
@@ -146,6 +148,9 @@ class _Trial:
                 listed = [tuple(s) for s in (claimed if isinstance(claimed, list) else [claimed])]
                 actual = [y.shape for y in self.results]
                 _require(listed == actual, f"it says {listed}, and forward gives {actual}")
+        with _rule(self.layer, "must give its true result_count"):
+            declared, given = self.layer.result_count, len(self.results)
+            _require(declared in (None, 1, given), f"it says {declared}, and forward gives {given}")
         with _rule(self.layer, "must give its flops as a whole number"):
             count = self.layer.flops(*shapes)
             _require(count is None or (count == int(count) and count >= 0), f"it gave {count!r}")
