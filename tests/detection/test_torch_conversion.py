@@ -180,6 +180,17 @@ def test_ops_on_boxes(finish, cls, frontend, tmp_path):
     assert_matches(net(x.numpy()), model(x))
 
 
+def test_after_a_threshold_nms_converts_and_batched_nms_is_refused():
+    def thresholded(finish):
+        return Proposals(lambda x, *columns: finish(x, *(c[columns[1] > 0] for c in columns)))
+
+    torch.manual_seed(0)
+    model, x = thresholded(nms), torch.randn(1, 3, 12, 10)
+    assert_matches(planer.torch2planer(model, None, x)(-x.numpy()), model(-x))
+    with pytest.raises(planer.PlanerError, match="depends on the input's data"):
+        planer.torch2planer(thresholded(batched_nms), None, x)
+
+
 class Deforming(nn.Module):
     def __init__(self, masked):
         super().__init__()
