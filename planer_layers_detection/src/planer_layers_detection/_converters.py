@@ -56,6 +56,8 @@ def deform_conv2d(
     offset_groups: Any,  # the layer reads it from the offset's shape, as torchvision did
     use_mask: bool,
 ) -> Any:
+    if input.shape and weight.shape and input.shape[1] and weight.shape[1]:
+        groups = input.shape[1] // weight.shape[1]  # spares the net torchvision's own division
     return add_deform_conv(
         builder,
         [input, offset, mask] if use_mask else [input, offset],
