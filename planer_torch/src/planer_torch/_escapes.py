@@ -6,9 +6,11 @@ follows from it is baked in. Each such escape leaves a marker in the trace.
 
 from __future__ import annotations
 
+import dis
 import inspect
 import linecache
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -106,6 +108,8 @@ class Watcher(TorchFunctionMode):
             func = getattr(torch.Tensor, _AUGMENTED[name])
         if name in _CONSTRUCTORS and (made := _construct(func, name, args, kwargs)) is not None:
             return made
+        if func is torch.Tensor.split and len(args) > 1 and self._is_size(args[1]):
+            func = torch._VF.split  # the method turns the size into an int first
         if func is F.interpolate:
             args, kwargs = _with_exact_size(args, kwargs)
         if name in _OF_MEMORY:
@@ -170,6 +174,8 @@ class Watcher(TorchFunctionMode):
         if in_pytorch and function.lstrip("_").startswith(("verify", "check", "mha_shape_check")):
             return  # these only ever raise
         line = linecache.getline(file, frame.f_lineno).strip()
+        if _only_shows(frame, line):
+            return
         site = f"{os.path.basename(file)}:{frame.f_lineno}" + f" (`{line[:80]}`)" * bool(line)
         # In `assert a or b` the test of `a` is a branch: either outcome lets the model go on.
         asserts |= line.startswith("assert ") and " or " not in line
@@ -185,6 +191,13 @@ def _caller() -> tuple[FrameType, bool]:
         asserts |= frame.f_code.co_name == "_assert"
         frame = frame.f_back
     return frame, asserts
+
+
+def _only_shows(frame: FrameType, line: str) -> bool:
+    """Whether the value goes into a message. A shape's `repr` reads each size as an int."""
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    prints = re.match(r"(print|warnings\.warn|_?log(ger|ging)?\.\w+)\([^;]*$", line)
+    return bool(prints) or instruction.startswith(("FORMAT_", "CONVERT_VALUE"))
 
 
 def _is_scalar(tensor: torch.Tensor) -> bool:

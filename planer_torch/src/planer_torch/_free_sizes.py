@@ -17,8 +17,10 @@ from unittest import mock
 
 import sympy
 import torch
+import torch.nn.functional as F
 from torch import _meta_registrations
 from torch.fx.experimental import _config
+from torch.overrides import TorchFunctionMode
 from torch.utils._sympy.functions import Mod, PythonMod
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -44,6 +46,8 @@ def sizes_left_free() -> Iterator[None]:
 
     with (
         mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
+        # This checks limits that the caller states, of which there are none, and is fragile.
+        mock.patch("torch.export._trace.produce_guards_and_solve_constraints"),
         # Otherwise export assumes that no size is 0 or 1, and does not say where that mattered.
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
     ):
@@ -52,7 +56,7 @@ def sizes_left_free() -> Iterator[None]:
 
 @contextmanager
 def spare_needless_guards(sizes: Any, sites: dict[Any, str]) -> Iterator[None]:
-    """`sizes` is the ShapeEnv of one export. `sites` gets the line of each of the model's guards."""
+    """`sizes` is the ShapeEnv of one export. `sites` gets the lines of the model's guards."""
     guarded = sizes.evaluate_expr
 
     def evaluate(question: Any, *args: Any, **kwargs: Any) -> Any:
@@ -64,26 +68,56 @@ def spare_needless_guards(sizes: Any, sites: dict[Any, str]) -> Iterator[None]:
                 return answer
         count = len(sizes.guards)
         answer = guarded(question, *args, **kwargs)
-        if not askers and not (file := frame.f_code.co_filename).startswith(TORCH):
+        if not askers and not (file := frame.f_code.co_filename).startswith((TORCH, "<string>")):
             site = f"{os.path.basename(file)}:{frame.f_lineno}"
             sites.update((guard.expr, site) for guard in sizes.guards[count:])
         return answer
 
-    with mock.patch.object(sizes, "evaluate_expr", evaluate):
+    with mock.patch.object(sizes, "evaluate_expr", evaluate), _OldIdioms():
         yield
+
+
+class _OldIdioms(TorchFunctionMode):
+    """Respells two idioms of older models: one fails to export, and one would fix the size."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0].detach()
+        if (
+            func in (F.avg_pool2d, F.max_pool2d)
+            and 1 <= len(args) <= 3
+            and _pools_everything(*args, **kwargs or {})
+        ):
+            pool = torch.mean if func is F.avg_pool2d else torch.amax
+            return pool(args[0], (-2, -1), keepdim=True)
+        return func(*args, **kwargs or {})
+
+
+def _pools_everything(input: Any, kernel_size: Any, stride: Any = None, **options: Any) -> bool:
+    plain = {"padding": 0, "dilation": 1, "ceil_mode": False, "return_indices": False}
+    sizes = kernel_size if isinstance(kernel_size, (tuple, list)) else [kernel_size]
+    return (
+        all(isinstance(size, torch.SymInt) for size in sizes)
+        and list(map(str, sizes)) == list(map(str, input.shape[-2:]))
+        and all(plain.get(name) == given for name, given in options.items())
+    )
 
 
 def _askers() -> tuple[list[str], FrameType]:
     """The functions inside one of PyTorch's ops that are asking, and the model's frame."""
-    frame, names = sys._getframe(), []
+    frame, names, asserts = sys._getframe(), [], False
     while frame.f_back is not None:
         file = frame.f_code.co_filename
+        if file == torch.__file__ and frame.f_code.co_name == "_assert":
+            asserts = True
         if not file.startswith(_PLUMBING):
             if not file.startswith(TORCH) or file.startswith(TORCH + "nn" + os.sep):
                 break
             names.append(frame.f_code.co_name)
         frame = frame.f_back
-    return names, frame
+    return [] if asserts else names, frame
 
 
 def _is_general_case(question: Any, answer: Any) -> bool:

@@ -120,7 +120,8 @@ class ProgramReader:
         return {t.data_ptr(): name.removeprefix(self._prefix) for name, t in self._held.items()}
 
     def structured(self, results: list[Any]) -> Any:
-        return plain_outputs(pytree.tree_unflatten(results, self._program.call_spec.out_spec))
+        positions = pytree.tree_unflatten(range(len(results)), self._program.call_spec.out_spec)
+        return replace(plain_outputs(positions), int, results.__getitem__)
 
     def _arguments(self, items: list[Any], hold: Any) -> list[Any]:
         remaining = iter(items)

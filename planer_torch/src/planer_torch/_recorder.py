@@ -47,7 +47,6 @@ class Recording:
     graph: Graph
     steps: dict[Node, Step]
     conditions: Conditions
-    results: Any
 
 
 class Recorder:
@@ -219,12 +218,11 @@ class Recorder:
     def finish(self, results: Any) -> Recording:
         tensors = replace(results, (Number, int, float), lambda n: self.tensor(n, exact=True))
         outputs = replace(tensors, Tracked, self.value)
-        given = replace(tensors, Tracked, lambda tensor: tensor.example.clone())
         for value, sizes in self._sizes.items():
             value.shape = tuple(n if isinstance(n, int) else None for n in map(settled, sizes))
         graph = Graph(self.inputs, list(self._steps), outputs).pruned()
         _writes.undo(self, graph)
-        return Recording(graph, self._steps, self.conditions, given)
+        return Recording(graph, self._steps, self.conditions)
 
 
 def _is_random(call: Call) -> bool:

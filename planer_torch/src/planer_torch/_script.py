@@ -72,12 +72,23 @@ class ScriptReader:
             results = self._branch(node, inputs[0])
         elif kind == "prim::Loop":
             results = self._loop(node, *inputs)
+        elif kind == "prim::PythonOp" and node.hasAttribute("Subgraph"):
+            results = self._inner_graph(node.g("Subgraph"), inputs, count)
         elif kind in ("prim::ListUnpack", "prim::TupleUnpack"):
             results = inputs[0]
         else:
             result = self._operation(node, kind, inputs)
             results = [result] if count == 1 else result if count else []
         return self._assign(node.outputs(), results)
+
+    def _inner_graph(self, graph: Any, inputs: list[Any], count: int) -> list[Any]:
+        """An autograd.Function. Its ops also follow it in the trace, and those do its writes."""
+        clone = functools.partial(self.recorder.call, torch.ops.aten.clone.default)
+        inputs = replace(inputs, Tracked, clone)
+        outer, self._values = self._values, {}
+        results = self.read(graph, inputs)
+        self._values = outer
+        return results if len(results) == count else [tuple(results)]
 
     def _constant(self, node: Any) -> Any:
         if node.output().type().kind() == "FunctionType":
@@ -154,7 +165,7 @@ def _touched(node: Any) -> Iterator[int]:
 @functools.cache
 def _operator(schema: str) -> Any:
     found = re.match(r"(\w+)::(\w+)(?:\.(\w+))?\(", schema)
-    if found is None:
+    if found is None or "..." in schema:  # the interpreter's own instructions, unsafe to call
         return None
     space, name, overload = found.groups()
     return getattr(getattr(getattr(torch.ops, space), name, None), overload or "default", None)

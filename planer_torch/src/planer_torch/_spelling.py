@@ -115,6 +115,13 @@ def _description(recorder: Recorder, call: Call) -> Any:
     return call.run(examples(call.args))
 
 
+@handles("stride sym_stride storage_offset sym_storage_offset")
+def _stride(recorder: Recorder, call: Call) -> Any:
+    site = f"{call.name} in {recorder.conditions.place()}"
+    recorder.conditions.pin_shape(call.args["input"], site)
+    return call.run(examples(call.args))
+
+
 @handles("view _unsafe_view view_as reshape_as")
 def _reshape(recorder: Recorder, call: Call) -> Any:
     if "dtype" in call.args:

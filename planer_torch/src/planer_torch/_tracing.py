@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import nn
-from torch.autograd.function import FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import Function, FunctionCtx
 
 from planer_core import UnsupportedError
+from planer_torch._accuracy import LAYER, error
 from planer_torch._escapes import Escape, Watcher, mark, trace_graph, traced
 from planer_torch._recorder import Recorder
 from planer_torch._script import ScriptReader
 from planer_torch._source import Source, plain_outputs
 from planer_torch._symbols import Tracked, examples, find, replace
 
+_CALLS = ("prim::CallMethod", "prim::CallFunction")
 _one_at_a_time = threading.Lock()
 
 
 def read_script(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
     module = source.module
     graph = module.forward.graph.copy()
-    torch._C._jit_pass_inline(graph)
+    _inline(graph)
     args, kwargs = source.arguments(inputs)
     unfilled = module.forward.schema.arguments[1 + len(args) :]
     rest = [kwargs.get(argument.name, argument.default_value) for argument in unfilled]
@@ -53,10 +54,30 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
     holder.run = run
     with _one_at_a_time, _functions_inlined(), _checks_taking_sizes(), suppress(_Traced):
         torch.jit.trace(holder, tuple(t.clone() for t in source.inputs), check_trace=False)
-    torch._C._jit_pass_inline(graph)
+    _inline(graph)
     reader = _TraceReader(recorder, holder, paths, watcher.escapes)
-    results = iter(reader.read(graph, [holder, *inputs]))
-    return replace(outputs, torch.Tensor, lambda tensor: next(results))
+    results = reader.read(graph, [holder, *inputs])
+    made_and_written = [
+        t for t in recorder.overwritten if t.example.data_ptr() not in recorder.state
+    ]
+    if made_and_written and error(examples(results), list(find(outputs, torch.Tensor))) > LAYER:
+        # The trace holds such a tensor as a constant, as it was after the write.
+        raise UnsupportedError(
+            "the model writes to a tensor that the tracer did not see it make, such as one from "
+            "torch.from_numpy: clone it first"
+        )
+    remaining = iter(results)
+    return replace(outputs, torch.Tensor, lambda tensor: next(remaining))
+
+
+def _inline(graph: Any) -> None:
+    """One pass may leave the calls inside what it inlined."""
+    before = None
+    while calls := [n.output().unique() for kind in _CALLS for n in graph.findAllNodes(kind)]:
+        if calls == before:
+            return
+        torch._C._jit_pass_inline(graph)
+        before = calls
 
 
 class _Traced(Exception):
@@ -103,17 +124,18 @@ def _mark_modules(model: nn.Module) -> list[str]:
 
 def _functions_inlined() -> Any:
     """Trace the `forward` of an autograd.Function like any code; the tracer would hide it."""
+    original = vars(Function)["apply"]
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         if torch._C._get_tracing_state() is None:
-            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)  # type: ignore[misc]
-        if cls.setup_context is not _SingleLevelFunction.setup_context:
+            return original.__get__(None, cls)(*args, **kwargs)
+        if cls.setup_context is not Function.setup_context:
             return cls.forward(*args, **kwargs)
         context = FunctionCtx()
         vars(context)["needs_input_grad"] = (False,) * len(args)
         return cls.forward(context, *args, **kwargs)
 
-    return mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply))
+    return mock.patch.object(Function, "apply", classmethod(apply))
 
 
 def _checks_taking_sizes() -> Any:

@@ -36,7 +36,7 @@ class Verifier:
         self._source, self._recording, self._lowered = source, recording, lowered
         self._limit, self._random = limit, torch.Generator().manual_seed(0)
         self._shapes = [tuple(tensor.shape) for tensor in source.inputs]
-        self._refused: list[list[torch.Tensor]] = []
+        self._refused: list[list[Shape]] = []
         self.checks: list[tuple[str, float]] = []
         self.notes: list[str] = []
 
@@ -47,17 +47,24 @@ class Verifier:
         second = self._try(net, "other values", self._shapes)
         if second is not None and error(second, first) <= self._limit:
             self.notes.append(CONSTANT_REFERENCE)
-        batch = self._with_other_batch(self._shapes)
-        sizes = list(self._with_other_sizes())
-        both = "another batch and size"
-        if batch != self._shapes and sizes:
-            if self._try(net, both, self._with_other_batch(sizes[0])) is not None:
-                return
+        free = [[n is None for n in value.shape or ()] for value in self._recording.graph.inputs]
+        batch, sizes = _other_batch(self._shapes, free), list(_other_sizes(self._shapes, free))
+        both = _other_batch(sizes[0], free) if sizes and batch != self._shapes else None
+        if both is None or self._try(net, "another batch and size", both) is None:
             self._refused.clear()
-        if batch != self._shapes and self._try(net, "another batch", batch) is None:
-            self._note_refusal()
-        if not any(self._try(net, "another size", shapes) is not None for shapes in sizes):
-            self._note_refusal()
+            if batch != self._shapes:
+                self._try(net, "another batch", batch)
+            refused = self._refused.copy()
+            if any(self._try(net, "another size", shapes) is not None for shapes in sizes):
+                self._refused = refused
+        # What the declared input shapes rule out, leaving channels aside.
+        every = [
+            [len(shape) > 3 or axis == 0 for axis in range(len(shape))] for shape in self._shapes
+        ]
+        wider = [_other_batch(self._shapes, every), *_other_sizes(self._shapes, every)]
+        self._note_refusal(
+            [*self._refused[:2], *[s for s in wider if not _fit(s, self._shapes, free)][:3]]
+        )
 
     def check_half(self, net: Net) -> None:
         """Rounded weights may flip a decision, so only real-valued results are held to a limit."""
@@ -73,8 +80,7 @@ class Verifier:
             )
 
     def _try(self, net: Net, what: str, shapes: Sequence[Shape]) -> Any:
-        given = zip(self._source.inputs, shapes, strict=True)
-        return self._compare(net, what, [self._like(example, shape) for example, shape in given])
+        return self._compare(net, what, self._inputs(shapes))
 
     def _compare(self, net: Net, what: str, inputs: list[torch.Tensor]) -> Any:
         """PyTorch's result, which the net matched. None if either turns these inputs down."""
@@ -83,7 +89,7 @@ class Verifier:
             ours = net(*inputs)
         except PlanerError as failure:
             if BROKEN in str(failure) and inputs is not self._source.inputs:
-                self._refused.append(inputs)
+                self._refused.append([tuple(tensor.shape) for tensor in inputs])
                 return None
             ours = failure
         reference = self._reference(inputs)
@@ -108,15 +114,18 @@ class Verifier:
         except Exception:
             return None
 
-    def _note_refusal(self) -> None:
+    def _note_refusal(self, refused: list[list[Shape]]) -> None:
         """Conditions from inside PyTorch are mentioned only where they are seen to matter."""
-        refused, self._refused = self._refused[:1], []
-        told = self._recording.conditions.notable
-        if refused and not told and self._reference(refused[0]) is not None:
-            self.notes.append(
-                f"the net refuses input of {_shown(refused[0])}, which PyTorch takes: see the "
-                "conditions in planer_torch.conversion_report(net)"
-            )
+        for shapes in () if self._recording.conditions.notable else refused:
+            if self._reference(inputs := self._inputs(shapes)) is not None:
+                self.notes.append(
+                    f"the net refuses input of {_shown(inputs)}, which PyTorch takes: see the "
+                    "conditions in planer_torch.conversion_report(net)"
+                )
+                return
+
+    def _inputs(self, shapes: Sequence[Shape]) -> list[torch.Tensor]:
+        return [self._like(*pair) for pair in zip(self._source.inputs, shapes, strict=True)]
 
     def _like(self, example: torch.Tensor, shape: Shape) -> torch.Tensor:
         """Values drawn from the example's own, so that masks, indices and ranges stay valid."""
@@ -129,31 +138,37 @@ class Verifier:
             return example.new_zeros(shape)
         return pool[torch.randint(len(pool), shape, generator=self._random)]
 
-    def _free(self) -> Iterator[list[bool]]:
-        for value in self._recording.graph.inputs:
-            yield [size is None for size in value.shape or ()]
 
-    def _with_other_batch(self, shapes: list[Shape]) -> list[Shape]:
-        batch = next((shape[0] for shape in shapes if shape), None)
-        other = 3 if batch == 2 else 2
-        return [
-            (other, *shape[1:]) if shape and free[0] and shape[0] == batch else shape
-            for shape, free in zip(shapes, self._free(), strict=True)
+def _other_batch(shapes: list[Shape], free: list[list[bool]]) -> list[Shape]:
+    batch = next((shape[0] for shape in shapes if shape), None)
+    other = 3 if batch == 2 else 2
+    return [
+        (other, *shape[1:]) if shape and axes[0] and shape[0] == batch else shape
+        for shape, axes in zip(shapes, free, strict=True)
+    ]
+
+
+def _other_sizes(shapes: list[Shape], free: list[list[bool]]) -> Iterator[list[Shape]]:
+    for resize in _RESIZES:
+        resized = [
+            tuple(
+                resize(size, (len(shape) - axis) % 2)
+                if axes[axis] and axis >= (2 if len(shape) > 3 else 1)
+                else size
+                for axis, size in enumerate(shape)
+            )
+            for shape, axes in zip(shapes, free, strict=True)
         ]
+        if resized != shapes:
+            yield resized
 
-    def _with_other_sizes(self) -> Iterator[list[Shape]]:
-        for resize in _RESIZES:
-            shapes = [
-                tuple(
-                    resize(size, (len(shape) - axis) % 2)
-                    if free[axis] and axis >= (2 if len(shape) > 3 else 1)
-                    else size
-                    for axis, size in enumerate(shape)
-                )
-                for shape, free in zip(self._shapes, self._free(), strict=True)
-            ]
-            if shapes != self._shapes:
-                yield shapes
+
+def _fit(shapes: list[Shape], examples: list[Shape], free: list[list[bool]]) -> bool:
+    return all(
+        is_free or size == example
+        for each in zip(shapes, examples, free, strict=True)
+        for size, example, is_free in zip(*each, strict=True)
+    )
 
 
 def _shown(inputs: list[torch.Tensor]) -> str:
