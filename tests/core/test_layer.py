@@ -106,6 +106,10 @@ def test_several_inputs_come_as_a_list_and_the_result_is_the_callers():
 def test_a_failure_names_the_layer_and_its_input_shapes():
     with pytest.raises(LayerError, match=r"Affine failed on input of shape \(2,\)"):
         Affine(3)(X)
+    with pytest.raises(LayerError, match="takes one array"):
+        Dense(2, 1)([X, X])
+    with pytest.raises(LayerError, match="whole numbers"):
+        Affine(-1)
     with pytest.raises(LayerError, match=r"'layer' \(affine\) failed on input of shape \(2,\)"):
         around(Affine(3))(X)
 
@@ -161,10 +165,14 @@ def test_a_layer_with_its_own_load_saves_the_slice_it_took(layer, weights, expec
 
 
 def test_weights_that_a_file_would_lose_are_refused(tmp_path):
+    class Random(Plus):
+        def __init__(self):
+            self._noise = np.random.default_rng().random(2)
+
     scale, holder = Scale(2), Holder()
     scale.gain[:] = 5
     holder.inner.weight = [[3, 4]]
-    for layer in scale, holder:
+    for layer in scale, holder, Random():
         with pytest.raises(PlanerError, match="would be lost"):
             saved(around(layer), tmp_path)
 
@@ -179,10 +187,29 @@ def test_load_must_return_a_possible_count(count):
         Miscounts().load(X)
 
 
+class Picks(Layer):
+    def __init__(self, index):
+        self.index = index
+
+    def forward(self, x):
+        return x[self.index]
+
+
+class Pairs(Picks):
+    def __init__(self, index):
+        self.index = index if isinstance(index, tuple) else (index, index)
+
+
+@pytest.mark.parametrize("layer", [Picks((0, 1)), Picks([0, 1]), Picks(([1], 0)), Pairs((0, 1))])
+def test_tuples_and_lists_among_the_arguments_stay_what_they_are(layer, tmp_path):
+    x = np.float32([[1, 2], [3, 4]])
+    np.testing.assert_array_equal(saved(around(layer), tmp_path)(x), layer(x), strict=True)
+
+
 def test_integer_weights_survive_saving_exactly(tmp_path):
     class Table(Layer):
         def __init__(self):
-            self.rows = parameter(2, dtype="int64")
+            self.rows = parameter((2,), dtype="int64")
 
         def forward(self, x):
             return self.rows

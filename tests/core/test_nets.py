@@ -111,16 +111,17 @@ def test_wrong_weights_are_refused_and_leave_the_net_as_it_was(vector):
 
 def test_a_net_by_hand_casts_its_input_and_never_changes_it():
     class InPlace(Net):
-        def forward(self, x, *, amount=200):
-            x += amount
+        def forward(self, x, amount=200):
+            x += len(range(amount))
             return x
 
     for given in np.uint8([100]), np.float32([100]):
         np.testing.assert_array_equal(InPlace()(given), np.float32([300]), strict=True)
         np.testing.assert_array_equal(InPlace()(x=given, amount=1), np.float32([101]), strict=True)
+        np.testing.assert_array_equal(InPlace()(given, 2), np.float32([102]), strict=True)
         assert given[0] == 100
     with pytest.raises(InputError, match="InPlace.forward"):
-        InPlace()(X, X)
+        InPlace()(X, 1, 2)
 
 
 def test_float64_constants_in_forward_do_not_upset_the_layers_after_them():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,14 +41,17 @@ class _Declaration:
     zeros: Array
 
 
-def parameter(*shape: int, dtype: Any = "float32") -> Array:
+def parameter(*shape: int | Sequence[int], dtype: Any = "float32") -> Array:
     """Declare a weight in a layer's constructor: `self.gain = parameter(channels)`.
 
     The attribute is a read-only array, zero until it is loaded or assigned. Weights load and save
     in the order in which they were declared.
     """
     # A broadcast costs no memory, so a file's sizes can be checked before anything is allocated.
-    return _Declaration(np.broadcast_to(np.zeros((), dtype), tuple(map(operator.index, shape))))
+    sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+    if not all(isinstance(size, (int, np.integer)) and size >= 0 for size in sizes):
+        raise LayerError(f"a weight's sizes must be whole numbers, and are {tuple(sizes)}")
+    return _Declaration(np.broadcast_to(np.zeros((), dtype), tuple(map(int, sizes))))
 
 
 class Recorder(ABC):
@@ -249,6 +251,9 @@ def failure(layer: Layer, name: str, shapes: Sequence[Any], error: BaseException
     """The error for a layer that raised, naming it and its input shapes."""
     label = f"layer {name!r} ({layer.name})" if name else f"layer {type(layer).__name__}"
     shown = " and ".join(str(tuple(shape)) for shape in shapes if shape is not None)
-    wrapped = LayerError(f"{label} failed on input of shape {shown or '()'}: {describe(error)}")
+    cause = describe(error)
+    if isinstance(error, AttributeError) and isinstance(error.obj, list):
+        cause = f"it takes one array, and was given a list ({cause})"
+    wrapped = LayerError(f"{label} failed on input of shape {shown or '()'}: {cause}")
     vars(wrapped)["_site"] = id(layer), shapes  # lets a net built by hand add the layer's name
     return wrapped

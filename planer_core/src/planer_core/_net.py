@@ -162,19 +162,26 @@ class Net:
         names = _capture.input_names(self.forward)
         while len(inputs) < len(names) and names[len(inputs)] in options:
             inputs += (options.pop(names[len(inputs)]),)
-        names += [f"#{n + 1}" for n in range(len(names), len(inputs))]
         try:
             inspect.signature(self.forward).bind(*inputs, **options)
         except TypeError as error:
             raise InputError(f"wrong inputs for {type(self).__name__}.forward: {error}") from None
 
+        # After the arguments that `forward` requires, plain Python values are options.
+        specs = {
+            n: Value(names[n] if n < len(names) else f"#{n + 1}")
+            for n, item in enumerate(inputs)
+            if n < len(names) or not (item is None or isinstance(item, (int, float, str)))
+        }
+
         def eagerly(arrays: list[Array], backend: Backend | None) -> Any:
             # `forward` may write to its arguments, which must not reach the caller's arrays.
+            own = {n: array.copy() for n, array in zip(specs, arrays, strict=True)}
             with _within_forward():
-                return self.forward(*[array.copy() for array in arrays], **options)
+                return self.forward(*[own.get(n, item) for n, item in enumerate(inputs)], **options)
 
         try:
-            return _run(eagerly, [Value(name) for name in names[: len(inputs)]], inputs)
+            return _run(eagerly, list(specs.values()), [inputs[n] for n in specs])
         except LayerError as error:
             culprit, shapes = vars(error).get("_site", (None, ()))
             for name, layer in self._named_layers().items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,20 +108,45 @@ def _kind(cls: type[Layer], requires: dict[str, Any]) -> str:
 def _arguments(name: str, layer: Layer) -> Any:
     """The row's arguments, once they have been shown to rebuild the layer as it is now."""
     try:
-        arguments = _strict_json.encode(layer.para()) or None
-        twin = _rows.build_layer(layer_class(layer), _strict_json.decode_arguments(arguments))
-        if has_own_load(layer) and layer._consumed is not None:
-            twin.load(layer._consumed)
-        for key, held in vars(layer).items():
-            declared = key in layer._parameters and not has_own_load(layer)
-            if not (declared or key.startswith("_") or _kept(held, twin, key)):
-                raise ModelError(
-                    f"its attribute {key!r} does not follow from its arguments and loaded "
-                    "weights, and would be lost. Build a new layer, or set weights through load()"
-                )
+        given = layer.para()
+        given = list(given) if isinstance(given, tuple) else given
+        # Plain lists read best, but a layer that holds on to a tuple must get a tuple back.
+        with suppress(Exception):
+            arguments = _strict_json.encode(given) or None
+            if _tuple_count(_rebuilt(layer, arguments)) == _tuple_count(layer):
+                return arguments
+        arguments = _strict_json.encode(given, keep_tuples=True) or None
+        _rebuilt(layer, arguments)
     except Exception as error:
         raise ModelError(f"cannot save layer {name!r}: {describe(error)}") from error
     return arguments
+
+
+def _rebuilt(layer: Layer, arguments: Any) -> Layer:
+    twin = _rows.build_layer(layer_class(layer), _strict_json.decode_arguments(arguments))
+    if has_own_load(layer) and layer._consumed is not None:
+        twin.load(layer._consumed)
+    for key, held in vars(layer).items():
+        declared = key in layer._parameters and not has_own_load(layer)
+        # A private attribute may be a cache, unless the constructor makes an array like it.
+        alike = isinstance(held, np.ndarray) and held.shape == getattr(
+            vars(twin).get(key), "shape", None
+        )
+        if not (declared or (key.startswith("_") and not alike) or _kept(held, twin, key)):
+            raise ModelError(
+                f"its attribute {key!r} does not follow from its arguments and loaded "
+                "weights, and would be lost. Build a new layer, or set weights through load()"
+            )
+    return twin
+
+
+def _tuple_count(item: Any) -> int:
+    if isinstance(item, Layer):
+        item = {key: held for key, held in vars(item).items() if key != "_arguments"}
+    if not isinstance(item, (dict, list, tuple)):
+        return 0
+    parts = item.values() if isinstance(item, dict) else item
+    return isinstance(item, tuple) + sum(map(_tuple_count, parts))
 
 
 def _kept(held: Any, twin: Layer, key: str) -> bool:

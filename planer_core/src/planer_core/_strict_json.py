@@ -70,8 +70,8 @@ def line(item: Any) -> str:
     return json.dumps(item, ensure_ascii=False, allow_nan=False)
 
 
-def encode(argument: Any) -> Any:
-    """An argument as plain JSON data. Tuples become lists."""
+def encode(argument: Any, keep_tuples: bool = False) -> Any:
+    """An argument as plain JSON data. Tuples become lists, unless they are kept."""
     if isinstance(argument, np.generic):
         argument = argument.item()
     if isinstance(argument, float) and not math.isfinite(argument):
@@ -81,11 +81,12 @@ def encode(argument: Any) -> Any:
     if isinstance(argument, Slot):
         return {"$input": argument.position}
     if isinstance(argument, (list, tuple)):
-        return [encode(item) for item in argument]
+        items = [encode(item, keep_tuples) for item in argument]
+        return {"$tuple": items} if keep_tuples and isinstance(argument, tuple) else items
     if isinstance(argument, dict) and all(
         isinstance(key, str) and (key == WEIGHTS or not key.startswith("$")) for key in argument
     ):
-        return {key: encode(item) for key, item in argument.items()}
+        return {key: encode(item, keep_tuples) for key, item in argument.items()}
     raise ModelError(
         f"a {type(argument).__name__} cannot be saved as an argument: "
         "use numbers, strings, lists and dicts, and keep arrays in weights"
@@ -99,6 +100,8 @@ def decode(data: Any) -> Any:
         return data
     if data.keys() == {"$float"} and data["$float"] in ("inf", "-inf", "nan"):
         return float(data["$float"])
+    if data.keys() == {"$tuple"} and isinstance(data["$tuple"], list):
+        return tuple(decode(data["$tuple"]))
     if data.keys() == {"$input"} and is_count(data["$input"]):
         return Slot(int(data["$input"]))
     if any(str(key).startswith("$") for key in data):
@@ -115,6 +118,7 @@ def decode_arguments(data: Any) -> Any:
             raise ModelError(f"{WEIGHTS} must map names to inputs, not be {brief(data[WEIGHTS])}")
         return {**rest, WEIGHTS: weights} if weights else rest
     arguments = decode(data)
-    if not (arguments is None or isinstance(arguments, (dict, list, tuple))):
+    allowed = dict if isinstance(data, dict) else (list, tuple)
+    if not (arguments is None or isinstance(arguments, allowed)):
         raise ModelError(f"arguments must be a tuple, a dict or None, not {brief(data)}")
     return arguments
