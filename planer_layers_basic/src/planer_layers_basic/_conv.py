@@ -22,6 +22,7 @@ from planer_core import (
     parameter,
 )
 from planer_layers_basic._kernels import portable
+from planer_layers_basic._kernels.convolution import Recent, Weights
 from planer_layers_basic._kernels.geometry import Axis, Geometry
 
 _Sizes = int | Sequence[int]
@@ -48,7 +49,7 @@ class Convolution(Layer):
 
     family = "convolution"
     _rank: ClassVar[int]
-    _transposed: ClassVar[bool] = False
+    _form: ClassVar[str] = "ordinary"
     weight: Array
     bias: Array
 
@@ -81,6 +82,11 @@ class Convolution(Layer):
         whole, grouped = channels if self._transposed else channels[::-1]
         self.weight = parameter(whole, grouped // groups, *self.kernel)
         self.bias = parameter(self.out_channels) if bias else None
+        self._recent = Recent()
+
+    @property
+    def _transposed(self) -> bool:
+        return self._form == "transposed"
 
     def _sizes(self, value: _Sizes, what: str, least: int = 1) -> tuple[int, ...]:
         return tuple(whole_number(n, what, least) for n in _per_axis(value, self._rank, what))
@@ -101,6 +107,9 @@ class Convolution(Layer):
         if not geometry.batch:
             return xp.zeros(self.output_shape(x.shape), dtype=dtype)
         x = x.astype("float64" if dtype.itemsize > 4 else "float32", copy=False)
+        if type(x) is type(self.weight) is np.ndarray and x.dtype == np.float32:
+            prepared = self._recent.get(geometry, self._form, Weights(self.weight, self.bias))
+            return prepared([x]).astype(dtype.name, copy=False)
         convolve = portable.convolve_transposed if self._transposed else portable.convolve
         y = convolve(x, self.weight, geometry)
         if self.bias is not None:
@@ -154,7 +163,7 @@ class _Ordinary(Convolution):
 
 
 class _Transposed(Convolution):
-    _transposed = True
+    _form = "transposed"
 
     def __init__(
         self,

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 import planer_layers_basic
-from planer_core import Layer, hookimpl
+from planer_core import Graph, Layer, hookimpl
+from planer_layers_basic._fusion import optimize
 
 
 @hookimpl
 def planer_layers() -> list[type[Layer]]:
     exported = [getattr(planer_layers_basic, name) for name in planer_layers_basic.__all__]
     return [item for item in exported if isinstance(item, type)]
+
+
+@hookimpl
+def planer_optimize(graph: Graph, xp: Any) -> Graph | None:
+    return optimize(graph) if xp is np else None

@@ -16,6 +16,8 @@ from planer_layers_basic import _settings
 from planer_layers_basic._kernels import blas
 
 _T = TypeVar("_T")
+# NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
+_BUFFER = 512
 
 
 class _Job:
@@ -75,6 +77,7 @@ class _Team:
 
     def _serve(self) -> None:
         np.seterr(all="ignore")
+        np.setbufsize(_BUFFER)
         while True:
             self.jobs.get().assist()
 
@@ -90,4 +93,8 @@ def run(work: Callable[[_T], object], tasks: Sequence[_T]) -> None:
         job = _Job(work, tasks)
         for _ in range(_team.hire(min(_settings.current.threads, len(tasks)) - 1)):
             _team.jobs.put(job)
-        job.lead()
+        previous = np.setbufsize(_BUFFER)
+        try:
+            job.lead()
+        finally:
+            np.setbufsize(previous)

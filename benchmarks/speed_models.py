@@ -1,0 +1,96 @@
+"""Writes a benchmark network's files for every engine: `python speed_models.py NAME FOLDER`."""
+
+import contextlib
+import importlib.util
+import io
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import reference_models
+import torch
+from torch import Tensor, nn
+
+TORCHVISION = ("resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "vit_b_16")
+
+
+class UNet3d(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+
+        def twice(cin: int, cout: int) -> nn.Module:
+            pairs = (cin, cout), (cout, cout)
+            blocks = [
+                (nn.Conv3d(a, b, 3, padding=1), nn.BatchNorm3d(b), nn.ReLU()) for a, b in pairs
+            ]
+            return nn.Sequential(*blocks[0], *blocks[1])
+
+        self.downs = nn.ModuleList(twice(a, b) for a, b in ((1, 16), (16, 32), (32, 64)))
+        self.grows = nn.ModuleList(nn.ConvTranspose3d(2 * c, c, 2, 2) for c in (32, 16))
+        self.ups = nn.ModuleList(twice(2 * c, c) for c in (32, 16))
+        self.last = nn.Conv3d(16, 2, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = [self.downs[0](x)]
+        for down in self.downs[1:]:
+            skips.append(down(nn.functional.max_pool3d(skips[-1], 2)))
+        x = skips.pop()
+        for grow, up in zip(self.grows, self.ups, strict=True):
+            x = up(torch.cat([skips.pop(), grow(x)], 1))
+        return self.last(x)
+
+
+def build(name: str) -> tuple[nn.Module, Tensor]:
+    """A reference network, the 3-D U-Net, or a torchvision model with lively seeded weights."""
+    if name in reference_models.MODELS:
+        return reference_models.build(name)
+    torch.manual_seed(0)
+    if name == "unet3d":
+        model, x = UNet3d(), torch.randn(1, 1, 32, 64, 64)
+    else:
+        import torchvision
+
+        model, x = torchvision.models.get_model(name), torch.randn(1, 3, 224, 224)
+    for label, tensor in model.named_parameters():
+        if "layer_scale" in label or (tensor.ndim > 1 and not tensor.any()):
+            nn.init.normal_(tensor, std=0.1)
+    for layer in model.modules():
+        if isinstance(layer, (nn.BatchNorm2d, nn.BatchNorm3d)):
+            nn.init.uniform_(layer.weight, 0.5, 1.0)
+            nn.init.uniform_(layer.bias, 0.0, 0.5)
+            layer.momentum = None
+    with torch.no_grad():
+        model.train()(x)
+    return model.eval(), x
+
+
+def write(name: str, folder: Path) -> None:
+    from planer import torch2planer
+
+    model, x = build(name)
+    with torch.no_grad():
+        y = model(x)
+    torch2planer(model, folder / name, x, verify=False)  # the benchmark checks every result
+    np.savez(folder / f"{name}.expected.npz", *(y if isinstance(y, tuple) else (y,)))
+    if name in reference_models.MODELS:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            torch.onnx.export(model, (x,), folder / f"{name}.onnx", dynamo=False)
+    np.save(folder / f"{name}.input.npy", x)
+
+
+def write_ncnn(name: str, folder: Path) -> None:
+    import pnnx
+
+    model, x = build(name)
+    (folder / "ncnn").mkdir(exist_ok=True)
+    os.chdir(folder / "ncnn")
+    torch.jit.trace(model, x).save(f"{name}.pt")
+    pnnx.convert(f"{name}.pt", x, fp16=False)
+
+
+if __name__ == "__main__":
+    for_ncnn = "--ncnn" in sys.argv and importlib.util.find_spec("pnnx")
+    (write_ncnn if for_ncnn else write)(sys.argv[1], Path(sys.argv[2]).resolve())

@@ -1,0 +1,114 @@
+"""Folds into each convolution the concatenation before it and the cheap layers after it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from planer_core import Capture, Graph, Node, Op, Value
+from planer_layers_basic._activations import Clip, LeakyReLU, ReLU
+from planer_layers_basic._arithmetic import Add, Mul
+from planer_layers_basic._conv import CONVOLUTIONS
+from planer_layers_basic._dense import Dense
+from planer_layers_basic._elementwise import Pointwise
+from planer_layers_basic._fusion.fused import Fused
+from planer_layers_basic._kernels.convolution import Weights
+from planer_layers_basic._kernels.epilogue import Step
+from planer_layers_basic._normalization import BatchNorm
+from planer_layers_basic._slicing import Concatenate
+
+
+def _is_number(value: Value) -> bool:
+    return value.constant is not None and value.shape == ()
+
+
+_SCALED = Op(Mul, Capture("x"), Capture("factor", _is_number)).either_order()
+
+
+def fuse_convolutions(graph: Graph) -> Graph:
+    replacements: dict[Node, list[Node]] = {}
+    # Last first: of two convolutions that meet in an add, the later one takes it.
+    for node in reversed(graph.nodes):
+        if (
+            type(node.layer) in (*CONVOLUTIONS, Dense)
+            and len(node.inputs) == len(node.outputs) == 1
+        ):
+            nodes, fused = _fuse(graph, node, replacements)
+            replacements.update({other: [] for other in nodes})
+            replacements[nodes[-1]] = [fused]
+    nodes = [new for node in graph.nodes for new in replacements.get(node, (node,))]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node], Node]:
+    main: Any = node.layer
+    weights, nodes = Weights(main.weight, main.bias), [node]
+    steps: list[Step] = []
+    residuals: list[Value] = []
+    for follower in _followers(graph, node):
+        norm, value = follower.layer, nodes[-1].outputs[0]
+        if follower in taken:
+            break
+        if (
+            type(norm) is BatchNorm
+            and len(nodes) == 1
+            and len(norm.weight) == getattr(main, "out_channels", 0)
+        ):
+            weights = weights._replace(
+                norm=(norm.weight, norm.bias, norm.mean, norm.variance), eps=norm.eps
+            )
+        elif (step := _step(graph, follower, value)) is not None:
+            steps.append(step)
+            residuals += [v for v in follower.inputs if v is not value and step.kind == "add"]
+        else:
+            break
+        nodes.append(follower)
+    join = None if type(main) is Dense else _concatenation(graph, node.inputs[0])
+    parts = (join or node).inputs
+    inputs, result = [*parts, *residuals], nodes[-1].outputs[0]
+    original = Graph(inputs, nodes if join is None else [join, *nodes], result)
+    fused = Fused(original, main, len(parts), weights, tuple(steps))
+    return nodes, Node.of(fused, inputs, [result], node.name)
+
+
+def _followers(graph: Graph, node: Node) -> Iterator[Node]:
+    """The chain of nodes in which each is the only user of the one before."""
+    while len(users := graph.consumers(node.outputs[0])) == 1:
+        if users[0] is None or len(users[0].outputs) != 1:
+            return
+        node = users[0]
+        yield node
+
+
+def _step(graph: Graph, node: Node, value: Value) -> Step | None:
+    """What `node` does to `value`, if a kernel can do it in place."""
+    layer = node.layer
+    if type(layer) is Add and len(node.inputs) == 2:
+        first, second = (each.shape for each in node.inputs)
+        return Step("add") if first == second else None
+    if (match := _SCALED.match(graph, node)) and match["x"] is value:
+        return Step("scale", (float(match["factor"].constant),))
+    # A stranger's subclass may compute anything.
+    ours = isinstance(layer, Pointwise) and type(layer).__module__ == ReLU.__module__
+    if not ours or layer is None or len(node.inputs) != 1:
+        return None
+    if type(layer) is ReLU:
+        return Step("clip", (0.0, None))
+    if type(layer) is Clip and not any(map(math.isnan, (layer.low or 0, layer.high or 0))):
+        return Step("clip", (layer.low, layer.high))
+    if type(layer) is LeakyReLU and 0 < layer.slope <= 1:
+        return Step("leaky", (layer.slope,))
+    arguments = tuple(item for item in vars(layer).items() if not item[0].startswith("_"))
+    return Step("apply", (type(layer), arguments))
+
+
+def _concatenation(graph: Graph, value: Value) -> Node | None:
+    """The node that joins `value` along its channels, if only convolutions read it."""
+    node = graph.producer(value)
+    if node is None or type(node.layer) is not Concatenate:
+        return None
+    on_channels = node.layer.axis == 1 or (value.shape and node.layer.axis == 1 - len(value.shape))
+    readers = graph.consumers(value)
+    only_convolved = all(user and type(user.layer) in CONVOLUTIONS for user in readers)
+    return node if on_channels and only_convolved else None

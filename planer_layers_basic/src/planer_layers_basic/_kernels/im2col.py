@@ -1,0 +1,113 @@
+"""Any convolution as a matrix product: each band's patches, one a row, by the weights.
+
+A 1x1 convolution is the case in which the input already is that matrix.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from planer_core import Array
+from planer_layers_basic._kernels import epilogue, memory, team
+from planer_layers_basic._kernels.geometry import Geometry, bands, length
+from planer_layers_basic._kernels.kernel import Box, Kernel, Operands, sliding, window, window_size
+from planer_layers_basic._kernels.product import Product
+from planer_layers_basic._kernels.tape import Tape, Task
+
+_BAND = 160_000  # values of patches and results
+_FEWEST_PIXELS = 192  # that a fetch of the weights should serve
+_WORTH_A_THREAD = 3_000_000  # multiplications
+
+
+class Im2col(Kernel):
+    def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
+        super().__init__(geometry, steps, threads)
+        groups, pixels = geometry.groups, math.prod(geometry.outputs)
+        depth = geometry.taps * geometry.channels
+        self.product = self.product_of(depth // groups, geometry.filters // groups)
+        self.layout = type(self), self.product
+        weights = depth * geometry.filters // groups
+        if pixels * (weights + 16 * (depth + geometry.filters)) < _WORTH_A_THREAD:
+            threads = 1
+        band = max(
+            _BAND // (depth + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
+        )
+        # On a small map each thread takes some of the filters, and so fetches only their weights.
+        by_filters = groups == 1 and pixels <= 2 * band and pixels < geometry.filters
+        self.columns = self.product.column_ranges(threads if by_filters else 1)
+        if len(self.columns) > 1:
+            self.boxes = bands(geometry.outputs, 2 * band)
+        else:
+            self.boxes = bands(geometry.outputs, band, threads)
+
+    product_of = staticmethod(Product.of)
+
+    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
+        groups, product = self.geometry.groups, self.product
+        packed = memory.empty((groups, *product.packed_shape))
+        by_tap = weight.reshape(groups, product.columns, -1, self.geometry.taps).transpose(
+            0, 3, 2, 1
+        )
+        factors = scale.reshape(groups, 1, 1, -1)
+
+        def fill(columns: slice) -> None:
+            panel, start = divmod(columns.start, product.width)
+            target = packed[:, panel, :, start : start + length(columns)]
+            target = memory.split_axis(target, 1, by_tap.shape[2])
+            np.multiply(by_tap[..., columns], factors[..., columns], out=target)
+
+        team.run(fill, product.column_ranges(product.columns))
+        return [packed, epilogue.repeated(shift)]
+
+    def stages(self, io: Operands) -> list[list[Task]]:
+        pieces = [(box, columns) for columns in self.columns for box in self.boxes]
+        return [[functools.partial(self._band, io, *piece) for piece in pieces]]
+
+    def multiply(
+        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
+    ) -> None:
+        self.product.multiply(tape, a, packed, out, spare, columns)
+
+    def _band(self, io: Operands, box: Box, columns: slice, tape: Tape) -> None:
+        geometry, groups = self.geometry, self.geometry.groups
+        channels = columns if groups == 1 else slice(None)
+        target = io.out[(*box, channels)]
+        pixels = math.prod(target.shape[:-1])
+        padded, patches, result, spare = tape.scratch(
+            window_size(geometry, box),
+            pixels * geometry.taps * geometry.channels,
+            target.size,
+            max(self.product.scratch_for(target.size), target.size),
+        )
+        view = sliding(window(tape, io.parts, geometry, box, padded), geometry)
+        view = np.moveaxis(memory.split_axis(view, -1, geometry.channels // groups), -2, len(box))
+        if not view.flags.c_contiguous:
+            patches = memory.shaped(patches, *view.shape)
+            tape.copy(view, patches)
+            view = patches
+        y = target if target.flags.c_contiguous else memory.shaped(result, *target.shape)
+        a, out = (x.reshape(pixels, groups, -1).swapaxes(0, 1) for x in (view, y))
+        self.multiply(tape, a, io.packed[0], out, spare, columns)
+        self.finish(tape, io, y, (*box, channels), io.packed[1][:, channels], spare)
+        if y is not target:
+            tape.copy(y, target)
+
+
+class Unpacked(Im2col):
+    """For Dense, whose weights can be most of a model: multiplies by them where they lie."""
+
+    @staticmethod
+    def product_of(depth: int, columns: int) -> Product:
+        return Product(depth, columns, columns, 1, small=False)
+
+    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
+        return [np.ascontiguousarray(weight).reshape(len(weight), -1), epilogue.repeated(shift)]
+
+    def multiply(
+        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
+    ) -> None:
+        tape(np.matmul, a, packed[columns].T, out)

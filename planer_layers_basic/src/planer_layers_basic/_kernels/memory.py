@@ -1,0 +1,74 @@
+"""Float32 buffers and views, laid out as the kernels want them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, Shape
+from planer_layers_basic import _settings
+from planer_layers_basic._kernels import team
+from planer_layers_basic._kernels.geometry import bands
+
+FLOAT = np.dtype(np.float32)
+LINE = 16  # values in a cache line
+CACHED = 1 << 16  # values that stay in a core's cache beside a few temporaries
+
+
+def empty(shape: Shape) -> Array:
+    """An array that starts on a cache line: products of misaligned ones run at half the speed."""
+    raw = np.empty(math.prod(shape) + LINE, FLOAT)
+    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (4 * LINE))
+
+
+def whole_lines(count: int) -> int:
+    return -(-count // LINE) * LINE
+
+
+def shaped(flat: Array, *shape: int) -> Array:
+    """The start of a flat buffer as an array of this shape."""
+    return flat[: math.prod(shape)].reshape(shape)
+
+
+def offset_in(root: Array, view: Array) -> int:
+    return int(view.__array_interface__["data"][0] - root.__array_interface__["data"][0])
+
+
+def strided(view: Array, shape: Sequence[int], strides: Sequence[int], dtype: Any = FLOAT) -> Array:
+    """Like `as_strided`, but checked against the bounds of the buffer, which stays its base."""
+    root = view.base if isinstance(view.base, np.ndarray) else view
+    return np.ndarray(tuple(shape), dtype, root, offset_in(root, view), tuple(strides))
+
+
+def split_axis(view: Array, axis: int, size: int, step: int | None = None) -> Array:
+    """An axis as two: windows of `size` that are `step` apart. Never a copy, unlike `reshape`."""
+    axis, step = axis % view.ndim, step or size
+    shape, strides = list(view.shape), list(view.strides)
+    shape[axis : axis + 1] = (shape[axis] - size) // step + 1, size
+    strides.insert(axis, strides[axis] * step)
+    return strided(view, shape, strides)
+
+
+def channels_last(x: Array) -> Array:
+    """NCHW data as a contiguous NHWC array; the kernels' own results need no copy."""
+    moved = x.transpose(0, *range(2, x.ndim), 1)
+    if moved.flags.c_contiguous and moved.flags.aligned:
+        return moved
+    out = empty(moved.shape)
+    few_planes = moved.shape[-1] <= 4
+
+    def copy(box: tuple[slice, ...]) -> None:
+        # NumPy's inner loop follows the output, which for a picture is only three values long.
+        for channel in range(moved.shape[-1]) if few_planes else [slice(None)]:
+            out[(*box, channel)] = moved[(*box, channel)]
+
+    threads = _settings.current.threads if out.size > 4 * CACHED else 1
+    team.run(copy, bands(moved.shape[:-1], 4 * CACHED // moved.shape[-1], threads))
+    return out
+
+
+def channels_first(y: Array) -> Array:
+    return y.transpose(0, -1, *range(1, y.ndim - 1))

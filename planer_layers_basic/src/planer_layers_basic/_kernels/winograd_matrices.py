@@ -1,0 +1,49 @@
+"""The transforms of Winograd's F(m, 3), derived from their interpolation points."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from planer_core import Array
+
+# Beside infinity. These points keep float32 errors smallest; the second is always 1.
+POINTS = {
+    2: (0, 1, -1),
+    3: (0, 1, -1, 2),
+    4: (0, 1, -1, 0.5, -2),
+    5: (0, 1, -1, 0.5, -2, -0.5),
+    6: (0, 1, -1, 2, -2, 0.5, -0.5),
+}
+
+
+class Transforms(NamedTuple):
+    """`m` outputs are `output @ ((weight @ taps) * (input @ values))`."""
+
+    input: Array
+    weight: Array
+    output: Array
+
+
+@functools.cache
+def transforms(m: int) -> Transforms:
+    points = np.array(POINTS[m], float)
+
+    def evaluation(terms: int) -> Array:
+        """Takes a polynomial's coefficients to its values at the points, and at infinity."""
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    others = [np.delete(points, n) for n in range(len(points))]
+    # Lagrange's polynomials, with their denominators moved to the weights so that these are exact.
+    lagrange = [np.append(np.poly(roots)[::-1], 0) for roots in others]
+    denominators = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+    found = Transforms(
+        np.vstack([*lagrange, np.poly(points)[::-1]]).astype(np.float32),
+        evaluation(3) / np.array([*denominators, 1])[:, None],
+        np.ascontiguousarray(evaluation(m).T, np.float32),
+    )
+    for matrix in found:
+        matrix.flags.writeable = False
+    return found
