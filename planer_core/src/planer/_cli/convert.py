@@ -6,7 +6,6 @@ import argparse
 import ast
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("convert", help=about, description=about)
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a model file, module:callable or file.py:callable")
-    add("-o", "--output", metavar="NAME", required=True, help="the model to write")
+    add("-o", "--output", metavar="NAME", help="the model to write (default: the file's stem)")
     add(
         "--checkpoint",
         "--weights",
@@ -54,7 +53,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="NAME=VALUE",
         help="an argument for the callable",
     )
-    add("--frontend", help="how the module is captured, as for torch2planer")
+    add("--frontend", choices=("trace", "export"), help="how a module is captured (default: trace)")
     parser.set_defaults(run=run)
 
 
@@ -69,7 +68,9 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
-    name = options.output
+    if options.output is None and not os.path.isfile(options.source):
+        raise InputError(f"{options.source} is not a file, so -o must name the model to write")
+    name = Path(options.source).stem if options.output is None else options.output
     if os.path.isdir(name) or not os.path.basename(name):
         raise InputError(f"-o takes the model's name, such as {os.path.join(name, 'model')}")
     graph_path = Path(name if name.lower().endswith(".json") else f"{name}.json")
@@ -82,9 +83,12 @@ def run(options: argparse.Namespace) -> None:
 
     examples = tuple(map(_example, options.examples or ()))
     with Progress(f"converting {options.source}", options.quiet):
-        net = _from_callable(options, examples) if is_callable else _from_file(options, examples)
-        graph_path.parent.mkdir(parents=True, exist_ok=True)
-        net.save(graph_path, float16=options.float16)
+        if is_callable:
+            net = _from_callable(options, examples, graph_path)
+        else:
+            net = _from_file(options, examples)
+            graph_path.parent.mkdir(parents=True, exist_ok=True)
+            net.save(graph_path, float16=options.float16)
     if not options.quiet:
         megabytes = weights_path.stat().st_size / 1e6
         say(f"wrote {graph_path} and {weights_path} ({len(net.layers)} layers, {megabytes:.1f} MB)")
@@ -100,17 +104,16 @@ def _example(text: str) -> Array:
         raise InputError(f"cannot use the example {text}: {error}") from error
 
 
-def _from_callable(options: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+def _from_callable(options: argparse.Namespace, examples: tuple[Array, ...], path: Path) -> Net:
     if not examples:
         raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
     torch2planer = planer.torch2planer
     model = _modules.build(options.source, dict(options.keywords or ()), options.checkpoint)
     if options.checkpoint is None:
         say(f"planer: note: no --checkpoint, so the weights are those that {options.source} sets")
-    frontend = {"frontend": options.frontend} if options.frontend else {}
-    with tempfile.TemporaryDirectory() as folder:
-        torch2planer(model, Path(folder, "net"), examples, **frontend)
-        return read_net(Path(folder, "net"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    frontend = options.frontend or "trace"
+    return torch2planer(model, path, examples, float16=options.float16, frontend=frontend)
 
 
 def _from_file(options: argparse.Namespace, examples: tuple[Array, ...]) -> Net:

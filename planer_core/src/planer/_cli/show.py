@@ -15,7 +15,7 @@ def add_parser(subparsers: Any) -> None:
     about = "draw a model, in a window or into a file"
     parser = subparsers.add_parser("show", help=about, description=about)
     _options.add_model(parser)
-    parser.add_argument("-o", "--output", type=Path, help="an .svg, .png or .pdf file")
+    parser.add_argument("-o", "--output", type=Path, help="an .svg or .png file")
     _options.add_shape(parser, "the input shape to label the layers for")
     parser.set_defaults(run=run)
 

@@ -138,7 +138,13 @@ def _finishes(network: Any, node: dict[str, Any], sources: list[str]) -> bool:
 
 def _row(node: dict[str, Any], is_head: bool) -> Row:
     times = "\N{MULTIPLICATION SIGN}"
-    arguments = [] if node["layer"] is None else argument_texts(node["layer"], times)
+    arguments = [] if node["layer"] is None else argument_texts(node["layer"], times, "→")
+    arguments += [
+        f"{array.item():.4g}"
+        if array.size == 1
+        else f"constant {shapes_text([array.shape], times)}"
+        for array in node["constants"]
+    ]
     shapes = (
         shapes_text(node["shapes"], times) if any(s is not None for s in node["shapes"]) else ""
     )

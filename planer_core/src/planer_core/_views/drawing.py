@@ -46,13 +46,13 @@ def _write(net: Net, path: Path, shapes: Sequence[Sequence[int]] | None) -> None
     file_format = path.suffix.lower()[1:]
     if file_format == "svg":
         content = to_svg(compose(net, shapes)).encode()
-    elif file_format in ("png", "pdf"):
-        require("matplotlib", f"drawing a .{file_format} file")
-        from planer_core._views.figure import to_bytes
+    elif file_format == "png":
+        require("matplotlib", "drawing a .png file")
+        from planer_core._views.figure import to_png
 
-        content = to_bytes(compose(net, shapes), file_format)
+        content = to_png(compose(net, shapes))
     else:
-        raise InputError(f"cannot draw to {path}: the name must end in .svg, .png or .pdf")
+        raise InputError(f"cannot draw to {path}: the name must end in .svg or .png")
     try:
         path.write_bytes(content)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Paints a scene with Matplotlib, for PNG and PDF files and for windows."""
+"""Paints a scene with Matplotlib, for PNG files and for windows."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import io
 import math
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager
-from matplotlib.artist import Artist
 from matplotlib.collections import PathCollection, PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
+from matplotlib.textpath import TextToPath
 
+from planer_core._backend import Array
 from planer_core._views.scene import FONTS, Arrow, Label, Scene
 
 _POINTS_PER_INCH = 72
@@ -20,13 +21,13 @@ _MOST_PIXELS, _LONGEST_SIDE = 24e6, 30_000
 _WIDE_SCRIPT_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei")
 
 
-def to_bytes(scene: Scene, file_format: str) -> bytes:
+def to_png(scene: Scene) -> bytes:
     figure = Figure(figsize=(scene.width / _POINTS_PER_INCH, scene.height / _POINTS_PER_INCH))
     paint(scene, figure)
     fitting = max(1.0, math.sqrt(_MOST_PIXELS / (scene.width * scene.height)))
     scale = min(2.0, fitting, _LONGEST_SIDE / max(scene.width, scene.height))
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=file_format, dpi=_POINTS_PER_INCH * scale, facecolor="white")
+    figure.savefig(buffer, format="png", dpi=_POINTS_PER_INCH * scale, facecolor="white")
     return buffer.getvalue()
 
 
@@ -35,9 +36,14 @@ def paint(scene: Scene, figure: Any) -> None:
     axes.set_axis_off()
     colours = [arrow.colour for arrow in scene.arrows]
     corners = [[(x, y), (x + w, y), (x + w, y + h), (x, y + h)] for x, y, w, h, *_ in scene.boxes]
-    paths = [_path(arrow) for arrow in scene.arrows]
+    lettering = _Lettering()
     for collection in (
-        PathCollection(paths, facecolors="none", edgecolors=colours, linewidths=1.4),
+        PathCollection(
+            [_path(arrow) for arrow in scene.arrows],
+            facecolors="none",
+            edgecolors=colours,
+            linewidths=1.4,
+        ),
         PolyCollection([arrow.head() for arrow in scene.arrows], facecolors=colours),
         PolyCollection(
             corners,
@@ -45,48 +51,54 @@ def paint(scene: Scene, figure: Any) -> None:
             edgecolors=[box.outline or "none" for box in scene.boxes],
             linewidths=1.0,
         ),
+        PathCollection(
+            [lettering.outline(label) for label in scene.labels],
+            facecolors=[label.colour for label in scene.labels],
+            edgecolors="none",
+            snap=False,
+        ),
     ):
         axes.add_collection(collection, autolim=False)
-    axes.add_artist(_Labels(scene.labels))
 
 
 def _path(arrow: Arrow) -> Path:
     points = [arrow.points[0], *(point for run in arrow.runs() for point in run)]
-    return Path(
-        points, [Path.MOVETO, *[Path.LINETO, Path.CURVE3, Path.CURVE3] * (len(points) // 3)]
-    )
+    bends = [Path.LINETO, Path.CURVE3, Path.CURVE3] * (len(points) // 3)
+    return Path(points, [Path.MOVETO, *bends])
 
 
-class _Labels(Artist):
-    """All the text as one artist: it grows as a window zooms in, and is never read as TeX."""
+class _Lettering:
+    """Text as outlines: far quicker than Text artists, never read as TeX, and it zooms."""
 
-    zorder = 3
-
-    def __init__(self, labels: list[Label]) -> None:
-        super().__init__()
-        self._labels = labels
-
-    def draw(self, renderer: Any) -> None:
-        transform = self.get_transform()
-        (left, _), (right, _) = transform.transform([(0, 0), (1, 0)])
-        zoom = (right - left) / renderer.points_to_pixels(1.0)
+    def __init__(self) -> None:
         installed = set(font_manager.get_font_names())
-        families = [FONTS[0], *(name for name in _WIDE_SCRIPT_FONTS if name in installed)]
-        fonts = {
-            (size, bold): FontProperties(families, weight=700 if bold else 400, size=size * zoom)
-            for size, bold in {(label.size, label.bold) for label in self._labels}
-        }
-        width, height = renderer.get_canvas_width_height()
-        places = transform.transform([(label.x, label.y) for label in self._labels])
-        context = renderer.new_gc()
-        for label, (x, y) in zip(self._labels, places, strict=True):
-            if label.size * zoom < 2 or not (-width < x < 2 * width and -height < y < 2 * height):
-                continue
-            font = fonts[label.size, label.bold]
-            if label.to_the_left:
-                x -= renderer.get_text_width_height_descent(label.text, font, False)[0]
-            context.set_foreground(label.colour)
-            renderer.draw_text(
-                context, x, height - y if renderer.flipy() else y, label.text, font, 0
+        self._families = [FONTS[0], *(name for name in _WIDE_SCRIPT_FONTS if name in installed)]
+        self._converter = TextToPath()
+        self._glyphs: dict[tuple[str, bool], tuple[Array, Array, float]] = {}
+
+    def outline(self, label: Label) -> Path:
+        shapes, codes, advances = zip(
+            *(self._glyph(c, label.bold) for c in label.text), strict=True
+        )
+        starts = np.cumsum([0.0, *advances])
+        points = np.concatenate(shapes)
+        points[:, 0] += np.repeat(starts[:-1], [len(shape) for shape in shapes])
+        points[:, 0] -= starts[-1] * label.to_the_left
+        return Path(points * (label.size, -label.size) + (label.x, label.y), np.concatenate(codes))
+
+    def _glyph(self, character: str, bold: bool) -> tuple[Array, Array, float]:
+        """Its points, their path codes and its advance, at size 1."""
+        if (character, bold) not in self._glyphs:
+            converter, weight = self._converter, 700 if bold else 400
+            font = font_manager.FontProperties(family=self._families, weight=weight, size=1)
+            points, codes = converter.get_text_path(font, character, ismath=False)
+            between, without = (
+                converter.get_text_width_height_descent(text, font, ismath=False)[0]
+                for text in (f"|{character}|", "||")
             )
-        context.restore()
+            self._glyphs[character, bold] = (
+                np.reshape(points, (-1, 2)) / converter.FONT_SCALE,
+                np.asarray(codes, Path.code_type),
+                between - without,
+            )
+        return self._glyphs[character, bold]

@@ -34,7 +34,7 @@ def arrange(cards: list[Card]) -> Layout:
     spans = [(card.rank, target.rank) for card in cards for target in card.targets]
     turn = _turn_of_u(tops, spans)
     slots = sorted(1 + max(card.slot for card in rank) for rank in ranks)
-    column_width = slots[len(slots) * 19 // 20] * (cards[0].width + 50)
+    column_width = (slots[len(slots) // 2] + slots[-1]) / 2 * (cards[0].width + 50)
     cuts = _cuts(tops, spans, column_width) if turn is None else [turn]
     for column, (start, stop) in enumerate(itertools.pairwise([0, *cuts, len(ranks)])):
         members = [card for rank in ranks[start:stop] for card in rank]

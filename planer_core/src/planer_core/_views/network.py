@@ -29,7 +29,9 @@ def digraph(graph: Graph) -> Any:
 
     def add(key: str, reads: Sequence[Value], gives: Sequence[Value], **attributes: Any) -> None:
         shapes = tuple(value.shape for value in gives)
+        constants = tuple(value.constant for value in reads if value.constant is not None)
         network.add_node(key, **attributes, shape=shapes[0] if shapes else None, shapes=shapes)
+        network.nodes[key]["constants"] = constants
         for value in reads:
             if value in sources:
                 network.add_edge(sources[value], key, value=value.name, shape=value.shape)

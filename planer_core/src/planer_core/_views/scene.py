@@ -23,7 +23,7 @@ _WIDTHS = {
         ("_cszx?*kvy", 0.56),
         ("aeo", 0.62),
         ("0123456789bdghnpqu", 0.64),
-        ("=<>+^~#w\N{MULTIPLICATION SIGN}", 0.84),
+        ("=<>+^~#w→\N{MULTIPLICATION SIGN}", 0.84),
         ("mMW%@…", 1.0),
     )
     for character in characters

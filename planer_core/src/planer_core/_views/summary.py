@@ -52,7 +52,8 @@ def summary(net: Net, shapes: Sequence[Sequence[int]] | None) -> Summary:
     ]
     lines = [table(("Layer", "Kind", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
     declared = shapes_text([value.shape for value in source.inputs])
-    guessed = f" (assumed; the model declares {declared})" if assumed else ""
+    accepted = f"; it takes {declared}" if all(value.shape for value in source.inputs) else ""
+    guessed = f" (assumed{accepted})" if assumed else ""
     lines.append(f"Input:      {shapes_text([v.shape for v in graph.inputs])}{guessed}")
     lines.append(f"Output:     {shapes_text([v.shape for v in graph.results])}")
     settled = len(source.nodes) - len(layers)

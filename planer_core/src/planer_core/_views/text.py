@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 from planer_core._deferred import layer_class
-from planer_core._graph import leaves
 from planer_core._layer import Layer
 
 
@@ -34,21 +34,22 @@ def shapes_text(shapes: Sequence[Sequence[int | None] | None], times: str = "x")
     return ", ".join(map(one, shapes))
 
 
-def argument_texts(layer: Layer, times: str = "x") -> list[str]:
-    """The arguments as one would write them: required ones bare, and defaults left out."""
+def argument_texts(layer: Layer, times: str = "x", arrow: str = "->") -> list[str]:
+    """The arguments without their defaults. `in_size=3, out_size=8` becomes `3->8`."""
     arguments = layer.para()
     if not isinstance(arguments, dict):
         given = arguments if isinstance(arguments, (tuple, list)) else [arguments]
         return [_literal(value, times) for value in given if arguments is not None]
     slots = inspect.signature(layer_class(layer).__init__).parameters
-    texts = []
+    texts = {}
     for name, value in arguments.items():
         default = slots[name].default if name in slots else None
-        if default is inspect.Parameter.empty:
-            texts.append(_literal(value, times))
-        elif type(default) is not int or _repeated(value) != default:
-            texts.append(f"{printable(str(name))}={_literal(value, times)}")
-    return texts
+        if type(default) is not int or _repeated(value) != default:
+            texts[name] = f"{printable(str(name))}={_literal(value, times)}"
+        if (start := re.sub("^out_", "in_", str(name))) != name and start in texts:
+            texts[start] = f"{_literal(arguments[start], times)}{arrow}{_literal(value, times)}"
+            texts.pop(name, None)
+    return list(texts.values())
 
 
 def _repeated(value: Any) -> int | None:
@@ -62,7 +63,7 @@ def _repeated(value: Any) -> int | None:
 
 def _literal(value: Any, times: str) -> str:
     if (size := _repeated(value)) is not None and size >= 0:
-        flat = not any(True for _ in leaves(value[0], (tuple, list)))
+        flat = type(value[0]) is int
         return times.join([str(size)] * len(value)) if flat else str(size)
     if isinstance(value, (tuple, list)):
         return f"({', '.join(_literal(item, times) for item in value)})"

@@ -1,0 +1,44 @@
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from planer._cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a `planer` command line in a scratch folder, which is also the test's own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("PLANER_DEBUG", raising=False)
+
+    def run(line, status=0):
+        outcome = Outcome(main(line.split()), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Checks that a command fails with one line, and changes no file."""
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def run(line, message, status=1):
+        before = contents()
+        err = cli(line, status).err
+        assert err.startswith("planer: error: ") and err.count("\n") == 1, err
+        assert message in err
+        assert {p: data for p, data in contents().items() if p.suffix != ".pyc"} == before
+
+    return run
