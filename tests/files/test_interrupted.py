@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from planer import read_net
-from planer_core import _vector
+from planer_core import _pair, _vector
 from support.model_files import IMAGE, run_script, saved, small_net
 
 
@@ -75,3 +75,10 @@ def test_savers_and_readers_at_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(save_then_read, range(60))) <= results
     assert sorted(tmp_path.iterdir()) == [graph, weights]
+
+
+def test_a_lock_that_is_no_saves_does_not_block_for_ever(tmp_path, monkeypatch):
+    with _pair.no_other_save(tmp_path / "model.json"):
+        monkeypatch.setattr(_pair, "_LONGEST_WAIT", 0.02)
+        graph, _ = saved(tmp_path)
+    np.testing.assert_array_equal(read_net(graph)(IMAGE), small_net()(IMAGE))

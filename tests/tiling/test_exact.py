@@ -120,10 +120,10 @@ def test_a_layer_that_sees_the_whole_image_is_named(layer):
 
 
 def test_a_margin_that_is_too_costly_is_paid_only_on_request():
-    net, x = chain(*(p.Conv2d(1, 1, 3, 1, dilation=50) for _ in range(3))), noise(1, 1, 420, 400)
-    with pytest.raises(p.UnsupportedError, match="too costly.*margin of 150 pixels"):
+    net, x = chain(*(p.Conv2d(1, 1, 3, 1, dilation=70) for _ in range(3))), noise(1, 1, 540, 520)
+    with pytest.raises(p.UnsupportedError, match="too costly.*margin of 210 pixels"):
         p.run_tiled(net, x, 64)
-    assert assert_tiles_exactly(net, x, 64, margin=150) == 4
+    assert assert_tiles_exactly(net, x, 64, margin=210) == 4
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,9 @@ from planer_core import _format, _vector
 from planer_core._backend import Array
 from planer_core._errors import ModelError
 
+# In seconds. A lock that is held longer is not a save's: the caller may run under `flock FOLDER`.
+_LONGEST_WAIT = 120
+
 
 def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
     weights, side = _format.weights_path(json_path), _format.side_path(json_path)
@@ -86,9 +89,17 @@ def _sync_folder(path: Path) -> None:
 @contextlib.contextmanager
 def no_other_save(json_path: Path) -> Iterator[None]:
     """Waits for other saves, where the file system has locks. A lock ends with its process."""
+    deadline = time.monotonic() + _LONGEST_WAIT
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            _lock(json_path, stack)
+        while time.monotonic() < deadline:
+            try:
+                _lock(json_path, stack)
+            except (BlockingIOError, FileExistsError):
+                time.sleep(0.005)
+                continue
+            except OSError:
+                pass
+            break
         yield
 
 
@@ -96,11 +107,7 @@ if sys.platform == "win32":
 
     def _lock(json_path: Path, stack: contextlib.ExitStack) -> None:
         flags = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
-        for _ in range(6000):  # bounded, since a power cut can leave the file behind
-            with contextlib.suppress(FileExistsError):
-                stack.callback(os.close, os.open(f"{json_path}.lock", flags))
-                return
-            time.sleep(0.01)
+        stack.callback(os.close, os.open(f"{json_path}.lock", flags))
 
 else:
 
@@ -108,6 +115,10 @@ else:
         import fcntl
 
         folder = os.open(json_path.parent, os.O_RDONLY)  # locking the folder leaves no litter
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BaseException:
+            os.close(folder)
+            raise
         stack.callback(os.close, folder)
-        fcntl.flock(folder, fcntl.LOCK_EX)
         stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child shares the descriptor

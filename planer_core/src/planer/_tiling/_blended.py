@@ -98,7 +98,8 @@ def _growth(
 ) -> dict[int, tuple[list[Track], int]]:
     """The tracks and the alignment of each tiled axis."""
     outputs, inner = shapes_for(sample)
-    found, taken = {}, set()
+    found = {}
+    taken: set[tuple[int, int]] = set()
     for axis in range(2, len(shape)):
         try:
             grown, grown_inner = shapes_for(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
@@ -49,7 +49,7 @@ def lazy_result(net: Net, x: Any, layout: Layout) -> Any:
         full = HighLevelGraph(layers, {**graph.dependencies, name: {tiles}})
         sizes = [tuple(np.diff(edges).tolist()) for edges in layout.edges(output, result.shape)]
         meta = np.empty((0,) * result.ndim, result.dtype)
-        arrays.append(da.Array(full, name, tuple(sizes), meta=meta))
+        arrays.append(da.Array(full, name, tuple(sizes), meta=meta))  # type: ignore[no-untyped-call]
     return rebuild(sample, arrays)
 
 

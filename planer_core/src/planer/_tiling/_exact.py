@@ -134,7 +134,7 @@ def _only_moves_values(node: Node) -> bool:
     Both have arguments that differ on a tile, but only the first leaves a flat image as it is.
     """
     shapes: list[Any] = [value.shape for value in node.inputs]
-    for level in np.float32([-1e12, 0.37, 1e12]):
+    for level in np.array([-1e12, 0.37, 1e12], np.float32):
         results = evaluate(node, [np.broadcast_to(level, shape) for shape in shapes], 1 << 62)
         if not all(np.allclose(result, level, atol=0) for result in results or ()):
             return False

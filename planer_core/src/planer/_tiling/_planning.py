@@ -15,14 +15,14 @@ from planer._tiling._layout import Layout, overlap_of
 from planer_core import Graph, InputError, Net, Shape, UnsupportedError, check_shape
 
 # Exact tiles are too costly when they are larger than was asked for by both of these.
-_COSTLY_FACTOR, _COSTLY_PIXELS = 4, 256
+_COSTLY_FACTOR, _COSTLY_PIXELS = 4, 384
 
 
 def plan(net: Net, shape: Shape, tile: Any, margin: Any) -> Layout:
     """The tiles for an input of this shape."""
     graph, reason = None, ""
     try:
-        graph = net.graph
+        graph = net._graph()
     except UnsupportedError as error:  # a `forward` that cannot be captured can still be blended
         reason = str(error)
     fixed = _accepted_shape(graph, shape)

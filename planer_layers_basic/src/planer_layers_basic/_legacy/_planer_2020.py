@@ -93,7 +93,7 @@ def _steps(rows: list[list[Any]]) -> dict[str, _Step]:
             raise ModelError(f"duplicate layer name {name!r}")
         if kind not in _KINDS:
             hint = "".join(
-                f": did you mean {k!r}?" for k in difflib.get_close_matches(kind, _KINDS, 1)
+                f": did you mean {k!r}?" for k in difflib.get_close_matches(kind.lower(), _KINDS, 1)
             )
             raise ModelError(f"unknown layer kind {kind!r} in a 2020 file{hint}")
         expected = list(inspect.signature(_KINDS[kind]).parameters)
