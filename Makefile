@@ -28,6 +28,12 @@ dist: .venv-demo/ready
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 
+.PHONY: check-onnx
+# Whole networks from both of PyTorch's exporters and from Planer 0.35, against ONNX Runtime.
+check-onnx: $(READY)
+	$(BIN)/python benchmarks/onnx_models.py
+	$(BIN)/python benchmarks/onnx_parity.py
+
 $(READY): requirements-dev.txt $(PROJECTS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements-dev.txt $(FOLDERS:%=-e ./%)
@@ -77,4 +83,21 @@ $(OPENCL_ENV)/ready: | $(READY)
 $(CUPY_ENV)%/ready: | $(READY)
 	$(call overlay,$(@D))
 	$(@D)/bin/pip install -q "cupy-cuda12x==$*.*"
+	touch $@
+
+.PHONY: check-conversion test-oldest-torch
+# The reference networks at full size by both front ends, with their conversion times.
+check-conversion: $(READY)
+	$(BIN)/python benchmarks/conversion_time.py
+	$(BIN)/python benchmarks/conversion_time.py --scaling
+
+# The conversion tests on the oldest PyTorch that planer-torch accepts.
+OLD_TORCH_ENV ?= .venv-torch2.13
+test-oldest-torch: $(OLD_TORCH_ENV)/ready
+	$(OLD_TORCH_ENV)/bin/python -m pytest tests/torch_conversion
+
+$(OLD_TORCH_ENV)/ready: $(PROJECTS)
+	$(PYTHON) -m venv $(OLD_TORCH_ENV)
+	$(OLD_TORCH_ENV)/bin/pip install -q torch==2.13.0 pytest hypothesis \
+		-e ./planer_core -e ./planer_layers_basic -e ./planer_torch
 	touch $@
