@@ -127,10 +127,24 @@ def test_weights_move_once_and_nothing_comes_back(traffic, make):
 def test_folded_weights_move_once_for_all_sizes(traffic):
     net = chain(("c", "conv", (1, 4, 3, 1)), ("b", "batchnorm", (4,)))
     inputs = [strict_arrays.asarray(x) for x in (X, noise(2, 1, 9, 9))]
-    net(inputs[0])
     traffic.clear()
-    net(inputs[1])
-    assert traffic["up"] == 0
+    for x in inputs:
+        net(x)
+    assert traffic["up"] == 4 * 9 + 4
+
+
+@pytest.mark.parametrize("outputs", ["y", ("y", "inner")])
+@pytest.mark.parametrize("bias", [True, False])
+def test_folding_follows_the_weights(xp, outputs, bias):
+    arguments = {"in_channels": 1, "out_channels": 4, "kernel": 3, "bias": bias}
+    rows = [("c", "conv", arguments), ("b", "batchnorm", (4,))]
+    flow = [("x", ["c"], "inner"), ("inner", ["b"], "y")]
+    net = planer.Net().load_json(rows, flow, outputs=outputs)
+    for seed in 0, 1:
+        net.load_weights(abs(noise(52 + 4 * bias, seed=seed)))
+        with planer.use_backend(xp):
+            y = net(X)
+        assert_matches(y, net(X))
 
 
 def test_new_weights_reach_the_device(xp):
