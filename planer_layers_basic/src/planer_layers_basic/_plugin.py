@@ -9,6 +9,7 @@ import numpy as np
 import planer_layers_basic
 from planer_core import Graph, Layer, hookimpl
 from planer_layers_basic._fusion import optimize
+from planer_layers_basic._fusion.devices import optimize_for_device
 
 
 @hookimpl
@@ -19,4 +20,4 @@ def planer_layers() -> list[type[Layer]]:
 
 @hookimpl
 def planer_optimize(graph: Graph, xp: Any) -> Graph | None:
-    return optimize(graph) if xp is np else None
+    return optimize(graph) if xp is np else optimize_for_device(graph)
