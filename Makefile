@@ -101,3 +101,8 @@ $(OLD_TORCH_ENV)/ready: $(PROJECTS)
 	$(OLD_TORCH_ENV)/bin/pip install -q torch==2.13.0 pytest hypothesis \
 		-e ./planer_core -e ./planer_layers_basic -e ./planer_torch
 	touch $@
+
+.PHONY: zoo
+# torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
+zoo: $(READY)
+	$(BIN)/python benchmarks/zoo.py $(ZOO)

@@ -157,28 +157,37 @@ class Parser:
             body = self._definition(found.schema, node, inputs, opset)
             if body is not None:
                 return self._call(body, node, inputs, replace(scope, prefix=f"{name}/"))
-        args = _nodes.bind(found, inputs, attributes) | {"opset": opset}
-        defaults = {**(found.defaults if found else {}), "opset": opset}
-        if op == "onnx::SequenceAt" and (split := self.splits.get(args["input_sequence"])):
-            op, defaults = "planer::SplitAt", dict(split.defaults)
-            args = {**split.args, "position": args["position"]}
-            args.pop("type", None)
-        elif foreign:
-            args["type"] = foreign  # a converter that does not take this argument is passed over
-            op = op if op in self.converted else f"{op} on {foreign}"
-        elif op == "onnx::CastLike" and found:
-            op, args["to"] = "onnx::Cast", self.types[args.pop("target_type")].code
-        if _nodes.is_outdated(node.op_type, node.domain, opset):
-            op = f"{op} as it was before opset {_nodes.OLDEST_OPSET}"
         outputs = tuple(
             Value(label, known.shape, computed_as(known.dtype))
             for label, known in zip(node.output, types, strict=True)
         )
         self.types.update(zip(outputs, types, strict=True))
-        self.nodes.append(Node(op, args, outputs, name, defaults))
-        if op == "onnx::SplitToSequence":
-            self.splits[outputs[0]] = self.nodes[-1]
+        if _nodes.is_outdated(node.op_type, node.domain, opset):
+            op = f"{op} as it was before opset {_nodes.OLDEST_OPSET}"
+        args = _nodes.bind(found, inputs, attributes) | {"opset": opset}
+        defaults = {**(found.defaults if found else {}), "opset": opset}
+        self.nodes.append(self._convertible(Node(op, args, outputs, name, defaults), foreign))
         return outputs
+
+    def _convertible(self, node: Node, foreign: str | None) -> Node:
+        """The node in a form that converters can take, or marked with the type that NumPy lacks."""
+        args = dict(node.args)
+        if node.op == "onnx::SplitToSequence":
+            self.splits[node.outputs[0]] = node
+        elif node.op == "onnx::SequenceAt" and args.get("input_sequence") in self.splits:
+            split = self.splits[args.pop("input_sequence")]
+            return replace(node, op="planer::SplitAt", args={**split.args, **args})
+        if foreign:  # a converter that does not take this argument is passed over
+            op = node.op if node.op in self.converted else f"{node.op} on {foreign}"
+            return replace(node, op=op, args={**args, "type": foreign})
+        if node.op == "onnx::CastLike" and args.get("target_type"):
+            args["to"] = self.types[args.pop("target_type")].code
+            node = replace(node, op="onnx::Cast", args=args)
+        if node.op == "onnx::Cast" and (source := args.get("input")):
+            stays_half = args.get("to") == self.types[source].code == TensorProto.FLOAT16
+            if stays_half:  # then it changes nothing, and must not round what is held as float32
+                return replace(node, args={**args, "to": TensorProto.FLOAT})
+        return node
 
     def _constant_node(self, name: str, form: str, content: Any) -> Value:
         if isinstance(content, Value):

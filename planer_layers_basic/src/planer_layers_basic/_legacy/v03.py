@@ -10,6 +10,7 @@ import json
 import math
 import os
 import reprlib
+import tokenize
 import zipfile
 from pathlib import Path
 from typing import IO, Any
@@ -83,7 +84,7 @@ def _constants(document: dict[str, Any], file: IO[bytes], size: int) -> list[Val
         if np.lib.format.read_magic(file) != (1, 0):
             raise ValueError("its version is not 1.0")
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    except Exception as error:
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
         raise ModelError(f"its weights are truncated, or not a .npy file ({error})") from None
     needed = sum(like.nbytes for _, like in layout)
     if dtype != np.uint8 or shape != (needed,):

@@ -1,0 +1,69 @@
+"""What exporters spell out becomes one layer, and what only looks like it does not."""
+
+import numpy as np
+import pytest
+
+from support.onnx_models import assert_as_runtime, noise
+
+X = {"x": noise(2, 4, 5, 6) * 3}
+CONSTANTS = {
+    **{"zero": 0.0, "half": 0.5, "one": [1.0], "two": 2.0, "three": 3.0, "six": 6.0, "eps": 0.01},
+    **{"root": np.sqrt(2), "inverse": np.sqrt(0.5), "cubic": 0.044715, "k": np.sqrt(2 / np.pi)},
+    **{"row": noise(6), "other": noise(6, seed=1), "matrix": noise(6, 6), "last": [-1]},
+    **{"w": noise(4, 4, 1, 1), "channel": noise(1, 4, 1, 1), "deep": np.ones((1,) * 5)},
+}
+ERF = "d = Div(x, root) e = Erf(d) g = Add(e, one) "
+CENTRED = "m = ReduceMean<axes = [%d]>(x) c = Sub(x, m) q = Pow(c, two) "
+NORMALISED = CENTRED + "v = ReduceMean<axes = [%d]>(q) a = Add(v, eps) s = Sqrt(a) n = Div(c, s) "
+SHIFTED = "m = ReduceMax<axes = [%d]>(x) c = Sub(x, m) e = Exp(c) s = ReduceSum(e, last) "
+RELU6 = "a = Add(x, three) c = Clip(a, zero, %s) p = Mul(x, c) y = Div(p, six)"
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("s = Sigmoid(x) y = Mul(s, x)", "silu"),
+        ("s = Softplus(x) t = Tanh(s) y = Mul(x, t)", "mish"),
+        (ERF + "p = Mul(x, g) y = Mul(p, half)", "gelu"),
+        (ERF + "p = Mul(half, g) y = Mul(x, p)", "gelu"),
+        ("d = Mul(x, inverse) e = Erf(d) g = Add(one, e) p = Mul(x, half) y = Mul(p, g)", "gelu"),
+        (
+            "c = Pow(x, three) d = Mul(cubic, c) a = Add(x, d) i = Mul(k, a) t = Tanh(i) "
+            "g = Add(t, one) p = Mul(half, g) y = Mul(x, p)",
+            "gelu",
+        ),
+        ("h = HardSigmoid<alpha = 0.16666667>(x) y = Mul(x, h)", "hardswish"),
+        (RELU6 % "six", "hardswish"),
+        (NORMALISED % (3, -1) + "p = Mul(n, row) y = Add(p, other)", "layernorm"),
+        (NORMALISED % (-1, -1) + "y = Identity(n)", "layernorm"),
+        (SHIFTED % -1 + "y = Div(e, s)", "softmax"),
+        (SHIFTED % -1 + "l = Log(s) y = Sub(c, l)", "logsoftmax"),
+        ("p = MatMul(x, matrix) y = Add(row, p)", "dense"),
+        ("c = Conv(x, w) y = Add(c, channel)", "conv"),
+        ("c = ConvTranspose(x, w) y = Add(c, channel)", "convtranspose2d"),
+    ],
+)
+def test_becomes_one_layer(body, kind):
+    assert assert_as_runtime(body, X, CONSTANTS, opset=13) == [kind]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Sigmoid(x) r = Relu(x) y = Mul(s, r)",
+        "s = Sigmoid(x) p = Mul(s, x) y = Add(p, s)",
+        ERF + "p = Mul(x, g) y = Mul(p, two)",
+        "d = Div(x, root) e = Erf(d) g = Add(e, deep) p = Mul(x, g) y = Mul(p, half)",
+        "h = HardSigmoid(x) y = Mul(x, h)",
+        RELU6 % "three",
+        NORMALISED % (1, 1) + "p = Mul(n, channel) y = Add(p, channel)",
+        NORMALISED % (3, 2) + "y = Identity(n)",
+        NORMALISED % (3, 3) + "p = Mul(n, channel) y = Add(p, row)",
+        SHIFTED % 2 + "y = Div(e, s)",
+        "p = MatMul(x, matrix) y = Add(p, channel)",
+        "p = MatMul(x, matrix) y = Add(p, deep)",
+        "c = Conv(x, w) y = Add(c, row)",
+    ],
+)
+def test_a_near_miss_keeps_its_own_meaning(body):
+    assert len(assert_as_runtime(body, X, CONSTANTS, opset=13)) > 1
