@@ -29,6 +29,8 @@ DYNAMIC = {
     "tensor_of_sizes": lambda x: x[..., :2] * torch.tensor([x.shape[3], x.shape[2]]),
     "range": lambda x: x + torch.arange(x.shape[3]) / x.shape[3],
     "slices": lambda x: x[:, :, x.shape[2] // 2 :, x.shape[3] - 1],
+    "ceil": lambda x: x[:, :, : math.ceil(x.shape[2] / 4), : math.floor(x.shape[3] * 0.7)],
+    "round": lambda x: x * round(x.shape[2] / 4) + math.trunc(-x.shape[3] / 5),
     "narrow": lambda x: x.narrow(2, -x.shape[2] + 1, x.shape[2] - 2),
     "split": lambda x: x.split(x.shape[2] - 2, 2)[1],
     "roll": lambda x: x.roll(x.shape[2] // 2, 2),
@@ -75,7 +77,7 @@ def test_formatting_a_size_does_not_pin_it():
 PINNED = {
     "int": lambda x: x * int(x.shape[2]),
     "float": lambda x: x / math.sqrt(x.shape[2]),
-    "ceil": lambda x: x[:, :, : math.ceil(x.shape[2] / 2)],
+    "key": lambda x: x * (2 if x.shape[2] in {14, 15} else 3),
     "range": lambda x: sum(x[:, :, row] for row in range(x.shape[2])),
     "len": lambda x: x * len(x[0, 0]),
     "iteration": lambda x: sum(row * n for n, row in enumerate(x[0, 0])),

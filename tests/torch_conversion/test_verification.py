@@ -87,10 +87,11 @@ def test_a_model_that_needs_multiples_is_checked_at_one():
 
 def test_what_is_saved_is_what_is_verified(tanh_with, tmp_path):
     class Forgets(Tanh):
-        def para(self):
-            return {"fault": "always"}
+        def forward(self, x):
+            return np.tanh(x) if self is original else x
 
-    tanh_with(lambda: Forgets("none"), Forgets)
+    original = Forgets("none")
+    tanh_with(lambda: original, Forgets)
     with pytest.raises(ConversionError, match="saving changed the net"):
         convert(network(), path=tmp_path / "net")
 

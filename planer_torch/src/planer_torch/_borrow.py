@@ -6,7 +6,6 @@ cannot be copied.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,7 +21,9 @@ def attributes_restored(model: nn.Module) -> Iterator[None]:
     """Undo what happens to each module's attributes, and to the lists and dicts among them."""
     holders: list[Any] = [vars(module) for module in model.modules()]
     holders += [v for state in holders for v in state.values() if isinstance(v, (dict, list, set))]
-    saved = [(holder, copy.copy(holder)) for holder in holders]
+    saved = [
+        (holder, dict(holder) if isinstance(holder, dict) else list(holder)) for holder in holders
+    ]
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import inspect
 import linecache
+import math
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -118,6 +120,23 @@ class Watcher(TorchFunctionMode):
             return self._look_inside(func, types, args, kwargs)
         return self._watch(func, name, args, kwargs)
 
+    def sizes_like_ints(self) -> Any:
+        """A context in which a traced size can be rounded, and used as a key, as an int can."""
+
+        def rounded(name: str, size: torch.Tensor) -> Any:
+            if not self._is_size(size):
+                return round(size.item()) if name == "round" else getattr(math, name)(size.item())
+            whole = getattr(size, name)().long() if size.is_floating_point() else size
+            self._sizes.add(traced(whole).unique())
+            return whole
+
+        def hashed(tensor: torch.Tensor) -> int:
+            return hash(tensor.item()) if self._is_size(tensor) else id(tensor)
+
+        names = ("floor", "ceil", "trunc", "round")
+        methods = {f"__{name}__": lambda size, name=name: rounded(name, size) for name in names}
+        return mock.patch.multiple(torch.Tensor, create=True, __hash__=hashed, **methods)
+
     def _look_inside(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         self._entered.append(func)
         try:
@@ -127,7 +146,9 @@ class Watcher(TorchFunctionMode):
             self._entered.pop()
 
     def _is_size(self, item: Any) -> bool:
-        return torch.is_tensor(item) and item.dim() == 0 and traced(item).unique() in self._sizes
+        if torch._C._get_tracing_state() is None or not torch.is_tensor(item):
+            return False
+        return item.dim() == 0 and not item.requires_grad and traced(item).unique() in self._sizes
 
     def _watch(self, func: Any, name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
         tensors = list(find((args, kwargs), torch.Tensor))

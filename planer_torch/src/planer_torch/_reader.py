@@ -14,7 +14,7 @@ _OPTIONS = ("example", "frontend", "verify", "disable")
 
 @hookimpl
 def planer_convert(path: Path, options: Mapping[str, Any]) -> Graph:
-    if unknown := sorted(options.keys() - _OPTIONS):
-        raise InputError(f"a PyTorch file takes no option {unknown[0]!r}")
     given = {name: option for name, option in options.items() if option is not None}
+    if unknown := sorted(given.keys() - _OPTIONS):
+        raise InputError(f"a PyTorch file takes no option {unknown[0]!r}")
     return planer_torch.torch2planer(path, None, **given).graph

@@ -102,6 +102,8 @@ class Recorder:
         """The result, if this is Python arithmetic that the tracer wrote as a tensor op."""
         name, args = call.name.removeprefix("aten::"), dict(call.args)
         name = name if name.endswith("__") else name.rstrip("_")
+        if name == "to" and args.get("dtype") == torch.int64 and isinstance(args["input"], Number):
+            return self.numbers.cast(args["input"], int)
         rounding = args.pop("rounding_mode", None)
         if args.pop("alpha", 1) != 1:
             return None

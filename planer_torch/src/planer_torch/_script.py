@@ -97,7 +97,8 @@ class ScriptReader:
 
     def _literal(self, tensor: torch.Tensor) -> Any:
         # The tracer stores Python numbers as such tensors, and a saved file forgets that.
-        if tensor.dim() == 0 and tensor.dtype in (torch.float64, torch.int64):
+        is_number = tensor.dim() == 0 and tensor.dtype in (torch.float64, torch.int64)
+        if is_number and tensor.data_ptr() not in self.recorder.state:
             return tensor.item()
         return self.recorder.constant(tensor)
 

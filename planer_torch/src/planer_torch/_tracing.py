@@ -43,7 +43,7 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
 
     def run(*tensors: torch.Tensor) -> None:
         nonlocal outputs, graph
-        with watcher:
+        with watcher.sizes_like_ints(), watcher:
             args, kwargs = source.arguments(tensors)
             outputs = plain_outputs(source.module(*args, **kwargs))
         for tensor in find(outputs, torch.Tensor):

@@ -136,6 +136,8 @@ class Verifier:
             return level * (1 + noise / 4) if level else noise
         if not len(pool):
             return example.new_zeros(shape)
+        if bool((pool == pool[0]).all()):
+            pool = torch.tensor([int(pool[0]), abs(int(pool[0]) - 1)]).to(pool.dtype)
         return pool[torch.randint(len(pool), shape, generator=self._random)]
 
 

@@ -83,7 +83,9 @@ def _run_on_shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor
     with suppress(Exception):
         return substitute.run(_with_tensors(arguments, iter(inputs)))
     # The module needs real data. Its rehearsal gave the rank and type, and the sizes are unknown.
-    substitute.latest, size = substitute.latest_real, torch.library.get_ctx().new_dynamic_size
+    context: Any = torch.library.get_ctx()
+    context._shape_env.pending_fresh_unbacked_symbols.clear()  # left by the failed attempt
+    substitute.latest, size = substitute.latest_real, context.new_dynamic_size
     results = find(substitute.latest, torch.Tensor)
     return [torch.empty([size() for _ in real.shape], dtype=real.dtype) for real in results]
 
