@@ -17,12 +17,14 @@ from planer_layers_basic._kernels import (
     convolution,
     depthwise,
     im2col,
+    memory,
     portable,
     product,
     winograd,
 )
 from planer_layers_basic._kernels.convolution import Prepared, Weights
 from planer_layers_basic._kernels.epilogue import Step
+from planer_layers_basic._kernels.schedule import Schedule
 from planer_layers_basic._kernels.winograd_matrices import POINTS
 
 STEPS = {
@@ -60,7 +62,7 @@ def layers(draw, family):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     layer.weight = rng.normal(0, layer.weight[0].size ** -0.5, layer.weight.shape)
     layer.bias = rng.normal(size=channels[1])
-    sizes = draw(axes(rank, st.integers(1, (60, 21, 9)[rank - 1])))
+    sizes = draw(axes(rank, st.integers(1, (60, 33, 9)[rank - 1])))
     shape = (draw(st.integers(1, 3)), channels[0], *sizes)
     try:
         layer.output_shape(shape)
@@ -103,7 +105,9 @@ def check_kernel(data, family, kernel=None):
                 other = rng.normal(size=expected.shape).astype("float32")
                 residuals += [other] * (step.kind == "add")
                 expected = STEPS[step](expected, other)
-            y = prepared([*np.split(x, cuts, axis=1), *residuals])
+            inputs = [memory.channels_last(a) for a in (*np.split(x, cuts, axis=1), *residuals)]
+            schedule = Schedule([(prepared, range(len(inputs)))], len(inputs), [len(inputs)])
+            y = memory.channels_first(schedule(inputs)[0])
             assert_matches(y, expected.astype("float32"))
 
 

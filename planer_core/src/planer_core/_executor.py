@@ -118,7 +118,9 @@ def _store(table: list[Any], positions: Sequence[int], results: Sequence[Array])
         table[position] = np.asarray(array) if isinstance(array, np.generic) else array
 
 
-def optimize(graph: Graph, shapes: Sequence[Shape], backend: Backend | None) -> Graph:
+def optimize(
+    graph: Graph, shapes: Sequence[Shape], backend: Backend | None, profiling: bool = False
+) -> Graph:
     """Specialize the graph, and pass it through the plugins whose layers it uses."""
     graph = specialize(graph, shapes)
     classes = {layer_class(node.layer) for node in graph.nodes if node.layer is not None}
@@ -127,7 +129,9 @@ def optimize(graph: Graph, shapes: Sequence[Shape], backend: Backend | None) -> 
     for plugin in registry().group(LAYERS):
         if plugin in providers:
             try:
-                changed = plugin.call("planer_optimize", graph=graph, shapes=shapes, xp=xp)
+                changed = plugin.call(
+                    "planer_optimize", graph=graph, shapes=shapes, xp=xp, profiling=profiling
+                )
                 graph = graph if changed is None else changed.pruned()
             except Exception as error:
                 raise PluginError(f"{plugin.label} failed to plan: {describe(error)}") from error

@@ -27,8 +27,13 @@ def planer_layers() -> Sequence[type[Layer]] | None:
 
 
 @hookspec
-def planer_optimize(graph: Graph, shapes: Sequence[Shape], xp: Any) -> Graph | None:
-    """Group `planer.layers`: a faster graph for these input shapes on array library `xp`."""
+def planer_optimize(
+    graph: Graph, shapes: Sequence[Shape], xp: Any, profiling: bool
+) -> Graph | None:
+    """Group `planer.layers`: a faster graph for these input shapes on array library `xp`.
+
+    When `profiling`, each node will be timed, so costly layers should stay apart.
+    """
 
 
 @hookspec

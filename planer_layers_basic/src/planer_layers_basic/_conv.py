@@ -21,7 +21,7 @@ from planer_core import (
     namespace,
     parameter,
 )
-from planer_layers_basic._kernels import portable
+from planer_layers_basic._kernels import memory, portable
 from planer_layers_basic._kernels.convolution import Recent, Weights
 from planer_layers_basic._kernels.geometry import Axis, Geometry
 
@@ -109,7 +109,8 @@ class Convolution(Layer):
         x = x.astype("float64" if dtype.itemsize > 4 else "float32", copy=False)
         if type(x) is type(self.weight) is np.ndarray and x.dtype == np.float32:
             prepared = self._recent.get(geometry, self._form, Weights(self.weight, self.bias))
-            return prepared([x]).astype(dtype.name, copy=False)
+            y = memory.channels_first(prepared([memory.channels_last(x)])[0])
+            return y.astype(dtype.name, copy=False)
         convolve = portable.convolve_transposed if self._transposed else portable.convolve
         y = convolve(x, self.weight, geometry)
         if self.bias is not None:

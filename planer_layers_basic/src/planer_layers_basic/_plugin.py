@@ -19,5 +19,5 @@ def planer_layers() -> list[type[Layer]]:
 
 
 @hookimpl
-def planer_optimize(graph: Graph, xp: Any) -> Graph | None:
-    return optimize(graph) if xp is np else optimize_for_device(graph)
+def planer_optimize(graph: Graph, xp: Any, profiling: bool) -> Graph | None:
+    return optimize(graph, profiling) if xp is np else optimize_for_device(graph)

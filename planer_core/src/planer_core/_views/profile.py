@@ -12,7 +12,7 @@ import numpy as np
 
 from planer_core._backend import Array, Backend
 from planer_core._errors import InputError
-from planer_core._executor import Executor, Plan
+from planer_core._executor import Plan, optimize
 from planer_core._graph import Node
 from planer_core._net import _run
 from planer_core._views.text import Report, shapes_text, table
@@ -38,16 +38,18 @@ class Profile(Report):
 def profile(net: Net, inputs: Sequence[Any], repeat: int) -> Profile:
     if not isinstance(repeat, int) or repeat < 1:
         raise InputError(f"repeat must be a whole number of at least 1, not {repeat!r}")
-    executor = Executor(net.graph)
+    graph = net.graph
 
     def measure(arrays: list[Array], backend: Backend | None) -> Profile:
-        plan = executor.plan(tuple(tuple(array.shape) for array in arrays), backend)
-        _time_steps(plan, arrays)  # the first call prepares weights and threads
+        shapes = [tuple(array.shape) for array in arrays]
+        plan = Plan(optimize(graph, shapes, backend, profiling=True), backend)
+        for _ in range(2):  # the first calls prepare weights, threads and kernels
+            _time_steps(plan, arrays)
         calls = [_time_steps(plan, arrays) for _ in range(repeat)]
         medians = [statistics.median(times) for times in zip(*calls, strict=True)]
         return _report(plan.graph.nodes, medians)
 
-    report: Profile = _run(measure, executor.graph.inputs, inputs)
+    report: Profile = _run(measure, graph.inputs, inputs)
     return report
 
 

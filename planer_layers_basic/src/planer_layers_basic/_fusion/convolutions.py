@@ -12,7 +12,7 @@ from planer_layers_basic._arithmetic import Add, Mul
 from planer_layers_basic._conv import CONVOLUTIONS
 from planer_layers_basic._dense import Dense
 from planer_layers_basic._elementwise import Pointwise
-from planer_layers_basic._fusion.fused import Fused
+from planer_layers_basic._fusion.links import Fused
 from planer_layers_basic._kernels.convolution import Weights
 from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._normalization import BatchNorm

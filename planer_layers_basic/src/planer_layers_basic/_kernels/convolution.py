@@ -11,11 +11,11 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic import _settings
-from planer_layers_basic._kernels import memory
 from planer_layers_basic._kernels.choice import choose
 from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.geometry import Geometry
 from planer_layers_basic._kernels.kernel import Kernel, Operands
+from planer_layers_basic._kernels.schedule import Operation, Schedule
 from planer_layers_basic._kernels.tape import Program, Task
 
 
@@ -67,17 +67,18 @@ class _Recipe:
 # Shared between plans and layers, and gone with the last plan that uses them.
 _recipes: weakref.WeakValueDictionary[Any, _Recipe] = weakref.WeakValueDictionary()
 _packings: weakref.WeakValueDictionary[Any, _Packed] = weakref.WeakValueDictionary()
-_NO_WORKSPACE = memory.empty((1,))
 
 
-class Prepared:
-    """One convolution and the steps after it, for one geometry and the current settings."""
+class Prepared(Operation):
+    """One convolution and the steps after it, for one geometry and the current settings.
+
+    Its inputs are the parts to concatenate, and then the residuals.
+    """
 
     def __init__(
         self, geometry: Geometry, form: str, weights: Weights, steps: tuple[Step, ...] = ()
     ) -> None:
-        self.settings = _settings.current
-        key = geometry, form, steps, self.settings
+        key = geometry, form, steps, _settings.current
         self._recipe = _recipes.get(key) or _recipes.setdefault(key, _Recipe(choose(*key)))
         kernel = self._recipe.kernel
         layout = weights.identity, kernel.layout, geometry.groups
@@ -87,15 +88,9 @@ class Prepared:
                 weights, kernel.pack(weights.weight, *weights.scale_and_shift(geometry.filters))
             ),
         )
-        self._shape = (*geometry.outputs, geometry.filters)
-
-    def __call__(self, inputs: Sequence[Array]) -> Array:
-        """The NCHW result for the NCHW parts of the input, followed by the residuals."""
-        out, size = memory.empty(self._shape), self._recipe.kernel.workspace
-        workspace = memory.empty((size,)) if size else _NO_WORKSPACE
-        arrays = [memory.channels_last(x) for x in inputs]
-        self._recipe.program.run([*arrays, out, workspace, *self._packed.arrays])
-        return memory.channels_first(out)
+        self.shape = (*geometry.outputs, geometry.filters)
+        self.program, self.constants = self._recipe.program, self._packed.arrays
+        self.workspace, self.starts_early = kernel.workspace, kernel.starts_early
 
 
 class Recent:
@@ -104,16 +99,16 @@ class Recent:
     _KEPT = 4
 
     def __init__(self) -> None:
-        self._prepared: dict[Any, Prepared] = {}
+        self._prepared: dict[Any, Schedule] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recent, ()
 
-    def get(self, geometry: Geometry, form: str, weights: Weights) -> Prepared:
+    def get(self, geometry: Geometry, form: str, weights: Weights) -> Schedule:
         key = weights.identity, geometry, _settings.current
         prepared = self._prepared.get(key)
         if prepared is None:
-            prepared = Prepared(geometry, form, weights)
+            prepared = Schedule([(Prepared(geometry, form, weights), [0])], 1, [1])
             valid = [item for item in self._prepared.items() if item[0][0] == key[0]]
             self._prepared = dict([*valid[1 - self._KEPT :], (key, prepared)])
         return prepared

@@ -13,13 +13,16 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels import epilogue, memory, team
-from planer_layers_basic._kernels.geometry import Geometry, bands, length
+from planer_layers_basic._kernels.geometry import UNIT_AXIS, Geometry, bands, length
 from planer_layers_basic._kernels.kernel import Box, Kernel, Operands, sliding, window, window_size
 from planer_layers_basic._kernels.product import Product
 from planer_layers_basic._kernels.tape import Tape, Task
 
-_BAND = 160_000  # values of patches and results
+_BAND = int(__import__("os").environ.get("IB", 200_000))  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
+import os
+
+_STRIPS = int(os.environ.get("IS", 1 << 17))
 _WORTH_A_THREAD = 3_000_000  # multiplications
 
 
@@ -30,11 +33,20 @@ class Im2col(Kernel):
         depth = geometry.taps * geometry.channels
         self.product = self.product_of(depth // groups, geometry.filters // groups)
         self.layout = type(self), self.product
+        vertical = geometry.axes[0]
+        self.by_columns = (
+            len(geometry.axes) == 2
+            and groups == vertical.dilation == 1
+            and vertical.kernel > vertical.stride
+            and geometry.axes[1].out >= 24
+            and depth * geometry.filters <= (_STRIPS if self.product.small else 1 << 14)
+        )
         weights = depth * geometry.filters // groups
         if pixels * (weights + 16 * (depth + geometry.filters)) < _WORTH_A_THREAD:
             threads = 1
+        copied = depth * vertical.stride // vertical.kernel if self.by_columns else depth
         band = max(
-            _BAND // (depth + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
+            _BAND // (copied + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
         )
         # On a small map each thread takes some of the filters, and so fetches only their weights.
         by_filters = groups == 1 and pixels <= 2 * band and pixels < geometry.filters
@@ -83,18 +95,49 @@ class Im2col(Kernel):
             target.size,
             max(self.product.scratch_for(target.size), target.size),
         )
-        view = sliding(window(tape, io.parts, geometry, box, padded), geometry)
-        view = np.moveaxis(memory.split_axis(view, -1, geometry.channels // groups), -2, len(box))
-        if not view.flags.c_contiguous:
-            patches = memory.shaped(patches, *view.shape)
-            tape.copy(view, patches)
-            view = patches
+        padded = window(tape, io.parts, geometry, box, padded)
         y = target if target.flags.c_contiguous else memory.shaped(result, *target.shape)
-        a, out = (x.reshape(pixels, groups, -1).swapaxes(0, 1) for x in (view, y))
-        self.multiply(tape, a, io.packed[0], out, spare, columns)
+        if self.by_columns:
+            a, out = self._columns(tape, padded, patches), y
+            packed = io.packed[0][None]
+        else:
+            a, out = (
+                self._patches(tape, padded, patches),
+                y.reshape(pixels, groups, -1).swapaxes(0, 1),
+            )
+            packed = io.packed[0]
+        self.multiply(tape, a, packed, out, spare, columns)
         self.finish(tape, io, y, (*box, channels), io.packed[1][:, channels], spare)
         if y is not target:
             tape.copy(y, target)
+
+    def _patches(self, tape: Tape, padded: Array, spare: Array) -> Array:
+        """(groups, pixels, depth)."""
+        geometry = self.geometry
+        view = memory.split_axis(
+            sliding(padded, geometry), -1, geometry.channels // geometry.groups
+        )
+        view = np.moveaxis(view, -2, padded.ndim - 1)
+        if not view.flags.c_contiguous:
+            patches = memory.shaped(spare, *view.shape)
+            tape.copy(view, patches)
+            view = patches
+        return view.reshape(-1, geometry.groups, self.product.depth).swapaxes(0, 1)
+
+    def _columns(self, tape: Tape, padded: Array, spare: Array) -> Array:
+        """(batch, height, width, depth), from one strip of the window for each output column.
+
+        The patches down a column overlap within its strip, so each row is copied once, not for
+        every tap that meets it.
+        """
+        vertical, horizontal = self.geometry.axes
+        rows = self.geometry._replace(axes=(UNIT_AXIS, horizontal))
+        view = sliding(padded, rows)[:, :, :, 0].swapaxes(1, 2)
+        strips = memory.shaped(spare, *view.shape)
+        tape.copy(view, strips)
+        step = vertical.stride * horizontal.kernel * self.geometry.channels
+        flat = strips.reshape(*strips.shape[:2], -1)
+        return memory.split_axis(flat, 2, self.product.depth, step).swapaxes(1, 2)
 
 
 class Unpacked(Im2col):
@@ -106,6 +149,11 @@ class Unpacked(Im2col):
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
         return [np.ascontiguousarray(weight).reshape(len(weight), -1), epilogue.repeated(shift)]
+
+    def stages(self, io: Operands) -> list[list[Task]]:
+        """Dense takes arrays of any rank, whose leading axes are all rows."""
+        x, *residuals = (a.reshape(1, -1, a.shape[-1]) for a in (*io.parts, *io.residuals))
+        return super().stages(io._replace(parts=[x], residuals=residuals))
 
     def multiply(
         self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice

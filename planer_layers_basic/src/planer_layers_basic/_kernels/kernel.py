@@ -32,6 +32,8 @@ class Kernel(ABC):
     """Kernels with equal layouts pack a layer's weights alike."""
     workspace = 0
     """Values of memory that the stages hand on to each other."""
+    starts_early = False
+    """Whether the first stage reads only weights, and so can overlap the layer before."""
 
     def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
         self.geometry, self.steps, self.threads = geometry, steps, threads

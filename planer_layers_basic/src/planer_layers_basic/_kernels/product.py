@@ -97,21 +97,26 @@ class Product(NamedTuple):
         if not self.small or rows <= most or most < _ROWS:
             tape(_matmul_by_panel, a, b, out)
             return
-        block = _row_block(rows, most)
-        whole = rows - rows % block
-        a_blocks, out_blocks = (split_axis(x[..., :whole, :], -2, block) for x in (a, out))
+        block, step = _row_blocks(rows, most)
+        a_blocks, out_blocks = (split_axis(x, -2, block, step) for x in (a, out))
         tape(_matmul_by_panel, a_blocks, b[..., None, :, :], out_blocks)
-        if whole < rows:
-            tape(_matmul_by_panel, a[..., whole:, :], b, out[..., whole:, :])
+        done = (rows - block) // step * step + block
+        if done < rows:
+            tape(_matmul_by_panel, a[..., done:, :], b, out[..., done:, :])
 
 
 @functools.lru_cache(maxsize=4096)
-def _row_block(rows: int, most: int) -> int:
-    """The block height that wastes least: on part-filled registers, calls, and a last odd block."""
+def _row_blocks(rows: int, most: int) -> tuple[int, int]:
+    """The height and step of the blocks that waste least. Overlap can spare a call for the rest."""
 
-    def cost(block: int) -> float:
-        count, rest = divmod(rows, block)
-        ragged = 0.7 + (1.0 if block % _ROWS else 0.0)
-        return count * ragged + (12 if rest else 0)  # an odd block fetches all the weights again
+    def passes(block: int) -> int:
+        """In rows' worth of time: a pass over the panel for one or two rows costs as much as four."""
+        return block // _ROWS * _ROWS + 4 * -(-(block % _ROWS) // 2) + 1
 
-    return min(range(most, min(most, _ROWS) - 1, -1), key=cost)
+    def cost(option: tuple[int, int]) -> int:
+        block, step = option
+        more, rest = divmod(rows - block, step)
+        return (more + 1) * passes(block) + (passes(rest) + 24 if rest else 0)
+
+    heights = range(most, max(_ROWS - 1, most // 4), -1)
+    return min(((n, step) for n in heights for step in range(n, max(n - 8, 0), -1)), key=cost)

@@ -12,6 +12,7 @@ from planer_core import Array, Shape
 from planer_layers_basic._kernels import memory
 from planer_layers_basic._kernels.geometry import Axis, Geometry, bands, length, overlap
 from planer_layers_basic._kernels.kernel import Box
+from planer_layers_basic._kernels.schedule import Operation
 from planer_layers_basic._kernels.tape import Program, Tape, Task
 
 _BAND = 2 * memory.CACHED
@@ -21,7 +22,7 @@ def _along(axis: int, part: slice) -> Box:
     return (*[slice(None)] * axis, part)
 
 
-class _Banded:
+class _Banded(Operation):
     """Fills a channels-last output of `shape`, in bands of about `weight` times fewer values."""
 
     def __init__(self, shape: Shape, weight: int, threads: int) -> None:
@@ -31,15 +32,10 @@ class _Banded:
         self.program = Program(self._stages)
 
     def _stages(self, operands: list[Array]) -> list[list[Task]]:
-        return [[functools.partial(self._band, *operands, box) for box in self.boxes]]
+        return [[functools.partial(self._band, *operands[:2], box) for box in self.boxes]]
 
     def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None:
         raise NotImplementedError
-
-    def __call__(self, x: Array) -> Array:
-        out = memory.empty(self.shape)
-        self.program.run([memory.channels_last(x), out])
-        return memory.channels_first(out)
 
 
 class MaxPooling(_Banded):

@@ -6,9 +6,11 @@ sleeps for as long as a whole NumPy call lasts. Replay leaves next to no Python 
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -86,17 +88,18 @@ Task = Callable[[Tape], None]
 
 
 class _Recording(Tape):
+    """Notes the calls, and makes none."""
+
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
-        super().__call__(function, *arguments)
         self.calls.append((function, arguments))
 
 
 class _Replay:
-    """A recorded task. Its arguments are constants, views of scratch, and views of operands."""
+    """A recorded task. Its table of arguments has constants, views of scratch, and of operands."""
 
     def __init__(self, task: Task, operands: Sequence[Array]) -> None:
         tape = _Recording()
@@ -104,82 +107,73 @@ class _Replay:
         self.size = 0 if tape.memory is None else len(tape.memory)
         roots = [*operands, tape.memory]
         slots = {id(root): slot for slot, root in enumerate(roots) if root is not None}
-        self.constants: list[Any] = []
-        self.in_scratch: list[Any] = []
-        self.in_operands: list[Any] = []
-        places = {}
+        groups: tuple[dict[int, Any], ...] = {}, {}, {}
         for item in (item for _, arguments in tape.calls for item in arguments):
-            if id(item) in places:
-                continue
             slot = slots.get(id(item), slots.get(id(getattr(item, "base", None))))
-            kind, entry = 0, item
-            if slot is not None:
-                kind = 1 if slot == len(operands) else 2
-                entry = (
+            if slot is None:
+                renewable = isinstance(item, np.ndarray) and item.flags.writeable
+                assert not renewable, "a kernel made a copy that replay would not renew"
+                groups[0][id(item)] = item
+            else:
+                view = (
                     item.shape,
                     item.dtype,
                     slot,
                     memory.offset_in(roots[slot], item),
                     item.strides,
                 )
-            elif isinstance(item, np.ndarray):
-                assert not item.flags.writeable, "a kernel made a copy that replay would not renew"
-            entries = (self.constants, self.in_scratch, self.in_operands)[kind]
-            places[id(item)] = kind, len(entries)
-            entries.append(entry)
-        starts = 0, len(self.constants), len(self.constants) + len(self.in_scratch)
+                groups[1 if slot == len(operands) else 2][id(item)] = view
+        self.constants, self.in_scratch, self.in_operands = (list(g.values()) for g in groups)
+        places = {key: place for place, key in enumerate(itertools.chain(*groups))}
         self.calls = []
         for function, arguments in tape.calls:
-            *inputs, out = (
-                starts[kind] + n for kind, n in map(places.__getitem__, map(id, arguments))
-            )
-            pick = (
-                itemgetter(*inputs)
-                if len(inputs) > 1
-                else itemgetter(slice(inputs[0], inputs[0] + 1))
-            )
+            first, *others, out = (places[id(item)] for item in arguments)
+            pick = itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
             self.calls.append((function, pick, out))
 
-    def run(self, operands: Sequence[Array]) -> None:
+    def views(self, operands: Sequence[Array]) -> list[Array]:
+        return [np.ndarray(s, t, operands[n], at, steps) for s, t, n, at, steps in self.in_operands]
+
+    def run(self, views: list[Array]) -> None:
         fixed = _scratch.views.get(self)
         if fixed is None:
             buffer = _scratch.reserve(self.size)
-            views = [np.ndarray(s, t, buffer, at, steps) for s, t, _, at, steps in self.in_scratch]
-            fixed = _scratch.views[self] = self.constants + views
-        table = fixed + [
-            np.ndarray(s, t, operands[slot], at, steps)
-            for s, t, slot, at, steps in self.in_operands
-        ]
+            own = [np.ndarray(s, t, buffer, at, steps) for s, t, _, at, steps in self.in_scratch]
+            fixed = _scratch.views[self] = self.constants + own
+        table = fixed + views
         for function, pick, out in self.calls:
             function(*pick(table), out=table[out])
 
+    def run_on(self, operands: Sequence[Array]) -> None:
+        self.run(self.views(operands))
+
 
 class Program:
-    """Stages of tasks: a stage's tasks run on threads, and it ends before the next begins."""
+    """Gives the stages of a kernel for its operands: contiguous float32 arrays of fixed shapes."""
 
     def __init__(self, build: Callable[[list[Array]], list[list[Task]]]) -> None:
         self._build = build
-        self._used = False
-        self._stages: list[list[_Replay]] | None = None
+        self._worth_recording = False
+        self._replays: list[list[_Replay]] | None = None
 
-    def run(self, operands: list[Array]) -> None:
-        """Operands are contiguous float32 arrays, of the same shapes each time."""
-        if self._stages is not None:
-            for replays in self._stages:
-                team.run(lambda replay: replay.run(operands), replays)
-            return
-        roots = [_root(operand) for operand in operands]
-        stages = self._build(roots)
-        # Not on first use: a script that runs its model once should not pay for recording.
-        if self._used and sum(map(len, stages)) <= _LONGEST_RECORDING:
-            self._stages = [_record(tasks, roots) for tasks in stages]
-        else:
-            for tasks in stages:
-                team.run(lambda task: task(Tape()), tasks)
-        self._used = True
+    @property
+    def recorded(self) -> bool:
+        return self._replays is not None
+
+    def stages(self, operands: list[Array], lasting: bool) -> team.Stages:
+        """`lasting` stages will run many times, so their views are made at once."""
+        if self._replays is None:
+            roots = [_root(operand) for operand in operands]
+            stages = self._build(roots)
+            # Not on first use: a script that runs its model once should not pay for recording.
+            if not self._worth_recording:
+                self._worth_recording = sum(map(len, stages)) <= _LONGEST_RECORDING
+                return [[partial(_run_directly, task) for task in tasks] for tasks in stages]
+            self._replays = [[_Replay(task, roots) for task in tasks] for tasks in stages]
+        if lasting:
+            return [[partial(r.run, r.views(operands)) for r in stage] for stage in self._replays]
+        return [[partial(r.run_on, operands) for r in stage] for stage in self._replays]
 
 
-def _record(tasks: list[Task], roots: list[Array]) -> list[_Replay]:
-    replays: dict[Task, _Replay] = {}
-    team.run(lambda task: replays.setdefault(task, _Replay(task, roots)), tasks)
-    return [replays[task] for task in tasks]
+def _run_directly(task: Task) -> None:
+    task(Tape())

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,47 +17,64 @@ from planer_layers_basic import _settings
 from planer_layers_basic._kernels import blas
 
 _T = TypeVar("_T")
+Stages = Sequence[Sequence[Callable[[], object]]]
+"""The tasks of a stage run in any order, and all end before the next stage begins."""
+
 # NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
 _BUFFER = 512
 
 
 class _Job:
-    """Tasks that any thread may take. A helper that comes late finds none, and delays nobody."""
+    """Stages whose tasks any thread may take. A helper that comes late delays nobody."""
 
-    def __init__(self, work: Callable[[Any], object], tasks: Sequence[Any]) -> None:
-        self.work: Any = work
-        self.tasks = deque(tasks)
+    def __init__(self, stages: Stages) -> None:
+        # For each stage: the tasks not yet taken, a countdown, and a gate that opens at its end.
+        self.stages = [
+            (deque(tasks), list(range(len(tasks))), SimpleQueue[None]())
+            for tasks in stages
+            if tasks
+        ]
         self.helpers: list[threading.Lock] = []
         self.error: BaseException | None = None
 
-    def drain(self, take: Callable[[], Any]) -> None:
-        while True:
-            try:
-                task = take()
-            except IndexError:
-                return
-            self.work(task)
+    def work(self, from_the_end: bool) -> None:
+        for waiting, unfinished, gate in self.stages:
+            # Threads start at opposite ends, so each keeps to the half of the image in its cache.
+            take = waiting.pop if from_the_end else waiting.popleft
+            while self.error is None:
+                try:
+                    task = take()
+                except IndexError:
+                    gate.get()
+                    break
+                task()
+                if not unfinished.pop():
+                    break
+            gate.put(None)  # for the next thread that waits there
+
+    def abandon(self, error: BaseException) -> None:
+        self.error = self.error or error
+        for _, _, gate in self.stages:
+            gate.put(None)
 
     def assist(self) -> None:
         busy = threading.Lock()
         with busy:
             self.helpers.append(busy)
             try:
-                # From the far end, so that each core keeps to the half of the image in its cache.
-                self.drain(self.tasks.pop)
+                self.work(from_the_end=True)
             except BaseException as error:
-                self.tasks.clear()
-                self.error = error
+                self.abandon(error)
 
     def lead(self) -> None:
         try:
-            self.drain(self.tasks.popleft)
-        finally:
-            self.tasks.clear()
-            for busy in self.helpers:
-                busy.acquire()
-            self.work = None  # lets go of the arrays while the job still waits in the queue
+            self.work(from_the_end=False)
+        except BaseException as error:
+            self.abandon(error)
+        self.stages = []  # lets go of the arrays while the job may still wait in the queue
         if self.error is not None:
+            for busy in self.helpers:  # nothing may still be writing when the caller goes on
+                busy.acquire()
             raise self.error
 
 
@@ -87,14 +105,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_team=_Team()))
 
 
-def run(work: Callable[[_T], object], tasks: Sequence[_T]) -> None:
-    """Call `work` on each task, in any order, with BLAS held to one thread."""
-    with blas.one_thread:
-        job = _Job(work, tasks)
-        for _ in range(_team.hire(min(_settings.current.threads, len(tasks)) - 1)):
-            _team.jobs.put(job)
-        previous = np.setbufsize(_BUFFER)
-        try:
+def run_stages(stages: Stages) -> None:
+    """Run the stages in order, with BLAS held to one thread."""
+    helpers = min(_settings.current.threads, max(map(len, stages))) - 1
+    previous = np.setbufsize(_BUFFER)
+    try:
+        with blas.one_thread:
+            job = _Job(stages)
+            for _ in range(_team.hire(helpers)):
+                _team.jobs.put(job)
             job.lead()
-        finally:
-            np.setbufsize(previous)
+    finally:
+        np.setbufsize(previous)
+
+
+def run(work: Callable[[_T], object], items: Sequence[_T]) -> None:
+    """Call `work` on each item, in any order."""
+    run_stages([[functools.partial(work, item) for item in items]])

@@ -75,7 +75,6 @@ class Winograd(Kernel):
         )
         self.depth = geometry.channels * self.planes.kernel
         self.product = Product.of(self.depth, geometry.filters)
-        self.layout = m, self.product
         self.per_tile = self.positions * (self.depth + geometry.filters)
         fewest = _FEWEST_TILES * (1 if self.product.small else 2)
         # Heavy weights: the threads first transform many tiles, and then share out the positions.
@@ -84,6 +83,11 @@ class Winograd(Kernel):
         most = max(_BAND // self.per_tile, 16 if self.staged else fewest)
         self.blocks = self._blocks(most)
         self.rounds: list[list[Block]] = []
+        # Light ones are transformed on each call: faster than fetching them, and much smaller.
+        self.starts_early = not self.staged
+        self.layout = "winograd", self.staged and m, self.product
+        size = math.prod(self.product.packed_shape)
+        self.workspace = self.positions * (memory.whole_lines(size) + memory.LINE)
         if self.staged:
             total = sum(block.tiles for block in self.blocks)
             count = -(-total // max(_SHARED // self.per_tile, 4 * fewest))
@@ -115,25 +119,45 @@ class Winograd(Kernel):
         return self.threads // math.gcd(count, self.threads)
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        product, matrix = self.product, transforms(self.m).weight
-        both_ways = np.kron(matrix, matrix).astype(np.float32)
-        packed = memory.empty((self.positions, *product.packed_shape))
+        product = self.product
+        packed = memory.empty((self.positions if self.staged else 9, *product.packed_shape))
         by_tap = weight.reshape(len(weight), -1, self.planes.kernel, 9).transpose(3, 2, 1, 0)
+        packed[:, -1, :, product.columns % product.width or product.width :] = 0
 
         def fill(columns: slice) -> None:
             panel, start = divmod(columns.start, product.width)
             taps = np.multiply(by_tap[..., columns], scale[columns], order="C")
             target = packed[:, panel, :, start : start + length(columns)]
             taps = taps.reshape(9, self.depth, -1)
-            np.matmul(both_ways, taps.swapaxes(0, 1), out=target.swapaxes(0, 1))
+            if self.staged:
+                np.matmul(transforms(self.m).weight, taps.swapaxes(0, 1), out=target.swapaxes(0, 1))
+            else:
+                target[...] = taps
 
         team.run(fill, product.column_ranges(product.columns))
         return [packed, np.ascontiguousarray(shift, np.float32)]
 
     def stages(self, io: Operands) -> list[list[Task]]:
-        if not self.staged:
-            return [[functools.partial(self._band, io, block) for block in self.blocks]]
-        return [stage for blocks in self.rounds for stage in self._round(io, blocks)]
+        if self.staged:
+            return [stage for blocks in self.rounds for stage in self._round(io, blocks)]
+        size = math.prod(self.product.packed_shape)
+        taps, weights = (
+            io.packed[0].reshape(9, size),
+            self._by_position(io.workspace, 1, size)[:, 0],
+        )
+        run = math.gcd(size, 1024)
+
+        def transform(part: slice, tape: Tape) -> None:
+            source, target = (split_axis(x, 1, run).swapaxes(0, 1)[part] for x in (taps, weights))
+            tape(np.matmul, transforms(self.m).weight, source, target)
+
+        parts = split(size // run, 400_000 // (run * self.positions))
+        panels = weights.reshape(self.positions, *self.product.packed_shape)
+        ready = io._replace(packed=[panels, io.packed[1]])
+        return [
+            [functools.partial(transform, part) for part in parts],
+            [functools.partial(self._band, ready, block) for block in self.blocks],
+        ]
 
     def _sizes(self, tiles: int) -> list[int]:
         """Of the transformed inputs and outputs. A line between positions avoids cache conflicts."""

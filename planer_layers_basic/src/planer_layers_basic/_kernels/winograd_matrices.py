@@ -20,7 +20,7 @@ POINTS = {
 
 
 class Transforms(NamedTuple):
-    """`m` outputs are `output @ ((weight @ taps) * (input @ values))`."""
+    """`input` and `output` work along one axis, and `weight` on all nine taps at once."""
 
     input: Array
     weight: Array
@@ -39,9 +39,10 @@ def transforms(m: int) -> Transforms:
     # Lagrange's polynomials, with their denominators moved to the weights so that these are exact.
     lagrange = [np.append(np.poly(roots)[::-1], 0) for roots in others]
     denominators = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+    one_way = evaluation(3) / np.array([*denominators, 1])[:, None]
     found = Transforms(
         np.vstack([*lagrange, np.poly(points)[::-1]]).astype(np.float32),
-        evaluation(3) / np.array([*denominators, 1])[:, None],
+        np.kron(one_way, one_way).astype(np.float32),
         np.ascontiguousarray(evaluation(m).T, np.float32),
     )
     for matrix in found:

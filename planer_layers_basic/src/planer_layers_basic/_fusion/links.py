@@ -1,0 +1,92 @@
+"""The layers that have a kernel, and how each finds it for a shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from planer_core import Graph, Node, PlanerError, Shape
+from planer_layers_basic import _settings
+from planer_layers_basic._conv import Convolution
+from planer_layers_basic._dense import Dense
+from planer_layers_basic._fusion.chains import Link
+from planer_layers_basic._kernels.convolution import Prepared, Weights
+from planer_layers_basic._kernels.epilogue import Step
+from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
+from planer_layers_basic._kernels.schedule import Operation
+from planer_layers_basic._kernels.separable import MaxPooling, Resizing
+from planer_layers_basic._pooling import Maxpool
+from planer_layers_basic._resize import UpSample
+
+
+class Fused(Link):
+    """A convolution or Dense with its steps. Inputs are `parts` to concatenate, then residuals."""
+
+    main: Convolution | Dense
+
+    def __init__(
+        self,
+        original: Graph,
+        main: Convolution | Dense,
+        parts: int,
+        weights: Weights,
+        steps: tuple[Step, ...],
+    ) -> None:
+        super().__init__(original, main)
+        self.parts, self.weights, self.steps = parts, weights, steps
+        self.on_images = not isinstance(main, Dense)
+
+    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+        main, parts = self.main, shapes[: self.parts]
+        if len({(len(shape), shape[:1], shape[2:]) for shape in parts}) > 1 or not parts[0]:
+            return None
+        joined = parts[0]
+        if len(parts) > 1 and len(joined) > 1:
+            joined = (joined[0], sum(shape[1] for shape in parts), *joined[2:])
+        try:
+            result = main.output_shape(joined)
+        except PlanerError:
+            return None  # the layer that is at fault will say why
+        if any(shape != result for shape in shapes[self.parts :]):
+            return None
+        if isinstance(main, Dense):
+            rows = math.prod(joined[:-1])
+            axes = (UNIT_AXIS._replace(size=rows, out=rows),)
+            geometry = Geometry(1, (main.in_features,), main.out_features, 1, axes)
+            return Prepared(geometry, "dense", self.weights, self.steps), result
+        geometry = main._geometry(joined)._replace(parts=tuple(shape[1] for shape in parts))
+        return Prepared(geometry, main._form, self.weights, self.steps), result
+
+
+class Resampled(Link):
+    """Max pooling or resizing."""
+
+    main: Maxpool | UpSample
+
+    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+        (shape,), threads = shapes, _settings.current.threads
+        operation: Operation
+        if isinstance(self.main, Maxpool) and (windows := self.main._windows(shape)):
+            axes = tuple(Axis(n, *window) for n, window in zip(shape[2:], windows, strict=True))
+            operation = MaxPooling(Geometry(shape[0], shape[1:2], shape[1], 1, axes), threads)
+        elif isinstance(self.main, UpSample) and (taps := self.main._taps(shape)):
+            operation = Resizing(shape, taps, threads)
+        else:
+            return None
+        return operation, (*shape[:2], *operation.shape[1:-1])
+
+
+def link_resampling(graph: Graph) -> Graph:
+    def linked(node: Node) -> Node:
+        layer = node.layer
+        if layer is None or type(layer) not in (Maxpool, UpSample):
+            return node
+        if not len(node.inputs) == len(node.outputs) == 1 or getattr(layer, "indices", None):
+            return node
+        link = Resampled(Graph(node.inputs, [node], node.outputs[0]), layer)
+        shape: Shape = node.inputs[0].shape  # type: ignore[assignment]
+        if shape is None or len(shape) < 3 or 0 in shape or link.operation([shape]) is None:
+            return node
+        return Node.of(link, node.inputs, node.outputs, node.name)
+
+    return Graph(graph.inputs, [linked(node) for node in graph.nodes], graph.outputs)

@@ -1,0 +1,171 @@
+"""A planned net gives what its layers give one by one, whatever the graph."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support.accuracy import assert_matches
+
+import planer
+from planer_core import Builder, Value
+from planer_core._executor import optimize
+from planer_layers_basic._kernels import separable
+
+
+def filled(layer, rng):
+    for name in layer._parameters:
+        like = getattr(layer, name)
+        spread = like[0].size ** -0.5
+        draw = rng.uniform(0.5, 1.5, like.shape) if name == "variance" else None
+        setattr(layer, name, rng.normal(0, spread, like.shape) if draw is None else draw)
+    return layer
+
+
+def one_by_one(graph, x):
+    """In float64, which none of the fast kernels takes."""
+    known = {graph.inputs[0]: x.astype("float64")}
+    for node in graph.nodes:
+        arrays = [known.get(value, value.constant) for value in node.inputs]
+        known[node.outputs[0]] = node.layer.forward(arrays if len(arrays) > 1 else arrays[0])
+    return [known[value].astype("float32") for value in graph.results]
+
+
+def check(graph, shape, rng):
+    net, kept = planer.Net.from_graph(graph), []
+    for _ in range(4):  # direct, recorded, then replayed on fixed views
+        x = rng.normal(size=shape).astype("float32")
+        kept.append((net(x), one_by_one(graph, x)))
+    for results, expected in kept:
+        assert_matches(results, expected)
+
+
+class Opaque(planer.Layer):
+    """Hides its shape from the planner."""
+
+    def forward(self, x):
+        return x[..., ::-1]
+
+
+@st.composite
+def graphs(draw):
+    rng, builder = np.random.default_rng(draw(st.integers(0, 99))), Builder()
+    values = [(Value("x"), 16)]
+
+    def pick():
+        return values[-1] if draw(st.integers(0, 3)) else draw(st.sampled_from(values))
+
+    kinds = "conv conv conv depthwise norm activation add gate scale concat pool resize opaque"
+    for kind in draw(st.lists(st.sampled_from(kinds.split()), min_size=2, max_size=14)):
+        (x, channels), inputs = pick(), []
+        if kind == "conv":
+            width = draw(st.sampled_from([16, 32]))
+            layer, channels = planer.Conv2d(channels, width, draw(st.sampled_from([1, 3]))), width
+        elif kind == "concat":
+            other, more = draw(st.sampled_from(values))
+            layer, inputs, channels = planer.Concatenate(), [other], channels + more
+        elif kind == "add":
+            layer = planer.Add()
+            inputs = [draw(st.sampled_from([v for v, n in values if n == channels]))]
+        elif kind == "gate":
+            layer, inputs = draw(st.sampled_from([planer.Mul, planer.Add]))(), [None]
+            inputs[0] = builder.add(planer.GlobalPool(), x)
+        elif kind == "scale":
+            layer, inputs = planer.Mul(), [-0.5]
+        elif kind == "resize":
+            mode = draw(st.sampled_from(["nearest", "bilinear"]))
+            x, layer = builder.add(planer.UpSample(2, mode), x), planer.Maxpool(2)
+        else:
+            choices = {
+                "depthwise": [planer.Conv2d(channels, channels, 3, groups=channels)],
+                "norm": [planer.BatchNorm(channels, 0.1)],
+                "pool": [planer.Maxpool(3, 1, 1), planer.Identity(), planer.Pad(0)],
+                "opaque": [Opaque()],
+                "activation": [
+                    *(planer.ReLU(), planer.LeakyReLU(0.2), planer.LeakyReLU(-1.5)),
+                    *(planer.Clip(-1, 0.5), planer.HardSigmoid(0.3), planer.GELU()),
+                ],
+            }
+            layer = draw(st.sampled_from(choices[kind]))
+        values.append((builder.add(filled(layer, rng), x, *inputs), channels))
+    outputs = [values[-1][0], *draw(st.lists(st.sampled_from([v for v, _ in values]), max_size=2))]
+    shape = (draw(st.integers(1, 2)), 16, draw(st.integers(1, 40)), draw(st.integers(1, 40)))
+    return builder.graph([values[0][0]], outputs), shape, rng
+
+
+@settings(max_examples=150)
+@given(graphs())
+def test_any_graph(case):
+    check(*case)
+
+
+@st.composite
+def resamplers(draw):
+    rank = draw(st.integers(1, 3))
+
+    def each(elements):
+        return draw(st.lists(elements, min_size=rank, max_size=rank))
+
+    if draw(st.booleans()):
+        kernel, stride, dilation = (each(st.integers(1, n)) for n in (4, 3, 2))
+        padding = each(st.tuples(st.integers(0, 3), st.integers(0, 3)))
+        layer = planer.Maxpool(kernel, stride, padding, dilation, draw(st.booleans()))
+    else:
+        mode = draw(st.sampled_from(["nearest", "linear", "cubic", "area"]))
+        corners = mode in ("linear", "cubic") and draw(st.booleans())
+        layer = planer.UpSample(mode=mode, size=each(st.integers(1, 17)), align_corners=corners)
+    channels = draw(st.sampled_from([1, 3, 40]))
+    return layer, (draw(st.integers(1, 2)), channels, *each(st.integers(1, 13)))
+
+
+@settings(max_examples=200)
+@given(resamplers(), st.sampled_from([100, 2000, 100_000]))
+def test_pooling_and_resizing(case, band):
+    layer, shape = case
+    try:
+        layer.output_shape(shape)
+    except planer.PlanerError:
+        assume(False)
+    builder, x = Builder(), Value("x")
+    with mock.patch.object(separable, "_BAND", band):
+        check(builder.graph([x], [builder.add(layer, x)]), shape, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("shape", [(1, 70), (3, 5, 70), (700, 70), (70,)])
+def test_dense_with_its_activation_and_residual(shape):
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    y = builder.add(planer.GELU(), builder.add(filled(planer.Dense(70, 900), rng), x))
+    y = builder.add(planer.Add(), x, builder.add(filled(planer.Dense(900, 70), rng), y))
+    check(builder.graph([x], [y]), shape, rng)
+
+
+def residual_block(rng, activation):
+    builder, x = Builder(), Value("x")
+    y = builder.add(filled(planer.Conv2d(32, 16, 3), rng), builder.add(planer.Concatenate(), x, x))
+    y = builder.add(planer.Add(), x, builder.add(filled(planer.BatchNorm(16), rng), y))
+    return builder.graph([x], [builder.add(activation, y)])
+
+
+def test_a_residual_block_is_one_step():
+    graph = residual_block(np.random.default_rng(0), planer.ReLU())
+    assert len(optimize(graph, [(1, 16, 8, 8)], None, profiling=True).nodes) == 1
+
+
+def test_a_subclass_keeps_its_own_forward():
+    class Doubled(planer.ReLU):
+        def forward(self, x):
+            return 2 * x
+
+    rng = np.random.default_rng(0)
+    check(residual_block(rng, Doubled()), (1, 16, 8, 8), rng)
+
+
+def test_other_types_go_through_the_original_layers():
+    rng = np.random.default_rng(0)
+    graph = residual_block(rng, planer.ReLU())
+    graph.inputs[0].dtype = np.dtype("float64")
+    x = rng.normal(size=(1, 16, 9, 9))
+    (y,) = planer.Net.from_graph(graph)(x)
+    assert y.dtype == np.float64
+    assert_matches(y.astype("float32"), one_by_one(graph, x)[0], 1e-7)

@@ -1,0 +1,155 @@
+"""The threads, the BLAS setting and the shared memory never show in a result."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.accuracy import assert_matches
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import planer
+from planer_layers_basic._kernels import convolution, team
+
+
+def small_unet():
+    layers = [
+        *((f"c{n}", "conv", (c, 32, 3)) for n, c in enumerate((3, 32, 64, 32))),
+        *(("r", "relu", None), ("p", "maxpool", (2,)), ("j", "concat", None)),
+        ("u", "upsample", (2, "bilinear")),
+    ]
+    flow = [
+        ("x", ["c0", "r"], "x"),
+        ("x", ["p", "c1", "r", "u"], "y"),
+        (["x", "y"], ["j", "c2", "r", "c3"], "z"),
+    ]
+    net = planer.Net().load_json(layers, flow)
+    count = sum(net.layers[f"c{n}"].weight.size + 32 for n in range(4))
+    net.load_weights(np.random.default_rng(0).normal(0, 0.1, count))
+    return net
+
+
+def image(seed, height=48, width=64):
+    return np.random.default_rng(seed).normal(size=(1, 3, height, width)).astype("float32")
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    previous = planer.configure(threads=3)
+    yield
+    planer.configure(**previous)
+
+
+def blas_threads():
+    return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
+
+
+def test_eight_threads_share_a_net_and_results_are_never_touched_again():
+    net, images = small_unet(), [image(n, 20 + 4 * (n % 11), 64) for n in range(22)]
+    alone = [small_unet()(x) for x in images]
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        with ThreadPoolExecutor(8) as pool:
+            together = list(pool.map(net, images * 5))
+        assert blas_threads() == before
+    for result, expected in zip(together, alone * 5, strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize("culprit", [0, 7])
+def test_an_error_ends_the_job_and_restores_blas(error, culprit):
+    later = []
+
+    def task(number):
+        if number == culprit:
+            raise error
+
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        with pytest.raises(error):
+            team.run_stages([[lambda n=n: task(n) for n in range(8)], [lambda: later.append(1)]])
+        assert blas_threads() == before
+    assert not later
+    team.run(later.append, range(8))
+    assert sorted(later) == list(range(8))
+
+
+def test_tasks_really_run_side_by_side():
+    meeting, seen = threading.Barrier(3, timeout=60), set()
+    team.run(lambda _: (meeting.wait(), seen.add(threading.get_ident())), range(3))
+    assert len(seen) == 3
+
+
+def test_where_threads_cannot_start(monkeypatch):
+    expected = small_unet()(image(0))
+
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(team, "_team", team._Team())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    np.testing.assert_array_equal(small_unet()(image(0)), expected)
+
+
+def run_script(script, **environment):
+    prelude = f"import os; os.environ.update({environment!r})\nimport numpy as np, planer\n"
+    done = subprocess.run([sys.executable, "-c", prelude + script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+CONVOLVE = """
+conv, x = planer.Conv2d(32, 32, 3), np.ones((1, 32, 64, 64), "float32")
+conv.weight = np.ones((32, 32, 3, 3))
+planer.configure(threads=2)
+print(round(float(conv(x).max())), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_after_fork():
+    child = (
+        "if not os.fork():\n print(round(float(conv(x).max())), flush=True); os._exit(0)\nos.wait()"
+    )
+    assert run_script(CONVOLVE + child) == ["288", "288"]
+
+
+def test_where_the_blas_thread_count_cannot_be_set():
+    assert run_script("import sys; sys.modules['threadpoolctl'] = None" + CONVOLVE) == ["288"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity")
+def test_the_default_respects_the_environment_and_affinity():
+    default = "print(planer.configure()['threads'])"
+    assert run_script(default, OMP_NUM_THREADS="1") == ["1"]
+    pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+    assert run_script(pin + default, OMP_NUM_THREADS="16") == ["1"]
+
+
+def test_direct_convolution_keeps_a_nan_within_reach():
+    net, x = small_unet(), image(0, 96, 96)
+    expected = net(x)
+    x[0, 0, 40, 40] = np.nan
+    spread = np.isnan(net(x)[0, 0])
+    planer.configure(winograd=False)
+    y = net(x)
+    clean = ~np.isnan(y)
+    assert np.isnan(y[0, 0]).sum() == 14 * 14 < spread.sum()
+    assert_matches(y[clean], expected[clean])
+
+
+def test_no_layout_outlives_its_net():
+    before = set(convolution._packings)
+    net = small_unet()
+    net(image(0))
+    assert len(set(convolution._packings) - before) == 4
+    del net
+    assert not set(convolution._packings) - before
+
+
+def test_a_wrong_setting_is_refused():
+    with pytest.raises(planer.InputError, match="threads"):
+        planer.configure(threads=-1)
