@@ -12,11 +12,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import reference_models
 import torch
 import torchvision
 
 import planer
+import reference_models
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 TARGET_SECONDS = 10

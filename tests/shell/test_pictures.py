@@ -95,6 +95,12 @@ def test_channels_follow_the_model(seen):
     np.testing.assert_allclose(grey * 255, Image.fromarray(RGB).convert("L"), atol=0.51)
 
 
+def test_a_model_of_one_size_asks_for_resizing(seen, refused):
+    Image.fromarray(RGB).save("a.png")
+    assert seen("a.png --resize 4x5", (1, 3, 4, 5)).shape == (1, 3, 4, 5)
+    refused("run same a.png -o y.npy", "add --resize 4x5")
+
+
 def test_resizing_and_normalising_are_torchvisions(seen):
     pixels = RANDOM.integers(0, 256, (45, 70, 3), np.uint8)
     Image.fromarray(pixels).save("a.png")

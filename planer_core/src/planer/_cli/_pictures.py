@@ -52,8 +52,8 @@ def _read_with_pillow(path: Path, every_page: bool = False) -> tuple[Array, bool
             pixels = pixels.astype(np.uint16) << 8 | low_bytes
         elif image.format == "PNG" and image.mode == "I":  # as older Pillows open 16-bit grey
             pixels = pixels.astype(np.uint16)
-        # Pillow turns a TIFF upright while loading it, and then drops the tag.
-        orientation = image.getexif().get(_ORIENTATION, 1)
+        # Pillow turns a TIFF upright while loading it.
+        orientation = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION, 1)
         return _upright(np.moveaxis(pixels, -1, 1), orientation), plain.mode in ("LA", "RGBA")
 
 

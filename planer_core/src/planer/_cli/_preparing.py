@@ -11,6 +11,7 @@ import numpy as np
 from planer._cli import _options, _pictures
 from planer_core import Array, Graph, InputError, PlanerError
 from planer_core._inputs import shape_problem
+from planer_core._specialize import specialize
 from planer_core._views.shapes import sized
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -61,8 +62,9 @@ class Preparer:
     def __init__(self, graph: Graph, position: int, options: argparse.Namespace) -> None:
         self._graph, self._options = graph, options
         self._spec = graph.inputs[position]
-        # A net built by hand declares no shape, so see what it accepts.
-        self._usual = sized(graph, None).graph.inputs[position].shape
+        self._usual = self._spec.shape
+        if self._usual is None or None in self._usual[1:2]:  # as in a net built by hand
+            self._usual = sized(graph, None).graph.inputs[position].shape
 
     def read(self, path: Path) -> Array:
         options = self._options
@@ -103,10 +105,11 @@ class Preparer:
         return next((x for x in choices if self._accepts(x.shape)), choices[0])
 
     def _accepts(self, shape: tuple[int, ...]) -> bool:
-        if len(self._graph.inputs) > 1:
-            return self._spec.shape is None or shape_problem(self._spec.shape, shape) is None
+        if self._spec.shape is not None and shape_problem(self._spec.shape, shape):
+            return False
         try:
-            sized(self._graph, [shape])
+            if len(self._graph.inputs) == 1:
+                specialize(self._graph, [shape])
         except PlanerError:
             return False
         return True
@@ -119,7 +122,9 @@ class Preparer:
         own = pixels.shape[1] - has_alpha
         wanted = usual[1] or own
         is_free = self._spec.shape is None or self._spec.shape[1] is None
-        if is_free and wanted != own and self._accepts((1, own, *(n or 1 for n in usual[2:]))):
+        sizes = pixels.shape[2:] if len(usual) == 4 else (len(pixels), *pixels.shape[2:])
+        as_it_is = (1, own, *(guess or size for guess, size in zip(usual[2:], sizes, strict=True)))
+        if is_free and wanted != own and self._accepts(as_it_is):
             wanted = own
         x = pixels[:, : own + (has_alpha and wanted == own + 1 != 3)].astype(np.float32)
         wants_floats = self._spec.dtype is None or self._spec.dtype.kind == "f"

@@ -105,15 +105,16 @@ def _write_picture(file: Any, y: Array, file_format: str, limits: Any) -> None:
     if planes.ndim != 4 or len(planes) != 1 or planes.shape[1] not in counts:
         advice = "write .npy or .tif, or use --apply argmax" if y.ndim > 2 else "use --top or .npy"
         raise InputError(f"a result of shape {y.shape} is no {file_format} picture: {advice}")
-    pixels = np.moveaxis(planes[0], 0, -1)
+    is_grey = planes.shape[1] == 1
+    pixels: Array = planes[0, 0] if is_grey else np.moveaxis(planes[0], 0, -1)
     if pixels.dtype.kind in "iu" and limits is None:  # labels keep their values
-        deepest = 65535 if file_format == "PNG" and pixels.shape[-1] == 1 else 255
+        deepest = 65535 if file_format == "PNG" and is_grey else 255
         if pixels.min() < 0 or pixels.max() > deepest:
             raise InputError(f"its labels do not fit a {file_format} picture: write .npy or .tif")
         pixels = pixels.astype(np.min_scalar_type(pixels.max()))
     else:
         pixels = _to_bytes(pixels.astype(np.float32), limits)
-    image = _pictures.pillow().fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image = _pictures.pillow().fromarray(pixels)
     image.save(file, file_format, quality=95)
 
 

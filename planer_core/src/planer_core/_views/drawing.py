@@ -70,7 +70,7 @@ def _open_window(scene: Scene) -> None:
 
     inches = min(1 / 72, 15 / scene.width, 9 / scene.height)
     figure = pyplot.figure(figsize=(max(4, scene.width * inches), scene.height * inches))
-    paint(scene, figure)
+    paint(scene, figure, line_width=max(0.4, 72 * inches))
     if figure.canvas.required_interactive_framework is None and pyplot.get_backend() == "agg":
         warnings.warn(f"{NO_DISPLAY}: give a file name such as net.svg", stacklevel=4)
     pyplot.show()

@@ -31,7 +31,7 @@ def to_png(scene: Scene) -> bytes:
     return buffer.getvalue()
 
 
-def paint(scene: Scene, figure: Any) -> None:
+def paint(scene: Scene, figure: Any, line_width: float = 1.0) -> None:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, scene.width), ylim=(scene.height, 0), aspect=1)
     axes.set_axis_off()
     colours = [arrow.colour for arrow in scene.arrows]
@@ -42,14 +42,14 @@ def paint(scene: Scene, figure: Any) -> None:
             [_path(arrow) for arrow in scene.arrows],
             facecolors="none",
             edgecolors=colours,
-            linewidths=1.4,
+            linewidths=1.4 * line_width,
         ),
         PolyCollection([arrow.head() for arrow in scene.arrows], facecolors=colours),
         PolyCollection(
             corners,
             facecolors=[box.fill or "none" for box in scene.boxes],
             edgecolors=[box.outline or "none" for box in scene.boxes],
-            linewidths=1.0,
+            linewidths=line_width,
         ),
         PathCollection(
             [lettering.outline(label) for label in scene.labels],

@@ -16,6 +16,7 @@ from planer_core._layer import Layer, Shape, apply
 from planer_core._specialize import specialize
 
 _USUAL_SIZES = (224, 256, 64, 512, 416, 32)
+_USUAL_VOLUME_SIZES = (64, 32, 96, 128, 16)
 
 
 class Sized(NamedTuple):
@@ -66,7 +67,7 @@ def _guesses(graph: Graph, value: Value) -> Iterator[Shape]:
         declared = (None,) * rank if value.shape is None else value.shape
         channels_free = rank > 1 and declared[1] is None
         for channels in list(dict.fromkeys([*counts[:4], 3, 1])) if channels_free else [1]:
-            for size in _USUAL_SIZES:
+            for size in _USUAL_SIZES if rank < 5 else _USUAL_VOLUME_SIZES:
                 usual = (1, channels, *[size] * rank)
                 yield tuple(usual[axis] if n is None else n for axis, n in enumerate(declared))
 
