@@ -144,7 +144,7 @@ def read_labels(path: Path) -> list[str]:
 
 def best_classes(y: Array, count: int, labels: list[str] | None) -> list[dict[str, Any]]:
     """The best classes of each item in the batch. Logits are turned into probabilities."""
-    scores = np.atleast_2d(y)
+    scores: Array = np.atleast_2d(y)
     if any(size != 1 for size in scores.shape[2:]) or scores.dtype.kind != "f":
         raise InputError(f"a {y.dtype} result of shape {y.shape} is not class scores")
     scores = scores.reshape(scores.shape[:2])
