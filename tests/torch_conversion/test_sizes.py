@@ -77,7 +77,6 @@ def test_formatting_a_size_does_not_pin_it():
 PINNED = {
     "int": lambda x: x * int(x.shape[2]),
     "float": lambda x: x / math.sqrt(x.shape[2]),
-    "key": lambda x: x * (2 if x.shape[2] in {14, 15} else 3),
     "range": lambda x: sum(x[:, :, row] for row in range(x.shape[2])),
     "len": lambda x: x * len(x[0, 0]),
     "iteration": lambda x: sum(row * n for n, row in enumerate(x[0, 0])),
@@ -112,6 +111,23 @@ def test_a_branch_for_batch_one_is_kept_in_mind_from_a_larger_batch(frontend):
     assert "test_sizes.py" in told
     with pytest.raises(PlanerError, match="breaks a condition"):
         net(torch.randn(SHAPE))
+
+
+def test_a_size_as_a_key_is_noticed():
+    model = Wrap(lambda x: x * {14: 2}.get(x.shape[2], 3))
+    net, told = convert_with_warnings(model, verify=False)
+    assert "must be 9" in told
+    with pytest.raises(InputError):
+        net(torch.randn(OTHER))
+
+
+def test_sequences_keep_their_length_and_batch_free(frontend):
+    lstm = nn.LSTM(12, 4, bidirectional=True, batch_first=True)
+    attention = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = Wrap(lambda x, a, b, c: c(b(a(x)[0]))[0], lstm, attention, nn.GRU(8, 3)).eval()
+    net = convert(model, (1, 9, 12), frontend=frontend)
+    assert net.graph.inputs[0].shape == (None, None, 12)
+    assert_same(net, model, (1, 1, 12), (3, 14, 12))
 
 
 FROM_DATA = {

@@ -101,6 +101,12 @@ def test_scripted_control_flow():
         net(np.zeros((1, 4, 101, 2)))
 
 
+def test_scripted_attention():
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation=F.silu).eval()
+    net, _ = convert_with_warnings(torch.jit.script(model), (1, 5, 8))
+    assert_same(net, model, (2, 7, 8))
+
+
 def on_data(x: Tensor) -> Tensor:
     return x * 2 if bool(x.min() < -50) else x
 

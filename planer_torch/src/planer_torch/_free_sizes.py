@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -24,7 +24,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._sympy.functions import Mod, PythonMod
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
-_PLUMBING = (__file__, torch.__file__, os.path.dirname(_config.__file__))
+_PLUMBING = (__file__, os.path.dirname(_config.__file__))
 # No result's shape depends on what these ask: they choose strides, or check what layers check too.
 _WITHOUT_EFFECT = frozenset(
     {"meta_copy_", "conv", "calc_conv_nd_return_shape", "pool2d_shape_check", "_pad2d_common"}
@@ -48,9 +48,30 @@ def sizes_left_free() -> Iterator[None]:
         mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
         # This checks limits that the caller states, of which there are none, and is fragile.
         mock.patch("torch.export._trace.produce_guards_and_solve_constraints"),
+        _recurrent_ops_not_unrolled(),
         # Otherwise export assumes that no size is 0 or 1, and does not say where that mattered.
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
     ):
+        yield
+
+
+@contextmanager
+def _recurrent_ops_not_unrolled() -> Iterator[None]:
+    """To find a recurrent op's shapes, PyTorch runs each step, which fixes the length."""
+
+    def shapes(x: Any, state: Any, *options: Any) -> Any:
+        states = state if isinstance(state, (list, tuple)) else [state]
+        directions = 2 if options[-2] else 1
+        output = x.new_empty((*x.shape[:2], directions * states[0].shape[2]))
+        return output, *[each.new_empty(each.shape) for each in states]
+
+    with ExitStack() as stack:
+        for name in "lstm", "gru", "rnn_tanh", "rnn_relu":
+            op = getattr(torch.ops.aten, name).input
+            stack.callback(op._dispatch_cache.clear)
+            kernel = {torch._C.DispatchKey.CompositeImplicitAutograd: shapes}
+            stack.enter_context(mock.patch.dict(op.py_kernels, kernel))
+            op._dispatch_cache.clear()
         yield
 
 
@@ -73,12 +94,12 @@ def spare_needless_guards(sizes: Any, sites: dict[Any, str]) -> Iterator[None]:
             sites.update((guard.expr, site) for guard in sizes.guards[count:])
         return answer
 
-    with mock.patch.object(sizes, "evaluate_expr", evaluate), _OldIdioms():
+    with mock.patch.object(sizes, "evaluate_expr", evaluate), _Idioms():
         yield
 
 
-class _OldIdioms(TorchFunctionMode):
-    """Respells two idioms of older models: one fails to export, and one would fix the size."""
+class _Idioms(TorchFunctionMode):
+    """Respells idioms that would fail to export, or fix a size, or go unguarded."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -106,24 +127,27 @@ def _pools_everything(input: Any, kernel_size: Any, stride: Any = None, **option
 
 
 def _askers() -> tuple[list[str], FrameType]:
-    """The functions inside one of PyTorch's ops that are asking, and the model's frame."""
-    frame, names, asserts = sys._getframe(), [], False
+    """The functions inside one of PyTorch's ops that are asking, and the model's frame.
+
+    There are none if the model asks. Python code always asks through SymBool, SymInt or `_assert`.
+    """
+    frame, names, through = sys._getframe(), [], []
     while frame.f_back is not None:
         file = frame.f_code.co_filename
-        if file == torch.__file__ and frame.f_code.co_name == "_assert":
-            asserts = True
-        if not file.startswith(_PLUMBING):
+        if file == torch.__file__:
+            through.append(frame.f_code.co_name)
+        elif not file.startswith(_PLUMBING):
             if not file.startswith(TORCH) or file.startswith(TORCH + "nn" + os.sep):
                 break
             names.append(frame.f_code.co_name)
         frame = frame.f_back
-    return [] if asserts else names, frame
+    if "_assert" in through:
+        return [], frame
+    return names or ([] if through else ["a compiled op"]), frame
 
 
 def _is_general_case(question: Any, answer: Any) -> bool:
-    """A size that is not 0 or 1 takes the path that is also right for those."""
-    if not isinstance(question, (sympy.Eq, sympy.Ne)) or not {0, 1} & set(question.args):
+    """Inside an op, equal sizes are a short cut: the path for unequal ones is right for both."""
+    if not isinstance(question, (sympy.Eq, sympy.Ne)) or question.has(sympy.Mod, Mod, PythonMod):
         return False
-    return not question.has(sympy.Mod, Mod, PythonMod) and bool(answer) == isinstance(
-        question, sympy.Ne
-    )
+    return bool(answer) == isinstance(question, sympy.Ne)

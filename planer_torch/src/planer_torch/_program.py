@@ -244,7 +244,8 @@ class ProgramReader:
         if name == "sym_sum":
             add = functools.partial(recorder.numbers.compute, "add")
             return functools.reduce(add, find(args, (int, Number)))
-        if is_arithmetic(name, list(args)):
+        args = [given for given in args if given is not None]  # round(x, None)
+        if is_arithmetic(name, args):
             return recorder.numbers.compute(name, *args)
         raise UnsupportedError(f"{name}, in {recorder.conditions.place()}, is not supported")
 

@@ -93,7 +93,10 @@ def invoke(op: Any, args: dict[str, Any]) -> Any:
             named[parameter.name] = given
         else:
             positional.append(given)
-    return op(*positional, **named)
+    result = op(*positional, **named)
+    if isinstance(result, tuple):  # results that were not asked for are None
+        return tuple(torch.empty(0) if item is None else item for item in result)
+    return result
 
 
 def has_double(tree: Any) -> bool:

@@ -107,7 +107,7 @@ def _where(args: dict[str, Any], shape: Sequence[int]) -> _Sizes | None:
     "to copy fill softmax _softmax log_softmax _log_softmax flip roll cumsum cumprod tril triu "
     "sort argsort prelu gelu silu mish elu selu celu relu6 hardtanh hardswish hardsigmoid "
     "leaky_relu softplus log_sigmoid threshold slice_scatter select_scatter index_put scatter "
-    "zeros_like ones_like full_like empty_like channel_shuffle rms_norm layer_norm"
+    "zeros_like ones_like full_like empty_like channel_shuffle"
 )
 def _unchanged(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     return _first(args)
@@ -121,6 +121,23 @@ def _per_channel(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
             fix(sizes[1])
             sizes[1] = shape[1]
     return sizes
+
+
+@_rule("layer_norm rms_norm")
+def _layer_norm(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
+    for size, stated in zip(_first(args)[::-1], args["normalized_shape"][::-1], strict=False):
+        if isinstance(stated, int):
+            fix(size)
+    return _first(args)
+
+
+@_rule("lstm gru rnn_tanh rnn_relu")
+def _recurrent(args: dict[str, Any], shape: Sequence[int]) -> _Sizes | None:
+    """Only the last axis is the same in the output and in the states."""
+    if "batch_sizes" in args or any(_if_fixed(0, w.dims) is None for w in args["params"]):
+        return None
+    fix(_first(args)[-1])
+    return [None, None, shape[-1]]
 
 
 @_rule("convNd conv_transposeNd")

@@ -151,7 +151,9 @@ def _other_batch(shapes: list[Shape], free: list[list[bool]]) -> list[Shape]:
 
 
 def _other_sizes(shapes: list[Shape], free: list[list[bool]]) -> Iterator[list[Shape]]:
-    for resize in _RESIZES:
+    # The last two change one axis only, for a model that needs the other as it is.
+    one_axis = [lambda size, which, k=k: size + 3 * (which == k) for k in (0, 1)]
+    for resize in (*_RESIZES, *one_axis):
         resized = [
             tuple(
                 resize(size, (len(shape) - axis) % 2)
