@@ -22,6 +22,7 @@ from planer_torch._converters import (
     reductions,
     resampling,
     shapes,
+    spectra,
 )
 
 FAMILIES = (
@@ -40,7 +41,7 @@ FAMILIES = (
     joining,
     indexing,
     factories,
-    idioms,
+    spectra,
 )
 
 
@@ -50,4 +51,5 @@ def converters_of(family: ModuleType) -> list[Converter]:
 
 @hookimpl
 def planer_converters() -> list[Converter]:
-    return [rule for family in FAMILIES for rule in converters_of(family)]
+    # Idioms come first, since one of a single op would otherwise lose to that op's converter.
+    return [rule for family in (idioms, *FAMILIES) for rule in converters_of(family)]

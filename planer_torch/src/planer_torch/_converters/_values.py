@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Converter, Layer, UnsupportedError, Value, converter
+from planer_core import Builder, Converter, Layer, Op, UnsupportedError, Value, converter
 
 DType: TypeAlias = np.dtype[Any]
 Scalar: TypeAlias = Value | bool | int | float
 """A tensor or a Python number. ATen's scalars and sizes may be either."""
 Size: TypeAlias = Value | int
 
+_rearranged: WeakKeyDictionary[Value, dict[Any, Value]] = WeakKeyDictionary()
+
+
+def is_complex(item: Any) -> bool:
+    return isinstance(item, Value) and item.dtype is not None and item.dtype.kind == "c"
+
+
+def on_real_numbers(*targets: str | Op) -> Callable[[Callable[..., Any]], Converter]:
+    """`converter`, for a function that must not be given complex tensors."""
+
+    def register(function: Callable[..., Any]) -> Converter:
+        @functools.wraps(function)
+        def guarded(builder: Builder, /, *args: Any, **named: Any) -> Any:
+            if any(map(is_complex, (*builder.node.inputs, *builder.node.outputs))):
+                raise UnsupportedError("does not take complex numbers")
+            return function(builder, *args, **named)
+
+        return converter(*targets)(guarded)
+
+    return register
+
 
 def aten(*names: str) -> Callable[[Callable[..., Any]], Converter]:
-    """`converter` for ATen ops. `{n}` in a name stands for each of 1, 2 and 3."""
+    """`on_real_numbers` for ATen ops. `{n}` in a name stands for each of 1, 2 and 3."""
     ops = dict.fromkeys(f"aten::{name.format(n=n)}" for name in names for n in (1, 2, 3))
-    return converter(*ops)
+    return on_real_numbers(*ops)
 
 
 def op_name(builder: Builder) -> str:
@@ -136,6 +159,16 @@ def stacked(builder: Builder, items: Sequence[Value], axis: int = 0) -> Value:
     parts = [builder.add(layers.Unsqueeze, item, axes=axis) for item in items]
     result: Value = builder.add(layers.Concatenate, *parts, axis=axis) if parts[1:] else parts[0]
     return result
+
+
+def shared(purpose: str, weights: Sequence[Value], rearrange: Callable[[], Value]) -> Value:
+    """One rearranged copy for all the uses of these weights, so that it is stored once."""
+    if any(weight.constant is None for weight in weights):
+        return rearrange()
+    copies, key = _rearranged.setdefault(weights[0], {}), (purpose, *weights[1:])
+    if key not in copies:
+        copies[key] = rearrange()
+    return copies[key]
 
 
 def broadcast(builder: Builder, items: Sequence[Value]) -> list[Value]:

@@ -14,9 +14,11 @@ from planer_torch._converters._values import (
     Term,
     as_result,
     aten,
+    axis_of,
     cast,
     literal,
     op_name,
+    rank,
     result_dtype,
     term,
 )
@@ -191,3 +193,21 @@ def nan_to_num(
     ):
         y = y.replaced(x.test(test), default if given is None else given)
     return y.value
+
+
+@aten("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine")
+def fake_quantize(
+    builder: Builder,
+    input: Value,
+    scale: Scalar,
+    zero_point: Scalar,
+    quant_min: int,
+    quant_max: int,
+    axis: int | None = None,
+) -> Value:
+    step, zero = term(builder, scale), term(builder, zero_point)
+    if axis is not None:
+        column = [-1] + [1] * (rank(input) - 1 - axis_of(input, axis))
+        step, zero = (item.apply(layers.Reshape, shape=column) for item in (step, zero))
+    levels = (step.call("reciprocal") * input).call("round") + zero
+    return ((levels.apply(layers.Clip, low=quant_min, high=quant_max) - zero) * step).value

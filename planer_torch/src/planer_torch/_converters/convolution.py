@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Layer, OneOf, Op, Value, converter
+from planer_core import Builder, Capture, Layer, OneOf, Op, Value
 from planer_torch._converters._values import (
     Size,
     aten,
     integer,
     literal,
+    on_real_numbers,
     per_axis,
     rank,
     sizes,
@@ -81,7 +82,7 @@ def transposed_convolution(
 _PADDED, _AMOUNTS, _ZERO = Capture("input"), Capture("pad"), OneOf(None, 0)
 
 
-@converter(
+@on_real_numbers(
     Op(
         ("aten::conv1d", "aten::conv2d", "aten::conv3d"),
         OneOf(

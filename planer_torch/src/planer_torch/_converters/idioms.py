@@ -6,8 +6,15 @@ import math
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Layer, Node, OneOf, Op, Value, converter
-from planer_torch._converters._values import literal, rank, result_dtype
+from planer_core import Builder, Capture, Layer, Node, OneOf, Op, Value
+from planer_torch._converters._values import (
+    Size,
+    literal,
+    on_real_numbers,
+    rank,
+    reshaped,
+    result_dtype,
+)
 
 _X = Capture("x", lambda x: isinstance(x, Value))
 
@@ -57,37 +64,37 @@ _TANH_ARGUMENT = OneOf(
 )
 
 
-@converter(_times(_X, Op("aten::sigmoid", _X)))
+@on_real_numbers(_times(_X, Op("aten::sigmoid", _X)))
 def spelled_silu(builder: Builder, x: Value) -> Any:
     """`x * sigmoid(x)`"""
     return _activation(builder, layers.SiLU(), x)
 
 
-@converter(*_gated(_RAMP, 6), _times(_X, Op("aten::hardsigmoid", _X)))
+@on_real_numbers(*_gated(_RAMP, 6), _times(_X, Op("aten::hardsigmoid", _X)))
 def spelled_hard_swish(builder: Builder, x: Value) -> Any:
     """`x * relu6(x + 3) / 6` and `x * hardsigmoid(x)`"""
     return _activation(builder, layers.HardSwish(), x)
 
 
-@converter(*_over(_RAMP, 6))
+@on_real_numbers(*_over(_RAMP, 6))
 def spelled_hard_sigmoid(builder: Builder, x: Value) -> Any:
     """`relu6(x + 3) / 6`"""
     return _activation(builder, layers.HardSigmoid(), x)
 
 
-@converter(_times(_X, Op("aten::tanh", _SOFTPLUS)))
+@on_real_numbers(_times(_X, Op("aten::tanh", _SOFTPLUS)))
 def spelled_mish(builder: Builder, x: Value) -> Any:
     """`x * tanh(softplus(x))`"""
     return _activation(builder, layers.Mish(), x)
 
 
-@converter(*_gated(_plus(Op("aten::erf", OneOf(*_over(_X, math.sqrt(2)))), 1), 2))
+@on_real_numbers(*_gated(_plus(Op("aten::erf", OneOf(*_over(_X, math.sqrt(2)))), 1), 2))
 def spelled_gelu(builder: Builder, x: Value) -> Any:
     """`0.5 * x * (1 + erf(x / sqrt(2)))`"""
     return _activation(builder, layers.GELU(), x)
 
 
-@converter(*_gated(_plus(Op("aten::tanh", _TANH_ARGUMENT), 1), 2))
+@on_real_numbers(*_gated(_plus(Op("aten::tanh", _TANH_ARGUMENT), 1), 2))
 def spelled_tanh_gelu(builder: Builder, x: Value) -> Any:
     """`0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))`"""
     return _activation(builder, layers.GELU("tanh"), x)
@@ -102,13 +109,7 @@ def _is_size(builder: Builder, item: Any, x: Value, axis: int) -> bool:
     return node is not None and node.op == "aten::size" and node.args == {"input": x, "dim": axis}
 
 
-def _keeps_shape(builder: Builder, shape: list[Any], x: Value, axes: list[int]) -> bool:
-    """Whether `shape` has these sizes of `x`. One may be -1, as the others then settle it."""
-    pairs = zip(shape, axes, strict=True)
-    return all(literal(item) == -1 or _is_size(builder, item, x, axis) for item, axis in pairs)
-
-
-@converter(Op("aten::reshape", _X, [Capture("rows"), Capture("columns")]).named("view"))
+@on_real_numbers(Op("aten::reshape", _X, [Capture("rows"), Capture("columns")]).named("view"))
 def flatten_by_view(builder: Builder, x: Value, view: Node) -> Any:
     """`x.view(x.size(0), -1)`"""
     source, (rows, columns) = view.args["input"], view.args["shape"]
@@ -129,18 +130,26 @@ _SWAPPED = OneOf(
 )
 
 
-@converter(Op("aten::reshape", _SWAPPED, Capture("merged")).named("merge"))
-def spelled_channel_shuffle(builder: Builder, x: Value, split: Node, merge: Node) -> Any:
+@on_real_numbers(Op("aten::reshape", _SWAPPED, Capture("merged")).named("merge"))
+def spelled_channel_shuffle(
+    builder: Builder, x: Value, grouped: list[Size], merged: list[Size], split: Node, merge: Node
+) -> Any:
     """`x.view(n, groups, c // groups, h, w).transpose(1, 2).reshape(n, c, h, w)`"""
-    source, grouped, merged = split.args["input"], split.args["shape"], merge.args["shape"]
-    axes = list(range(rank(source)))
+    source, axes = split.args["input"], range(rank(x))
     if len(axes) < 3 or len(merged) != len(axes) or len(grouped) != len(axes) + 1:
         return None
-    batch, groups, _, *plane = map(literal, grouped)
-    kept = zip([batch, *plane], [0, *axes[2:]], strict=True)
+    groups, each = map(literal, grouped[1:3])
     if not isinstance(groups, int) or groups < 1:
         return None
-    if not all(_is_size(builder, item, source, axis) for item, axis in kept):
-        return None
+    # Each reshape goes only where it provably changes nothing. torch.export writes sizes as
+    # formulas, which hides that.
+    first, last = split.args["shape"], merge.args["shape"]
+    outer = [(first[axis + bool(axis)], axis) for axis in axes if axis != 1]
+    if not all(_is_size(builder, item, source, axis) for item, axis in outer):
+        if not isinstance(each, int) or not _is_size(builder, groups * each, source, 1):
+            return None
+        x = reshaped(builder, x, [grouped[0], groups * each, *grouped[3:]])
     shuffled = builder.add(layers.ChannelShuffle(groups), x)
-    return shuffled if _keeps_shape(builder, merged, source, axes) else None
+    if all(last[axis] == item and literal(item) != -1 for item, axis in outer):
+        return shuffled
+    return reshaped(builder, shuffled, merged)

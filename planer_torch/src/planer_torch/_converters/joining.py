@@ -49,14 +49,14 @@ def _pieces(builder: Builder, x: Value, lengths: Any, dim: int) -> Any:
     return builder.add(layers.Split, x, sizes=lengths, axis=dim, count=count, outputs=count)
 
 
-@aten("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
+@aten("split", "split_with_sizes", "unsafe_split_with_sizes")
 def split(
     builder: Builder, input: Value, dim: int, split_size: Any = None, split_sizes: Any = None
 ) -> Any:
     return _pieces(builder, input, split_sizes if split_size is None else split_size, dim)
 
 
-@aten("chunk", "unsafe_chunk")
+@aten("chunk")
 def chunk(builder: Builder, input: Value, chunks: Size, dim: int) -> Any:
     if chunks == len(builder.node.outputs):
         return _pieces(builder, input, None, dim)

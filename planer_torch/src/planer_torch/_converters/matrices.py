@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import string
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,12 +16,10 @@ from planer_torch._converters._values import (
     literal,
     op_name,
     rank,
+    shared,
     sizes,
     term,
 )
-
-# One transposed copy for all the uses of a constant matrix, so that it is stored once.
-_transposed: WeakKeyDictionary[Value, Value] = WeakKeyDictionary()
 
 
 def _is_weight(matrix: Value) -> bool:
@@ -48,10 +45,9 @@ def dense(builder: Builder, x: Value, weight: Value, bias: Value | None) -> Valu
 
 
 def _product(builder: Builder, left: Value, right: Value, bias: Value | None = None) -> Any:
-    if right.constant is not None and _is_weight(right):
-        if right not in _transposed:
-            _transposed[right] = builder.constant(right.constant.T)
-        return dense(builder, left, _transposed[right], bias)
+    if _is_weight(right):
+        weight = shared("transposed", [right], lambda: builder.add(layers.Permute, right))
+        return dense(builder, left, weight, bias)
     result = builder.add(layers.MatMul, left, right)
     return result if bias is None else builder.add(layers.Add, result, bias)
 
@@ -126,6 +122,26 @@ def bilinear(
 ) -> Any:
     result = builder.add(layers.Einsum("...i,oij,...j->...o"), input1, weight, input2)
     return result if bias is None else builder.add(layers.Add, result, bias)
+
+
+@aten("_trilinear")
+def trilinear(
+    builder: Builder,
+    i1: Value,
+    i2: Value,
+    i3: Value,
+    expand1: list[int],
+    expand2: list[int],
+    expand3: list[int],
+    sumdim: list[int],
+    unroll_dim: int,  # only orders the work
+) -> Any:
+    letters = string.ascii_lowercase[: rank(i1) + len(expand1)]
+    *factors, result = (
+        "".join(letter for letter in letters if letter not in [letters[axis] for axis in absent])
+        for absent in (expand1, expand2, expand3, sumdim)
+    )
+    return einsum.function(builder, f"{','.join(factors)}->{result}", [i1, i2, i3])
 
 
 @aten("cross", "linalg_cross")

@@ -6,7 +6,7 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Builder, Layer, UnsupportedError, Value
-from planer_torch._converters._values import aten, op_name, picked, size, stacked
+from planer_torch._converters._values import aten, op_name, picked, shared, size, stacked
 
 _KINDS: dict[str, tuple[type[Layer], dict[str, Any]]] = {
     "lstm": (layers.LSTM, {}),
@@ -14,6 +14,10 @@ _KINDS: dict[str, tuple[type[Layer], dict[str, Any]]] = {
     "rnn_tanh": (layers.RNN, {}),
     "rnn_relu": (layers.RNN, {"activations": ["relu"]}),
 }
+
+
+def _joined(builder: Builder, directions: list[Value]) -> Value:
+    return shared("stacked", directions, lambda: stacked(builder, directions))
 
 
 def _one_layer(
@@ -36,7 +40,7 @@ def _one_layer(
         input_size=size(builder, first["weight_ih"], 1),
         hidden_size=hidden,
         direction="bidirectional" if len(directions) == 2 else "forward",
-        weights={name: stacked(builder, [own[name] for own in directions]) for name in first},
+        weights={name: _joined(builder, [own[name] for own in directions]) for name in first},
         outputs=1 + len(states),
         **fixed,
         **options,

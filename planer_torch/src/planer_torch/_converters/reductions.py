@@ -20,6 +20,7 @@ from planer_torch._converters._values import (
     dtype_of,
     integer,
     literal,
+    move_axes,
     op_name,
     picked,
     rank,
@@ -192,12 +193,11 @@ def all_distances(builder: Builder, x1: Value, x2: Value, p: float, compute_mode
     return term(builder, distances.value).value
 
 
-@aten("cumsum", "cumprod")
-def accumulate(builder: Builder, input: Value, dim: int, dtype: Any) -> Value:
-    x = _widened(builder, input)
-    if rank(input):
-        x = x.apply(layers.Accumulate, function=op_name(builder).removeprefix("cum"), axis=dim)
-    return term(builder, x.value).value
+@aten("cumsum", "cumprod", "logcumsumexp")
+def accumulate(builder: Builder, input: Value, dim: int, dtype: Any = None) -> Value:
+    function = op_name(builder).replace("cum", "")
+    totals = _widened(builder, input).apply(layers.Accumulate, function=function, axis=dim)
+    return term(builder, totals.value).value
 
 
 @aten("topk")
@@ -237,3 +237,35 @@ def ranked(
         value = value.replaced(largest.test("isnan"), largest)
         index = index.replaced(largest.test("isnan"), first)
     return value.value, index.value
+
+
+@aten("quantile")
+def quantile(
+    builder: Builder, input: Value, q: Scalar, dim: int | None, keepdim: bool, interpolation: str
+) -> Value:
+    total = rank(input)
+    if dim is None:
+        axes, rows = list(range(total)), reshaped(builder, input, [-1])
+    else:
+        axes = [axis_of(input, dim)]
+        rows = builder.add(layers.Permute(move_axes(total, axes, [0])), input)
+    ordered = builder.add(layers.TopK(None, 0, False), rows)
+    place = term(builder, q) * (integer(builder, size(builder, rows, 0)) - 1)
+    roundings = {"lower": ["floor"], "higher": ["ceil"], "nearest": ["round"]}
+    low, high = (roundings.get(interpolation, ["floor", "ceil"]) * 2)[:2]
+    below, above = (
+        term(
+            builder, builder.add(layers.Gather(0), ordered, integer(builder, place.call(how)).value)
+        )
+        for how in (low, high)
+    )
+    leading = rank(q) if isinstance(q, Value) else 0
+    share = term(builder, 0.5) if interpolation == "midpoint" else place.call("frac")
+    share = share.apply(layers.Reshape, shape=[-1] * leading + [1] * (total - len(axes)))
+    last = term(builder, picked(builder, ordered, 0, -1))  # NaN if any value is
+    result = (below if low == high else (above - below) * share + below).replaced(
+        last.test("isnan"), last
+    )
+    if keepdim:
+        result = result.apply(layers.Unsqueeze, axes=[leading + axis for axis in axes])
+    return result.value

@@ -12,6 +12,7 @@ from planer_torch._converters._values import (
     axis_of,
     broadcast,
     counting,
+    integer,
     move_axes,
     op_name,
     per_axis,
@@ -27,14 +28,9 @@ def size_of_axis(builder: Builder, input: Value, dim: int) -> Any:
     return builder.add(layers.Size, input, axis=dim)
 
 
-@aten("_shape_as_tensor")
-def shape_as_tensor(builder: Builder, input: Value) -> Any:
-    return builder.add(layers.Size, input)
-
-
-@aten("positive", "resolve_conj", "resolve_neg", "conj", "real")
-def unchanged(builder: Builder, input: Value) -> Value | None:
-    return None if input.dtype is None or input.dtype.kind == "c" else input
+@aten("conj", "real")
+def unchanged(builder: Builder, input: Value) -> Value:
+    return input
 
 
 @aten("reshape", "ravel")
@@ -165,6 +161,14 @@ def roll(builder: Builder, input: Value, shifts: list[Size], dims: list[int]) ->
         return builder.add(layers.Roll, input, shifts=per_axis(shifts, 1), axes=per_axis(dims, 1))
     flat = roll.function(builder, reshaped(builder, input, [-1]), shifts, [0])
     return reshaped(builder, flat, sizes(builder, input))
+
+
+@aten("fft_fftshift", "fft_ifftshift")
+def fftshift(builder: Builder, input: Value, dim: list[int] | None) -> Any:
+    axes = list(range(rank(input))) if dim is None else dim
+    sign = -1 if op_name(builder) == "fft_ifftshift" else 1
+    shifts = [(integer(builder, size(builder, input, axis)) // 2 * sign).value for axis in axes]
+    return roll.function(builder, input, shifts, axes)
 
 
 @aten("unfold")
