@@ -244,3 +244,23 @@ def test_axes_that_turn_out_empty_are_refused():
     inputs = {**X, "axes": np.zeros(0, np.int64)}
     with pytest.raises(planer.PlanerError, match="no axes"):
         open_model(make_model("y = ReduceSum(x, axes)", inputs)).run(None, inputs)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Conv(x, w)",
+        "y = ConvTranspose(x, w)",
+        "y = BatchNormalization(x, s, s, s, s)",
+        "y = InstanceNormalization(x, s, s)",
+        "y = LayerNormalization(x, s)",
+        "y = LSTM<hidden_size = 1>(x, r, h)",
+    ],
+)
+def test_double_precision_keeps_its_type_where_weights_are_single(body):
+    single = {"x": noise(2, 4, 4), "w": noise(4, 4, 1), "s": noise(4) ** 2}
+    single |= {"r": noise(1, 4, 4), "h": noise(1, 4, 1)}
+    double = {name: array.astype(np.float64) for name, array in single.items()}
+    (expected,) = runtime(make_model(body, single)).run(None, single)
+    ours = open_model(make_model(body, double)).run(None, double)
+    assert_matches(ours, [expected.astype(np.float64)])

@@ -1,9 +1,11 @@
 """What exporters spell out becomes one layer, and what only looks like it does not."""
 
 import numpy as np
+import onnx
 import pytest
 
-from support.onnx_models import assert_as_runtime, noise
+import planer
+from support.onnx_models import assert_as_runtime, make_model, noise
 
 X = {"x": noise(2, 4, 5, 6) * 3}
 CONSTANTS = {
@@ -67,3 +69,9 @@ def test_becomes_one_layer(body, kind):
 )
 def test_a_near_miss_keeps_its_own_meaning(body):
     assert len(assert_as_runtime(body, X, CONSTANTS, opset=13)) > 1
+
+
+def test_a_rule_can_be_turned_off(tmp_path):
+    onnx.save(make_model("s = Sigmoid(x) y = Mul(s, x)", X), tmp_path / "silu.onnx")
+    net = planer.read_net(tmp_path / "silu.onnx", disable=["basic.spelled_silu"])
+    assert [layer.name for layer in net.layers.values()] == ["sigmoid", "mul"]

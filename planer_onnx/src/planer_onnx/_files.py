@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import numpy_helper
 
 from planer_core import Array, FileError, MissingFileError, ModelError
@@ -25,7 +25,7 @@ def load_model(source: Path | bytes) -> onnx.ModelProto:
     if content.startswith(b"version https://git-lfs"):
         raise ModelError(f"{label} is a Git LFS pointer, not an ONNX model: run `git lfs pull`")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
         raise ModelError(f"{label} is truncated, or is not an ONNX model") from error
     # Protobuf has no signature or end mark: many foreign and cut files parse, as partial models.
@@ -72,7 +72,7 @@ def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
     if folder is None:
         raise ModelError(f"{label}: open the model by its path, not from memory")
     try:
-        path = (folder / location).resolve()
+        path: Path = (folder / location).resolve()
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
     except (ValueError, OSError, RuntimeError) as error:
         raise ModelError(f"{label}, at a place that is not valid: {error}") from error

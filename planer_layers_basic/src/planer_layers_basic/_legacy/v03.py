@@ -128,7 +128,8 @@ def _graph(document: dict[str, Any], constants: list[Value]) -> Graph:
         _ByOrder([(row[0], row) for row in layers]),
         _ByOrder([(value.name, value) for value in constants]),
     )
-    builder, values = _NamingBuilder(), []
+    builder = _NamingBuilder()
+    values: list[Any] = []
     for reads, chain, writes in flow:
         names = _listed(reads)
         if undefined := [name for name in names if name not in bound and name not in _ABSENT]:

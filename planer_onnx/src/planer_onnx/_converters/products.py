@@ -15,7 +15,7 @@ rules = Rules()
 
 def _dense(b: Builder, x: Value, weight: Any, bias: Any) -> Any:
     """Dense for a weight in (out, in) layout; None unless the bias is one row."""
-    if weight.ndim != 2 or weight.dtype != np.float32:
+    if weight.ndim != 2 or not weight.size or weight.dtype != np.float32:
         return None
     if bias is not None:
         if bias.size not in (1, len(weight)) or bias.shape[-1:] not in ((), (bias.size,)):

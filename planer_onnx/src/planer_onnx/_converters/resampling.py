@@ -94,5 +94,5 @@ def pad(
         if axes is None:
             pairs = pairs.constant[padded[0] :].tolist()
     fill = value if is_empty(constant_value) else scalar(b, constant_value)
-    options = {"value": fill} if mode == "constant" else {}
+    options: dict[str, Any] = {"value": fill} if mode == "constant" else {}
     return b.add(layers.Pad, data, padding=pairs, mode=mode, axes=axes, **options)
