@@ -84,15 +84,15 @@ def check_kernel(data, family, kernel=None):
         *((module, "_WORTH_A_THREAD", 0) for module in (im2col, depthwise)),
         (im2col, "_FEWEST_PIXELS", 7),
         (winograd, "_FEWEST_TILES", 2),
-        (winograd, "_SHARED", 3 * band),
-        (winograd, "_HEAVY", data.draw(st.sampled_from([0, 10**9]))),
+        (winograd, "_ROUND", 3 * band),
+        (winograd, "_MANY_TILES", data.draw(st.sampled_from([0, 10**9]))),
         (product, "_SMALL", 100 * band),
         (product, "_DEEPEST", data.draw(st.sampled_from([64, 1024]))),
         (blas, "favours_small_products", mock.Mock(return_value=data.draw(st.booleans()))),
         (convolution, "_recipes", {}),
     ]
     if kernel is not None:
-        changes.append((convolution, "choose", lambda g, _, s, now: kernel(g, s, now.threads)))
+        changes.append((convolution, "choose", lambda g, _, s, now, __: kernel(g, s, now.threads)))
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(mock.patch.object(*change))
@@ -118,9 +118,11 @@ def test_im2col(data):
 
 
 @pytest.mark.parametrize("m", POINTS)
+@pytest.mark.parametrize("kernel", [winograd.Banded, winograd.Staged])
+@settings(max_examples=25)
 @given(st.data())
-def test_winograd(m, data):
-    check_kernel(data, "winograd", lambda *common: winograd.Winograd(*common, m))
+def test_winograd(m, kernel, data):
+    check_kernel(data, "winograd", lambda *common: kernel(*common, m))
 
 
 @settings(max_examples=120)
@@ -140,7 +142,9 @@ def test_transposed(data):
 def test_the_portable_kernel_matches_pytorch(case, band):
     layer, shape, rng = case
     x, rank = rng.normal(size=shape), len(shape) - 2
-    tensor, weight, bias = (torch.tensor(np.float64(a)) for a in (x, layer.weight, layer.bias))
+    tensor, weight, bias = (
+        torch.tensor(a.astype(np.float64)) for a in (x, layer.weight, layer.bias)
+    )
     options = {"stride": layer.stride, "dilation": layer.dilation, "groups": layer.groups}
     if layer._transposed:
         full = getattr(F, f"conv_transpose{rank}d")(tensor, weight, **options)

@@ -140,6 +140,29 @@ def test_dense_with_its_activation_and_residual(shape):
     check(builder.graph([x], [y]), shape, rng)
 
 
+@settings(max_examples=15)
+@given(st.integers(1, 2), st.integers(1, 70), st.integers(1, 70), st.integers(2, 4), st.booleans())
+def test_dense_blocks_share_their_transforms(batch, height, width, depth, winograd):
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    y = x
+    for _ in range(2):
+        features = [y]
+        for count in range(1, depth + 1):
+            joined = builder.add(planer.Concatenate(), *features) if count > 1 else y
+            y = builder.add(filled(planer.Conv2d(32 * count, 32, 3), rng), joined)
+            features.append(y := builder.add(planer.LeakyReLU(0.2), y))
+    graph, shape = builder.graph([x], [y]), (batch, 32, height, width)
+    (chain,) = optimize(graph, [shape], None).nodes
+    assert [n.layer.shared.known for n in chain.layer.links.nodes] == [
+        *range(0, 32 * depth, 32)
+    ] * 2
+    previous = planer.configure(winograd=winograd)
+    try:
+        check(graph, shape, rng)
+    finally:
+        planer.configure(**previous)
+
+
 def residual_block(rng, activation):
     builder, x = Builder(), Value("x")
     y = builder.add(filled(planer.Conv2d(32, 16, 3), rng), builder.add(planer.Concatenate(), x, x))

@@ -29,11 +29,12 @@ _SCALED = Op(Mul, Capture("x"), Capture("factor", _is_number)).either_order()
 def fuse_convolutions(graph: Graph) -> Graph:
     replacements: dict[Node, list[Node]] = {}
     # Last first: of two convolutions that meet in an add, the later one takes it.
-    for node in reversed(graph.nodes):
-        if (
-            type(node.layer) in (*CONVOLUTIONS, Dense)
-            and len(node.inputs) == len(node.outputs) == 1
-        ):
+    candidates = [
+        node for node in reversed(graph.nodes) if len(node.inputs) == len(node.outputs) == 1
+    ]
+    products = [node for node in candidates if type(node.layer) in (*CONVOLUTIONS, Dense)]
+    for node in [*products, *filter(_normalizes_images, candidates)]:
+        if node not in replacements:
             nodes, fused = _fuse(graph, node, replacements)
             replacements.update({other: [] for other in nodes})
             replacements[nodes[-1]] = [fused]
@@ -41,9 +42,20 @@ def fuse_convolutions(graph: Graph) -> Graph:
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
+def _normalizes_images(node: Node) -> bool:
+    shape = node.inputs[0].shape or ()
+    return type(node.layer) is BatchNorm and len(shape) > 2 and shape[1] == len(node.layer.weight)
+
+
+def _with_norm(weights: Weights, norm: BatchNorm) -> Weights:
+    return weights._replace(norm=(norm.weight, norm.bias, norm.mean, norm.variance), eps=norm.eps)
+
+
 def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node], Node]:
     main: Any = node.layer
     weights, nodes = Weights(main.weight, main.bias), [node]
+    if type(main) is BatchNorm:
+        weights = _with_norm(Weights(None, None), main)
     steps: list[Step] = []
     residuals: list[Value] = []
     for follower in _followers(graph, node):
@@ -55,9 +67,7 @@ def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node],
             and len(nodes) == 1
             and len(norm.weight) == getattr(main, "out_channels", 0)
         ):
-            weights = weights._replace(
-                norm=(norm.weight, norm.bias, norm.mean, norm.variance), eps=norm.eps
-            )
+            weights = _with_norm(weights, norm)
         elif (step := _step(graph, follower, value)) is not None:
             steps.append(step)
             residuals += [v for v in follower.inputs if v is not value and step.kind == "add"]
@@ -104,11 +114,13 @@ def _step(graph: Graph, node: Node, value: Value) -> Step | None:
 
 
 def _concatenation(graph: Graph, value: Value) -> Node | None:
-    """The node that joins `value` along its channels, if only convolutions read it."""
+    """The node that joins `value` along its channels, if its readers can take the parts."""
     node = graph.producer(value)
     if node is None or type(node.layer) is not Concatenate:
         return None
     on_channels = node.layer.axis == 1 or (value.shape and node.layer.axis == 1 - len(value.shape))
     readers = graph.consumers(value)
-    only_convolved = all(user and type(user.layer) in CONVOLUTIONS for user in readers)
-    return node if on_channels and only_convolved else None
+    all_can = all(
+        user and (type(user.layer) in CONVOLUTIONS or _normalizes_images(user)) for user in readers
+    )
+    return node if on_channels and all_can else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from planer_core import Graph, Node, PlanerError, Shape
 from planer_layers_basic import _settings
@@ -15,19 +16,22 @@ from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
 from planer_layers_basic._kernels.schedule import Operation
 from planer_layers_basic._kernels.separable import MaxPooling, Resizing
+from planer_layers_basic._kernels.winograd import Shared
+from planer_layers_basic._normalization import BatchNorm
 from planer_layers_basic._pooling import Maxpool
 from planer_layers_basic._resize import UpSample
 
 
 class Fused(Link):
-    """A convolution or Dense with its steps. Inputs are `parts` to concatenate, then residuals."""
+    """A weighted layer with its steps. Its inputs are `parts` to concatenate, then residuals."""
 
-    main: Convolution | Dense
+    main: Convolution | Dense | BatchNorm
+    shared: Shared | None = None
 
     def __init__(
         self,
         original: Graph,
-        main: Convolution | Dense,
+        main: Convolution | Dense | BatchNorm,
         parts: int,
         weights: Weights,
         steps: tuple[Step, ...],
@@ -44,18 +48,23 @@ class Fused(Link):
         if len(parts) > 1 and len(joined) > 1:
             joined = (joined[0], sum(shape[1] for shape in parts), *joined[2:])
         try:
-            result = main.output_shape(joined)
+            result: Any = main.output_shape(joined)
         except PlanerError:
             return None  # the layer that is at fault will say why
         if any(shape != result for shape in shapes[self.parts :]):
             return None
         if isinstance(main, Dense):
             rows = math.prod(joined[:-1])
-            axes = (UNIT_AXIS._replace(size=rows, out=rows),)
+            axes: tuple[Axis, ...] = (UNIT_AXIS._replace(size=rows, out=rows),)
             geometry = Geometry(1, (main.in_features,), main.out_features, 1, axes)
             return Prepared(geometry, "dense", self.weights, self.steps), result
-        geometry = main._geometry(joined)._replace(parts=tuple(shape[1] for shape in parts))
-        return Prepared(geometry, main._form, self.weights, self.steps), result
+        widths = tuple(shape[1] for shape in parts)
+        if isinstance(main, BatchNorm):
+            axes = tuple(UNIT_AXIS._replace(size=size, out=size) for size in joined[2:])
+            geometry = Geometry(joined[0], widths, joined[1], joined[1], axes)
+            return Prepared(geometry, "scaling", self.weights, self.steps), result
+        geometry = main._geometry(joined)._replace(parts=widths)
+        return Prepared(geometry, main._form, self.weights, self.steps, self.shared), result
 
 
 class Resampled(Link):

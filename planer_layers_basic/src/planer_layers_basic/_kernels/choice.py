@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 
 from planer_layers_basic._kernels import winograd
@@ -12,32 +11,55 @@ from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.geometry import Geometry
 from planer_layers_basic._kernels.im2col import Im2col, Unpacked
 from planer_layers_basic._kernels.kernel import Kernel
+from planer_layers_basic._kernels.scaling import Scaling
 from planer_layers_basic._kernels.transposed import Transposed
 from planer_layers_basic._kernels.winograd_matrices import POINTS
 from planer_layers_basic._settings import Settings
 
 # Costs in multiplications of a large matrix product.
-_WEIGHT = 40  # fetching a weight from memory, and a charge for making and keeping it
+_WEIGHT = 45  # fetching a weight from memory (25), and a charge for making and keeping it
 _PATCH = 10  # copying a value into a patch
-_TRANSFORM = 32  # both passes of a transform, for each transformed value
-_TILE = 1500  # the calls for each position of a tile
+_TRANSFORM = {2: 30, 3: 30, 4: 30, 6: 38}  # both passes, for each transformed value, by tile size
+_TILE = 1500  # the small products for each position of a tile
+
+_HEAVY = 1_300_000  # transformed weights that are too many to fetch again for each band
+_FORMS: dict[str, type[Kernel]] = {"transposed": Transposed, "dense": Unpacked, "scaling": Scaling}
 
 
-def choose(geometry: Geometry, form: str, steps: Sequence[Step], settings: Settings) -> Kernel:
-    """`form` is "ordinary", "transposed" or "dense"."""
+def choose(
+    geometry: Geometry,
+    form: str,
+    steps: Sequence[Step],
+    settings: Settings,
+    shared: winograd.Shared | None,
+) -> Kernel:
+    """`form` is "ordinary", or names a kernel of its own."""
     common = geometry, steps, settings.threads
-    if form != "ordinary":
-        return Transposed(*common) if form == "transposed" else Unpacked(*common)
+    if form in _FORMS:
+        return _FORMS[form](*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:
         return Depthwise(*common)
-    if settings.winograd and winograd.applies(geometry):
-        if "WM" in os.environ:
-            m = int(os.environ["WM"])
-            return winograd.Winograd(*common, m) if m else Im2col(*common)
-        m = min(POINTS, key=lambda m: _winograd_cost(geometry, m))
-        if _winograd_cost(geometry, m) < _direct_cost(geometry):
-            return winograd.Winograd(*common, m)
-    return Im2col(*common)
+    if not (settings.winograd and winograd.applies(geometry)):
+        return Im2col(*common)
+    # Layers that share their transforms must all choose alike.
+    judged = (
+        geometry._replace(parts=(shared.total,), filters=shared.total // 4) if shared else geometry
+    )
+    m = min(POINTS, key=lambda m: _winograd_cost(judged, m))
+    if FORCE:
+        m = FORCE
+    if m < 0 or (not FORCE and _winograd_cost(judged, m) >= _direct_cost(judged)):
+        return Im2col(*common)
+    if not shared and (m + 2) ** 2 * _depth(geometry) * geometry.filters > _HEAVY:
+        return winograd.Staged(*common, m)
+    return winograd.Banded(*common, m, shared)
+
+
+FORCE = 0
+
+
+def _depth(geometry: Geometry) -> int:
+    return geometry.channels * geometry.taps // 9
 
 
 def _direct_cost(geometry: Geometry) -> float:
@@ -48,6 +70,6 @@ def _direct_cost(geometry: Geometry) -> float:
 def _winograd_cost(geometry: Geometry, m: int) -> float:
     *images, height, width = geometry.outputs
     tiles = math.prod(images) * -(-height // m) * -(-width // m)
-    depth, filters = geometry.channels * geometry.taps // 9, geometry.filters
-    per_tile = depth * max(filters, 8) + _TRANSFORM * (depth + filters) + _TILE
+    depth, filters = _depth(geometry), geometry.filters
+    per_tile = depth * max(filters, 8) + _TRANSFORM[m] * (depth + filters) + _TILE
     return (m + 2) ** 2 * (tiles * per_tile + depth * filters * _WEIGHT)

@@ -17,6 +17,7 @@ from planer_layers_basic._kernels.geometry import Geometry
 from planer_layers_basic._kernels.kernel import Kernel, Operands
 from planer_layers_basic._kernels.schedule import Operation, Schedule
 from planer_layers_basic._kernels.tape import Program, Task
+from planer_layers_basic._kernels.winograd import Shared
 
 
 class Weights(NamedTuple):
@@ -48,7 +49,7 @@ class _Packed:
 
 
 class _Recipe:
-    """A kernel with its recording. Operands are parts, residuals, out, workspace, then weights."""
+    """A kernel with its recording. Operands are parts, residuals, out, its memory, then weights."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -56,9 +57,9 @@ class _Recipe:
         inputs = parts + sum(step.kind == "add" for step in kernel.steps)
 
         def build(arrays: list[Array]) -> list[list[Task]]:
-            out, workspace, *packed = arrays[inputs:]
+            out, workspace, store, *packed = arrays[inputs:]
             return kernel.stages(
-                Operands(arrays[:parts], packed, out, arrays[parts:inputs], workspace)
+                Operands(arrays[:parts], packed, out, arrays[parts:inputs], workspace, store)
             )
 
         self.program = Program(build)
@@ -76,9 +77,14 @@ class Prepared(Operation):
     """
 
     def __init__(
-        self, geometry: Geometry, form: str, weights: Weights, steps: tuple[Step, ...] = ()
+        self,
+        geometry: Geometry,
+        form: str,
+        weights: Weights,
+        steps: tuple[Step, ...] = (),
+        shared: Shared | None = None,
     ) -> None:
-        key = geometry, form, steps, _settings.current
+        key = geometry, form, steps, _settings.current, shared
         self._recipe = _recipes.get(key) or _recipes.setdefault(key, _Recipe(choose(*key)))
         kernel = self._recipe.kernel
         layout = weights.identity, kernel.layout, geometry.groups
@@ -91,6 +97,7 @@ class Prepared(Operation):
         self.shape = (*geometry.outputs, geometry.filters)
         self.program, self.constants = self._recipe.program, self._packed.arrays
         self.workspace, self.starts_early = kernel.workspace, kernel.starts_early
+        self.store, self.continues = kernel.store, kernel.continues
 
 
 class Recent:

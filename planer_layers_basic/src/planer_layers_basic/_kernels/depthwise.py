@@ -16,7 +16,8 @@ from planer_layers_basic._kernels.tape import Tape, Task
 
 _ROW = 1024  # values: long enough for the inner loop, short enough to keep all taps in the cache
 _SHORT_ROW = 192
-_BAND = 100_000  # input values
+_FEW_CHANNELS = 64
+_BAND = 400_000  # input values
 _WORTH_A_THREAD = 400_000  # multiplications
 
 
@@ -49,7 +50,7 @@ class Depthwise(Kernel):
         padded = window(tape, io.parts, geometry, box, padded)
         view = sliding(padded, geometry)
         strides, along = list(view.strides), len(box) - 1
-        if last.stride > 1 and channels < _SHORT_ROW:
+        if last.stride > 1 and channels < _FEW_CHANNELS:
             # Gather each tap's columns, so that neighbouring outputs read neighbouring values.
             shape = (*padded.shape[:-2], last.kernel, width, channels)
             columns = memory.strided(

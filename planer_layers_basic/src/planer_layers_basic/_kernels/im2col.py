@@ -18,11 +18,9 @@ from planer_layers_basic._kernels.kernel import Box, Kernel, Operands, sliding, 
 from planer_layers_basic._kernels.product import Product
 from planer_layers_basic._kernels.tape import Tape, Task
 
-_BAND = int(__import__("os").environ.get("IB", 200_000))  # values of patches and results
+_BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
-import os
-
-_STRIPS = int(os.environ.get("IS", 1 << 17))
+_STRIPS = 1 << 17  # weights that are worth fetching again for each row of the image
 _WORTH_A_THREAD = 3_000_000  # multiplications
 
 

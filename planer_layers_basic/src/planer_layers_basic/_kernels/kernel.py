@@ -23,6 +23,7 @@ class Operands(NamedTuple):
     out: Array
     residuals: Sequence[Array]
     workspace: Array
+    store: Array
 
 
 class Kernel(ABC):
@@ -32,6 +33,9 @@ class Kernel(ABC):
     """Kernels with equal layouts pack a layer's weights alike."""
     workspace = 0
     """Values of memory that the stages hand on to each other."""
+    store = 0
+    """Values of memory that it hands on to the next kernel, if that one `continues`."""
+    continues = False
     starts_early = False
     """Whether the first stage reads only weights, and so can overlap the layer before."""
 

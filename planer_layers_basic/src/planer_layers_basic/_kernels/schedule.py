@@ -19,13 +19,16 @@ _LARGEST_KEPT = 1 << 26  # values; a larger arena is given back after its call
 
 
 class Operation:
-    """A kernel, ready for one shape. Its program takes inputs, out, workspace and constants."""
+    """A kernel, ready for one shape. Its program takes inputs, out, workspace, store, constants.
+
+    `Kernel` says what the attributes mean.
+    """
 
     program: Program
     shape: Shape
     constants: Sequence[Array] = ()
-    workspace = 0
-    starts_early = False
+    workspace = store = 0
+    starts_early = continues = False
 
 
 class _Arena(threading.local):
@@ -58,7 +61,10 @@ class Schedule:
         self._steps, self._inputs, self._results = steps, inputs, results
         last_use = {value: time for time, (_, reads) in enumerate(steps) for value in reads}
         lives: dict[Any, tuple[int, int, int]] = {}
+        self._stores: list[Any] = []
         for time, (operation, _) in enumerate(steps):
+            self._stores.append(self._stores[-1] if operation.continues else ("store", time))
+            lives[self._stores[-1]] = self._stores[-1][1], time, operation.store
             lives["workspace", time] = time - operation.starts_early, time, operation.workspace
             if inputs + time not in results:
                 lives[inputs + time] = time, last_use[inputs + time], math.prod(operation.shape)
@@ -78,10 +84,9 @@ class Schedule:
                 values = [*reads, self._inputs + time]
                 lasting = kept and outside.keys().isdisjoint(values)
                 operands = [outside[v] if v in outside else self._view(arena, v) for v in values]
-                workspace = arena[self._offsets["workspace", time] :][: operation.workspace]
-                own = operation.program.stages(
-                    [*operands, workspace, *operation.constants], lasting
-                )
+                operands.append(arena[self._offsets["workspace", time] :][: operation.workspace])
+                operands.append(arena[self._offsets[self._stores[time]] :][: operation.store])
+                own = operation.program.stages([*operands, *operation.constants], lasting)
                 if lasting and operation.program.recorded:
                     bound[time] = own
             if operation.starts_early and stages:

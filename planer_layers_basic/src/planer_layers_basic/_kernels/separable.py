@@ -15,7 +15,7 @@ from planer_layers_basic._kernels.kernel import Box
 from planer_layers_basic._kernels.schedule import Operation
 from planer_layers_basic._kernels.tape import Program, Tape, Task
 
-_BAND = 2 * memory.CACHED
+_BAND = 500_000  # values read
 
 
 def _along(axis: int, part: slice) -> Box:
