@@ -132,10 +132,11 @@ def test_pooling_and_resizing(case, band):
         check(builder.graph([x], [builder.add(layer, x)]), shape, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("shape", [(1, 70), (3, 5, 70), (700, 70), (70,)])
-def test_dense_with_its_activation_and_residual(shape):
+@pytest.mark.parametrize("shape", [(1, 70), (3, 5, 70), (2100, 70), (70,)])
+def test_a_transformer_block(shape):
     rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
-    y = builder.add(planer.GELU(), builder.add(filled(planer.Dense(70, 900), rng), x))
+    y = builder.add(filled(planer.LayerNorm(70, 0.01, bias=len(shape) > 1), rng), x)
+    y = builder.add(planer.GELU(), builder.add(filled(planer.Dense(70, 900), rng), y))
     y = builder.add(planer.Add(), x, builder.add(filled(planer.Dense(900, 70), rng), y))
     check(builder.graph([x], [y]), shape, rng)
 

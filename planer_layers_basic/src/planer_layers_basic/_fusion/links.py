@@ -14,10 +14,11 @@ from planer_layers_basic._fusion.chains import Link
 from planer_layers_basic._kernels.convolution import Prepared, Weights
 from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
+from planer_layers_basic._kernels.layer_norm import LayerNormalizing
 from planer_layers_basic._kernels.schedule import Operation
 from planer_layers_basic._kernels.separable import MaxPooling, Resizing
 from planer_layers_basic._kernels.winograd import Shared
-from planer_layers_basic._normalization import BatchNorm
+from planer_layers_basic._normalization import BatchNorm, LayerNorm
 from planer_layers_basic._pooling import Maxpool
 from planer_layers_basic._resize import UpSample
 
@@ -75,6 +76,8 @@ class Resampled(Link):
     def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
         (shape,), threads = shapes, _settings.current.threads
         operation: Operation
+        if len(shape) < 3:
+            return None
         if isinstance(self.main, Maxpool) and (windows := self.main._windows(shape)):
             axes = tuple(Axis(n, *window) for n, window in zip(shape[2:], windows, strict=True))
             operation = MaxPooling(Geometry(shape[0], shape[1:2], shape[1], 1, axes), threads)
@@ -85,16 +88,33 @@ class Resampled(Link):
         return operation, (*shape[:2], *operation.shape[1:-1])
 
 
-def link_resampling(graph: Graph) -> Graph:
+class Normalized(Link):
+    """Layer normalisation."""
+
+    main: LayerNorm
+    on_images = False
+
+    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+        (shape,), norm = shapes, self.main
+        if not norm.affine or norm.statistics or norm.shape != shape[-1:]:
+            return None
+        rows, threads = math.prod(shape[:-1]), _settings.current.threads
+        return LayerNormalizing(rows, norm.weight, norm.bias, norm.eps, threads), shape
+
+
+_LINKS: dict[Any, type[Link]] = {Maxpool: Resampled, UpSample: Resampled, LayerNorm: Normalized}
+
+
+def link_single_layers(graph: Graph) -> Graph:
     def linked(node: Node) -> Node:
         layer = node.layer
-        if layer is None or type(layer) not in (Maxpool, UpSample):
+        if layer is None or type(layer) not in _LINKS:
             return node
-        if not len(node.inputs) == len(node.outputs) == 1 or getattr(layer, "indices", None):
+        if not len(node.inputs) == len(node.outputs) == 1:
             return node
-        link = Resampled(Graph(node.inputs, [node], node.outputs[0]), layer)
+        link = _LINKS[type(layer)](Graph(node.inputs, [node], node.outputs[0]), layer)
         shape: Shape = node.inputs[0].shape  # type: ignore[assignment]
-        if shape is None or len(shape) < 3 or 0 in shape or link.operation([shape]) is None:
+        if not shape or 0 in shape or link.operation([shape]) is None:
             return node
         return Node.of(link, node.inputs, node.outputs, node.name)
 

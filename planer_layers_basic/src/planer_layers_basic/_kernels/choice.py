@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from planer_layers_basic._kernels import winograd
+from planer_layers_basic._kernels import blas, winograd
 from planer_layers_basic._kernels.depthwise import Depthwise
 from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.geometry import Geometry
-from planer_layers_basic._kernels.im2col import Im2col, Unpacked
+from planer_layers_basic._kernels.im2col import Im2col, Rows, UnpackedRows
 from planer_layers_basic._kernels.kernel import Kernel
 from planer_layers_basic._kernels.scaling import Scaling
 from planer_layers_basic._kernels.transposed import Transposed
@@ -23,7 +23,8 @@ _TRANSFORM = {2: 30, 3: 30, 4: 30, 6: 38}  # both passes, for each transformed v
 _TILE = 1500  # the small products for each position of a tile
 
 _HEAVY = 1_300_000  # transformed weights that are too many to fetch again for each band
-_FORMS: dict[str, type[Kernel]] = {"transposed": Transposed, "dense": Unpacked, "scaling": Scaling}
+_MANY_ROWS = 16
+_FORMS: dict[str, type[Kernel]] = {"transposed": Transposed, "scaling": Scaling}
 
 
 def choose(
@@ -35,6 +36,9 @@ def choose(
 ) -> Kernel:
     """`form` is "ordinary", or names a kernel of its own."""
     common = geometry, steps, settings.threads
+    if form == "dense":
+        worth_packing = blas.favours_small_products() and geometry.axes[0].out >= _MANY_ROWS
+        return Rows(*common) if worth_packing else UnpackedRows(*common)
     if form in _FORMS:
         return _FORMS[form](*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:

@@ -94,7 +94,7 @@ class Im2col(Kernel):
             max(self.product.scratch_for(target.size), target.size),
         )
         padded = window(tape, io.parts, geometry, box, padded)
-        y = target if target.flags.c_contiguous else memory.shaped(result, *target.shape)
+        y = target if io.out.flags.c_contiguous else memory.shaped(result, *target.shape)
         if self.by_columns:
             a, out = self._columns(tape, padded, patches), y
             packed = io.packed[0][None]
@@ -138,20 +138,23 @@ class Im2col(Kernel):
         return memory.split_axis(flat, 2, self.product.depth, step).swapaxes(1, 2)
 
 
-class Unpacked(Im2col):
-    """For Dense, whose weights can be most of a model: multiplies by them where they lie."""
+class Rows(Im2col):
+    """For Dense, which takes arrays of any rank whose leading axes are all rows."""
+
+    def stages(self, io: Operands) -> list[list[Task]]:
+        x, *residuals = (a.reshape(1, -1, a.shape[-1]) for a in (*io.parts, *io.residuals))
+        return super().stages(io._replace(parts=[x], residuals=residuals))
+
+
+class UnpackedRows(Rows):
+    """Multiplies by the weights where they lie, where a second copy would gain nothing."""
 
     @staticmethod
     def product_of(depth: int, columns: int) -> Product:
         return Product(depth, columns, columns, 1, small=False)
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        return [np.ascontiguousarray(weight).reshape(len(weight), -1), epilogue.repeated(shift)]
-
-    def stages(self, io: Operands) -> list[list[Task]]:
-        """Dense takes arrays of any rank, whose leading axes are all rows."""
-        x, *residuals = (a.reshape(1, -1, a.shape[-1]) for a in (*io.parts, *io.residuals))
-        return super().stages(io._replace(parts=[x], residuals=residuals))
+        return [np.ascontiguousarray(weight), epilogue.repeated(shift)]
 
     def multiply(
         self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice

@@ -77,8 +77,9 @@ def window(tape: Tape, parts: Sequence[Array], geometry: Geometry, box: Box, spa
     if sources[0].shape == shape:
         return sources[0]
     padded = memory.shaped(spare, *shape)
-    if sources[0].shape[:-1] != shape[:-1]:
-        tape.clear(padded)
+    for axis, (inside, _) in enumerate(meets, 1):
+        for border in slice(inside.start), slice(inside.stop, None):
+            tape.clear(padded[(*[slice(None)] * axis, border)])
     if sources[0].size:
         for source, channels in zip(sources, geometry.channel_ranges(), strict=True):
             inside = padded[(slice(None), *(inside for inside, _ in meets), channels)]

@@ -21,6 +21,8 @@ from planer_layers_basic._kernels import memory, team
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
 _SHORT_RUN = 512  # bytes
+_BRIEF = 1 << 16  # bytes
+_ZEROS = np.frombuffer(bytes(_BRIEF), np.uint8)
 
 
 class _Scratch(threading.local):
@@ -62,22 +64,32 @@ class Tape:
 
     def copy(self, source: Array, out: Array) -> None:
         """Copies each short contiguous run as one item, so that NumPy loops over the runs."""
-        run, axes = out.itemsize, out.ndim
-        while axes and (
-            out.shape[axes - 1] == 1 or source.strides[axes - 1] == out.strides[axes - 1] == run
-        ):
-            axes -= 1
-            run *= out.shape[axes]
+        axes, run = _shared_run(source, out)
         if out.itemsize < run <= _SHORT_RUN:
-            source, out = (
-                memory.strided(x, x.shape[:axes], x.strides[:axes], f"V{run}")
-                for x in (source, out)
-            )
+            source, out = _as_items(source, axes, run), _as_items(out, axes, run)
         self(_assign, source, out)
 
     def clear(self, out: Array) -> None:
-        if out.size:
+        """Clears a border as a few long items: NumPy then keeps the GIL, and risks no wait."""
+        if out.nbytes > _BRIEF:
             self(_assign, 0, out.view(np.uint8))
+        elif out.size:
+            axes, run = _shared_run(out)
+            self(_assign, _as_items(_ZEROS, 0, run), _as_items(out, axes, run))
+
+
+def _shared_run(*arrays: Array) -> tuple[int, int]:
+    """How many axes precede the part that is contiguous in all the arrays, and its bytes."""
+    shape, run = arrays[0].shape, arrays[0].itemsize
+    axes = len(shape)
+    while axes and (shape[axes - 1] == 1 or all(x.strides[axes - 1] == run for x in arrays)):
+        axes -= 1
+        run *= shape[axes]
+    return axes, run
+
+
+def _as_items(x: Array, axes: int, run: int) -> Array:
+    return memory.strided(x, x.shape[:axes], x.strides[:axes], f"V{run}")
 
 
 def _assign(source: Any, out: Array) -> None:
