@@ -4,6 +4,7 @@ Each engine has its own process, since idle threads spin, and they take turns on
 """
 
 import argparse
+import compileall
 import importlib.util
 import json
 import os
@@ -136,6 +137,9 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
+    # As `pip install` does and an editable install may not, so that cold starts are a user's.
+    for package in "planer", "planer_core", "planer_layers_basic":
+        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
     engines = {name: prepare(name, options.engines, options.folder) for name in options.models}
     heads = [f"{label} ms" for label in ENGINES.values()]
     heads += [f"÷ {label}" for label in list(ENGINES.values())[1:]]

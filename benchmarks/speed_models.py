@@ -9,9 +9,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import reference_models
 import torch
 from torch import Tensor, nn
+
+import reference_models
 
 TORCHVISION = ("resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "vit_b_16")
 
@@ -72,7 +73,9 @@ def write(name: str, folder: Path) -> None:
     model, x = build(name)
     with torch.no_grad():
         y = model(x)
-    torch2planer(model, folder / name, x, verify=False)  # the benchmark checks every result
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ViT is held to one size
+        torch2planer(model, folder / name, x, verify=False)  # the benchmark checks the results
     np.savez(folder / f"{name}.expected.npz", *(y if isinstance(y, tuple) else (y,)))
     if name in reference_models.MODELS:
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):

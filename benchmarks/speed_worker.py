@@ -34,6 +34,7 @@ def load_onnxruntime(stem: str, threads: int) -> Runner:
 
 def load_pytorch(stem: str, threads: int) -> Runner:
     import torch
+
     from speed_models import build
 
     torch.set_num_threads(threads)

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.accuracy import assert_matches
 
 import planer
 from planer_layers_basic._kernels import (
@@ -26,6 +25,7 @@ from planer_layers_basic._kernels.convolution import Prepared, Weights
 from planer_layers_basic._kernels.epilogue import Step
 from planer_layers_basic._kernels.schedule import Schedule
 from planer_layers_basic._kernels.winograd_matrices import POINTS
+from support.accuracy import assert_matches
 
 STEPS = {
     Step("clip", (0.0, None)): lambda y, other: np.maximum(y, 0),

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.accuracy import assert_matches
 
 import planer
 from planer_core import Builder, Value
 from planer_core._executor import optimize
 from planer_layers_basic._kernels import separable
+from support.accuracy import assert_matches
 
 
 def filled(layer, rng):

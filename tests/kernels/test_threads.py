@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.accuracy import assert_matches
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import planer
 from planer_layers_basic._kernels import convolution, team
+from support.accuracy import assert_matches
 
 
 def small_unet():

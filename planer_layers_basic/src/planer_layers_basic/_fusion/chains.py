@@ -51,7 +51,9 @@ def _interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 class Chain(Layer):
     def __init__(self, links: Graph) -> None:
         self.links = links
-        self._first: Any = links.nodes[0].layer
+        first = links.nodes[0].layer
+        assert isinstance(first, Link)
+        self._first = first
         vars(self).update(name=self._first.name, family=self._first.family)
         self._last: tuple[Any, tuple[Schedule, list[Shape]] | None] = None, None
 
@@ -69,7 +71,7 @@ class Chain(Layer):
         if self._first.on_images:
             results = schedule([memory.channels_last(array) for array in inputs])
             return [memory.channels_first(y) for y in results]
-        results = schedule([np.require(array, requirements="CA") for array in inputs])
+        results = schedule([np.require(array, requirements=["C", "A"]) for array in inputs])
         return [y.reshape(shape) for y, shape in zip(results, shapes, strict=True)]
 
     def _plan(self, shapes: list[Shape]) -> tuple[Schedule, list[Shape]] | None:

@@ -67,7 +67,7 @@ def window_size(geometry: Geometry, box: Box) -> int:
 
 
 def window(tape: Tape, parts: Sequence[Array], geometry: Geometry, box: Box, spare: Array) -> Array:
-    """The input that a box of outputs reads: a view, or a copy with its padding and parts joined."""
+    """The input that a box of outputs reads: a view, or a padded copy of the joined parts."""
     meets = [
         overlap(*axis.span(part), axis.size)
         for axis, part in zip(geometry.axes, box[1:], strict=True)

@@ -110,7 +110,7 @@ def _row_blocks(rows: int, most: int) -> tuple[int, int]:
     """The height and step of the blocks that waste least. Overlap can spare a call for the rest."""
 
     def passes(block: int) -> int:
-        """In rows' worth of time: a pass over the panel for one or two rows costs as much as four."""
+        """In rows' worth of time: a pass over the panel for one or two rows costs four."""
         return block // _ROWS * _ROWS + 4 * -(-(block % _ROWS) // 2) + 1
 
     def cost(option: tuple[int, int]) -> int:

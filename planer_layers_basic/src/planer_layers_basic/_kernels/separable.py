@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ def _along(axis: int, part: slice) -> Box:
     return (*[slice(None)] * axis, part)
 
 
-class _Banded(Operation):
+class _Banded(Operation, ABC):
     """Fills a channels-last output of `shape`, in bands of about `weight` times fewer values."""
 
     def __init__(self, shape: Shape, weight: int, threads: int) -> None:
@@ -32,10 +33,12 @@ class _Banded(Operation):
         self.program = Program(self._stages)
 
     def _stages(self, operands: list[Array]) -> list[list[Task]]:
-        return [[functools.partial(self._band, *operands[:2], box) for box in self.boxes]]
+        return [
+            [functools.partial(self._band, operands[0], operands[1], box) for box in self.boxes]
+        ]
 
-    def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None: ...
 
 
 class MaxPooling(_Banded):

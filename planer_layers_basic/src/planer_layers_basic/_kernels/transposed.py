@@ -1,4 +1,4 @@
-"""Transposed convolution as ordinary ones: one for each phase of the stride, with no zeros added."""
+"""Transposed convolution as ordinary ones: one for each phase of the stride, adding no zeros."""
 
 from __future__ import annotations
 
