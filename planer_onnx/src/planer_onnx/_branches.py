@@ -13,7 +13,8 @@ from planer_core import Graph, Node, PlanerError, Value, lower
 
 GROUP = "planer.onnx"
 # Stand-ins for sizes that are not fixed. A choice is checked again for each input shape.
-_TRIAL_SIZES = (1, 7919)
+# The larger is small enough for NumPy to count the elements of seven such axes.
+_TRIAL_SIZES = (1, 257)
 
 
 def choose_branch(
