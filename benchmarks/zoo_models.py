@@ -56,10 +56,10 @@ MODELS = [
         "deeplabv3_mobilenet_v3_large fcn_resnet50 lraspp_mobilenet_v3_large", weights_backbone=None
     ),
     *_torchvision("mc3_18 r2plus1d_18 r3d_18", (4, 32, 32)),
-    *_torchvision("s3d", (14, 208, 208)),
+    *_torchvision("s3d", (14, 224, 224)),
     *_torchvision("swin3d_t", (4, 64, 64)),
     *_torchvision("mvit_v1_b mvit_v2_s", (16, 224, 224)),
-    # One entry for each of timm's source modules, which is what "family" means here.
+    # Each is from another of timm's source modules, which is what "family" means here.
     *_timm(
         "convnextv2_atto cs3darknet_focus_s dla46_c dpn48b edgenext_xx_small efficientvit_b0 "
         "fasternet_t0 fastvit_t8 focalnet_tiny_srf ghostnetv2_100 hgnetv2_b0 hrnet_w18_small "
@@ -133,11 +133,12 @@ def _calibrate(model: nn.Module, batch: Tensor) -> None:
             norm.bias.uniform_(-0.1, 0.5)
 
     def rescale(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        factor = 1 / output.square().mean().sqrt().clamp(min=1e-6)
-        if layer.bias is not None:
-            layer.bias *= factor
+        # The bias is left alone: scaled along with tiny weights, it would drown the signal.
+        column = [-1] if isinstance(layer, nn.Linear) else [-1, *[1] * len(layer.kernel_size)]
+        bias = 0 if layer.bias is None else layer.bias.view(column)
+        factor = 1 / (output - bias).square().mean().sqrt().clamp(min=1e-6)
         layer.weight *= factor
-        return output * factor
+        return (output - bias) * factor + bias
 
     hooks = []
     for layer in model.modules():

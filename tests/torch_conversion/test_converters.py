@@ -12,11 +12,13 @@ from torch.utils._pytree import tree_leaves
 from planer import read_net
 from planer_torch import torch2planer
 from support.accuracy import assert_matches
-from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module
+from support.op_cases import FAMILIES
+from support.op_cases.parts import OTHER_SHAPE, SHAPE, as_module
+from support.op_cases.rare import RARE
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-CASES = {name: case for family in FAMILIES.values() for name, case in family.items()}
+CASES = {name: case for family in FAMILIES.values() for name, case in family.items()} | RARE
 # PyTorch cannot export these.
 ONLY_TRACED = {"shape_as_tensor"}
 # Exporting for free sizes is slow, so it is kept to the cases that compute with their sizes.
@@ -61,7 +63,7 @@ def check(net, model, x):
 
 
 def test_case_names_are_unique():
-    assert len(CASES) == sum(map(len, FAMILIES.values()))
+    assert len(CASES) == sum(map(len, FAMILIES.values())) + len(RARE)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -91,6 +93,14 @@ def test_exported_program(family, decomposed):
 def test_exported_sizes_stay_free():
     model = Together(WITH_SIZES).eval()
     net = torch2planer(model, None, sample(SHAPE, 0), frontend="export", verify=False)
+    check(net, model, sample(OTHER_SHAPE, 1))
+
+
+def test_decomposed_sizes_stay_free():
+    model = Together(["instance_norm", "group_norm", "linear", "bilinear"]).eval()
+    free = dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
+    program = torch.export.export(model, (sample(SHAPE, 0),), dynamic_shapes=(free,))
+    net = torch2planer(program.run_decompositions(), None, verify=False)
     check(net, model, sample(OTHER_SHAPE, 1))
 
 

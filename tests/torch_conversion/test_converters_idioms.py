@@ -13,7 +13,7 @@ from planer import UnsupportedError, read_net
 from planer_core import Graph
 from planer_torch import torch2planer
 from support.accuracy import assert_matches
-from support.op_cases import OTHER_SHAPE, SHAPE, Applied, as_module, ints, tokens, weights
+from support.op_cases.parts import OTHER_SHAPE, SHAPE, Applied, as_module, ints, tokens, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

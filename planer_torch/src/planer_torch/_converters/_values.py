@@ -211,12 +211,9 @@ class Term:
 
     def test(self, relation: str, other: Scalar | Term | None = None) -> Value:
         """The booleans of a comparison such as "lt", or of a property such as "isnan"."""
-        result: Value
-        if other is None:
-            result = self.builder.add(layers.Unary, self.value, function=relation)
-        else:
-            operands = self._operands([self, other])
-            result = self.builder.add(layers.Compare, *operands, relation=relation)
+        layer = layers.Unary(relation) if other is None else layers.Compare(relation)
+        operands = self._operands([self] if other is None else [self, other])
+        result: Value = self.builder.add(layer, *operands)
         result.dtype = np.dtype(bool)
         return result
 
@@ -259,6 +256,6 @@ def term(builder: Builder, item: Scalar) -> Term:
     return Term(builder, item, result_dtype(builder))
 
 
-def integer(builder: Builder, item: Scalar) -> Term:
+def integer(builder: Builder, item: Scalar | Term) -> Term:
     """A term for arithmetic on sizes and indices."""
     return Term(builder, item, np.int64)

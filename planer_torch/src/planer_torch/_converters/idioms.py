@@ -1,4 +1,4 @@
-"""Spelled-out idioms"""
+"""Spelled-out idioms that become one layer. Each docstring is a row in docs/pytorch-ops.md."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Value
+from planer_core import Builder, UnsupportedError, Value
 from planer_torch._converters._values import (
     Scalar,
     Size,
@@ -240,6 +240,13 @@ def diagonal(
         return builder.add(layers.ArrayIndex(last_two), x, *places)
     x = builder.add(layers.SetArrayIndex(last_two), x, *places, src)
     return builder.add(layers.Permute(move_axes(total, last_two, [dim1, dim2])), x)
+
+
+@aten("fill_diagonal")
+def fill_diagonal(builder: Builder, input: Value, fill_value: Scalar) -> Any:
+    if rank(input) != 2:
+        raise UnsupportedError("it takes a matrix")
+    return diagonal.function(builder, 0, 0, 1, term(builder, fill_value).value, input=input)
 
 
 @aten("diag_embed")

@@ -13,9 +13,11 @@ from planer_torch._converters._values import (
     Scalar,
     as_result,
     aten,
+    integer,
     literal,
     op_name,
     rank,
+    reshaped,
     shared,
     sizes,
     term,
@@ -26,22 +28,27 @@ def _is_weight(matrix: Value) -> bool:
     return matrix.constant is not None and rank(matrix) == 2 and matrix.dtype == np.float32
 
 
+def _is_bias_of(weight: Value, bias: Value | None) -> bool:
+    if bias is None or bias.constant is None or not _is_weight(weight):
+        return False
+    return weight.shape is not None and bias.shape == weight.shape[:1]
+
+
+def _weighted(builder: Builder, x: Value, weight: Value, bias: Value | None) -> Any:
+    if weight.constant is None or not _is_weight(weight):
+        return builder.add(layers.MatMul, x, builder.add(layers.Permute, weight))
+    outgoing, incoming = weight.constant.shape
+    layer = layers.Dense(incoming, outgoing, bias=bias is not None)
+    return builder.add(layer, x, weights={"weight": weight, "bias": bias})
+
+
 def dense(builder: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
     """`F.linear`, as a Dense layer wherever its weights are constant."""
-    result: Value
-    if _is_weight(weight):
-        outgoing, incoming = sizes(builder, weight)
-        fits = bias is not None and bias.constant is not None and bias.shape == (outgoing,)
-        weights = {"weight": weight, "bias": bias if fits else None}
-        features = {"in_features": incoming, "out_features": outgoing}
-        result = builder.add(layers.Dense, x, bias=fits, weights=weights, **features)
-        if fits:
-            return result
-    else:
-        result = builder.add(layers.MatMul, x, builder.add(layers.Permute, weight))
-    if bias is not None:
-        result = builder.add(layers.Add, result, bias)
-    return result
+    result: Value = _weighted(builder, x, weight, bias if _is_bias_of(weight, bias) else None)
+    if bias is None or _is_bias_of(weight, bias):
+        return result
+    total: Value = builder.add(layers.Add, result, bias)
+    return total
 
 
 def _product(builder: Builder, left: Value, right: Value, bias: Value | None = None) -> Any:
@@ -90,6 +97,16 @@ def add_product(
 @aten("outer", "ger")
 def outer(builder: Builder, input: Value, vec2: Value) -> Value:
     return (term(builder, input).apply(layers.Unsqueeze, axes=1) * vec2).value
+
+
+@aten("kron")
+def kron(builder: Builder, input: Value, other: Value) -> Value:
+    total = max(rank(input), rank(other))
+    left, right = ([1] * (total - rank(x)) + sizes(builder, x) for x in (input, other))
+    coarse = reshaped(builder, input, [n for size in left for n in (size, 1)])
+    fine = reshaped(builder, other, [n for size in right for n in (1, size)])
+    shape = [(integer(builder, a) * b).value for a, b in zip(left, right, strict=True)]
+    return reshaped(builder, (term(builder, coarse) * fine).value, shape)
 
 
 @aten("einsum")

@@ -17,9 +17,9 @@ from planer_torch._converters._values import (
     axis_of,
     broadcast,
     cast,
+    counting,
     dtype_of,
     integer,
-    literal,
     move_axes,
     op_name,
     picked,
@@ -124,10 +124,8 @@ def spread(
     return (result, builder.add(layers.Reduce("mean", **over), input)) if with_mean else result
 
 
-def _norm(x: Term, order: Scalar, axes: Any, keepdim: bool) -> Term:
-    order = literal(order)
-    if isinstance(order, Value):
-        raise UnsupportedError("the order of its norm is computed at run time")
+def _norm(x: Term, given: Scalar, axes: Any, keepdim: bool) -> Term:
+    order = float(x.builder.known(given, "the order of its norm"))
     if order in (1, 2):
         return x.reduce(f"l{int(order)}", axes, keepdim)
     if math.isinf(order):
@@ -170,6 +168,11 @@ def cosine_similarity(builder: Builder, x1: Value, x2: Value, dim: int, eps: flo
     return (a * b).reduce("sum", dim).value
 
 
+@aten("dist")
+def distance(builder: Builder, input: Value, other: Value, p: Scalar) -> Value:
+    return _norm(term(builder, input) - other, p, None, False).value
+
+
 @aten("pairwise_distance")
 def pairwise_distance(
     builder: Builder, x1: Value, x2: Value, p: float, eps: float, keepdim: bool
@@ -198,6 +201,21 @@ def accumulate(builder: Builder, input: Value, dim: int, dtype: Any = None) -> V
     function = op_name(builder).replace("cum", "")
     totals = _widened(builder, input).apply(layers.Accumulate, function=function, axis=dim)
     return term(builder, totals.value).value
+
+
+@aten("cummax", "cummin")
+def running_extreme(builder: Builder, input: Value, dim: int) -> Any:
+    # Each place looks back over a window as long as the axis, which begins with its first value.
+    axis, name = axis_of(input, dim), op_name(builder).removeprefix("cum")
+    length = integer(builder, size(builder, input, axis))
+    reach = length - 1
+    x = term(builder, input).apply(layers.Pad, padding=[[reach.value, 0]], mode="edge", axes=[axis])
+    windows = x.apply(layers.Windows, axis=axis, size=length.value)
+    layer = layers.ArgMax if name == "max" else layers.ArgMin
+    starts = integer(builder, counting(builder, length.value)) - reach
+    column = starts.apply(layers.Reshape, shape=[-1] + [1] * (rank(input) - 1 - axis))
+    places = column + builder.add(layer(-1, last=True), windows.value)
+    return windows.reduce(name, -1).value, places.value
 
 
 @aten("topk")
@@ -250,7 +268,9 @@ def quantile(
         axes = [axis_of(input, dim)]
         rows = builder.add(layers.Permute(move_axes(total, axes, [0])), input)
     ordered = builder.add(layers.TopK(None, 0, False), rows)
-    place = term(builder, q) * (integer(builder, size(builder, rows, 0)) - 1)
+    place = Term(builder, term(builder, q), np.float64) * (
+        integer(builder, size(builder, rows, 0)) - 1
+    )
     roundings = {"lower": ["floor"], "higher": ["ceil"], "nearest": ["round"]}
     low, high = (roundings.get(interpolation, ["floor", "ceil"]) * 2)[:2]
     below, above = (
@@ -260,7 +280,11 @@ def quantile(
         for how in (low, high)
     )
     leading = rank(q) if isinstance(q, Value) else 0
-    share = term(builder, 0.5) if interpolation == "midpoint" else place.call("frac")
+    share = (
+        term(builder, 0.5)
+        if interpolation == "midpoint"
+        else term(builder, place.call("frac").value)
+    )
     share = share.apply(layers.Reshape, shape=[-1] * leading + [1] * (total - len(axes)))
     last = term(builder, picked(builder, ordered, 0, -1))  # NaN if any value is
     result = (below if low == high else (above - below) * share + below).replaced(

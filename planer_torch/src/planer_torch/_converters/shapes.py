@@ -20,6 +20,7 @@ from planer_torch._converters._values import (
     reshaped,
     size,
     sizes,
+    stacked,
 )
 
 
@@ -117,6 +118,14 @@ def meshgrid(builder: Builder, tensors: list[Value], indexing: str = "ij") -> An
         for tensor, axis in zip(tensors, axes, strict=True)
     ]
     return [builder.add(layers.Expand, line, shape=shape) for line in lines]
+
+
+@aten("cartesian_prod")
+def cartesian_product(builder: Builder, tensors: list[Value]) -> Value:
+    if len(tensors) == 1:
+        return tensors[0]
+    grid = stacked(builder, meshgrid.function(builder, tensors), -1)
+    return reshaped(builder, grid, [-1, len(tensors)])
 
 
 @aten("repeat", "tile")

@@ -14,7 +14,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Builder, UnsupportedError, Value, converter
-from planer_torch._converters import factories, indexing, joining, shapes
+from planer_torch._converters import factories, indexing, joining, reductions, shapes
 from planer_torch._converters._values import (
     Size,
     Term,
@@ -32,17 +32,22 @@ from planer_torch._converters._values import (
 )
 
 _Parts: TypeAlias = tuple[Term, Term]
-# Ops that only move numbers about, and so treat the two parts alike.
-_MOVES = {
+# Linear ops, which treat the two parts alike.
+_LINEAR = {
     str(op): rule
     for rule in (
         shapes.reshape, shapes.flatten, shapes.unflatten, shapes.squeeze, shapes.unsqueeze,
         shapes.permute, shapes.expand, shapes.flip, shapes.roll, shapes.repeat, shapes.movedim,
         shapes.transpose, shapes.fftshift, joining.concatenate, joining.stack, indexing.slice_axis,
-        indexing.select, indexing.assign_part, factories.overwrite,
+        indexing.select, indexing.assign_part, indexing.index_select, indexing.index_by_arrays,
     )
     for op in rule.targets
-    if op not in ("aten::mH", "aten::adjoint", "aten::matrix_H", "aten::fill")
+    if op not in ("aten::mH", "aten::adjoint", "aten::matrix_H")  # these also conjugate
+} | {
+    "aten::copy": factories.overwrite,
+    "aten::sum": reductions.total,
+    "aten::mean": reductions.reduce,
+    **dict.fromkeys(("aten::zeros", "aten::zeros_like", "aten::new_zeros"), factories.full),
 }  # fmt: skip
 _TRANSFORMS = [f"{kind}fft{axes}" for kind in ("", "i", "r", "ir") for axes in ("", "2", "n")]
 
@@ -64,7 +69,7 @@ def _split(builder: Builder, source: Any, item: Any, dtype: Any) -> _Parts:
         parts = [item, builder.add(layers.Expand, 0.0, shape=builder.add(layers.Size, item))]
     elif source.constant is not None:
         parts = [builder.constant(part) for part in (source.constant.real, source.constant.imag)]
-    elif item is source:
+    elif source in builder.source.inputs:
         raise UnsupportedError("a net's inputs are real: pass torch.view_as_real of it")
     else:
         parts = [picked(builder, item, rank(source), part) for part in (0, 1)]
@@ -146,13 +151,39 @@ def complex_arithmetic(builder: Builder, input: Any, other: Any) -> Value | None
     return _joined(builder, a * c - b * d, a * d + b * c)
 
 
+@converter(*_ops("einsum", "matmul", "mm", "bmm"))
+def complex_product(
+    builder: Builder,
+    equation: str = "",
+    tensors: list[Value] | None = None,
+    path: Any = None,
+    input: Value | None = None,
+    other: Value | None = None,
+    mat2: Value | None = None,
+) -> Value | None:
+    sources, factors = builder.node.inputs, tensors or (input, other or mat2)
+    if not _on_complex(builder) or len(sources) != 2:
+        return None
+    (a, b), (c, d) = (
+        _split(builder, source, factor, _component_type(builder))
+        for source, factor in zip(sources, factors, strict=True)
+    )
+
+    def product(left: Term, right: Term) -> Term:
+        if not equation:
+            return left.apply(layers.MatMul, right)
+        return left.apply(layers.Einsum, right, equation="".join(equation.split()))
+
+    return _joined(builder, product(a, c) - product(b, d), product(a, d) + product(b, c))
+
+
 @converter("aten::size")
 def complex_size(builder: Builder, input: Value, dim: int) -> Any:
     return builder.add(layers.Size, input, axis=dim) if _on_complex(builder) else None
 
 
-@converter(*_MOVES)
-def complex_move(builder: Builder, **arguments: Any) -> Value | None:
+@converter(*_LINEAR)
+def complex_linear(builder: Builder, **arguments: Any) -> Value | None:
     node = builder.node
     if not is_complex(node.outputs[0]):
         return None
@@ -169,7 +200,7 @@ def complex_move(builder: Builder, **arguments: Any) -> Value | None:
         args = {**arguments, **{n: part(number, node.args[n], arguments[n]) for n in tensors}}
         builder.node = dataclasses.replace(node, args=args, outputs=(Value(dtype=dtype),))
         try:
-            moved = _MOVES[node.op].function(builder, **args)
+            moved = _LINEAR[node.op].function(builder, **args)
         finally:
             builder.node = node
         results.append(Term(builder, moved, dtype))
