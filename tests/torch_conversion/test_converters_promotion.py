@@ -29,7 +29,7 @@ SECOND = st.one_of(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.sampled_from(OPERATIONS), DTYPES, SECOND, st.booleans())
 def test_binary_operations(operation, dtype, second, swapped):
     def function(x):

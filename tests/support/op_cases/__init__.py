@@ -4,6 +4,9 @@ Each takes a tensor of shape `SHAPE`, and must also hold at `OTHER_SHAPE`. PyTor
 """
 
 from support.op_cases import networks, rare, tensors
+from support.op_cases.parts import OTHER_SHAPE, SHAPE, as_module
+
+__all__ = ["FAMILIES", "OTHER_SHAPE", "SHAPE", "as_module"]
 
 FAMILIES = {
     "convolution": networks.CONVOLUTION,
