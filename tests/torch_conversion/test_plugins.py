@@ -122,6 +122,16 @@ def test_a_module_that_is_declined_is_converted_op_by_op(frontend):
     ]
 
 
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [(torch.relu_, "writes to its input"), (lambda x: (x + 1, x.max().item()), "besides tensors")],
+)
+def test_a_module_that_one_op_cannot_stand_for_is_refused(function, problem):
+    register_plugin("acme", [converter(Wrap)(lambda builder, x: x)])
+    with pytest.raises(UnsupportedError, match=problem):
+        convert(Wrap(function), verify=False)
+
+
 def test_the_reason_for_declining_is_shown():
     @converter(Gate)
     def never(builder, x):

@@ -65,6 +65,20 @@ def test_sizes_round_as_in_python(mode):
     assert_same(convert(Wrap(resize)), Wrap(resize), (1, 1, 50, 100))
 
 
+def test_a_scale_may_follow_from_sizes():
+    model = Wrap(lambda x: F.interpolate(x, None, (18 / x.shape[2], x.shape[2] / 4), "bilinear"))
+    assert_same(convert(model), model)
+
+
+def test_a_size_reaches_the_argument_that_it_was_given_for():
+    model = Wrap(
+        lambda x, down, up: up(down(x), output_size=x.shape[2:]),
+        nn.Conv2d(4, 2, 3, 2, 1),
+        nn.ConvTranspose2d(2, 4, 3, 2, 1),
+    )
+    assert_same(convert_with_warnings(model, (1, 4, 8, 12))[0], model)
+
+
 def test_a_quotient_is_not_a_product_with_the_reciprocal():
     model = Wrap(lambda x: x.new_zeros(1) + torch.arange(49 / x.shape[3]).sum() + x.sum())
     assert_same(convert(model), model, (1, 1, 1, 49), (1, 1, 1, 7))
@@ -139,6 +153,8 @@ FROM_DATA = {
     "asarray": lambda x: x * float(np.asarray(x).max()),
     "equal": lambda x: x + torch.equal(x, x.abs()),
     "allclose": lambda x: x + torch.allclose(x, x.abs()),
+    "subclass": lambda x: x.as_subclass(torch.Tensor) + x[:, :1]._base,
+    "legacy": lambda x: x * torch.FloatTensor([x.max()]) + torch.autograd.Variable(x),
     "contains": lambda x: x + (0 in x),
     "count": lambda x: x * 2 if len(x[x > 9]) else x,
     "loop": lambda x: sum(x for _ in range((x > 9).sum() + 1)),

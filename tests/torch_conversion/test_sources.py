@@ -107,6 +107,15 @@ def test_scripted_attention():
     assert_same(net, model, (2, 7, 8))
 
 
+def test_a_transformer_takes_any_padding_mask(frontend):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    example = {"src": torch.randn(1, 5, 8), "src_key_padding_mask": torch.arange(5)[None] > 3}
+    net = convert(model, example, frontend=frontend)
+    x, mask = torch.randn(2, 7, 8), torch.arange(7) > torch.tensor([[2], [5]])
+    assert_matches(net(x, mask), model(x, src_key_padding_mask=mask))
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def on_data(x: Tensor) -> Tensor:
     return x * 2 if bool(x.min() < -50) else x
 
@@ -133,6 +142,39 @@ def test_a_program_keeps_its_limits(tmp_path):
     for shape in (2, 4, 9, 12), (1, 4, 10, 12), (1, 4, 21, 12), (1, 4, 9, 10):
         with pytest.raises(planer.PlanerError, match="condition|expected shape"):
             net(np.zeros(shape))
+
+
+def test_training_mode_is_left_only_where_it_was_traced_in():
+    model = with_statistics(nn.BatchNorm2d(4))
+    traced = torch.jit.trace(copy.deepcopy(model), torch.randn(SHAPE))
+    assert "as in training" in convert_with_warnings(traced)[1]
+    scripted = torch.jit.script(model)
+    net = convert(scripted)
+    assert scripted.training
+    assert_same(net, model.eval())
+
+
+class Nested(nn.Module):
+    def forward(self, table, *more, gain):
+        y = table["a"] - 2 * table["b"] + more[0] * gain
+        return {"y": y * 2 if more[0].shape[0] > 3 and table["b"].shape[1] % 2 else y}
+
+
+def test_a_program_with_nested_and_named_inputs(tmp_path):
+    a, b, c, d = (torch.randn(4, 5) for _ in range(4))
+    shapes = torch.export.ShapesCollection()
+    for tensor in a, b, c, d:
+        shapes[tensor] = {0: Dim.AUTO, 1: Dim.AUTO}
+    args = {"a": a, "b": b}, c
+    program = torch.export.export(Nested(), args, {"gain": d}, dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "m.pt2")
+    for source in program, tmp_path / "m.pt2":
+        net, _ = convert_with_warnings(source, [{"b": b, "a": a}, c, d])
+        w, x, y, z = torch.randn(4, 6, 3)
+        assert_matches(net(x, w, y, z), Nested()({"a": w, "b": x}, y, gain=z))
+        for shape in (3, 3), (6, 4):
+            with pytest.raises(planer.PlanerError, match="breaks a condition"):
+                net(*torch.randn(4, *shape))
 
 
 def test_a_static_program_says_so():
@@ -240,6 +282,23 @@ def test_the_callers_model_is_left_as_it_was(frontend):
         convert(model, x[:, :3], frontend=frontend)
     assert snapshot() == before
     assert_same(net, model.eval())
+
+
+def test_weights_from_inference_mode_or_outside_the_model(frontend):
+    with torch.inference_mode():
+        inside = nn.Conv2d(4, 2, 1)
+    outside = nn.Conv2d(4, 2, 1)
+    model = Wrap(lambda x, inside: inside(x) + outside(x), inside)
+    assert_same(convert(model, frontend=frontend), model)
+    assert inside.weight.requires_grad
+    assert inside.weight.is_inference()
+
+
+def test_a_model_without_weights_yet_is_refused():
+    model = nn.Sequential(nn.Conv2d(4, 2, 1), nn.LazyConv2d(2, 1))
+    with pytest.raises(planer.ConversionError, match="not ready to run"):
+        convert(model)
+    assert model[0].weight.requires_grad
 
 
 def test_the_net_does_not_share_memory_with_the_model():

@@ -6,7 +6,7 @@ cannot be copied.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,7 +39,7 @@ def _same_items(one: Any, other: Any) -> bool:
     return len(one) == len(other) and all(a is b for a, b in zip(one, other, strict=True))
 
 
-def narrowed_types(parameters: list[torch.Tensor]) -> tuple[torch.dtype, ...]:
+def narrowed_types(parameters: Sequence[torch.Tensor]) -> tuple[torch.dtype, ...]:
     """The types that become float32. Double is one only where the weights are double."""
     double = any(parameter.dtype == torch.float64 for parameter in parameters)
     return (*HALF, torch.float64) if double else HALF
@@ -52,12 +52,13 @@ def borrowed(model: nn.Module) -> Iterator[None]:
     loose = [v for m in modules for v in vars(m).values() if isinstance(v, torch.Tensor)]
     tensors = dict.fromkeys([*model.parameters(), *model.buffers(), *loose])
     narrowed = narrowed_types(list(model.parameters()))
-    saved = [(t, t.data, t.requires_grad) for t in tensors if t.is_leaf]
+    saved: list[tuple[torch.Tensor, torch.Tensor, bool]] = []
     modes = [(module, module.training) for module in modules if hasattr(module, "training")]
     copies: dict[Any, torch.Tensor] = {}
     with attributes_restored(model):
         try:
-            for tensor, data, _ in saved:
+            for tensor in (tensor for tensor in tensors if tensor.is_leaf):
+                data, requires_grad = tensor.data, tensor.requires_grad
                 strided = data.layout == torch.strided
                 key = (
                     (data.data_ptr(), data.shape, data.stride(), data.dtype) if strided else tensor
@@ -66,6 +67,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                     dtype = torch.float32 if data.dtype in narrowed else data.dtype
                     copies[key] = data.to("cpu", dtype, copy=True)
                 tensor.requires_grad_(False)
+                saved.append((tensor, data, requires_grad))
                 tensor.data = copies[key]
             for module in modules:
                 state = vars(module)
@@ -78,7 +80,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
         finally:
             for tensor, data, requires_grad in saved:
                 tensor.data = data
-                tensor.requires_grad_(requires_grad)
+                with torch.inference_mode(data.is_inference()):
+                    tensor.requires_grad_(requires_grad)
             for module, training in modes:
                 module.training = training
 

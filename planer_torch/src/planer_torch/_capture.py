@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.backends import mha
 from torch.export import ExportedProgram
 
 from planer_core import ConversionError, Graph, InputError, PlanerError, Value
@@ -32,15 +33,26 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
         for context in torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
             stack.enter_context(context)
         stack.enter_context(torch.autocast("cpu", enabled=False))
-        model = unwrapped(model)
-        if isinstance(model, ExportedProgram):
-            from planer_torch._program import ProgramSource
+        # The fast path of transformers picks its ops by the mask's contents, and zeroes padding.
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
+        try:
+            source = _source(unwrapped(model), example)
+            if not isinstance(source.module, ExportedProgram):
+                stack.enter_context(borrowed(source.module))
+        except PlanerError:
+            raise
+        except Exception as error:
+            raise ConversionError(f"the model is not ready to run: {summary(error)}") from error
+        yield source
 
-            yield ProgramSource(model, example)
-        else:
-            source = Source(model, example)
-            stack.enter_context(borrowed(model))
-            yield source
+
+def _source(model: Any, example: Any) -> Source:
+    if not isinstance(model, ExportedProgram):
+        return Source(model, example)
+    from planer_torch._program import ProgramSource
+
+    return ProgramSource(model, example)
 
 
 def record(source: Source, frontend: str) -> Recording:

@@ -58,7 +58,7 @@ class Conditions:
         if name != "eq" or len(sizes) != 1 or sizes[0].axis is None:
             return False
         fix(sizes[0].axis)
-        return sizes[0].axis.fixed
+        return bool(sizes[0].axis.fixed)
 
     def branch(self, test: Any, site: str, notable: bool = True, asserts: bool = False) -> bool:
         """The outcome of a test that decides what runs. An assertion may depend on the data."""

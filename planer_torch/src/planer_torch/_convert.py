@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import tempfile
 import warnings
@@ -9,7 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from planer_core import InputError, Lowered, Net, UnsupportedError, lower, read_net
+from planer_core import Graph, InputError, Lowered, Net, UnsupportedError, lower, read_net
 from planer_torch import _whole_modules
 from planer_torch._accuracy import NETWORK
 from planer_torch._capture import opened, record
@@ -79,8 +80,10 @@ def convert(
             verifier.check(exact)
         if verify and float16:
             verifier.check_half(net)
+    for fault in lowered.faults:  # logging was off while the model was open
+        logging.getLogger("planer").warning(fault)
     conditions = recording.conditions
-    notes = [*_told(conditions.notable), *verifier.notes]
+    notes = [*_told(conditions.notable), *_left_in_training(recording.graph), *verifier.notes]
     REPORTS[net] = Report(
         lowered.report, tuple(conditions.all), tuple(verifier.checks), tuple(notes)
     )
@@ -91,7 +94,8 @@ def convert(
 
 def _lowered(source: Source, frontend: str, disable: Collection[str]) -> tuple[Recording, Lowered]:
     """Capture with each module that has a converter as one op, and open those that decline."""
-    whole, reasons = _whole_modules.candidates(source.module, disable), []
+    whole = _whole_modules.candidates(source.module, disable)
+    reasons: list[str] = []
     while True:
         with _whole_modules.as_single_ops(source, whole, rehearse=frontend == "export"):
             recording = record(source, frontend)
@@ -115,6 +119,17 @@ def _read_back(net: Net, float16: bool) -> Net:
     with tempfile.TemporaryDirectory(prefix="planer-") as folder:
         net.save(Path(folder) / "model", float16=float16)
         return read_net(Path(folder) / "model.json")
+
+
+def _left_in_training(graph: Graph) -> list[str]:
+    """A program that was traced or exported in training mode cannot be put into eval mode."""
+    norms = [node for node in graph.nodes if node.op == "aten::batch_norm"]
+    if any(node.args["training"] and node.args["running_mean"] is not None for node in norms):
+        return [
+            "the model normalises by each batch, as in training: if it was traced or exported "
+            "elsewhere, call eval() before that"
+        ]
+    return []
 
 
 def _told(conditions: list[str]) -> list[str]:

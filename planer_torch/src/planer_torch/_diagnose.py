@@ -81,7 +81,10 @@ def _replay(recording: Recording, inputs: list[torch.Tensor], noise: float = 0) 
         for value, item in zip(node.outputs, results, strict=False):
             if noise and torch.is_tensor(item) and item.is_floating_point():
                 item = item * (1 + noise * torch.randn(item.shape, generator=random)).to(item.dtype)
-            known[value] = item
+            # The graph has lost the model's calls of `contiguous`, which a few ops insist on.
+            known[value] = (
+                item.resolve_conj().resolve_neg().contiguous() if torch.is_tensor(item) else item
+            )
     return {value: np.asarray(item) for value, item in known.items()}
 
 

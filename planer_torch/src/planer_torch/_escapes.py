@@ -24,7 +24,7 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from planer_torch._symbols import find
+from planer_torch._symbols import find, replace
 
 _TORCH, _HERE = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 # Their answers follow from neither the data nor the sizes, or do not change any result.
@@ -99,6 +99,9 @@ class Watcher(TorchFunctionMode):
         if name in ("__format__", "__repr__", "__str__"):
             with untraced():
                 return func(*args, **kwargs)
+        if name != "data=" and any(map(_is_stray_weight, find((args, kwargs), torch.Tensor))):
+            with untraced():
+                args, kwargs = replace((args, kwargs), torch.Tensor, _detached_if_stray)
         if name == "data":
             return args[0].detach()  # the tracer loses sight of `x.data`
         if name == "data=":
@@ -111,9 +114,10 @@ class Watcher(TorchFunctionMode):
         if name in _CONSTRUCTORS and (made := _construct(func, name, args, kwargs)) is not None:
             return made
         if func is torch.Tensor.split and len(args) > 1 and self._is_size(args[1]):
-            func = torch._VF.split  # the method turns the size into an int first
-        if func is F.interpolate:
-            args, kwargs = _with_exact_size(args, kwargs)
+            # The method would turn the size into an int first.
+            func = torch._VF.split  # type: ignore[attr-defined]
+        if func is F.interpolate and func is not self._entered[-1]:
+            return self._interpolate(types, inspect.signature(func).bind(*args, **kwargs).arguments)
         if name in _OF_MEMORY:
             self._escape("value", args[0], None)
         elif inspect.isfunction(func) and func is not self._entered[-1]:
@@ -134,16 +138,36 @@ class Watcher(TorchFunctionMode):
             return hash(tensor.item()) if self._is_size(tensor) else id(tensor)
 
         names = ("floor", "ceil", "trunc", "round")
-        methods = {f"__{name}__": lambda size, name=name: rounded(name, size) for name in names}
+        methods: Any = {f"__{n}__": lambda size, name=n: rounded(name, size) for n in names}
         return mock.patch.multiple(torch.Tensor, create=True, __hash__=hashed, **methods)
 
     def _look_inside(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         self._entered.append(func)
         try:
             with self:
-                return redispatch_function(func, types, args, kwargs)
+                return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         finally:
             self._entered.pop()
+
+    def _interpolate(self, types: Any, given: dict[str, Any]) -> Any:
+        """When traced, this works out sizes in single precision, and takes no scale from sizes."""
+        scales, x = given.get("scale_factor"), given["input"]
+        if scales is None:
+            return self._look_inside(F.interpolate, types, (), given)
+        scales = scales if isinstance(scales, (list, tuple)) else [scales] * (x.dim() - 2)
+        if given.get("recompute_scale_factor") or given.get("mode") == "area":
+            size = [(x.size(2 + axis) * scale).long() for axis, scale in enumerate(scales)]
+            given = {**given, "size": size, "scale_factor": None, "recompute_scale_factor": None}
+            return self._look_inside(F.interpolate, types, (), given)
+        with untraced():
+            numbers = [float(scale) for scale in scales]
+        before = [(scale, _uses(traced(scale))) for scale in find(scales, torch.Tensor)]
+        result = self._look_inside(F.interpolate, types, (), {**given, "scale_factor": numbers})
+        _rewire(result, "interpolate", (), {"scale_factors": scales})
+        for scale, uses in before:
+            if _uses(traced(scale)) == uses:
+                self._escape("value", scale, None)
+        return result
 
     def _is_size(self, item: Any) -> bool:
         if torch._C._get_tracing_state() is None or not torch.is_tensor(item):
@@ -164,6 +188,9 @@ class Watcher(TorchFunctionMode):
             self._became_python(name, tensors, result)
             return result
         made = list(find(result, torch.Tensor))
+        if any(_is_untraced(tensor, tensors) for tensor in made):
+            for tensor in tensors:
+                self._escape("value", tensor, None)
         if name in ("size", "shape", "numel", "nelement") or (of_sizes and name != "to"):
             self._sizes.update(traced(tensor).unique() for tensor in made)
         if name == "size" or (not made and name != "__setitem__"):
@@ -174,7 +201,7 @@ class Watcher(TorchFunctionMode):
             return _uses(value) - before[position] < sum(other is value for other in values)
 
         if made and any(map(is_lost, range(len(values)))):
-            _rewire(made[0], args, kwargs)
+            _rewire(made[0], name, args, kwargs)
         for position, tensor in enumerate(scalars):
             if is_lost(position):
                 self._escape("value", tensor, None)
@@ -221,11 +248,26 @@ def _only_shows(frame: FrameType, line: str) -> bool:
     return bool(prints) or instruction.startswith(("FORMAT_", "CONVERT_VALUE"))
 
 
+def _is_stray_weight(tensor: torch.Tensor) -> bool:
+    """A parameter that the model uses but does not own. The tracer takes it only detached."""
+    return isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
+
+
+def _detached_if_stray(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach() if _is_stray_weight(tensor) else tensor
+
+
 def _is_scalar(tensor: torch.Tensor) -> bool:
     if tensor.dim() > 1:
         return False
     with untraced():
         return tensor.numel() == 1
+
+
+def _is_untraced(result: torch.Tensor, operands: list[torch.Tensor]) -> bool:
+    """Whether the tracer missed how a result was made, and so takes it for a constant."""
+    is_new = not result.requires_grad and all(result is not operand for operand in operands)
+    return bool(operands and is_new and traced(result).node().kind() == "prim::Constant")
 
 
 def _uses(value: Any) -> int:
@@ -234,7 +276,9 @@ def _uses(value: Any) -> int:
     return sum(len(u.output().uses()) if u.kind() in _TO_NUMBER else 1 for u in users)
 
 
-def _rewire(result: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _rewire(
+    result: torch.Tensor, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
     """The tracer bakes in some arguments that are given as sizes. Put the sizes back."""
     node = traced(result).node()
     if node.kind() == "prim::ListUnpack":
@@ -242,8 +286,14 @@ def _rewire(result: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any])
     if "::" not in node.schema():
         return
     names = [argument.name for argument in torch._C.parse_schema(node.schema()).arguments]
+    order = names
+    if node.kind() != f"aten::{function}":  # recorded as another op, with another order
+        packet = getattr(torch.ops.aten, function, None)
+        overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
+        order = [argument.name for op in overloads[:1] for argument in op._schema.arguments]
+    by_name = {**dict(zip(order, args, strict=False)), **kwargs}
     for position, name in enumerate(names):
-        given = args[position] if position < len(args) else kwargs.get(name)
+        given = by_name.get(name)
         source = node.inputsAt(position).node()
         if source.kind() == "prim::ListConstruct":
             items = given if isinstance(given, (list, tuple)) else [given] * source.inputsSize()
@@ -281,14 +331,3 @@ def _construct(func: Callable[..., Any], name: str, args: tuple[Any, ...], kwarg
         for item in find(data, (torch.Tensor, int, float, np.generic))
     ]
     return torch.stack(items).reshape(shape)
-
-
-def _with_exact_size(args: tuple[Any, ...], kwargs: Any) -> tuple[tuple[Any, ...], Any]:
-    """When traced, `interpolate` works out sizes in single precision, unlike when it is not."""
-    given = inspect.signature(F.interpolate).bind(*args, **kwargs).arguments
-    scales, x = given.get("scale_factor"), given["input"]
-    if scales is not None and (given.get("recompute_scale_factor") or given.get("mode") == "area"):
-        scales = scales if isinstance(scales, (list, tuple)) else [scales] * (x.dim() - 2)
-        size = [(x.size(2 + axis) * scale).long() for axis, scale in enumerate(scales)]
-        return (), {**given, "size": size, "scale_factor": None, "recompute_scale_factor": None}
-    return args, kwargs

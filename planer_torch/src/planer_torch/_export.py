@@ -7,7 +7,7 @@ import os
 from contextlib import redirect_stderr, suppress
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram

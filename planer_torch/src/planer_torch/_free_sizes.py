@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any
 from unittest import mock
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 import torch.nn.functional as F
 from torch import _meta_registrations
@@ -42,7 +42,7 @@ def sizes_left_free() -> Iterator[None]:
         count = original(size, kernel, before, after + extra, stride, dilation, False)  # type: ignore[no-untyped-call]
         if after + extra <= dilation * (kernel - 1) or not ceil_mode:
             return count
-        return torch.sym_min(count, (size + before - 1) // stride + 1)  # type: ignore[no-untyped-call]
+        return torch.sym_min(count, (size + before - 1) // stride + 1)
 
     with (
         mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
@@ -106,6 +106,8 @@ class _Idioms(TorchFunctionMode):
     ) -> Any:
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()
+        if func in (torch.is_same_size, torch.Tensor.is_same_size):
+            return args[0].shape == args[1].shape  # the model's own question, though an op asks it
         if (
             func in (F.avg_pool2d, F.max_pool2d)
             and 1 <= len(args) <= 3

@@ -12,7 +12,7 @@ from planer_torch._numbers import is_arithmetic
 from planer_torch._recorder import Recorder
 from planer_torch._symbols import Tracked
 
-_OPERATORS = {
+_OPERATORS: dict[Any, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"},
     **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.USub: "neg", ast.Not: "logical_not"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},

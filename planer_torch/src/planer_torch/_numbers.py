@@ -73,10 +73,13 @@ class Numbers:
         if name in _CASTS:
             return self.cast(operands[0], _CASTS[name])
         if name == "reciprocal":
-            return self.compute("div", 1, *operands)
-        if name == "mul" and isinstance(operands[0], Number) and operands[0].origin[:2] == _INVERSE:
+            inverse = self.compute("div", 1, *operands)
+            if isinstance(inverse, Number):
+                inverse.origin = (name, *operands)
+            return inverse
+        if name == "mul" and getattr(operands[0], "origin", [""])[0] == "reciprocal":
             # The tracer writes `a / n` as `(1 / n) * a`, which can round below a whole number.
-            return self.compute("div", operands[1], operands[0].origin[2])
+            return self.compute("div", operands[1], operands[0].origin[1])
         if name in ("floor", "ceil", "round"):
             if not isinstance(examples(operands[0]), float):
                 return operands[0]
@@ -128,9 +131,6 @@ class Numbers:
             self._recorder.append(node, run, args)
             self._known[key] = Number(example, value, from_data)
         return self._known[key]
-
-
-_INVERSE = ("div", 1)
 
 
 def _same_size(one: Any, other: Any) -> bool:

@@ -53,10 +53,12 @@ class ProgramSource(Source):
 
     def flat(self, inputs: Sequence[Any]) -> list[Any]:
         """One item for each of the program's own inputs."""
-        items = pytree.tree_leaves(self.arguments(inputs)[0])
-        if len(items) != self._program.call_spec.in_spec.num_leaves:
-            raise InputError("the example does not have the structure that was exported")
-        return items
+        given, (args, kwargs) = self.arguments(inputs)[0], self._skeleton
+        paths = pytree.tree_flatten_with_path((*args, *kwargs.values()))[0]
+        try:
+            return [pytree.key_get(given, path) for path, _ in paths]
+        except (LookupError, AttributeError, TypeError):
+            raise InputError("the example does not have the structure that was exported") from None
 
     def spellings(self) -> list[list[str]]:
         """For each of the program's inputs, what its guards may call it."""

@@ -98,7 +98,7 @@ def builtin(recorder: Recorder, node: Any, inputs: list[Any]) -> Any:
     if kind == "aten::len" and isinstance(first, Tracked):
         return recorder.size(first, 0)
     if kind in ("prim::min", "prim::max"):
-        operands = first if len(inputs) == 1 else inputs
+        operands: Any = first if len(inputs) == 1 else inputs
         return functools.reduce(functools.partial(recorder.numbers.compute, kind[6:]), operands)
     if kind in ("aten::tensor", "aten::as_tensor") and not isinstance(first, Tracked):
         return _tensor(recorder, first, inputs[1])

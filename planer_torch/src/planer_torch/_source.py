@@ -37,11 +37,12 @@ class Source:
     def _signature(self) -> inspect.Signature:
         if not isinstance(self.module, torch.jit.ScriptModule):
             return inspect.signature(self.module.forward)
+        forward: Any = self.module.forward
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         return inspect.Signature(
             [
                 inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty)
-                for a in self.module.forward.schema.arguments[1:]
+                for a in forward.schema.arguments[1:]
             ]
         )
 
@@ -55,7 +56,7 @@ class Source:
         """PyTorch's own result."""
         args, kwargs = self.arguments([tensor.clone() for tensor in inputs])
         # TorchScript's optimiser takes long over the first calls, and these are all there are.
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             outputs = plain_outputs(self.module(*args, **kwargs))
         return replace(outputs, torch.Tensor, torch.clone)
 
@@ -89,7 +90,7 @@ def _bound(signature: inspect.Signature, example: Any) -> tuple[tuple[Any, ...],
 
 
 def _names(bound: inspect.BoundArguments) -> list[str]:
-    names = []
+    names: list[str] = []
     for name, given in bound.arguments.items():
         kind = bound.signature.parameters[name].kind
         named = given if kind is inspect.Parameter.VAR_KEYWORD else {name: given}
@@ -139,10 +140,8 @@ def unwrapped(model: Any) -> Any:
             "the model must be an nn.Module, an ExportedProgram, or the path of a .pt or .pt2 "
             f"file, and is a {type(model).__name__}"
         )
-    compiled = (
-        model._modules.get("_orig_mod") if type(model).__name__ == "OptimizedModule" else None
-    )
-    return model if compiled is None else unwrapped(compiled)
+    is_compiled = type(model).__name__ == "OptimizedModule"
+    return unwrapped(vars(model)["_modules"]["_orig_mod"]) if is_compiled else model
 
 
 def _load(path: Path) -> Any:
@@ -152,7 +151,7 @@ def _load(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:
             members = {name.partition("/")[2] for name in archive.namelist()}
         if "constants.pkl" in members:
-            return torch.jit.load(path, map_location="cpu")
+            return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
         if "data.pkl" not in members:
             with path.open("rb") as file:
                 return torch.export.load(file)

@@ -109,13 +109,15 @@ def find(tree: Any, kind: Any) -> Iterator[Any]:
 
 
 def replace(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Plain tuples, lists and dicts like `tree`, with each instance of `kind` changed."""
+    """A copy of nested tuples, lists and dicts, with each instance of `kind` changed."""
     if isinstance(tree, kind):
         return change(tree)
     if isinstance(tree, dict):
         return {key: replace(item, kind, change) for key, item in tree.items()}
     if isinstance(tree, (tuple, list)):
         items = [replace(item, kind, change) for item in tree]
+        if hasattr(tree, "_fields"):
+            return type(tree)(*items)
         return tuple(items) if isinstance(tree, tuple) else items
     return tree
 
@@ -142,4 +144,4 @@ def frozen_copy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
 
 
 def shares_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.untyped_storage()._cdata == other.untyped_storage()._cdata
+    return bool(one.untyped_storage()._cdata == other.untyped_storage()._cdata)

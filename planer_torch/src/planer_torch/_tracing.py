@@ -51,9 +51,9 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
         graph = trace_graph().copy()
         raise _Traced  # the passes that would follow remove the markers, and are slow
 
-    holder.run = run
+    holder.run, copies = run, tuple(tensor.clone() for tensor in source.inputs)
     with _one_at_a_time, _functions_inlined(), _checks_taking_sizes(), suppress(_Traced):
-        torch.jit.trace(holder, tuple(t.clone() for t in source.inputs), check_trace=False)
+        torch.jit.trace(holder, copies, check_trace=False)  # type: ignore[no-untyped-call]
     _inline(graph)
     reader = _TraceReader(recorder, holder, paths, watcher.escapes)
     results = reader.read(graph, [holder, *inputs])

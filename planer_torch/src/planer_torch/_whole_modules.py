@@ -35,7 +35,7 @@ class _Substitute:
     numbers: list[int] = field(default_factory=list)
     latest: Any = None  # the module's latest result
     latest_real: Any = None
-    changes_input: bool = False
+    problem: str = ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         symbolic = any(True for _ in find((args, kwargs), (torch.SymInt, torch.SymFloat)))
@@ -58,7 +58,10 @@ class _Substitute:
             self.latest = self.forward(*bound.args, **bound.kwargs)
         finally:
             self.running.pop()
-        self.changes_input |= versions != [tensor._version for tensor in find(own, torch.Tensor)]
+        if versions != [tensor._version for tensor in find(own, torch.Tensor)]:
+            self.problem = "writes to its input"
+        elif not _only_tensors(self.latest):
+            self.problem = "returns something besides tensors"
         return [tensor.clone() for tensor in find(self.latest, torch.Tensor)]
 
 
@@ -66,9 +69,14 @@ _counter = itertools.count()
 _USES: dict[int, tuple[_Substitute, dict[str, Any]]] = {}
 
 
+def _only_tensors(tree: Any) -> bool:
+    if isinstance(tree, (tuple, list, dict)):
+        return all(map(_only_tensors, tree.values() if isinstance(tree, dict) else tree))
+    return tree is None or isinstance(tree, torch.Tensor)
+
+
 def _with_tensors(tree: Any, tensors: Iterator[Any]) -> Any:
-    filled = replace(tree, torch.Tensor, lambda _: next(tensors))
-    return type(tree)(*filled) if hasattr(tree, "_fields") else filled
+    return replace(tree, torch.Tensor, lambda _: next(tensors))
 
 
 def _run(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
@@ -90,7 +98,7 @@ def _run_on_shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor
     return [torch.empty([size() for _ in real.shape], dtype=real.dtype) for real in results]
 
 
-_library = torch.library.Library("planer", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("planer", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define("module(Tensor[] inputs, int number) -> Tensor[]")
 _library.impl("module", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("planer::module", _run_on_shapes, lib=_library)
@@ -100,10 +108,10 @@ torch.library.register_fake("planer::module", _run_on_shapes, lib=_library)
 def _record(recorder: Recorder, call: Call) -> Any:
     substitute, arguments = _USES[call.args["number"]]
     module, names = substitute.module, list(arguments)
-    if substitute.changes_input:
+    if substitute.problem:
         raise UnsupportedError(
-            f"{recorder.conditions.place()} writes to its input, which a converter for its class "
-            "cannot express: make it return a new tensor, or disable that converter"
+            f"{recorder.conditions.place()} {substitute.problem}, which a converter for its class "
+            "cannot express: make it return new tensors, or disable that converter"
         )
     parameters = inspect.signature(substitute.forward).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}

@@ -1,0 +1,24 @@
+"""Converters rely on each size that the neutral graph calls fixed."""
+
+import pytest
+import torch
+from torch import nn
+
+from planer_torch._capture import opened, record
+from planer_torch._diagnose import _replay
+from support.conversion_cases import Wrap
+from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_fixed_sizes_hold_at_another_input_size(family):
+    for name, case in FAMILIES[family].items():
+        # The convolution fixes the channels, so that there is something to pass on.
+        model = Wrap(lambda x, a, b: b(a(x)), nn.Conv2d(SHAPE[1], SHAPE[1], 1), as_module(case))
+        with opened(model, torch.randn(SHAPE)) as source:
+            recording = record(source, "trace")
+            actual = _replay(recording, [torch.randn(OTHER_SHAPE)])
+        for value, array in actual.items():
+            sizes = zip(value.shape, array.shape, strict=True)
+            assert all(claimed in (None, size) for claimed, size in sizes), name
+            assert value.dtype == array.dtype, name
