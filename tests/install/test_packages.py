@@ -83,6 +83,7 @@ def test_type_checkers_see_the_names_of_the_installed_wheels(runtime, tmp_path):
         "layer: Layer = Conv2d(3, 8, 3, 1)\nnet: Net = read_net('model')\n"
         "reveal_type(planer.Maxpool(2))\n"
         "Conv2d(3, 8, 3, 1, 1)  # type: ignore[call-arg]\n"
+        "planer.Nonsense  # type: ignore[attr-defined]\n"
     )
     mypy = pytest.importorskip("mypy.api")
     options = ["--config-file=", "--strict", f"--cache-dir={tmp_path}", str(tmp_path / "use.py")]

@@ -9,7 +9,9 @@ from support.accuracy import assert_matches
 from support.environments import RUNNING, plugin_wheel, run
 
 CONVERT = """
-    import sys, numpy as np, planer, torch
+    import logging, sys, numpy as np, planer, torch
+
+    logging.basicConfig(stream=sys.stdout)
 
     @torch.library.custom_op("acme::wave", mutates_args=())
     def wave(x: torch.Tensor, amplitude: torch.Tensor) -> torch.Tensor:
@@ -18,7 +20,7 @@ CONVERT = """
     class Model(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.conv = torch.nn.Conv2d(3, 4, 3)
+            self.conv = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU())
             self.amplitude = torch.nn.Parameter(torch.randn(4, 1, 1))
 
         def forward(self, x):
@@ -46,9 +48,7 @@ RAISING_PREDICATE = """
 
     @hookimpl
     def planer_converters():
-        options = dict.fromkeys(["weight", "bias", "stride", "padding", "dilation", "groups"])
-        rest = {name: Capture(name) for name in options}
-        pattern = Op("aten::conv2d", Capture("x", lambda value: 1 / 0), **rest)
+        pattern = Op("aten::relu", Capture("x", lambda value: 1 / 0))
         return [converter(pattern)(lambda builder, x: x)]
 """
 FREEZING = ("pyinstaller", "pyinstaller-hooks-contrib", "altgraph", "packaging", "setuptools")
@@ -70,11 +70,12 @@ def outputs(workshop, acme, tmp_path_factory):
 
 
 def test_an_unsupported_op_converts_once_its_plugin_is_installed(outputs):
-    (complaint, written), complaint_afterwards = outputs
+    (complaint, written), afterwards = outputs
     assert not written
     for part in "unsupported op", "acme::wave", "planer new-plugin", "quitter 1.0", "no licence":
         assert part in complaint
-    assert complaint_afterwards == ""
+    assert "unsupported" not in afterwards
+    assert "careless.<lambda> was skipped: ZeroDivisionError" in afterwards
 
 
 def assert_ran(folder, result):

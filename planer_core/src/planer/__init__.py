@@ -4,7 +4,7 @@ Layers and converters come from plugins, which are imported when one of their na
 """
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from planer_core import BackendError as BackendError
 from planer_core import ConversionError as ConversionError
@@ -23,7 +23,7 @@ from planer_core import read_net as read_net
 from planer_core import register_plugin as register_plugin
 from planer_core import use_backend as use_backend
 
-_OWN = [name for name in globals() if not name.startswith("_")]
+_OWN = [name for name in globals() if name[0] != "_" and name != "TYPE_CHECKING"]
 _BASIC = "planer_layers_basic"
 _LAZY = {
     "run_tiled": "planer._tiling",
@@ -33,12 +33,14 @@ _LAZY = {
     "Detector": "planer_layers_detection",
 }
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from planer._tiling import run_tiled as run_tiled
     from planer_layers_basic import *  # noqa: F403
     from planer_layers_detection import Detector as Detector
     from planer_onnx import InferenceSession as InferenceSession
     from planer_torch import torch2planer as torch2planer
+
+    __version__: str
 else:
 
     def __getattr__(name):

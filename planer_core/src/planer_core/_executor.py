@@ -76,7 +76,7 @@ class Plan:
 
     def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
         """The graph's outputs. `after` hears of each node as it finishes."""
-        table = self.table.copy()
+        table: list[Any] = self.table.copy()
         table[: len(inputs)] = inputs
         with np.errstate(all="ignore"):
             for node, forward, reads, writes, frees in self.steps:

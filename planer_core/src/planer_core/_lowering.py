@@ -31,6 +31,8 @@ class Lowered:
     graph: Graph
     values: dict[Value, Value]
     report: tuple[Applied, ...]
+    faults: tuple[str, ...] = ()
+    """Rules that failed where another then succeeded. The logger `planer` is told of each."""
 
 
 def find_converters(group: str = CONVERTERS) -> tuple[dict[str, Converter], list[PluginError]]:
@@ -183,16 +185,16 @@ class _Lowering:
                 report.append(Applied(rule, tuple(n.op for n in reversed(covered)), node.name))
         if refused := {n: why for n, why in self.refused.items() if n not in superseded}:
             raise UnsupportedError(_explain(refused, failures))
-        if self.faults:
+        faults = tuple(f"the rule {rule} was skipped: {why}" for rule, why in self.faults.items())
+        for fault in faults:
             import logging
 
-            for rule, fault in self.faults.items():
-                logging.getLogger("planer").warning("the rule %s was skipped: %s", rule, fault)
+            logging.getLogger("planer").warning(fault)
         # Pruning keeps checks, but those of a superseded conversion no longer hold anything up.
         unused = {n for old in superseded & self.applied.keys() for n in self.applied[old].layers}
         self.builder._nodes = [n for n in self.builder._nodes if n.outputs or n not in unused]
         graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
-        return Lowered(graph, self.values, tuple(reversed(report)))
+        return Lowered(graph, self.values, tuple(reversed(report)), faults)
 
 
 def _show(argument: Any) -> str:

@@ -45,7 +45,7 @@ def _settle(layer: Layer, inputs: list[Value], outputs: list[Value], name: str) 
     if isinstance(layer, Deferred) and all(
         value.constant is not None for value in inputs[layer.data_count :]
     ):
-        layer, inputs = layer.bind([v.constant for v in inputs]), inputs[: layer.data_count]
+        inputs, layer = inputs[: layer.data_count], layer.bind([v.constant for v in inputs])
     node = Node.of(layer, inputs, outputs, name)
     shapes: list[Any] = [value.shape for value in inputs]
     if None in shapes:
