@@ -12,12 +12,17 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Entry:
-    """A model, the size at which it is converted, and its constructor's arguments."""
+    """A model, the size at which it is converted, and its constructor's arguments.
+
+    `damping` weakens the signal in each batch norm, from 0 to 1. With too much, the output stops
+    depending on the input. With too little, PyTorch's float32 differs from its own float64.
+    """
 
     library: str
     name: str
     size: tuple[int, ...]
     options: dict[str, Any]
+    damping: float = 0.5
 
     @property
     def key(self) -> str:
@@ -64,12 +69,14 @@ MODELS = [
         "convnextv2_atto cs3darknet_focus_s dla46_c dpn48b edgenext_xx_small efficientvit_b0 "
         "fasternet_t0 fastvit_t8 focalnet_tiny_srf ghostnetv2_100 hgnetv2_b0 hrnet_w18_small "
         "inception_next_atto mambaout_femto mobilenetv4_conv_small_035 mobilevit_xxs nf_regnet_b0 "
-        "poolformer_s12 pvt_v2_b0 regnety_002 repghostnet_050 repvgg_a0 repvit_m0_9 "
+        "poolformer_s12 pvt_v2_b0 regnety_002 repghostnet_050 repvit_m0_9 "
         "res2net50_48w_2s resnest14d resnetblur18 resnetv2_18 rexnet_100 selecsls42 shvit_s1 "
         "skresnet18 starnet_s050 swiftformer_xs tf_efficientnet_lite0 tresnet_m "
         "ese_vovnet19b_slim_dw xception41 xcit_nano_12_p16_224 convmixer_768_32 davit_tiny "
-        "twins_svt_small tiny_vit_5m_224 legacy_seresnet18"
+        "twins_svt_small legacy_seresnet18"
     ),
+    Entry("timm", "repvgg_a0", (96, 96), {}, damping=0.05),
+    Entry("timm", "tiny_vit_5m_224", (96, 96), {}, damping=1.0),
     *_timm("eca_halonext26ts", 256),
     *_timm("crossvit_9_240", 240),
     *_timm("gcvit_xxtiny", 224),
@@ -109,7 +116,8 @@ def build(entry: Entry) -> nn.Module:
             _vary(weight)
         # Louder than the inputs that are checked: SiLU and gates amplify whatever exceeds the
         # calibration, until float32 PyTorch disagrees with itself in float64.
-        _calibrate(model, 1.5 * images(1 if len(entry.size) > 2 else 2, entry.size, seed=0))
+        batch = 1.5 * images(1 if len(entry.size) > 2 else 2, entry.size, seed=0)
+        _calibrate(model, batch, entry.damping)
     return model
 
 
@@ -120,14 +128,14 @@ def _vary(weight: Tensor) -> None:
         weight.uniform_(*((0.5, 1.0) if first else (-0.1, 0.1)))
 
 
-def _calibrate(model: nn.Module, batch: Tensor) -> None:
+def _calibrate(model: nn.Module, batch: Tensor, damping: float) -> None:
     """One pass that gives batch norms fitting statistics, and linear maps outputs of unit size."""
 
     def fit_statistics(norm: Any, inputs: tuple[Tensor, ...]) -> None:
         channels = inputs[0].transpose(0, 1).flatten(1)
         # The layer-wide term keeps a channel that is flat in this small batch from blowing up.
-        spread = channels.var(1, correction=0) + 0.5 * channels.square().mean()
-        norm.running_mean.copy_(0.5 * channels.mean(1))
+        spread = channels.var(1, correction=0) + damping * channels.square().mean()
+        norm.running_mean.copy_((1 - damping) * channels.mean(1))
         norm.running_var.copy_(spread)
         if norm.bias is not None:
             norm.bias.uniform_(-0.1, 0.5)
