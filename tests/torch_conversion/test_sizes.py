@@ -31,6 +31,10 @@ DYNAMIC = {
     "slices": lambda x: x[:, :, x.shape[2] // 2 :, x.shape[3] - 1],
     "ceil": lambda x: x[:, :, : math.ceil(x.shape[2] / 4), : math.floor(x.shape[3] * 0.7)],
     "round": lambda x: x * round(x.shape[2] / 4) + math.trunc(-x.shape[3] / 5),
+    "last_row": lambda x: (y := x[:, :, ::2].cumsum(2)) / (y[:, :, -1:].abs() + y[:, :, :1].exp()),
+    "channels_last": lambda x: F.adaptive_avg_pool2d(
+        x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), 1
+    ),
     "narrow": lambda x: x.narrow(2, -x.shape[2] + 1, x.shape[2] - 2),
     "split": lambda x: x.split(x.shape[2] - 2, 2)[1],
     "roll": lambda x: x.roll(x.shape[2] // 2, 2),

@@ -105,7 +105,8 @@ class Watcher(TorchFunctionMode):
         if name == "data":
             return args[0].detach()  # the tracer loses sight of `x.data`
         if name == "data=":
-            self._escape("value", args[1], None)
+            for tensor in args:
+                self._escape("value", _detached_if_stray(tensor), None)
         if name == "numel" and func is torch.numel:
             func = torch.Tensor.numel
         if name in _AUGMENTED and self._is_size(args[0]):

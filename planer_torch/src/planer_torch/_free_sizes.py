@@ -21,7 +21,9 @@ import torch.nn.functional as F
 from torch import _meta_registrations
 from torch.fx.experimental import _config
 from torch.overrides import TorchFunctionMode
-from torch.utils._sympy.functions import Mod, PythonMod
+from torch.utils._sympy.functions import Max, Min, Mod, PythonMod
+
+from planer_torch._symbols import find
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = (__file__, os.path.dirname(_config.__file__))
@@ -115,7 +117,24 @@ class _Idioms(TorchFunctionMode):
         ):
             pool = torch.mean if func is F.avg_pool2d else torch.amax
             return pool(args[0], (-2, -1), keepdim=True)
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs or {})
+        if func is torch.Tensor.__getitem__ and any(map(_takes_one, find(args[1], slice))):
+            return _with_plain_ones(result)
+        return result
+
+
+def _with_plain_ones(tensor: torch.Tensor) -> torch.Tensor:
+    """Allowing for empty input, export does not see that `x[-1:]` has one row and can broadcast."""
+    for axis, size in enumerate(tensor.shape):
+        if isinstance(size, torch.SymInt) and size.node.hint == 1 and size.node.expr.has(Max, Min):
+            torch._check(size == 1)
+            tensor = tensor.select(axis, 0).unsqueeze(axis)
+    return tensor
+
+
+def _takes_one(part: slice) -> bool:
+    start, stop = 0 if part.start is None else part.start, 0 if part.stop is None else part.stop
+    return isinstance(start, int) and isinstance(stop, int) and stop - start == 1
 
 
 def _pools_everything(input: Any, kernel_size: Any, stride: Any = None, **options: Any) -> bool:
@@ -138,6 +157,8 @@ def _askers() -> tuple[list[str], FrameType]:
         file = frame.f_code.co_filename
         if file == torch.__file__:
             through.append(frame.f_code.co_name)
+        elif frame.f_code is _with_plain_ones.__code__:
+            names.append(frame.f_code.co_name)
         elif not file.startswith(_PLUMBING):
             if not file.startswith(TORCH) or file.startswith(TORCH + "nn" + os.sep):
                 break
@@ -149,7 +170,9 @@ def _askers() -> tuple[list[str], FrameType]:
 
 
 def _is_general_case(question: Any, answer: Any) -> bool:
-    """Inside an op, equal sizes are a short cut: the path for unequal ones is right for both."""
+    """Inside an op, equal sizes and sizes of 1 are short cuts: the other path is always right."""
+    if isinstance(question, sympy.StrictGreaterThan) and question.rhs == 1:
+        return bool(answer)
     if not isinstance(question, (sympy.Eq, sympy.Ne)) or question.has(sympy.Mod, Mod, PythonMod):
         return False
     return bool(answer) == isinstance(question, sympy.Ne)
