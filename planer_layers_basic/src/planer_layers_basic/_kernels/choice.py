@@ -54,7 +54,9 @@ def choose(
         m = FORCE
     if m < 0 or (not FORCE and _winograd_cost(judged, m) >= _direct_cost(judged)):
         return Im2col(*common)
-    if not shared and (m + 2) ** 2 * _depth(geometry) * geometry.filters > _HEAVY:
+    # On a small map, the fetch by each thread is most of the work.
+    heavy = _HEAVY if math.prod(geometry.outputs) > 1000 else _HEAVY // 2
+    if not shared and (m + 2) ** 2 * _depth(geometry) * geometry.filters > heavy:
         return winograd.Staged(*common, m)
     return winograd.Banded(*common, m, shared)
 

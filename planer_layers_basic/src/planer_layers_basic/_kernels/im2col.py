@@ -20,6 +20,7 @@ from planer_layers_basic._kernels.tape import Tape, Task
 
 _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
+_NARROW = 3  # filters for each pixel, from which a map counts as small
 _STRIPS = 1 << 17  # weights that are worth fetching again for each row of the image
 _WORTH_A_THREAD = 3_000_000  # multiplications
 
@@ -47,7 +48,7 @@ class Im2col(Kernel):
             _BAND // (copied + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
         )
         # On a small map each thread takes some of the filters, and so fetches only their weights.
-        by_filters = groups == 1 and pixels <= 2 * band and pixels < geometry.filters
+        by_filters = groups == 1 and pixels <= 2 * band and pixels * _NARROW < geometry.filters
         self.columns = self.product.column_ranges(threads if by_filters else 1)
         if len(self.columns) > 1:
             self.boxes = bands(geometry.outputs, 2 * band)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import threading
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
@@ -22,6 +23,16 @@ Stages = Sequence[Sequence[Callable[[], object]]]
 
 # NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
 _BUFFER = 512
+_POLLS, _BALLAST = 24, bytes(1 << 16)  # under a millisecond in all
+
+
+def _wait(unfinished: list[int], gate: SimpleQueue[None]) -> None:
+    """Waking a thread takes as long as a small task, so stay awake a little, outside the GIL."""
+    for _ in range(_POLLS):
+        if not unfinished:
+            return
+        zlib.crc32(_BALLAST)
+    gate.get()
 
 
 class _Job:
@@ -45,7 +56,7 @@ class _Job:
                 try:
                     task = take()
                 except IndexError:
-                    gate.get()
+                    _wait(unfinished, gate)
                     break
                 task()
                 if not unfinished.pop():
