@@ -52,9 +52,12 @@ def layers(draw, family):
         channels = groups, groups
     kernel, stride, dilation = (draw(axes(rank, st.integers(1, n))) for n in (4, 3, 2))
     if family == "winograd":
-        kernel[-2:], stride, dilation[-2:] = (3, 3), 1, (1, 1)
+        kernel[-2:], stride = (3, 3), 1
+        dilation[-2:] = grids = draw(st.sampled_from([(1, 1), (1, 1), (2, 3)][: 5 - rank]))
     ends = st.integers(-1 if family == "transposed" else 0, 2 if family == "winograd" else 4)
     options = {"padding": draw(axes(rank, st.tuples(ends, ends))), "dilation": dilation}
+    if family == "winograd":
+        options["padding"][-2:] = (np.array(options["padding"][-2:]) * np.c_[list(grids)]).tolist()
     if family == "transposed":
         options["output_padding"] = draw(axes(rank, st.integers(0, 2)))
     cls = getattr(planer, f"Conv{'Transpose' * (family == 'transposed')}{rank}d")
@@ -63,6 +66,8 @@ def layers(draw, family):
     layer.weight = rng.normal(0, layer.weight[0].size ** -0.5, layer.weight.shape)
     layer.bias = rng.normal(size=channels[1])
     sizes = draw(axes(rank, st.integers(1, (60, 33, 9)[rank - 1])))
+    if family == "winograd":
+        sizes[-2:] = [-(-size // step) * step for size, step in zip(sizes[-2:], grids, strict=True)]
     shape = (draw(st.integers(1, 3)), channels[0], *sizes)
     try:
         layer.output_shape(shape)

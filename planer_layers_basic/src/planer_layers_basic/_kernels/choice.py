@@ -14,6 +14,7 @@ from planer_layers_basic._kernels.kernel import Kernel
 from planer_layers_basic._kernels.scaling import Scaling
 from planer_layers_basic._kernels.transposed import Transposed
 from planer_layers_basic._kernels.winograd_matrices import POINTS
+from planer_layers_basic._kernels.winograd_tiles import undilated
 from planer_layers_basic._settings import Settings
 
 # Costs in multiplications of a large matrix product.
@@ -43,25 +44,19 @@ def choose(
         return _FORMS[form](*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:
         return Depthwise(*common)
-    if not (settings.winograd and winograd.applies(geometry)):
+    judged = undilated(geometry) if settings.winograd else None
+    if judged is None:
         return Im2col(*common)
-    # Layers that share their transforms must all choose alike.
-    judged = (
-        geometry._replace(parts=(shared.total,), filters=shared.total // 4) if shared else geometry
-    )
-    m = min(POINTS, key=lambda m: _winograd_cost(judged, m))
-    if FORCE:
-        m = FORCE
-    if m < 0 or (not FORCE and _winograd_cost(judged, m) >= _direct_cost(judged)):
+    if shared:  # layers that share their transforms must all choose alike
+        judged = judged._replace(parts=(shared.total,), filters=shared.total // 4)
+    cost, m = min((_winograd_cost(judged, m), m) for m in POINTS)
+    if cost >= _direct_cost(judged):
         return Im2col(*common)
     # On a small map, the fetch by each thread is most of the work.
     heavy = _HEAVY if math.prod(geometry.outputs) > 1000 else _HEAVY // 2
     if not shared and (m + 2) ** 2 * _depth(geometry) * geometry.filters > heavy:
         return winograd.Staged(*common, m)
     return winograd.Banded(*common, m, shared)
-
-
-FORCE = 0
 
 
 def _depth(geometry: Geometry) -> int:

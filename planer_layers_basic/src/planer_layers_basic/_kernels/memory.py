@@ -15,13 +15,14 @@ from planer_layers_basic._kernels.geometry import bands
 
 FLOAT = np.dtype(np.float32)
 LINE = 16  # values in a cache line
+HUGE_PAGE = 1 << 19
 CACHED = 1 << 16  # values that stay in a core's cache beside a few temporaries
 
 
-def empty(shape: Shape) -> Array:
+def empty(shape: Shape, alignment: int = LINE) -> Array:
     """An array that starts on a cache line: products of misaligned ones run at half the speed."""
-    raw = np.empty(math.prod(shape) + LINE, FLOAT)
-    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (4 * LINE))
+    raw = np.empty(math.prod(shape) + alignment, FLOAT)
+    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (4 * alignment))
 
 
 def whole_lines(count: int) -> int:

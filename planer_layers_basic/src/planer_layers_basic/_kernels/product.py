@@ -116,7 +116,7 @@ def _row_blocks(rows: int, most: int) -> tuple[int, int]:
     def cost(option: tuple[int, int]) -> int:
         block, step = option
         more, rest = divmod(rows - block, step)
-        return (more + 1) * passes(block) + (passes(rest) + 24 if rest else 0)
+        return (more + 1) * passes(block) + (passes(rest) + 12 if rest else 0)
 
     heights = range(most, max(_ROWS - 1, most // 4), -1)
     return min(((n, step) for n in heights for step in range(n, max(n - 8, 0), -1)), key=cost)

@@ -35,7 +35,8 @@ class _Scratch(threading.local):
     def reserve(self, count: int) -> Array:
         if len(self.buffer) < count:
             self.views.clear()
-            self.buffer = memory.empty((count,))
+            # NumPy asks for huge pages from 4 MB on. Only what is touched takes up memory.
+            self.buffer = memory.empty((count + 2 * memory.HUGE_PAGE,), memory.HUGE_PAGE)
         return self.buffer
 
 

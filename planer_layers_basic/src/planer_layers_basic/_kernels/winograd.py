@@ -39,17 +39,6 @@ class Shared(NamedTuple):
     total: int
 
 
-def applies(geometry: Geometry) -> bool:
-    axes = geometry.axes
-    return (
-        geometry.groups == 1
-        and len(axes) >= 2
-        and all(axis.stride == 1 for axis in axes)
-        and all((axis.kernel, axis.dilation) == (3, 1) and axis.before <= 2 for axis in axes[-2:])
-        and all(axis.out <= axis.size + axis.before for axis in axes[-2:])
-    )
-
-
 class _Winograd(Kernel):
     def __init__(
         self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int, m: int
@@ -83,6 +72,10 @@ class _Winograd(Kernel):
 
         team.run(fill, product.column_ranges(product.columns))
         return [packed, shift]
+
+    def _viewed(self, io: Operands) -> Operands:
+        parts, residuals = (list(map(self.tiles.view, xs)) for xs in (io.parts, io.residuals))
+        return io._replace(parts=parts, residuals=residuals, out=self.tiles.view(io.out))
 
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, spare: Array) -> None:
         self.product.multiply(tape, a, weights, out, spare, slice(0, self.geometry.filters))
@@ -119,6 +112,7 @@ class Banded(_Winograd):
             self.workspace = tiles.size(math.prod(self.product.packed_shape))
 
     def stages(self, io: Operands) -> list[list[Task]]:
+        io = self._viewed(io)
         early: list[list[Task]] = []
         if self.starts_early:
             size = math.prod(self.product.packed_shape)
@@ -175,7 +169,7 @@ class Staged(_Winograd):
         self.workspace = sum(self.tiles.size(most * n) for n in (self.depth, geometry.filters))
 
     def stages(self, io: Operands) -> list[list[Task]]:
-        return [stage for blocks in self.rounds for stage in self._round(io, blocks)]
+        return [stage for blocks in self.rounds for stage in self._round(self._viewed(io), blocks)]
 
     def _round(self, io: Operands, blocks: list[Block]) -> list[list[Task]]:
         tiles, filters = self.tiles, self.geometry.filters

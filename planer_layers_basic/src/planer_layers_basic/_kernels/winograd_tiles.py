@@ -2,7 +2,8 @@
 
 Both transforms are small matrix products on strided views. Padding and concatenation cost no copy:
 edge tiles use the columns of the matrix that meet the image, and each part writes its own channels.
-In 3-D, each plane of the kernel counts as further input channels.
+In 3-D, each plane of the kernel counts as further input channels. A dilated convolution is an
+ordinary one on each of the interleaved grids of the image.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels import memory
-from planer_layers_basic._kernels.geometry import UNIT_AXIS, Geometry, length, overlap, split
+from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry, length, overlap, split
 from planer_layers_basic._kernels.kernel import Box
 from planer_layers_basic._kernels.memory import shaped, split_axis
 from planer_layers_basic._kernels.tape import Tape
@@ -40,16 +41,36 @@ class Block(NamedTuple):
         return math.prod(self.counts)
 
 
+def undilated(geometry: Geometry) -> Geometry | None:
+    """The 3x3 convolution, with neither stride nor dilation, that this one amounts to."""
+    if geometry.groups > 1 or len(geometry.axes) < 2 or any(a.stride > 1 for a in geometry.axes):
+        return None
+    *solid, vertical, horizontal = geometry.axes
+    grids, axes = vertical.dilation * horizontal.dilation, []
+    for size, kernel, _, step, before, out in vertical, horizontal:
+        if kernel != 3 or size % step or before % step or out % step or (solid and grids > 1):
+            return None
+        if before > 2 * step or out > size + before:  # some tile would see only padding
+            return None
+        axes.append(Axis(size // step, 3, 1, 1, before // step, out // step))
+    return geometry._replace(batch=geometry.batch * grids, axes=(*solid, *axes))
+
+
 class Tiles:
     """Tiles of `m` x `m` outputs, which read `n` x `n` inputs."""
 
     def __init__(self, geometry: Geometry, m: int) -> None:
         self.m, self.n, self.positions = m, m + 2, (m + 2) ** 2
-        *solid, self.vertical, self.horizontal = geometry.axes
-        self.samples = [(n,) for n in range(geometry.batch)] if solid else [()]
-        batch_as_planes = UNIT_AXIS._replace(size=geometry.batch, out=geometry.batch)
-        self.planes = solid[0] if solid else batch_as_planes
-        self.rows, self.columns = (-(-axis.out // m) for axis in geometry.axes[-2:])
+        plain = undilated(geometry)
+        assert plain is not None
+        *solid, self.vertical, self.horizontal = plain.axes
+        self.grids = down, across = tuple(axis.dilation for axis in geometry.axes[-2:])
+        outer, images = [geometry.batch] * len(solid), geometry.batch
+        if down * across > 1:
+            outer, images = [geometry.batch, down], across
+        self.samples = list(itertools.product(*map(range, outer)))
+        self.planes = solid[0] if solid else UNIT_AXIS._replace(size=images, out=images)
+        self.rows, self.columns = (-(-axis.out // m) for axis in plain.axes[-2:])
         self.count = len(self.samples) * self.planes.out * self.rows * self.columns
 
     def blocks(self, most: int, threads: int) -> list[Block]:
@@ -65,6 +86,13 @@ class Tiles:
             down = split(rows, most // widest, threads // math.gcd(others * images, threads))
             pieces = [(slice(n, n + 1), part) for n in range(images) for part in down]
         return [Block(s, *piece, part) for s in self.samples for piece in pieces for part in across]
+
+    def view(self, image: Array) -> Array:
+        """An array as blocks index it: (*sample, images, rows, columns, channels)."""
+        down, across = self.grids
+        if down * across == 1:
+            return image
+        return split_axis(split_axis(image, 2, across), 1, down).transpose(0, 2, 4, 1, 3, 5)
 
     def size(self, values: int) -> int:
         """Of so many values at each position. A line between positions avoids cache conflicts."""
