@@ -195,7 +195,12 @@ def nan_to_num(
     return y.value
 
 
-@aten("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine")
+@aten(
+    "fake_quantize_per_tensor_affine",
+    "fake_quantize_per_tensor_affine_cachemask",
+    "fake_quantize_per_channel_affine",
+    "fake_quantize_per_channel_affine_cachemask",
+)
 def fake_quantize(
     builder: Builder,
     input: Value,
