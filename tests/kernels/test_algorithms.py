@@ -33,7 +33,9 @@ STEPS = {
     Step("leaky", (0.1,)): lambda y, other: np.where(y > 0, y, y * 0.1),
     Step("scale", (0.7,)): lambda y, other: y * 0.7,
     Step("add"): lambda y, other: y + other,
-    Step("apply", (planer.SiLU, ())): lambda y, other: y / (1 + np.exp(-y)),
+    Step("silu"): lambda y, other: y / (1 + np.exp(-y)),
+    Step("gelu"): lambda y, other: F.gelu(torch.tensor(y)).numpy(),
+    Step("apply", (planer.Tanh, ())): lambda y, other: np.tanh(y),
 }
 
 

@@ -85,6 +85,7 @@ def graphs(draw):
                 "activation": [
                     *(planer.ReLU(), planer.LeakyReLU(0.2), planer.LeakyReLU(-1.5)),
                     *(planer.Clip(-1, 0.5), planer.HardSigmoid(0.3), planer.GELU()),
+                    *(planer.SiLU(), planer.GELU("tanh")),
                 ],
             }
             layer = draw(st.sampled_from(choices[kind]))
@@ -162,6 +163,18 @@ def test_dense_blocks_share_their_transforms(batch, height, width, depth, winogr
         check(graph, shape, rng)
     finally:
         planer.configure(**previous)
+
+
+@pytest.mark.parametrize("gain_shape", [(24, 1, 1), (1, 24, 1, 1), (5, 1), (), (2, 1, 1, 1, 1)])
+def test_scaling_and_adding_after_a_permute(gain_shape):
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    y = builder.add(filled(planer.Dense(24, 24), rng), builder.add(planer.Permute([0, 2, 3, 1]), x))
+    y = builder.add(planer.Permute([0, -1, 1, 2]), y)
+    y = builder.add(planer.Mul(), rng.normal(size=gain_shape).astype("float32"), y)
+    graph = builder.graph([x], [builder.add(planer.Add(), y, x)])
+    check(graph, (2, 24, 5, 7), rng)
+    steps = {node.op for node in optimize(graph, [(2, 24, 5, 7)], None).nodes}
+    assert (steps == {"permute", "dense"}) == (24 in gain_shape)
 
 
 def residual_block(rng, activation):

@@ -15,12 +15,10 @@ from planer_layers_basic import _special
 from planer_layers_basic._arguments import axis_in, choice, integer, number
 from planer_layers_basic._arrays import extreme, narrowed, on_axis, total, widened
 from planer_layers_basic._elementwise import Pointwise, ShapeKeeping
+from planer_layers_basic._kernels import gates
 from planer_layers_basic._kernels.threads import blockwise
 
-_GELU_FORMS = {
-    "none": _special.NORMAL_TANH,
-    "tanh": (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)),
-}
+_GELU_TANH = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
 
 class ReLU(Pointwise):
@@ -89,8 +87,9 @@ class SiLU(Pointwise):
     _cost = 4
 
     def _compute(self, xp: Any, x: Array) -> Array:
-        y = _special.one_plus_exp_minus(xp, x)
-        return xp.divide(x, y, out=y)
+        y = xp.empty_like(x)
+        gates.silu(gates.at_once, xp, x, y, y)
+        return y
 
 
 class GELU(Pointwise):
@@ -99,13 +98,17 @@ class GELU(Pointwise):
     _cost = 8
 
     def __init__(self, approximate: str = "none") -> None:
-        self.approximate = choice("approximate", approximate, _GELU_FORMS)
+        self.approximate = choice("approximate", approximate, ("none", "tanh"))
 
     def _compute(self, xp: Any, x: Array) -> Array:
-        if self.approximate == "none" and x.dtype == np.float64:
+        if self.approximate == "none" and x.dtype != np.float64:
+            y = xp.empty_like(x)
+            gates.gelu(gates.at_once, xp, x, xp.empty_like(x), y, y)
+            return y
+        if self.approximate == "none":
             y = _special.erfc(xp, x * -math.sqrt(0.5))
         else:
-            y = _special.odd_tanh(xp, x, _GELU_FORMS[self.approximate])
+            y = _special.odd_tanh(xp, x, _GELU_TANH)
             y += 1
         y *= 0.5
         y *= x

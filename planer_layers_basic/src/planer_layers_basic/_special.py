@@ -64,16 +64,11 @@ def erfc(xp: Any, x: Array) -> Array:
     return xp.where(x < 0, 2 - tail, tail)
 
 
-def one_plus_exp_minus(xp: Any, x: Array) -> Array:
+def sigmoid(xp: Any, x: Array) -> Array:
+    # Not through tanh, which would round the lower tail to zero.
     y = xp.negative(x)
     xp.exp(y, out=y)
     y += 1
-    return y
-
-
-def sigmoid(xp: Any, x: Array) -> Array:
-    # Not through tanh, which would round the lower tail to zero.
-    y = one_plus_exp_minus(xp, x)
     return xp.divide(1, y, out=y)
 
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from planer_core import Capture, Graph, Node, Op, Value
-from planer_layers_basic._activations import Clip, LeakyReLU, ReLU
+from planer_core import Capture, Graph, Layer, Node, Op, Value
+from planer_layers_basic._activations import GELU, Clip, LeakyReLU, ReLU, SiLU
 from planer_layers_basic._arithmetic import Add, Mul
 from planer_layers_basic._conv import CONVOLUTIONS
 from planer_layers_basic._dense import Dense
@@ -68,6 +68,9 @@ def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node],
             and len(norm.weight) == getattr(main, "out_channels", 0)
         ):
             weights = _with_norm(weights, norm)
+        elif _scales_features(main, follower, value):
+            steps.append(Step("gain"))
+            residuals += [v for v in follower.inputs if v is not value]
         elif (step := _step(graph, follower, value)) is not None:
             steps.append(step)
             residuals += [v for v in follower.inputs if v is not value and step.kind == "add"]
@@ -80,6 +83,15 @@ def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node],
     original = Graph(inputs, nodes if join is None else [join, *nodes], result)
     fused = Fused(original, main, len(parts), weights, tuple(steps))
     return nodes, Node.of(fused, inputs, [result], node.name)
+
+
+def _scales_features(main: Layer, node: Node, value: Value) -> bool:
+    """Whether the node multiplies a Dense's result by a constant for each feature."""
+    if type(main) is not Dense or type(node.layer) is not Mul or len(node.inputs) != 2:
+        return False
+    gain = next((each for each in node.inputs if each is not value), value)
+    per_feature = (*[1] * (len(value.shape or ()) - 1), main.out_features)
+    return gain.constant is not None and value.shape is not None and gain.shape == per_feature
 
 
 def _followers(graph: Graph, node: Node) -> Iterator[Node]:
@@ -109,6 +121,8 @@ def _step(graph: Graph, node: Node, value: Value) -> Step | None:
         return Step("clip", (layer.low, layer.high))
     if type(layer) is LeakyReLU and 0 < layer.slope <= 1:
         return Step("leaky", (layer.slope,))
+    if type(layer) is SiLU or (type(layer) is GELU and layer.approximate == "none"):
+        return Step(layer.name)
     arguments = tuple(item for item in vars(layer).items() if not item[0].startswith("_"))
     return Step("apply", (type(layer), arguments))
 

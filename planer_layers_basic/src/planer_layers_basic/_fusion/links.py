@@ -12,7 +12,7 @@ from planer_layers_basic._conv import Convolution
 from planer_layers_basic._dense import Dense
 from planer_layers_basic._fusion.chains import Link
 from planer_layers_basic._kernels.convolution import Prepared, Weights
-from planer_layers_basic._kernels.epilogue import Step
+from planer_layers_basic._kernels.epilogue import WITH_OPERAND, Step
 from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
 from planer_layers_basic._kernels.layer_norm import LayerNormalizing
 from planer_layers_basic._kernels.schedule import Operation
@@ -52,7 +52,9 @@ class Fused(Link):
             result: Any = main.output_shape(joined)
         except PlanerError:
             return None  # the layer that is at fault will say why
-        if any(shape != result for shape in shapes[self.parts :]):
+        kinds = [step.kind for step in self.steps if step.kind in WITH_OPERAND]
+        others = zip(kinds, shapes[self.parts :], strict=True)
+        if any(shape != result for kind, shape in others if kind == "add"):
             return None
         if isinstance(main, Dense):
             rows = math.prod(joined[:-1])

@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array
 from planer_layers_basic import _settings
 from planer_layers_basic._kernels.choice import choose
-from planer_layers_basic._kernels.epilogue import Step
+from planer_layers_basic._kernels.epilogue import WITH_OPERAND, Step
 from planer_layers_basic._kernels.geometry import Geometry
 from planer_layers_basic._kernels.kernel import Kernel, Operands
 from planer_layers_basic._kernels.schedule import Operation, Schedule
@@ -54,7 +54,7 @@ class _Recipe:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         parts = len(kernel.geometry.parts)
-        inputs = parts + sum(step.kind == "add" for step in kernel.steps)
+        inputs = parts + sum(step.kind in WITH_OPERAND for step in kernel.steps)
 
         def build(arrays: list[Array]) -> list[list[Task]]:
             out, workspace, store, *packed = arrays[inputs:]

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels import memory
+from planer_layers_basic._kernels import gates, memory
 from planer_layers_basic._kernels.geometry import bands
-from planer_layers_basic._kernels.tape import Tape
+from planer_layers_basic._kernels.tape import TEMPORARY, Tape
 
 ROW = 4096  # NumPy is fast only on long inner loops, so per-channel values are repeated to this
+WITH_OPERAND = "add", "gain"
 
 
 class Step(NamedTuple):
-    """One of "clip" (low, high), "leaky" (slope), "scale" (factor), "add" (the next residual), or
-    "apply" (a layer's class and arguments), which together say exactly what is computed."""
+    """One of "clip" (low, high), "leaky" (slope), "scale" (factor), "add" (the next residual),
+    "gain" (times the next, broadcast), "silu", "gelu", or "apply" (a layer's class, arguments)."""
 
     kind: str
     arguments: tuple[Any, ...] = ()
@@ -79,8 +80,15 @@ def finish(
             tape(np.maximum, y, scaled, y)
         elif kind == "scale":
             tape(np.multiply, y, np.float32(arguments[0]), y)
-        elif kind == "add":
-            tape(np.add, y, next(pending), y)
+        elif kind in WITH_OPERAND:
+            tape(np.add if kind == "add" else np.multiply, y, next(pending), y)
+        elif kind in ("silu", "gelu"):
+            for box in bands(y.shape, TEMPORARY):
+                first, second = tape.temporaries(y[box].shape)
+                if kind == "silu":
+                    gates.silu(tape, np, y[box], first, y[box])
+                else:
+                    gates.gelu(tape, np, y[box], first, second, y[box])
         else:
             layer = arguments[0](**dict(arguments[1]))
             for box in bands(y.shape[:-1], memory.CACHED // y.shape[-1]):

@@ -20,7 +20,6 @@ from planer_layers_basic._kernels.tape import Tape, Task
 
 _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
-_NARROW = 3  # filters for each pixel, from which a map counts as small
 _STRIPS = 1 << 17  # weights that are worth fetching again for each row of the image
 _WORTH_A_THREAD = 3_000_000  # multiplications
 
@@ -48,7 +47,7 @@ class Im2col(Kernel):
             _BAND // (copied + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
         )
         # On a small map each thread takes some of the filters, and so fetches only their weights.
-        by_filters = groups == 1 and pixels <= 2 * band and pixels * _NARROW < geometry.filters
+        by_filters = groups == 1 and pixels <= 2 * band and pixels < geometry.filters
         self.columns = self.product.column_ranges(threads if by_filters else 1)
         if len(self.columns) > 1:
             self.boxes = bands(geometry.outputs, 2 * band)
@@ -144,6 +143,10 @@ class Rows(Im2col):
 
     def stages(self, io: Operands) -> list[list[Task]]:
         x, *residuals = (a.reshape(1, -1, a.shape[-1]) for a in (*io.parts, *io.residuals))
+        shape = io.out.shape
+        residuals = [
+            memory.strided(a, shape, (0, 0, 4)) if a.shape != shape else a for a in residuals
+        ]
         return super().stages(io._replace(parts=[x], residuals=residuals))
 
 

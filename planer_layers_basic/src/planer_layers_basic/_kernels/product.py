@@ -14,12 +14,13 @@ import numpy as np
 from planer_core import Array, Shape
 from planer_layers_basic._kernels import blas
 from planer_layers_basic._kernels.geometry import length, split
-from planer_layers_basic._kernels.memory import split_axis
+from planer_layers_basic._kernels.memory import CACHED, split_axis
 from planer_layers_basic._kernels.tape import Tape
 
 _SMALL = 1_000_000  # OpenBLAS's limit, in multiplications
 _PANEL, _ROWS = 64, 6  # the block that its kernel holds in registers
 _DEEPEST = 1024
+_REFETCH = 22  # rows' worth of time that fetching weights beyond the core's cache takes
 
 # In C order, every block of rows meets one panel before the next panel is fetched.
 _matmul_by_panel = functools.partial(np.matmul, order="C")
@@ -97,7 +98,7 @@ class Product(NamedTuple):
         if not self.small or rows <= most or most < _ROWS:
             tape(_matmul_by_panel, a, b, out)
             return
-        block, step = _row_blocks(rows, most)
+        block, step = _row_blocks(rows, most, _REFETCH if b.size > 2 * CACHED else 4)
         a_blocks, out_blocks = (split_axis(x, -2, block, step) for x in (a, out))
         tape(_matmul_by_panel, a_blocks, b[..., None, :, :], out_blocks)
         done = (rows - block) // step * step + block
@@ -106,7 +107,7 @@ class Product(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _row_blocks(rows: int, most: int) -> tuple[int, int]:
+def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
     """The height and step of the blocks that waste least. Overlap can spare a call for the rest."""
 
     def passes(block: int) -> int:
@@ -116,7 +117,7 @@ def _row_blocks(rows: int, most: int) -> tuple[int, int]:
     def cost(option: tuple[int, int]) -> int:
         block, step = option
         more, rest = divmod(rows - block, step)
-        return (more + 1) * passes(block) + (passes(rest) + 12 if rest else 0)
+        return (more + 1) * passes(block) + (passes(rest) + refetch if rest else 0)
 
     heights = range(most, max(_ROWS - 1, most // 4), -1)
     return min(((n, step) for n in heights for step in range(n, max(n - 8, 0), -1)), key=cost)

@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array
+from planer_core import Array, Shape
 from planer_layers_basic._kernels import memory, team
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
+TEMPORARY = 96 << 10  # values
 _SHORT_RUN = 512  # bytes
 _BRIEF = 1 << 16  # bytes
 _ZEROS = np.frombuffer(bytes(_BRIEF), np.uint8)
@@ -56,9 +57,13 @@ class Tape:
 
     def scratch(self, *counts: int) -> list[Array]:
         """Flat buffers of these sizes, with any contents. A task asks once."""
-        sizes = [memory.whole_lines(count) for count in counts]
+        sizes = [memory.whole_lines(count) for count in (*counts, 2 * TEMPORARY)]
         self.memory = _root(_scratch.reserve(sum(sizes))[: sum(sizes)])
-        return [self.memory[sum(sizes[:n]) :][:size] for n, size in enumerate(sizes)]
+        return [self.memory[sum(sizes[:n]) :][:size] for n, size in enumerate(sizes[:-1])]
+
+    def temporaries(self, shape: Shape) -> list[Array]:
+        """Two arrays of at most TEMPORARY values, apart from the task's scratch."""
+        return [memory.shaped(self.memory[-n * TEMPORARY :], *shape) for n in (1, 2)]
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments[:-1], out=arguments[-1])
