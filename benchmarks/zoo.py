@@ -11,8 +11,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import signal
 import sys
 import tempfile
+import textwrap
 import time
 import warnings
 from dataclasses import asdict, dataclass, field
@@ -74,7 +76,7 @@ def first_line(problem: BaseException) -> str:
 
 def reason(refusal: planer.PlanerError) -> str:
     """The refusal without the words that all broken conditions share."""
-    return first_line(refusal).rpartition("a condition of the conversion: ")[2]
+    return str(refusal).rpartition("a condition of the conversion: ")[2]
 
 
 def shown(size: tuple[int, ...]) -> str:
@@ -121,9 +123,32 @@ def check(entry: Entry, frontend: str) -> Result:
             result.verdict = "matches"
             check_sizes(entry, model, net, result)
     except planer.PlanerError as problem:
-        result.verdict, result.detail = "refused", str(problem)
+        result.verdict, result.detail = "refused", reason(problem)
     if result.error > LIMIT:
         result.verdict = "WRONG"
+    return result
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that no handler inside PyTorch or the converter swallows it."""
+
+
+def check_in_time(entry: Entry, frontend: str, seconds: float) -> Result:
+    """One broken or endless model must not cost the others their turn."""
+
+    def give_up(*_: Any) -> None:
+        raise OutOfTime(f"stopped after {seconds:g} s of CPU time")
+
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    start = time.process_time()
+    try:
+        result = check(entry, frontend)
+    except (Exception, OutOfTime) as problem:
+        result = Result(detail=first_line(problem))
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    result.seconds = round(time.process_time() - start, 1)
     return result
 
 
@@ -151,10 +176,11 @@ def tables() -> str:
         lines += [f"## {library}", ""]
         for name, column in results.items():
             verdicts = [result.verdict for result in column if result is not None]
+            narrow = sum(r.verdict == "matches" and bool(r.detail) for r in column if r is not None)
             lines.append(
                 f'- `frontend="{name}"`: {len(verdicts)} of {len(entries)} run, '
-                f"{verdicts.count('matches')} match, {verdicts.count('refused')} refused, "
-                f"{verdicts.count('WRONG')} wrong."
+                f"{verdicts.count('matches')} match ({narrow} of them refuse some size), "
+                f"{verdicts.count('refused')} refused, {verdicts.count('WRONG')} wrong."
             )
         lines += ["", "| Model | Sizes | Traced | Exported | Note |", "|---|---|---|---|---|"]
         for entry, *row in zip(entries, *results.values(), strict=True):
@@ -167,7 +193,9 @@ def table_row(entry: Entry, results: list[Result | None]) -> str:
     known = [result for result in results if result is not None]
     sizes = max((result.sizes for result in known), key=len, default=[]) or [entry.size]
     notes = [f"One size only. PyTorch: {result.held}" for result in known[:1] if result.held]
-    notes += [" ".join(result.detail.split())[:200] for result in known if result.detail]
+    for label, result in zip(("Traced", "Exported"), results, strict=True):
+        if result is not None and result.detail:
+            notes.append(f"{label}: {textwrap.shorten(result.detail, 200, placeholder=' ...')}")
     note = " ".join(notes).replace("|", "/")
     cells = [f"`{entry.name}`", ", ".join(map(shown, sizes)), *map(cell, results), note]
     return f"| {' | '.join(cells)} |"
@@ -189,6 +217,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="run the models whose library/name has one")
     parser.add_argument("--frontend", choices=FRONTENDS, default=FRONTENDS[0])
     parser.add_argument("--resume", action="store_true", help="keep the results that match")
+    parser.add_argument("--seconds", type=float, default=600, help="CPU time for one model")
     options = parser.parse_args()
     chosen = [e for e in MODELS if any(word in e.key for word in options.words or [""])]
     if not chosen:
@@ -199,12 +228,7 @@ def main() -> int:
     for entry in chosen:
         result = stored(entry, options.frontend) if options.resume else None
         if result is None or result.verdict != "matches":
-            start = time.process_time()
-            try:
-                result = check(entry, options.frontend)
-            except Exception as problem:  # one broken model must not cost the others their turn
-                result = Result(detail=f"{type(problem).__name__}: {problem}")
-            result.seconds = round(time.process_time() - start, 1)
+            result = check_in_time(entry, options.frontend, options.seconds)
             result_file(entry, options.frontend).write_text(json.dumps(asdict(result)))
             line = f"{entry.key:44} {result.verdict:12} {result.error:.0e} {result.seconds:5} s"
             print(line, "one size" if result.held else "", result.detail, flush=True)
