@@ -80,10 +80,12 @@ class _Winograd(Kernel):
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, spare: Array) -> None:
         self.product.multiply(tape, a, weights, out, spare, slice(0, self.geometry.filters))
 
-    def _back(self, tape: Tape, io: Operands, block: Block, results: Array, spare: Array) -> None:
+    def _back(
+        self, tape: Tape, io: Operands, block: Block, results: Array, spares: list[Array]
+    ) -> None:
         box = self.tiles.box(block)
-        self.tiles.transform_back(tape, results, io.packed[1], block, io.out[box], spare)
-        self.finish(tape, io, io.out[box], box, None, spare)
+        self.tiles.transform_back(tape, results, io.packed[1], block, io.out[box], spares)
+        self.finish(tape, io, io.out[box], box, None, spares[0])
 
 
 class Banded(_Winograd):
@@ -145,9 +147,9 @@ class Banded(_Winograd):
         results = tiles.by_position(second, block.tiles, filters)
         parts = zip(io.parts, self.geometry.channel_ranges(), strict=True)
         new = [part for part, channels in parts if channels.start >= known]
-        tiles.transform(tape, new, block, inputs[..., known:], second)
+        tiles.transform(tape, new, block, inputs[..., known:], [first, second])
         self._multiply(tape, inputs, io.packed[0], results, spare)
-        self._back(tape, io, block, results, first)
+        self._back(tape, io, block, results, [first, second])
 
 
 class Staged(_Winograd):
@@ -178,16 +180,16 @@ class Staged(_Winograd):
         results = tiles.by_position(io.workspace[tiles.size(count * self.depth) :], count, filters)
 
         def there(block: Block, start: int, tape: Tape) -> None:
-            (spare,) = tape.scratch(tiles.size(block.tiles * self.depth))
-            tiles.transform(tape, io.parts, block, inputs[:, start : start + block.tiles], spare)
+            spares = tape.scratch(*[tiles.size(block.tiles * self.depth)] * 2)
+            tiles.transform(tape, io.parts, block, inputs[:, start : start + block.tiles], spares)
 
         def multiply(at: slice, tape: Tape) -> None:
             (spare,) = tape.scratch(self.product.scratch_for(results[at].size))
             self._multiply(tape, inputs[at], io.packed[0][at], results[at], spare)
 
         def back(block: Block, start: int, tape: Tape) -> None:
-            (spare,) = tape.scratch(tiles.size(block.tiles * filters))
-            self._back(tape, io, block, results[:, start : start + block.tiles], spare)
+            spares = tape.scratch(*[tiles.size(block.tiles * filters)] * 2)
+            self._back(tape, io, block, results[:, start : start + block.tiles], spares)
 
         places = list(zip(blocks, starts, strict=True))
         at_once = 12_000_000 // (count * self.depth * filters)  # a task of about 0.2 ms

@@ -4,6 +4,10 @@ Both transforms are small matrix products on strided views. Padding and concaten
 edge tiles use the columns of the matrix that meet the image, and each part writes its own channels.
 In 3-D, each plane of the kernel counts as further input channels. A dilated convolution is an
 ordinary one on each of the interleaved grids of the image.
+
+Along a row, that takes one tiny product for each tile. Most of OpenBLAS's kernels take a global
+lock for every product, at which the threads would queue. There, a copy first lines the tiles up
+for a few wide products.
 """
 
 from __future__ import annotations
@@ -16,12 +20,14 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels import memory
+from planer_layers_basic._kernels import blas, memory
 from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry, length, overlap, split
 from planer_layers_basic._kernels.kernel import Box
 from planer_layers_basic._kernels.memory import shaped, split_axis
 from planer_layers_basic._kernels.tape import Tape
 from planer_layers_basic._kernels.winograd_matrices import transforms
+
+_WIDEST = 4096  # columns of a product whose operands stay in the core's cache
 
 
 class Block(NamedTuple):
@@ -72,6 +78,7 @@ class Tiles:
         self.planes = solid[0] if solid else UNIT_AXIS._replace(size=images, out=images)
         self.rows, self.columns = (-(-axis.out // m) for axis in plain.axes[-2:])
         self.count = len(self.samples) * self.planes.out * self.rows * self.columns
+        self.lined_up = not blas.favours_small_products()
 
     def blocks(self, most: int, threads: int) -> list[Block]:
         """Blocks of at most `most` tiles, in a number that the threads can share evenly."""
@@ -104,18 +111,41 @@ class Tiles:
         return split_axis(spaced[:, : rows * width], 1, width)
 
     def transform(
-        self, tape: Tape, parts: Sequence[Array], block: Block, out: Array, spare: Array
+        self, tape: Tape, parts: Sequence[Array], block: Block, out: Array, spares: Sequence[Array]
     ) -> None:
-        """Fill `out` (positions, tiles, depth): first along each row, then down the columns."""
+        """Fill `out` (positions, tiles, depth). The first of the two spares may be its memory."""
         m, n, matrix = self.m, self.n, transforms(self.m).input
-        images, rows, columns = block.counts
+        (images, rows, columns), depth = block.counts, out.shape[-1]
+        copied, half = (shaped(spare, n, images, rows * m + 2, columns, depth) for spare in spares)
+        self._along_rows(tape, parts, block, copied if self.lined_up else half)
+        if self.lined_up:
+            _wide_product(tape, matrix, copied.reshape(n, -1), half.reshape(n, -1))
+        gaps = not out[0].flags.c_contiguous  # for other channels
+        target = self.by_position(spares[0], block.tiles, depth) if gaps and self.lined_up else out
+        apart = columns if gaps and not self.lined_up else 1
+        windows = split_axis(half.reshape(*half.shape[:3], apart, -1), 2, n, m).swapaxes(3, 4)
+        by_tile_row = target.reshape(n, n, images, rows, apart, -1).transpose(1, 2, 3, 4, 0, 5)
+        tape(np.matmul, matrix, windows, by_tile_row)
+        if target is not out:
+            tape.copy(target, out)
+
+    def _along_rows(self, tape: Tape, parts: Sequence[Array], block: Block, out: Array) -> None:
+        """Fill `out` (n, images, height, tiles across, depth) with the tiles' rows.
+
+        They are only copied if tiles are `lined_up`, and else transformed on the way.
+        """
+        m, matrix = self.m, transforms(self.m).input
+        images, rows, _ = block.counts
         height, top = rows * m + 2, block.rows.start * m - self.vertical.before
         inside, source_rows = overlap(top, height, self.vertical.size)
         planes = self.planes.kernel
-        half = shaped(spare, n, images, height, columns, planes, out.shape[-1] // planes)
+        half = split_axis(out, -1, out.shape[-1] // planes)
         tape.clear(half[:, :, : inside.start])
         tape.clear(half[:, :, inside.stop :])
         runs = list(self._runs(block.columns))
+        for tiles, used, _ in runs if self.lined_up else ():
+            tape.clear(half[: used.start, :, :, tiles])
+            tape.clear(half[used.stop :, :, :, tiles])
         for plane in range(planes):
             first = block.images.start + plane * self.planes.dilation - self.planes.before
             present, source_images = overlap(first, images, self.planes.size)
@@ -127,13 +157,11 @@ class Tiles:
                 channels = slice(start, start := start + part.shape[-1])
                 for tiles, used, pixels in runs:
                     windows = split_axis(source[:, :, pixels], 2, length(used), m)
-                    target = half[:, present, inside, tiles, plane, channels]
-                    tape(np.matmul, matrix[:, used], windows, target.transpose(1, 2, 3, 0, 4))
-        # A whole row of tiles in each product, unless `out` has gaps for other channels.
-        apart = 1 if out[0].flags.c_contiguous else columns
-        windows = split_axis(half.reshape(n, images, height, apart, -1), 2, n, m).swapaxes(3, 4)
-        target = out.reshape(n, n, images, rows, apart, -1).transpose(1, 2, 3, 4, 0, 5)
-        tape(np.matmul, matrix, windows, target)
+                    target = np.moveaxis(half[:, present, inside, tiles, plane, channels], 0, 3)
+                    if self.lined_up:
+                        tape.copy(windows, target[..., used, :])
+                    else:
+                        tape(np.matmul, matrix[:, used], windows, target)
 
     def _runs(self, columns: slice) -> Iterator[tuple[slice, slice, slice]]:
         """Runs of tiles that meet the image alike: which, their inputs, and their pixels."""
@@ -153,20 +181,45 @@ class Tiles:
         return (*block.sample, block.images, *pixels)  # type: ignore[arg-type]
 
     def transform_back(
-        self, tape: Tape, results: Array, bias: Array, block: Block, y: Array, spare: Array
+        self,
+        tape: Tape,
+        results: Array,
+        bias: Array,
+        block: Block,
+        y: Array,
+        spares: Sequence[Array],
     ) -> None:
-        """Fill `y`, a block's box, from `results` (positions, tiles, filters), which it changes."""
+        """Fill `y`, a block's box, from `results` (positions, tiles, filters), which it changes.
+
+        The second of the two spares may be the memory of `results`.
+        """
         m, n, matrix = self.m, self.n, transforms(self.m).output
         (images, rows, columns), filters = block.counts, y.shape[-1]
         # The position of the point 1, both ways, adds equally to every output of its tile.
         tape(np.add, results[n + 1], bias, results[n + 1])
-        half = shaped(spare, n, images, rows, m, columns * filters)
+        half = shaped(spares[0], n, images, rows, m, columns * filters)
         source = results.reshape(n, n, images, rows, -1).transpose(1, 2, 3, 0, 4)
         tape(np.matmul, matrix, source, half)
-        tiles = half.reshape(n, images, rows * m, columns, filters).transpose(1, 2, 3, 0, 4)
-        tiles = tiles[:, : y.shape[1]]
+        tiles = half.reshape(n, images, rows * m, columns, filters)
+        if self.lined_up:
+            tiles = shaped(spares[1], m, *tiles.shape[1:])
+            _wide_product(tape, matrix, half.reshape(n, -1), tiles.reshape(m, -1))
+        tiles = np.moveaxis(tiles, 0, 3)[:, : y.shape[1]]
         whole, rest = divmod(y.shape[2], m)
-        if whole:
-            tape(np.matmul, matrix, tiles[:, :, :whole], split_axis(y[:, :, : whole * m], 2, m))
-        if rest:
-            tape(np.matmul, matrix[:rest], tiles[:, :, whole], y[:, :, -rest:])
+        for start, count, width in (0, whole, m), (whole, 1, rest):
+            if count and width:
+                source = tiles[:, :, start : start + count]
+                target = split_axis(y[:, :, start * m :][:, :, : count * width], 2, width)
+                if self.lined_up:
+                    tape.copy(source[..., :width, :], target)
+                else:
+                    tape(np.matmul, matrix[:width], source, target)
+
+
+def _wide_product(tape: Tape, matrix: Array, x: Array, out: Array) -> None:
+    """`out = matrix @ x` in runs of columns, since BLAS clears `out` in a pass of its own."""
+    columns = x.shape[1]
+    fewest = -(-columns // _WIDEST)
+    count = next((k for k in range(fewest, 8 * fewest) if columns % k == 0), 1)
+    source, target = (split_axis(a, 1, columns // count).swapaxes(0, 1) for a in (x, out))
+    tape(np.matmul, matrix, source, target)
