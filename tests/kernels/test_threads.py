@@ -58,6 +58,39 @@ def test_eight_threads_share_a_net_and_results_are_never_touched_again():
         np.testing.assert_array_equal(result, expected)
 
 
+def test_blas_has_one_thread_in_every_task_whoever_calls_and_whoever_ends_last():
+    seen, both_inside, first_done = [], threading.Barrier(4, timeout=30), threading.Event()
+
+    def look(wait_for_first):
+        both_inside.wait()
+        assert not wait_for_first or first_done.wait(30)
+        seen.extend(blas_threads())
+
+    def second_caller():
+        team.run(look, [True, True])
+        return blas_threads()
+
+    team._team.hire(2)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before, theirs_before = blas_threads(), pool.submit(blas_threads).result()
+        second = pool.submit(second_caller)
+        team.run(look, [False, False])
+        first_done.set()
+        assert second.result() == theirs_before
+        assert blas_threads() == before
+    assert set(seen) == {1}
+
+
+def test_a_call_does_not_stop_other_threads_from_limiting_blas():
+    def limited():
+        with threadpool_limits(1, "blas"):
+            return blas_threads()
+
+    small_unet()(image(0))
+    with ThreadPoolExecutor(1) as pool:
+        assert set(pool.submit(limited).result()) == {1}
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("culprit", [0, 7])
 def test_an_error_ends_the_job_and_restores_blas(error, culprit):

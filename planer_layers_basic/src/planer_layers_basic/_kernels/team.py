@@ -107,6 +107,7 @@ class _Team:
     def _serve(self) -> None:
         np.seterr(all="ignore")
         np.setbufsize(_BUFFER)
+        blas.limit_this_thread()
         while True:
             self.jobs.get().assist()
 
@@ -121,7 +122,7 @@ def run_stages(stages: Stages) -> None:
     helpers = min(_settings.current.threads, max(map(len, stages))) - 1
     previous = np.setbufsize(_BUFFER)
     try:
-        with blas.one_thread:
+        with blas.one_thread():
             job = _Job(stages)
             for _ in range(_team.hire(helpers)):
                 _team.jobs.put(job)
