@@ -124,6 +124,12 @@ def test_gelu_and_erf_are_accurate_to_their_type():
         assert (np.abs(layer(x.numpy()) - exact.numpy()) / scale).max() < 1e-13
 
 
+def test_gelu_keeps_the_digits_of_its_negative_tail():
+    x = torch.linspace(-8, -2, 6001)
+    exact = x.double() * torch.special.ndtr(x.double())
+    np.testing.assert_allclose(basic.GELU()(x.numpy()), exact, rtol=3e-4, atol=5e-8)
+
+
 def test_small_probabilities_keep_their_digits():
     x = np.float32([-80, -30, -10])
     np.testing.assert_allclose(basic.Sigmoid()(x), 1 / (1 + np.exp(-x.astype(float))), rtol=1e-6)

@@ -30,7 +30,7 @@ def _table(*rows):
 FUNCTIONS = _table(
     (UNARY, 1, "out"),
     (BINARY, 2, "out"),
-    ("asarray zeros ones empty zeros_like ones_like", 1, "dtype"),
+    ("asarray zeros ones empty zeros_like ones_like empty_like", 1, "dtype"),
     ("full", 2, "dtype"),
     ("arange", 3, "dtype"),
     ("ascontiguousarray nonzero asnumpy", 1, ""),

@@ -12,10 +12,11 @@ from planer_core import Array
 
 Call = Callable[..., None]
 
-# y = x * k * (t + b + c / (t + d + e / (t + f))) with t = x * x. This minimax fit gives the normal
-# distribution function to 6e-8, in a third fewer passes than a polynomial would.
-_K, _B, _C = -0.03627957655504364, 65.22699894969647, -146.84996126748047
-_D, _E, _F = -23.63288132168716, 1385.1878399985605, 45.34731975884253
+# y = x * k * (t + b + c / (t + d + e / (t + f))) with t = x * x. This minimax fit gives GELU to about
+# 1e-7 and keeps three digits of its small values down to x = -4, in a third fewer passes than a
+# polynomial would.
+_K, _B, _C = -0.033071124894156076, 78.29516948112509, -379.4116607513238
+_D, _E, _F = -0.05528546745060581, 323.77521623670077, 25.525226177997354
 
 
 def at_once(function: Callable[..., object], *arguments: Any) -> None:
