@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import planer
 from planer_core import Builder, Value
 from planer_core._executor import optimize
-from planer_layers_basic._kernels import separable
+from planer_layers_basic._kernels import averaging, combining, separable
 from support.accuracy import assert_matches
 
 
@@ -131,6 +131,49 @@ def test_pooling_and_resizing(case, band):
     builder, x = Builder(), Value("x")
     with mock.patch.object(separable, "_BAND", band):
         check(builder.graph([x], [builder.add(layer, x)]), shape, np.random.default_rng(0))
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.integers(1, 9), min_size=1, max_size=3),
+    st.integers(1, 3),
+    st.sampled_from([1, 3, 20]),
+    st.sampled_from([planer.Mul, planer.Add]),
+    st.booleans(),
+    st.sampled_from([(4, 50), (7, 10**6), (512, 10**6)]),
+)
+def test_a_gated_classifier_is_one_job(sizes, batch, channels, combine, gate_first, limits):
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    conv = getattr(planer, f"Conv{len(sizes)}d")
+    image = builder.add(filled(conv(2, channels, 3), rng), x)
+    gate = builder.add(
+        filled(conv(channels, channels, 1), rng), builder.add(planer.GlobalPool(), image)
+    )
+    gated = builder.add(combine(), *((gate, image) if gate_first else (image, gate)))
+    squared = builder.add(planer.Mul(), gated, gated)
+    features = builder.add(planer.Flatten(), builder.add(planer.GlobalPool(), squared))
+    scores = builder.add(filled(planer.Dense(channels, 5), rng), features)
+    graph, shape = builder.graph([x], [scores, features, gated]), (batch, 2, *sizes)
+    assert len(optimize(graph, [shape], None).nodes) == 1
+    with (
+        mock.patch.multiple(averaging, _RUN=limits[0], _BAND=limits[1]),
+        mock.patch.object(combining, "_BAND", limits[1]),
+    ):
+        check(graph, shape, rng)
+
+
+def test_a_dense_layer_before_a_convolution_of_another_input():
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    scores = builder.add(filled(planer.Dense(60, 5), rng), builder.add(planer.Flatten(), x))
+    image = builder.add(filled(planer.Conv2d(3, 4, 3), rng), x)
+    check(builder.graph([x], [scores, image]), (2, 3, 4, 5), rng)
+
+
+def test_an_average_of_many_pixels_keeps_its_digits():
+    builder, x = Builder(), Value("x")
+    y = builder.add(planer.GlobalPool(), builder.add(planer.Maxpool(1), x))
+    net = planer.Net.from_graph(builder.graph([x], y))
+    np.testing.assert_allclose(net(np.full((1, 2, 1500, 1500), 0.1)), 0.1, rtol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 70), (3, 5, 70), (2100, 70), (70,)])

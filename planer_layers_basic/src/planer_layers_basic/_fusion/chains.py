@@ -12,6 +12,7 @@ import numpy as np
 from planer_core import Array, Graph, Layer, Node, Shape, Value
 from planer_layers_basic import _settings
 from planer_layers_basic._kernels import memory
+from planer_layers_basic._kernels.interleaving import Interleaving
 from planer_layers_basic._kernels.schedule import Operation, Schedule
 
 
@@ -34,6 +35,10 @@ class Link(Layer):
         return _interpret(self.original, x if isinstance(x, list) else [x])[0]
 
 
+def makes_images(layer: Layer | None) -> bool:
+    return isinstance(layer, Link) and layer.on_images
+
+
 def _interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     known = dict(zip(graph.inputs, inputs, strict=True))
     last_user = {value: node for node in graph.nodes for value in node.inputs}
@@ -53,31 +58,42 @@ class Chain(Layer):
         self.links = links
         first = links.nodes[0].layer
         assert isinstance(first, Link)
-        self._first = first
-        vars(self).update(name=self._first.name, family=self._first.family)
+        vars(self).update(name=first.name, family=first.family)
+        self._on_images = any(makes_images(node.layer) for node in links.nodes)
         self._last: tuple[Any, tuple[Schedule, list[Shape]] | None] = None, None
 
     def forward(self, x: Any) -> list[Array]:
         inputs = x if isinstance(x, list) else [x]
-        key = [(array.shape, array.dtype) for array in inputs], _settings.current
+        planar = [self._on_images and _is_planar(array) for array in inputs]
+        key = [(array.shape, array.dtype) for array in inputs], planar, _settings.current
         known, planned = self._last
         if key != known:
             floats = all(array.dtype == memory.FLOAT and array.size for array in inputs)
-            planned = self._plan([array.shape for array in inputs]) if floats else None
+            planned = self._plan([array.shape for array in inputs], planar) if floats else None
             self._last = key, planned
         if planned is None:
             return _interpret(self.links, inputs)
         schedule, shapes = planned
-        if self._first.on_images:
-            results = schedule([memory.channels_last(array) for array in inputs])
-            return [memory.channels_first(y) for y in results]
+        if self._on_images:
+            pairs = zip(inputs, planar, strict=True)
+            results = schedule(
+                [x if as_it_is else memory.channels_last(x) for x, as_it_is in pairs]
+            )
+            return [
+                memory.channels_first(y.reshape(batch, *sizes, channels))
+                for y, (batch, channels, *sizes) in zip(results, shapes, strict=True)
+            ]
         results = schedule([np.require(array, requirements=["C", "A"]) for array in inputs])
         return [y.reshape(shape) for y, shape in zip(results, shapes, strict=True)]
 
-    def _plan(self, shapes: list[Shape]) -> tuple[Schedule, list[Shape]] | None:
-        values = [*self.links.inputs, *(node.outputs[0] for node in self.links.nodes)]
-        numbers = {value: number for number, value in enumerate(values)}
-        steps = []
+    def _plan(self, shapes: list[Shape], planar: list[bool]) -> tuple[Schedule, list[Shape]] | None:
+        numbers = {value: number for number, value in enumerate(self.links.inputs)}
+        steps: list[tuple[Operation, list[int]]] = []
+        for number, value in enumerate(self.links.inputs):
+            if planar[number]:
+                steps.append((Interleaving(shapes[number], _settings.current.threads), [number]))
+                numbers[value] = len(shapes)
+                shapes.append(shapes[number])
         for node in self.links.nodes:
             assert isinstance(node.layer, Link)
             reads = [numbers[value] for value in node.inputs]
@@ -85,16 +101,23 @@ class Chain(Layer):
             if found is None:
                 return None
             steps.append((found[0], reads))
+            numbers[node.outputs[0]] = len(shapes)
             shapes.append(found[1])
         results = [numbers[value] for value in self.links.results]
         return Schedule(steps, len(self.links.inputs), results), [shapes[n] for n in results]
+
+
+def _is_planar(x: Array) -> bool:
+    in_order = x.ndim > 2 and x.flags.c_contiguous and x.flags.aligned
+    return bool(in_order and not memory.channels_at_end(x).flags.c_contiguous)
 
 
 def chain_links(graph: Graph, singly: bool) -> Graph:
     def chain_key(node: Node) -> object:
         # A link whose shapes are not known may yet fail, and should do so under its own name.
         if isinstance(node.layer, Link) and node.outputs[0].shape is not None and not singly:
-            return node.layer.on_images
+            # With two axes both layouts are the same, so a classifier's head joins its network.
+            return node.layer.on_images or all(len(v.shape or ()) == 2 for v in node.inputs)
         return node
 
     nodes = []

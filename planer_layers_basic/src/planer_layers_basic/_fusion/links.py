@@ -6,11 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from planer_core import Graph, Node, PlanerError, Shape
 from planer_layers_basic import _settings
+from planer_layers_basic._arithmetic import Add, Mul
 from planer_layers_basic._conv import Convolution
 from planer_layers_basic._dense import Dense
-from planer_layers_basic._fusion.chains import Link
+from planer_layers_basic._fusion.chains import Link, makes_images
+from planer_layers_basic._kernels.averaging import Averaging
+from planer_layers_basic._kernels.combining import Combining
 from planer_layers_basic._kernels.convolution import Prepared, Weights
 from planer_layers_basic._kernels.epilogue import WITH_OPERAND, Step
 from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
@@ -19,8 +24,9 @@ from planer_layers_basic._kernels.schedule import Operation
 from planer_layers_basic._kernels.separable import MaxPooling, Resizing
 from planer_layers_basic._kernels.winograd import Shared
 from planer_layers_basic._normalization import BatchNorm, LayerNorm
-from planer_layers_basic._pooling import Maxpool
+from planer_layers_basic._pooling import GlobalPool, Maxpool
 from planer_layers_basic._resize import UpSample
+from planer_layers_basic._shapes import Flatten
 
 
 class Fused(Link):
@@ -104,20 +110,70 @@ class Normalized(Link):
         return LayerNormalizing(rows, norm.weight, norm.bias, norm.eps, threads), shape
 
 
-_LINKS: dict[Any, type[Link]] = {Maxpool: Resampled, UpSample: Resampled, LayerNorm: Normalized}
+class Averaged(Link):
+    """Global average pooling, and perhaps the flattening of its result."""
+
+    main: GlobalPool
+
+    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+        (shape,) = shapes
+        if self.main.mode != "average" or len(shape) < 3:
+            return None
+        ones = [1] * (len(shape) - 2) if len(self.original.nodes) == 1 else []
+        return Averaging(shape, _settings.current.threads), (*shape[:2], *ones)
+
+
+class Combined(Link):
+    """An addition or a product that no convolution took in, such as a channel gate."""
+
+    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+        other, image = sorted(shapes, key=math.prod)
+        if len(image) < 3 or other not in (image, (*image[:2], *[1] * (len(image) - 2))):
+            return None
+        function = np.add if type(self.main) is Add else np.multiply
+        return Combining(function, image, _settings.current.threads), image
+
+
+_LINKS: dict[Any, tuple[type[Link], int]] = {
+    Maxpool: (Resampled, 1),
+    UpSample: (Resampled, 1),
+    LayerNorm: (Normalized, 1),
+    GlobalPool: (Averaged, 1),
+    Add: (Combined, 2),
+    Mul: (Combined, 2),
+}
 
 
 def link_single_layers(graph: Graph) -> Graph:
-    def linked(node: Node) -> Node:
-        layer = node.layer
-        if layer is None or type(layer) not in _LINKS:
-            return node
-        if not len(node.inputs) == len(node.outputs) == 1:
-            return node
-        link = _LINKS[type(layer)](Graph(node.inputs, [node], node.outputs[0]), layer)
-        shape: Shape = node.inputs[0].shape  # type: ignore[assignment]
-        if not shape or 0 in shape or link.operation([shape]) is None:
-            return node
-        return Node.of(link, node.inputs, node.outputs, node.name)
+    nodes: dict[Node, Node | None] = {}
+    images = {v for node in graph.nodes if makes_images(node.layer) for v in node.outputs}
+    for node in graph.nodes:
+        if node in nodes:
+            continue
+        nodes[node] = node
+        kind, arity = _LINKS.get(type(node.layer), (None, 0))
+        if (
+            node.layer is None
+            or kind is None
+            or (len(node.inputs), len(node.outputs)) != (arity, 1)
+        ):
+            continue
+        # These gain less than a change of layout would cost.
+        if kind in (Averaged, Combined) and not images.issuperset(node.inputs):
+            continue
+        members = [node, *_flattening(graph, node)] if kind is Averaged else [node]
+        link = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
+        shapes: list[Any] = [value.shape for value in node.inputs]
+        if all(shape and 0 not in shape for shape in shapes) and link.operation(shapes):
+            nodes.update(dict.fromkeys(members))
+            nodes[node] = Node.of(link, node.inputs, members[-1].outputs, node.name)
+            images.update(node.outputs if link.on_images else ())
+    return Graph(graph.inputs, [node for node in nodes.values() if node], graph.outputs)
 
-    return Graph(graph.inputs, [linked(node) for node in graph.nodes], graph.outputs)
+
+def _flattening(graph: Graph, node: Node) -> list[Node]:
+    """The node's only user, if that merges all axes but the first."""
+    user, *others = graph.consumers(node.outputs[0]) or [None]
+    if user is None or others or type(user.layer) is not Flatten:
+        return []
+    return [user] if user.outputs[0].shape == (node.outputs[0].shape or ())[:2] else []

@@ -18,7 +18,7 @@ _ROW = 1024  # values: long enough for the inner loop, short enough to keep all 
 _SHORT_ROW = 192
 _FEW_CHANNELS = 64
 _BAND = 400_000  # input values
-_WORTH_A_THREAD = 400_000  # multiplications
+_WORTH_A_THREAD = 200_000  # multiplications
 
 
 class Depthwise(Kernel):

@@ -12,9 +12,9 @@ from planer_core import Array
 
 Call = Callable[..., None]
 
-# y = x * k * (t + b + c / (t + d + e / (t + f))) with t = x * x. This minimax fit gives GELU to about
-# 1e-7 and keeps three digits of its small values down to x = -4, in a third fewer passes than a
-# polynomial would.
+# y = x * k * (t + b + c / (t + d + e / (t + f))) with t = x * x. This minimax fit gives GELU to
+# about 1e-7 and keeps three digits of its small values down to x = -4, in a third fewer passes than
+# a polynomial would.
 _K, _B, _C = -0.033071124894156076, 78.29516948112509, -379.4116607513238
 _D, _E, _F = -0.05528546745060581, 323.77521623670077, 25.525226177997354
 

@@ -22,6 +22,7 @@ _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
 _STRIPS = 1 << 17  # weights that are worth fetching again for each row of the image
 _WORTH_A_THREAD = 3_000_000  # multiplications
+_FETCH = 10  # multiplications that take as long as fetching a weight
 
 
 class Im2col(Kernel):
@@ -40,7 +41,7 @@ class Im2col(Kernel):
             and depth * geometry.filters <= (_STRIPS if self.product.small else 1 << 14)
         )
         weights = depth * geometry.filters // groups
-        if pixels * (weights + 16 * (depth + geometry.filters)) < _WORTH_A_THREAD:
+        if (pixels + _FETCH) * weights + 16 * pixels * (depth + geometry.filters) < _WORTH_A_THREAD:
             threads = 1
         copied = depth * vertical.stride // vertical.kernel if self.by_columns else depth
         band = max(

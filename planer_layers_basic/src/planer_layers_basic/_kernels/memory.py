@@ -55,20 +55,30 @@ def split_axis(view: Array, axis: int, size: int, step: int | None = None) -> Ar
 
 def channels_last(x: Array) -> Array:
     """NCHW data as a contiguous NHWC array; the kernels' own results need no copy."""
-    moved = x.transpose(0, *range(2, x.ndim), 1)
+    moved = channels_at_end(x)
     if moved.flags.c_contiguous and moved.flags.aligned:
         return moved
     out = empty(moved.shape)
-    few_planes = moved.shape[-1] <= 4
 
     def copy(box: tuple[slice, ...]) -> None:
-        # NumPy's inner loop follows the output, which for a picture is only three values long.
-        for channel in range(moved.shape[-1]) if few_planes else [slice(None)]:
-            out[(*box, channel)] = moved[(*box, channel)]
+        for part in quick_to_copy(box, out.shape[-1]):
+            out[part] = moved[part]
 
-    threads = _settings.current.threads if out.size > 4 * CACHED else 1
-    team.run(copy, bands(moved.shape[:-1], 4 * CACHED // moved.shape[-1], threads))
+    team.run(copy, copy_bands(out.shape, _settings.current.threads if out.size > 4 * CACHED else 1))
     return out
+
+
+def copy_bands(shape: Shape, threads: int) -> list[tuple[slice, ...]]:
+    return bands(shape[:-1], 4 * CACHED // shape[-1], threads)
+
+
+def quick_to_copy(box: tuple[slice, ...], channels: int) -> list[tuple[Any, ...]]:
+    """NumPy's inner loop follows the output, which for a picture is only three values long."""
+    return [(*box, channel) for channel in range(channels)] if channels <= 4 else [box]
+
+
+def channels_at_end(x: Array) -> Array:
+    return x.transpose(0, *range(2, x.ndim), 1)
 
 
 def channels_first(y: Array) -> Array:
