@@ -8,6 +8,7 @@ import compileall
 import importlib.util
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,7 @@ OTHERS = [
 ]
 ENGINES = {"planer": "Planer", "onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "ncnn": "ncnn"}
 ERROR_LIMIT = 3e-4
+PATIENCE = 150  # seconds for pnnx, which does not finish on ESRGAN
 SETTLE = 0.25  # seconds in which the last engine's threads stop spinning
 
 
@@ -46,7 +48,16 @@ def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
     tried = folder / f"{name}.pnnx.log"
     if "ncnn" in engines and name in NAMES and not tried.exists():
         with tried.open("w") as log:
-            subprocess.run([*command, "--ncnn"], stdout=log, stderr=log, check=False)
+            pnnx = subprocess.Popen(
+                [*command, "--ncnn"], stdout=log, stderr=log, start_new_session=True
+            )
+            try:
+                pnnx.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                print(f"pnnx did not convert {name} in {PATIENCE} s", file=sys.stderr)
+            finally:
+                if pnnx.poll() is None:
+                    os.killpg(pnnx.pid, signal.SIGKILL)
     return [engine for engine in engines if engine not in files or files[engine].exists()]
 
 
@@ -116,7 +127,7 @@ def draw(results: dict[str, dict], path: Path) -> None:
         places = [n - 0.42 + width * (position + 0.5) for n, _ in present]
         bars = axes.bar(places, heights, width, label=ENGINES[engine], color=colours[engine])
         if engine == "planer":
-            axes.bar_label(bars, fmt="%.2f", fontsize=8, color=colours[engine], weight="bold")
+            axes.bar_label(bars, fmt="%.2f", fontsize=7.5, color=colours[engine])
     axes.set_xticks(range(len(names)), [NAMES[name] for name in names])
     axes.set_ylabel("time / ONNX Runtime's\n(lower is faster)")
     axes.spines[["top", "right"]].set_visible(False)

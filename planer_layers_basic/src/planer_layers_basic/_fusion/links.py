@@ -26,7 +26,7 @@ from planer_layers_basic._kernels.winograd import Shared
 from planer_layers_basic._normalization import BatchNorm, LayerNorm
 from planer_layers_basic._pooling import GlobalPool, Maxpool
 from planer_layers_basic._resize import UpSample
-from planer_layers_basic._shapes import Flatten
+from planer_layers_basic._shapes import Flatten, Reshape
 
 
 class Fused(Link):
@@ -174,6 +174,6 @@ def link_single_layers(graph: Graph) -> Graph:
 def _flattening(graph: Graph, node: Node) -> list[Node]:
     """The node's only user, if that merges all axes but the first."""
     user, *others = graph.consumers(node.outputs[0]) or [None]
-    if user is None or others or type(user.layer) is not Flatten:
+    if user is None or others or type(user.layer) not in (Flatten, Reshape):
         return []
     return [user] if user.outputs[0].shape == (node.outputs[0].shape or ())[:2] else []
