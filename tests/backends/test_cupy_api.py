@@ -23,12 +23,13 @@ def documented(name, call):
             [inspect.Parameter(f"x{k}", inspect.Parameter.POSITIONAL_ONLY) for k in range(call.nin)]
             + [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
         )
-    # Compiled methods give their signature in the first line of their docstring.
-    found = re.match(rf"\w+\.{name}\(self(.*?)\)", call.__doc__ or "")
+    # Compiled calls give their signature in the first line of their docstring.
+    start = rf"{name}\(" if inspect.isbuiltin(call) else rf"\w+\.{name}\(self"
+    found = re.match(rf"{start}(.*?)\)", call.__doc__ or "")
     if found is None:
         return inspect.signature(call)
     parameters = []
-    for text in found[1].split(",")[1:]:
+    for text in filter(None, found[1].split(",")):
         word = text.partition("=")[0].split()[-1]
         starred = any(each.kind is each.VAR_POSITIONAL for each in parameters)
         kind = (
