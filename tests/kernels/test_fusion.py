@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import planer
 from planer_core import Builder, Value
 from planer_core._executor import optimize
-from planer_layers_basic._kernels import averaging, combining, separable
+from planer_layers_basic._kernels import averaging, blas, combining, convolution, separable
 from support.accuracy import assert_matches
 
 
@@ -185,6 +185,14 @@ def test_a_transformer_block(shape):
     check(builder.graph([x], [y]), shape, rng)
 
 
+@pytest.fixture(params=[False, True], ids=["packing BLAS", "in-place BLAS"])
+def either_blas(request, monkeypatch):
+    """The kernels for both kinds of processor, whichever this one is."""
+    monkeypatch.setattr(blas, "favours_small_products", lambda: request.param)
+    monkeypatch.setattr(convolution, "_recipes", {})
+
+
+@pytest.mark.usefixtures("either_blas")
 @settings(max_examples=15)
 @given(st.integers(1, 2), st.integers(1, 70), st.integers(1, 70), st.integers(2, 4), st.booleans())
 def test_dense_blocks_share_their_transforms(batch, height, width, depth, winograd):
