@@ -12,12 +12,11 @@ import torch
 from torch.backends import mha
 from torch.export import ExportedProgram
 
-from planer_core import ConversionError, Graph, InputError, PlanerError, Value
+from planer_core import ConversionError, InputError, PlanerError
 from planer_torch import _tracing
 from planer_torch._borrow import attributes_restored, borrowed
 from planer_torch._recorder import Recorder, Recording
 from planer_torch._source import Source, unwrapped
-from planer_torch._symbols import replace
 
 FRONTENDS = ("trace", "export")
 
@@ -100,31 +99,3 @@ def summary(error: Exception) -> str:
     lines = [line for line in str(error).splitlines() if line.strip()] or [""]
     scripted = "TorchScript interpreter" in lines[0]
     return f"{type(error).__name__}: {lines[-1 if scripted else 0][:500]}"
-
-
-def neutral_graph(model: Any, example: Any = None, frontend: str = "trace") -> Graph:
-    """The graph that converters are given."""
-    with opened(model, example) as source:
-        return record(source, frontend).graph
-
-
-def listing(graph: Graph) -> str:
-    """A graph of source ops as text, one node a line."""
-    names = {value: _Shown(value.name) for value in graph.inputs}
-
-    def shown(value: Value) -> _Shown:
-        return names.get(value) or _Shown(f"<{value.dtype}{list(value.shape or ())}>")
-
-    def declared(value: Value) -> str:
-        return f"{names.setdefault(value, _Shown(f'%{len(names)}'))}: {value.dtype}{value.shape}"
-
-    lines = [", ".join(map(declared, graph.inputs))]
-    for node in graph.nodes:
-        args = ", ".join(f"{k}={v!r}" for k, v in replace(dict(node.args), Value, shown).items())
-        lines.append(f"{', '.join(map(declared, node.outputs))} = {node.op}({args})  # {node.name}")
-    return "\n".join([*lines, f"return {replace(graph.outputs, Value, shown)!r}"])
-
-
-class _Shown(str):
-    def __repr__(self) -> str:
-        return str(self)
