@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Graph, Node, PlanerError, Shape
+from planer_core import Graph, Node, PlanerError, Shape, Value
 from planer_layers_basic import _settings
 from planer_layers_basic._arithmetic import Add, Mul
 from planer_layers_basic._conv import Convolution
@@ -145,30 +145,33 @@ _LINKS: dict[Any, tuple[type[Link], int]] = {
 
 
 def link_single_layers(graph: Graph) -> Graph:
-    nodes: dict[Node, Node | None] = {}
     images = {v for node in graph.nodes if makes_images(node.layer) for v in node.outputs}
+    nodes, absorbed = [], set[Node]()
     for node in graph.nodes:
-        if node in nodes:
-            continue
-        nodes[node] = node
-        kind, arity = _LINKS.get(type(node.layer), (None, 0))
-        if (
-            node.layer is None
-            or kind is None
-            or (len(node.inputs), len(node.outputs)) != (arity, 1)
-        ):
-            continue
-        # These gain less than a change of layout would cost.
-        if kind in (Averaged, Combined) and not images.issuperset(node.inputs):
-            continue
-        members = [node, *_flattening(graph, node)] if kind is Averaged else [node]
-        link = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
-        shapes: list[Any] = [value.shape for value in node.inputs]
-        if all(shape and 0 not in shape for shape in shapes) and link.operation(shapes):
-            nodes.update(dict.fromkeys(members))
-            nodes[node] = Node.of(link, node.inputs, members[-1].outputs, node.name)
+        if link := _link(graph, node, images):
+            absorbed.update(link.original.nodes)
+            nodes.append(Node.of(link, node.inputs, link.original.results, node.name))
             images.update(node.outputs if link.on_images else ())
-    return Graph(graph.inputs, [node for node in nodes.values() if node], graph.outputs)
+        elif node not in absorbed:
+            nodes.append(node)
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _link(graph: Graph, node: Node, images: set[Value]) -> Link | None:
+    """The link that stands for a node, if any. `images` are the values that lie channels-last."""
+    if node.layer is None or type(node.layer) not in _LINKS:
+        return None
+    kind, arity = _LINKS[type(node.layer)]
+    if (len(node.inputs), len(node.outputs)) != (arity, 1):
+        return None
+    # These gain less than a change of layout would cost.
+    if kind in (Averaged, Combined) and not images.issuperset(node.inputs):
+        return None
+    members = [node, *_flattening(graph, node)] if kind is Averaged else [node]
+    link = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
+    shapes: list[Any] = [value.shape for value in node.inputs]
+    known = all(shape and 0 not in shape for shape in shapes)
+    return link if known and link.operation(shapes) else None
 
 
 def _flattening(graph: Graph, node: Node) -> list[Node]:
