@@ -215,3 +215,23 @@ def test_arguments_and_weights_may_follow_from_the_data(tmp_path):
     net = read_net(tmp_path / "late")
     for data, n in (INPUT, 2), (2 * INPUT, 3):
         np.testing.assert_array_equal(net(data, n), data ** (n + 1) - INPUT)
+
+
+@pytest.mark.parametrize("target", ["a", Op("a", X)])
+def test_a_misnamed_parameter_is_told_its_name_even_if_another_rule_steps_in(target):
+    offer("acme", converter(target, name="a")(lambda builder, x: builder.add(Plus(1), x)))
+    with pytest.raises(UnsupportedError, match="rename its parameter `x` to `input`"):
+        run(chain("a"))
+    offer("basic", adding("a", 0, "a"))
+    (fault,) = lower(chain("a"), GROUP).faults
+    assert "acme.a" in fault and "`x` to `input`" in fault
+
+
+def test_a_rule_for_another_overload_is_no_fault():
+    source = Source()
+    graph = source.graph(source.op("a", input=source.x, other=2))
+    offer("acme", converter("a", name="along")(lambda builder, input, dim: input))
+    with pytest.raises(UnsupportedError, match=r"does not handle other=2.*they are: input, other"):
+        lower(graph, GROUP)
+    offer("basic", converter("a", name="a")(lambda builder, input, other: input))
+    assert not lower(graph, GROUP).faults

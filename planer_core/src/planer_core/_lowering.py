@@ -124,9 +124,17 @@ class _Lowering:
             if match is None or self.strands_an_op(match.nodes):
                 return ()
             covered, offered = match.nodes, match.captures  # type: ignore[assignment]
-        elif not takes_all and (unhandled := unhandled_arguments(node, names)):
+        misnamed = _misnamed(rule, offered)
+        # Another overload of an op has other arguments too, but starts with the same one.
+        first = next((name for name in names if name != "module"), None)
+        may_decline = not (takes_all or isinstance(target, Op) or first in misnamed)
+        if may_decline and (unhandled := unhandled_arguments(node, names)):
             shown = ", ".join(f"{name}={_show(node.args[name])}" for name in unhandled)
+            if misnamed:
+                shown += f"; if it is meant for this form, {_renaming(misnamed, offered)}"
             raise UnsupportedError(f"does not handle {shown}")
+        if misnamed:
+            raise InputError(_renaming(misnamed, offered))
         arguments = {k: v for k, v in offered.items() if takes_all or k in names}
         mark = len(self.builder._nodes)
         result = rule.function(self.builder, **self.translate(arguments))
@@ -195,6 +203,32 @@ class _Lowering:
         self.builder._nodes = [n for n in self.builder._nodes if n.outputs or n not in unused]
         graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
         return Lowered(graph, self.values, tuple(reversed(report)), faults)
+
+
+def _misnamed(rule: Converter, offered: Collection[str]) -> dict[str, str | None]:
+    """The parameters that would get no argument, each with the name that it probably means."""
+    named = [p for p in rule._parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    unfilled = [p.name for p in named if p.default is p.empty and p.name not in offered]
+    if not unfilled:
+        return {}
+    from difflib import get_close_matches
+
+    spare = [name for name in offered if name not in {p.name for p in named}]
+    if len(unfilled) < len(spare) and "module" in spare:  # which a converter need not take
+        spare.remove("module")
+    meant: dict[str, str | None] = {}
+    for name in unfilled:
+        likely = get_close_matches(name, spare, 1, 0.8) or spare
+        meant[name] = spare.pop(spare.index(likely[0])) if likely else None
+    return meant
+
+
+def _renaming(misnamed: dict[str, str | None], offered: Collection[str]) -> str:
+    fixes = [
+        f"rename its parameter `{name}` to `{meant}`" if meant else f"it gets no `{name}`"
+        for name, meant in misnamed.items()
+    ]
+    return f"{', '.join(fixes)} (arguments come by name, and here they are: {', '.join(offered)})"
 
 
 def _show(argument: Any) -> str:
