@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from planer_core import _backend, _capture, _rows, _weights
+from planer_core import _arguments, _backend, _capture, _rows, _weights
 from planer_core._backend import Array, Backend
 from planer_core._errors import InputError, LayerError, ModelError, describe
 from planer_core._executor import Executor
@@ -149,16 +149,17 @@ class Net:
         return self._executor
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        """Run the graph. A net built by hand replaces this method."""
-        if any(isinstance(item, Recorder) for item in inputs):
-            return _capture.replay(self._built().graph, inputs)
-        if options:
-            raise InputError(f"the net takes its inputs by position, not as {next(iter(options))}=")
-        return _run_graph(self._built(), inputs)
+        """Run the graph on inputs by position or by name. A net built by hand replaces this."""
+        executor = self._built()
+        ordered = _arguments.in_order(executor.graph.inputs, inputs, options)
+        if any(isinstance(item, Recorder) for item in ordered):
+            return _capture.replay(executor.graph, ordered)
+        return _run_graph(executor, ordered)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if not self._by_hand() or _nested.get():
             return self.forward(*inputs, **options)
+        inputs, options = _arguments.unpacked(inputs, options)
         names = _capture.input_names(self.forward)
         while len(inputs) < len(names) and names[len(inputs)] in options:
             inputs += (options.pop(names[len(inputs)]),)
@@ -192,7 +193,7 @@ class Net:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {len(self._named_layers())} layers>"
 
-    def values(self, names: str | Sequence[str], *inputs: Any) -> Any:
+    def values(self, names: str | Sequence[str], *inputs: Any, **named: Any) -> Any:
         """The value of this name, or a dict for several names. A layer's name gives its result."""
         graph = self._graph()
         known = {node.name: node.outputs[0] for node in graph.nodes if node.outputs}
@@ -208,7 +209,8 @@ class Net:
             return known[name]
 
         wanted = find(names) if isinstance(names, str) else {name: find(name) for name in names}
-        return _run_graph(Executor(Graph(graph.inputs, graph.nodes, wanted)), inputs)
+        ordered = _arguments.in_order(graph.inputs, inputs, named)
+        return _run_graph(Executor(Graph(graph.inputs, graph.nodes, wanted)), ordered)
 
     def save(self, path: str | os.PathLike[str], *, float16: bool = False) -> None:
         """Write `path.json` and `path.npy`. `float16` halves the weights file."""
@@ -237,11 +239,11 @@ class Net:
 
         return summary(self, shapes or None)
 
-    def profile(self, *inputs: Any, repeat: int = 3) -> Profile:
+    def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Profile:
         """The time of a call, by layer and by kind."""
         from planer_core._views.profile import profile
 
-        return profile(self, inputs, repeat)
+        return profile(self, _arguments.in_order(self._graph().inputs, inputs, named), repeat)
 
 
 def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:
@@ -269,9 +271,6 @@ def _run(
     inputs: Sequence[Any],
 ) -> Any:
     """Compute where device inputs are, or else on the current backend and back."""
-    if len(inputs) != len(specs):
-        names = ", ".join(spec.name for spec in specs)
-        raise InputError(f"the net takes {len(specs)} input(s) ({names}), and got {len(inputs)}")
     arrays = [prepare(given, spec) for given, spec in zip(inputs, specs, strict=True)]
     device = _backend.owner(arrays)
     backend = device or _backend.current()
