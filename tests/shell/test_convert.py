@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import planer
+from support import torchscript
 from support.accuracy import assert_matches
 
 SOURCE = """
@@ -53,7 +54,7 @@ def test_files_that_plugins_read(cli, model, arguments):
     elif "onnx" in arguments:
         torch.onnx.export(model, (X,), "m.onnx", dynamo=False)
     else:
-        torch.jit.trace(model, X).save("m.pt")
+        torchscript.trace(model, X).save("m.pt")
     cli(f"convert {arguments} -o m")
     assert_matches(planer.read_net("m")(X), model(X))
     cli("convert m -o half --float16")

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from planer import read_net
 from planer_torch import torch2planer
+from support import torchscript
 from support.accuracy import assert_matches
 from support.op_cases import FAMILIES
 from support.op_cases.parts import OTHER_SHAPE, SHAPE, as_module
@@ -108,7 +109,7 @@ def test_decomposed_sizes_stay_free():
 def test_fused_attention_of_a_module_traced_elsewhere(name):
     model, x = as_module(CASES[name]), sample(OTHER_SHAPE, 1)
     with torch.no_grad():
-        traced = torch.jit.trace(model, sample(SHAPE, 0), check_trace=False)
+        traced = torchscript.trace(model, sample(SHAPE, 0), check_trace=False)
         fused = "_native_multi_head_attention|_transformer_encoder_layer_fwd"
         assert re.search(fused, str(traced.inlined_graph))
         assert_matches(torch2planer(traced, None, x, verify=False)(x.numpy()), model(x))
@@ -122,6 +123,6 @@ class Resizing(nn.Module):
 
 
 def test_scripted_module():
-    net = torch2planer(torch.jit.script(Resizing()), None, sample(SHAPE, 0), verify=False)
+    net = torch2planer(torchscript.script(Resizing()), None, sample(SHAPE, 0), verify=False)
     x = sample(OTHER_SHAPE, 1)
     assert_matches(net(x.numpy()), Resizing()(x))

@@ -17,6 +17,7 @@ from torch.export import Dim
 
 import planer
 from planer_torch import _reader, conversion_report, torch2planer
+from support import torchscript
 from support.accuracy import assert_matches
 from support.conversion import OTHER, SHAPE, assert_same, convert, convert_with_warnings
 from support.conversion_cases import Wrap, with_statistics
@@ -66,9 +67,9 @@ class Loops(nn.Module):
 def programs(model):
     x = torch.randn(2, 4, 9, 12)
     return {
-        "traced": lambda: torch.jit.trace(model, x),
-        "scripted": lambda: torch.jit.script(model),
-        "frozen": lambda: torch.jit.freeze(torch.jit.script(model)),
+        "traced": lambda: torchscript.trace(model, x),
+        "scripted": lambda: torchscript.script(model),
+        "frozen": lambda: torchscript.freeze(torchscript.script(model)),
         "exported": lambda: torch.export.export(model, (x,), dynamic_shapes=FREE),
         "decomposed": lambda: programs(model)["exported"]().run_decompositions(),
     }
@@ -80,7 +81,7 @@ def test_programs_and_their_files(kind, tmp_path):
     program = programs(model)[kind]()
     scripted = isinstance(program, torch.jit.ScriptModule)
     path = tmp_path / ("model.pt" if scripted else "model.pt2")
-    (torch.jit.save if scripted else torch.export.save)(program, path)
+    (torchscript.save if scripted else torch.export.save)(program, path)
     for source in program, path:
         net, _ = convert_with_warnings(source, (2, 4, 9, 12) if scripted else None)
         assert_same(net, model, SHAPE, OTHER)
@@ -94,7 +95,7 @@ def test_programs_and_their_files(kind, tmp_path):
 
 def test_scripted_control_flow():
     model = Loops()
-    net, told = convert_with_warnings(torch.jit.script(model))
+    net, told = convert_with_warnings(torchscript.script(model))
     assert "must be false" in told
     assert_same(net, model)
     with pytest.raises(planer.PlanerError, match="breaks a condition"):
@@ -103,7 +104,7 @@ def test_scripted_control_flow():
 
 def test_scripted_attention():
     model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation=F.silu).eval()
-    net, _ = convert_with_warnings(torch.jit.script(model), (1, 5, 8))
+    net, _ = convert_with_warnings(torchscript.script(model), (1, 5, 8))
     assert_same(net, model, (2, 7, 8))
 
 
@@ -122,11 +123,11 @@ def on_data(x: Tensor) -> Tensor:
 
 def test_scripted_branch_on_data_is_refused():
     with pytest.raises(planer.UnsupportedError, match="input's data"):
-        convert(Wrap(torch.jit.script(on_data)), verify=False)
+        convert(Wrap(torchscript.script(on_data)), verify=False)
 
 
 def test_torchscript_inside_a_plain_module():
-    model = Wrap(lambda x, inner: inner(x * 2)[0] + 1, torch.jit.script(Small().eval()))
+    model = Wrap(lambda x, inner: inner(x * 2)[0] + 1, torchscript.script(Small().eval()))
     assert_same(convert(model), model)
 
 
@@ -146,9 +147,9 @@ def test_a_program_keeps_its_limits(tmp_path):
 
 def test_training_mode_is_left_only_where_it_was_traced_in():
     model = with_statistics(nn.BatchNorm2d(4))
-    traced = torch.jit.trace(copy.deepcopy(model), torch.randn(SHAPE))
+    traced = torchscript.trace(copy.deepcopy(model), torch.randn(SHAPE))
     assert "as in training" in convert_with_warnings(traced)[1]
-    scripted = torch.jit.script(model)
+    scripted = torchscript.script(model)
     net = convert(scripted)
     assert scripted.training
     assert_same(net, model.eval())

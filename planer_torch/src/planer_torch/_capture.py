@@ -12,9 +12,11 @@ import torch
 from torch.backends import mha
 from torch.export import ExportedProgram
 
-from planer_core import ConversionError, InputError, PlanerError
+from planer_core import ConversionError, PlanerError
 from planer_torch import _tracing
 from planer_torch._borrow import attributes_restored, borrowed
+from planer_torch._compat.torchscript import is_script
+from planer_torch._errors import CaptureError
 from planer_torch._recorder import Recorder, Recording
 from planer_torch._source import Source, unwrapped
 
@@ -54,9 +56,12 @@ def _source(model: Any, example: Any) -> Source:
     return ProgramSource(model, example)
 
 
+def is_program(source: Source) -> bool:
+    """Whether the model was captured elsewhere, which leaves no choice of front end."""
+    return isinstance(source.module, ExportedProgram) or is_script(source.module)
+
+
 def record(source: Source, frontend: str) -> Recording:
-    if frontend not in FRONTENDS:
-        raise InputError(f"frontend is 'trace' or 'export', not {frontend!r}")
     recorder = Recorder(source.state())
     inputs = [recorder.input(n, t) for n, t in zip(source.names, source.inputs, strict=True)]
     try:
@@ -64,7 +69,7 @@ def record(source: Source, frontend: str) -> Recording:
             from planer_torch._program import read_program
 
             results = read_program(source, recorder, inputs)
-        elif isinstance(source.module, torch.jit.ScriptModule):
+        elif is_script(source.module):
             results = _tracing.read_script(source, recorder, inputs)
         else:
             with attributes_restored(source.module):
@@ -73,7 +78,7 @@ def record(source: Source, frontend: str) -> Recording:
     except PlanerError:
         raise
     except Exception as error:
-        raise _failure(source, frontend, recorder.where, error) from error
+        raise _failure(source, recorder.where, error) from error
 
 
 def _front_end(name: str) -> Any:
@@ -84,15 +89,13 @@ def _front_end(name: str) -> Any:
     return export
 
 
-def _failure(source: Source, frontend: str, where: str, error: Exception) -> PlanerError:
+def _failure(source: Source, where: str, error: Exception) -> PlanerError:
     try:
         source.run(source.inputs)
     except Exception as own:
         return ConversionError(f"PyTorch cannot run the model on the example: {summary(own)}")
     message = f"the model could not be captured{f' at {where!r}' * bool(where)}: {summary(error)}"
-    if not isinstance(source.module, (ExportedProgram, torch.jit.ScriptModule)):
-        message += f"\nTry frontend={FRONTENDS[frontend == 'trace']!r}."
-    return ConversionError(message)
+    return CaptureError(message)
 
 
 def summary(error: Exception) -> str:

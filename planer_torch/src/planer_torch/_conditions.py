@@ -28,6 +28,7 @@ class Conditions:
         self.all: list[str] = []
         self.notable: list[str] = []
         self.refusals: list[str] = []
+        self.refuses_only_numbers = True  # as `x.item()` is, and a branch or an array is not
 
     def place(self) -> str:
         return f"module {self._recorder.where!r}" if self._recorder.where else "the top module"
@@ -82,7 +83,7 @@ class Conditions:
         if not isinstance(symbol, SYMBOLS) or recorder.value(symbol).constant is not None:
             return examples(symbol)
         if symbol.from_data:
-            self.refuse(site)
+            self.refuse(site, is_number=isinstance(symbol, Number))
         elif isinstance(symbol, Number):
             what = symbol.axis.label if symbol.axis and symbol.axis.label else "a size"
             text = f"{what}, which became a Python number at {site}, must be {symbol.example}"
@@ -107,7 +108,8 @@ class Conditions:
             raise UnsupportedError(f"{call.name} returns both tensors and other things")
         return result
 
-    def refuse(self, site: str) -> None:
+    def refuse(self, site: str, is_number: bool = False) -> None:
+        self.refuses_only_numbers &= is_number
         if site not in self.refusals:
             self.refusals.append(site)
 

@@ -19,6 +19,7 @@ from torch import nn
 from planer_core import Graph, Lowered, Net, Node, PlanerError, Value
 from planer_torch._accuracy import LAYER, difference, error
 from planer_torch._borrow import attributes_restored
+from planer_torch._compat.torchscript import is_script
 from planer_torch._recorder import Recording
 from planer_torch._source import Source
 from planer_torch._symbols import find, replace
@@ -193,7 +194,7 @@ def _blame_capture(
     if isinstance(source.module, nn.Module):
         with attributes_restored(source.module):
             for path, module in source.module.named_modules():
-                if not isinstance(module, torch.jit.ScriptModule):
+                if not is_script(module):
                     module.register_forward_hook(functools.partial(compare, path))
             source.run(inputs)
     place = f"module {suspects[0]!r}" if suspects and suspects[0] else "the top module"

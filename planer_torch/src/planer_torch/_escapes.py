@@ -6,31 +6,31 @@ follows from it is baked in. Each such escape leaves a marker in the trace.
 
 from __future__ import annotations
 
-import dis
 import inspect
 import linecache
 import math
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
+from planer_torch import _bytecode
+from planer_torch._compat import internals, torchscript
+from planer_torch._compat.torchscript import is_tracing, trace_graph, traced, untraced
 from planer_torch._symbols import find, replace
 
-_TORCH, _HERE = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_HERE = os.path.dirname(__file__) + os.sep
 # Their answers follow from neither the data nor the sizes, or do not change any result.
 _DESCRIPTIONS = frozenset(
     {"dim", "ndim", "ndimension", "element_size", "itemsize", "requires_grad", "get_device"}
-    | {"data_ptr", "_version", "output_nr", "retains_grad", "_is_view", "has_names", "__hash__"}
+    | {"data_ptr", "output_nr", "retains_grad", "has_names", "__hash__"}
+    | torchscript.PRIVATE_DESCRIPTIONS
 )
 _OF_SIZES = frozenset({"numel", "nelement", "stride", "storage_offset", "nbytes", "is_same_size"})
 _OF_MEMORY = frozenset(
@@ -56,29 +56,10 @@ class Escape(NamedTuple):
     asserts: bool
 
 
-def traced(tensor: torch.Tensor) -> Any:
-    """The value in the trace that stands for a tensor."""
-    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
-
-
-def trace_graph() -> Any:
-    return torch._C._get_tracing_state().graph()
-
-
 def mark(kind: str, number: int, *tensors: torch.Tensor) -> None:
     graph = trace_graph()
     node = graph.create(f"planer_trace::{kind}", [traced(tensor) for tensor in tensors], 0)
     graph.insertNode(node).i_("number", number)
-
-
-@contextmanager
-def untraced() -> Iterator[None]:
-    state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 class Watcher(TorchFunctionMode):
@@ -92,7 +73,7 @@ class Watcher(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if torch._C._get_tracing_state() is None:
+        if not is_tracing():
             return func(*args, **kwargs)
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
@@ -115,8 +96,7 @@ class Watcher(TorchFunctionMode):
         if name in _CONSTRUCTORS and (made := _construct(func, name, args, kwargs)) is not None:
             return made
         if func is torch.Tensor.split and len(args) > 1 and self._is_size(args[1]):
-            # The method would turn the size into an int first.
-            func = torch._VF.split  # type: ignore[attr-defined]
+            func = torchscript.compiled_split()
         if func is F.interpolate and func is not self._entered[-1]:
             return self._interpolate(types, inspect.signature(func).bind(*args, **kwargs).arguments)
         if name in _OF_MEMORY:
@@ -140,13 +120,13 @@ class Watcher(TorchFunctionMode):
 
         names = ("floor", "ceil", "trunc", "round")
         methods: Any = {f"__{n}__": lambda size, name=n: rounded(name, size) for n in names}
-        return mock.patch.multiple(torch.Tensor, create=True, __hash__=hashed, **methods)
+        return torchscript.tensor_methods(__hash__=hashed, **methods)
 
     def _look_inside(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         self._entered.append(func)
         try:
             with self:
-                return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+                return torchscript.redispatch(func, types, args, kwargs)
         finally:
             self._entered.pop()
 
@@ -171,7 +151,7 @@ class Watcher(TorchFunctionMode):
         return result
 
     def _is_size(self, item: Any) -> bool:
-        if torch._C._get_tracing_state() is None or not torch.is_tensor(item):
+        if not is_tracing() or not torch.is_tensor(item):
             return False
         return item.dim() == 0 and not item.requires_grad and traced(item).unique() in self._sizes
 
@@ -218,16 +198,13 @@ class Watcher(TorchFunctionMode):
 
     def _escape(self, kind: str, tensor: torch.Tensor, seen: Any) -> None:
         frame, asserts = _caller()
-        file, function = frame.f_code.co_filename, frame.f_code.co_name
-        in_pytorch = file.startswith(_TORCH)
-        if in_pytorch and function.lstrip("_").startswith(("verify", "check", "mha_shape_check")):
-            return  # these only ever raise
-        line = linecache.getline(file, frame.f_lineno).strip()
-        if _only_shows(frame, line):
+        if torchscript.only_validates(frame.f_code) or _bytecode.is_only_shown(frame):
             return
+        file = frame.f_code.co_filename
+        line = linecache.getline(file, frame.f_lineno).strip()
         site = f"{os.path.basename(file)}:{frame.f_lineno}" + f" (`{line[:80]}`)" * bool(line)
-        # In `assert a or b` the test of `a` is a branch: either outcome lets the model go on.
-        asserts |= line.startswith("assert ") and " or " not in line
+        in_pytorch = file.startswith(torchscript.PYTORCH_FOLDER)
+        asserts = asserts or _bytecode.is_asserted(frame)
         mark("escape", len(self.escapes), tensor)
         self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts))
 
@@ -235,18 +212,11 @@ class Watcher(TorchFunctionMode):
 def _caller() -> tuple[FrameType, bool]:
     """The code that asked for the value, and whether it did so through an assertion."""
     frame, asserts = sys._getframe(), False
-    plumbing = (_HERE, *[_TORCH + name for name in ("overrides.py", "_tensor.py", "__init__.py")])
+    plumbing = (_HERE, *torchscript.DISPATCH_FILES)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(plumbing):
-        asserts |= frame.f_code.co_name == "_assert"
+        asserts |= torchscript.is_assertion(frame.f_code)
         frame = frame.f_back
     return frame, asserts
-
-
-def _only_shows(frame: FrameType, line: str) -> bool:
-    """Whether the value goes into a message. A shape's `repr` reads each size as an int."""
-    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    prints = re.match(r"(print|warnings\.warn|_?log(ger|ging)?\.\w+)\([^;]*$", line)
-    return bool(prints) or instruction.startswith(("FORMAT_", "CONVERT_VALUE"))
 
 
 def _is_stray_weight(tensor: torch.Tensor) -> bool:
@@ -286,12 +256,14 @@ def _rewire(
         node = node.input().node()
     if "::" not in node.schema():
         return
-    names = [argument.name for argument in torch._C.parse_schema(node.schema()).arguments]
+    names = torchscript.argument_names(node.schema())
     order = names
     if node.kind() != f"aten::{function}":  # recorded as another op, with another order
         packet = getattr(torch.ops.aten, function, None)
         overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
-        order = [argument.name for op in overloads[:1] for argument in op._schema.arguments]
+        order = [
+            argument.name for op in overloads[:1] for argument in internals.schema(op).arguments
+        ]
     by_name = {**dict(zip(order, args, strict=False)), **kwargs}
     for position, name in enumerate(names):
         given = by_name.get(name)

@@ -16,6 +16,7 @@ import torch
 
 from planer_core import Graph, Node, Value
 from planer_torch import _schemas, _shapes, _spelling, _writes
+from planer_torch._compat.internals import schema, shares_memory
 from planer_torch._conditions import Conditions
 from planer_torch._numbers import Numbers, is_arithmetic
 from planer_torch._symbols import (
@@ -32,7 +33,6 @@ from planer_torch._symbols import (
     numpy_dtype,
     replace,
     settled,
-    shares_memory,
 )
 
 # Folding may add this many values to the model; more, and the op is cheaper than its result.
@@ -83,7 +83,7 @@ class Recorder:
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Apply a PyTorch operator overload to tracked tensors, numbers and literals."""
         bound = _schemas.bind(op, args, kwargs)
-        call = Call(op._schema.name, bound, functools.partial(_schemas.invoke, op), op)
+        call = Call(schema(op).name, bound, functools.partial(_schemas.invoke, op), op)
         if (number := self._arithmetic(call)) is not None:
             return number
         for position, parameter in enumerate(_schemas.parameters(op)):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from planer_torch._compat.internals import schema
 from planer_torch._symbols import find
 
 # These say where and how a tensor is stored, which means nothing to a net.
@@ -43,7 +44,7 @@ def parameters(op: Any) -> tuple[Parameter, ...]:
             argument.kwarg_only,
             argument.alias_info is not None and argument.alias_info.is_write,
         )
-        for argument in op._schema.arguments
+        for argument in schema(op).arguments
     )
 
 
@@ -51,7 +52,7 @@ def parameters(op: Any) -> tuple[Parameter, ...]:
 def defaults(op: Any) -> dict[str, Any]:
     return {
         parameter.name: _decoded(parameter, argument.default_value)
-        for parameter, argument in zip(parameters(op), op._schema.arguments, strict=True)
+        for parameter, argument in zip(parameters(op), schema(op).arguments, strict=True)
         if argument.has_default_value()
     }
 
@@ -82,7 +83,7 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, An
 
 def invoke(op: Any, args: dict[str, Any]) -> Any:
     """Run `op` on real tensors and numbers."""
-    takes_numbers = op._schema.name.removeprefix("aten::").rstrip("_") in _TAKE_NUMBERS
+    takes_numbers = schema(op).name.removeprefix("aten::").rstrip("_") in _TAKE_NUMBERS
     positional, named = [], {}
     for parameter in parameters(op):
         given = args[parameter.name]

@@ -11,6 +11,7 @@ import torch
 
 from planer_core import ConversionError, UnsupportedError
 from planer_torch import _writes
+from planer_torch._errors import CaptureError
 from planer_torch._recorder import Recorder
 from planer_torch._script_builtins import NOT_BUILTIN, builtin
 from planer_torch._symbols import Number, Tracked, examples, replace
@@ -124,7 +125,7 @@ class ScriptReader:
             return inputs[0]
         op = _operator(node.schema())
         if op is None:
-            raise UnsupportedError(f"TorchScript's {kind} at {self._site(node)} is not supported")
+            raise CaptureError(f"TorchScript's {kind} at {self._site(node)} is not supported")
         result = self.recorder.call(op, *inputs)
         if _writes.changes_shape(op):
             self._values.update({k: result for k, v in self._values.items() if v is inputs[0]})

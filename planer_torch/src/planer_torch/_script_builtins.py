@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from planer_torch._compat.torchscript import script_type
 from planer_torch._recorder import Recorder
 from planer_torch._schemas import dtype_code
 from planer_torch._symbols import Number, Tracked, examples
@@ -91,7 +92,7 @@ def builtin(recorder: Recorder, node: Any, inputs: list[Any]) -> Any:
         number, wanted = recorder.number(first), _CONVERSIONS[kind]
         return number if wanted is None else recorder.numbers.cast(number, wanted)
     if kind == "prim::isinstance":
-        actual = torch._C._jit_try_infer_type(examples(first)).type()
+        actual = script_type(examples(first))
         return any(actual.isSubtypeOf(option) for option in node.tys("types"))
     if kind == "prim::tolist":
         return recorder.conditions.pin(first).tolist()

@@ -17,16 +17,21 @@ from torch.export import ExportedProgram
 
 from planer_core import InputError, MissingFileError, ModelError, UnsupportedError
 from planer_torch._borrow import HALF
+from planer_torch._compat import internals, torchscript
 from planer_torch._symbols import find, replace
 
 _ARRAYS = (torch.Tensor, np.ndarray)
 
 
 class Source:
-    """A module with an example. `inputs` are the example's tensors, and `names` their names."""
+    """A module with an example. `inputs` are the example's tensors, and `names` their names.
+
+    `notes` are what the user should be warned of.
+    """
 
     def __init__(self, module: Any, example: Any) -> None:
         self.module = module
+        self.notes: list[str] = []
         signature = self._signature()
         self._args, self._kwargs = _bound(signature, example)
         self.inputs = [_prepared(item) for item in find((self._args, self._kwargs), _ARRAYS)]
@@ -35,7 +40,7 @@ class Source:
         self.names = _names(signature.bind(*self._args, **self._kwargs))
 
     def _signature(self) -> inspect.Signature:
-        if not isinstance(self.module, torch.jit.ScriptModule):
+        if not torchscript.is_script(self.module):
             return inspect.signature(self.module.forward)
         forward: Any = self.module.forward
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
@@ -55,10 +60,13 @@ class Source:
     def run(self, inputs: Sequence[torch.Tensor]) -> Any:
         """PyTorch's own result."""
         args, kwargs = self.arguments([tensor.clone() for tensor in inputs])
-        # TorchScript's optimiser takes long over the first calls, and these are all there are.
-        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        with torchscript.unoptimized():
             outputs = plain_outputs(self.module(*args, **kwargs))
         return replace(outputs, torch.Tensor, torch.clone)
+
+    def advice(self) -> str:
+        """Another way to convert this kind of model, for the error of a failed conversion."""
+        return ""
 
     def state(self) -> dict[int, str]:
         """The names of the model's tensors, by their address."""
@@ -140,8 +148,8 @@ def unwrapped(model: Any) -> Any:
             "the model must be an nn.Module, an ExportedProgram, or the path of a .pt or .pt2 "
             f"file, and is a {type(model).__name__}"
         )
-    is_compiled = type(model).__name__ == "OptimizedModule"
-    return unwrapped(vars(model)["_modules"]["_orig_mod"]) if is_compiled else model
+    inner = internals.uncompiled(model)
+    return model if inner is model else unwrapped(inner)
 
 
 def _load(path: Path) -> Any:
@@ -151,10 +159,12 @@ def _load(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:
             members = {name.partition("/")[2] for name in archive.namelist()}
         if "constants.pkl" in members:
-            return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+            return torchscript.load(path)
         if "data.pkl" not in members:
             with path.open("rb") as file:
                 return torch.export.load(file)
+    except UnsupportedError:
+        raise
     except Exception as error:
         raise ModelError(
             f"{path} is neither TorchScript nor an exported program: {error}"

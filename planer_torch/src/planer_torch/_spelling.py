@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from planer_torch._symbols import Call, Number, Tracked, examples, find, shares_memory
+from planer_torch._compat.internals import schema, shares_memory
+from planer_torch._symbols import Call, Number, Tracked, examples, find
 
 if TYPE_CHECKING:
     from planer_torch._recorder import Recorder
@@ -176,7 +177,7 @@ def _squeeze(recorder: Recorder, call: Call) -> Any:
 
 
 def _call(op: Any, args: dict[str, Any]) -> Call:
-    return Call(op._schema.name, args, lambda given: op(*given.values()), op)
+    return Call(schema(op).name, args, lambda given: op(*given.values()), op)
 
 
 @handles("unbind split chunk")

@@ -141,7 +141,3 @@ def frozen_copy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     torch.from_numpy(array).copy_(tensor)
     array.flags.writeable = False
     return array
-
-
-def shares_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return bool(one.untyped_storage()._cdata == other.untyped_storage()._cdata)

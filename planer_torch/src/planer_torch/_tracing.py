@@ -6,15 +6,15 @@ import functools
 import threading
 from contextlib import suppress
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
-from torch.autograd.function import Function, FunctionCtx
 
-from planer_core import UnsupportedError
 from planer_torch._accuracy import LAYER, error
-from planer_torch._escapes import Escape, Watcher, mark, trace_graph, traced
+from planer_torch._compat import torchscript
+from planer_torch._compat.torchscript import is_script, trace_graph, traced
+from planer_torch._errors import CaptureError
+from planer_torch._escapes import Escape, Watcher, mark
 from planer_torch._recorder import Recorder
 from planer_torch._script import ScriptReader
 from planer_torch._source import Source, plain_outputs
@@ -52,8 +52,13 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
         raise _Traced  # the passes that would follow remove the markers, and are slow
 
     holder.run, copies = run, tuple(tensor.clone() for tensor in source.inputs)
-    with _one_at_a_time, _functions_inlined(), _checks_taking_sizes(), suppress(_Traced):
-        torch.jit.trace(holder, copies, check_trace=False)  # type: ignore[no-untyped-call]
+    with (
+        _one_at_a_time,
+        torchscript.functions_inlined(),
+        torchscript.checks_taking_sizes(),
+        suppress(_Traced),
+    ):
+        torchscript.run_tracer(holder, copies)
     _inline(graph)
     reader = _TraceReader(recorder, holder, paths, watcher.escapes)
     results = reader.read(graph, [holder, *inputs])
@@ -62,7 +67,7 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
     ]
     if made_and_written and error(examples(results), list(find(outputs, torch.Tensor))) > LAYER:
         # The trace holds such a tensor as a constant, as it was after the write.
-        raise UnsupportedError(
+        raise CaptureError(
             "the model writes to a tensor that the tracer did not see it make, such as one from "
             "torch.from_numpy: clone it first"
         )
@@ -76,7 +81,7 @@ def _inline(graph: Any) -> None:
     while calls := [n.output().unique() for kind in _CALLS for n in graph.findAllNodes(kind)]:
         if calls == before:
             return
-        torch._C._jit_pass_inline(graph)
+        torchscript.inline_once(graph)
         before = calls
 
 
@@ -99,7 +104,7 @@ class _Holder(nn.Module):
 
 
 def _scripted_parts(module: nn.Module) -> list[nn.Module]:
-    if isinstance(module, torch.jit.ScriptModule):
+    if is_script(module):
         return [module]
     return list(dict.fromkeys(p for child in module.children() for p in _scripted_parts(child)))
 
@@ -108,44 +113,18 @@ def _mark_modules(model: nn.Module) -> list[str]:
     """Make each module note in the trace when it starts and ends. Returns the paths by number."""
 
     def note(kind: str, number: int, *_: Any) -> None:
-        if torch._C._get_tracing_state() is not None:
+        if torchscript.is_tracing():
             mark(kind, number)
 
     paths: list[str] = []
     for path, module in model.named_modules():
-        if not isinstance(module, torch.jit.ScriptModule):
+        if not is_script(module):
             module.register_forward_pre_hook(
                 functools.partial(note, "enter", len(paths)), prepend=True
             )
             module.register_forward_hook(functools.partial(note, "leave", 0), always_call=True)
             paths.append(path)
     return paths
-
-
-def _functions_inlined() -> Any:
-    """Trace the `forward` of an autograd.Function like any code; the tracer would hide it."""
-    original = vars(Function)["apply"]
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._get_tracing_state() is None:
-            return original.__get__(None, cls)(*args, **kwargs)
-        if cls.setup_context is not Function.setup_context:
-            return cls.forward(*args, **kwargs)
-        context = FunctionCtx()
-        vars(context)["needs_input_grad"] = (False,) * len(args)
-        return cls.forward(context, *args, **kwargs)
-
-    return mock.patch.object(Function, "apply", classmethod(apply))
-
-
-def _checks_taking_sizes() -> Any:
-    """`torch._check` insists on a bool, and a traced comparison of sizes is a tensor."""
-    check = torch._check_with
-
-    def _assert(error: Any, holds: Any, *args: Any, **kwargs: Any) -> None:
-        check(error, bool(holds) if torch.is_tensor(holds) else holds, *args, **kwargs)
-
-    return mock.patch.object(torch, "_check_with", _assert)
 
 
 class _TraceReader(ScriptReader):
@@ -182,7 +161,7 @@ class _TraceReader(ScriptReader):
                 recorder.numbers.cast(recorder.number(symbol), int), site, notable
             )
         if examples(outcome) != escape.seen and not conditions.refusals:
-            raise UnsupportedError(
+            raise CaptureError(
                 f"the tracer rounds the size arithmetic at {site} differently from Python: "
                 'try frontend="export"'
             )

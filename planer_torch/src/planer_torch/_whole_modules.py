@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 from planer_core import Graph, UnsupportedError, find_converters, lower
+from planer_torch._compat.internals import forget_unknown_sizes, write_count
 from planer_torch._recorder import Recorder
 from planer_torch._source import Source
 from planer_torch._spelling import handles
@@ -51,14 +52,14 @@ class _Substitute:
 
     def run(self, arguments: dict[str, Any]) -> list[torch.Tensor]:
         own = replace(arguments, torch.Tensor, torch.clone)
-        versions = [tensor._version for tensor in find(own, torch.Tensor)]
+        versions = [write_count(tensor) for tensor in find(own, torch.Tensor)]
         bound = inspect.BoundArguments(inspect.signature(self.forward), own)
         self.running.append(self)
         try:
             self.latest = self.forward(*bound.args, **bound.kwargs)
         finally:
             self.running.pop()
-        if versions != [tensor._version for tensor in find(own, torch.Tensor)]:
+        if versions != [write_count(tensor) for tensor in find(own, torch.Tensor)]:
             self.problem = "writes to its input"
         elif not _only_tensors(self.latest):
             self.problem = "returns something besides tensors"
@@ -92,7 +93,7 @@ def _run_on_shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor
         return substitute.run(_with_tensors(arguments, iter(inputs)))
     # The module needs real data. Its rehearsal gave the rank and type, and the sizes are unknown.
     context: Any = torch.library.get_ctx()
-    context._shape_env.pending_fresh_unbacked_symbols.clear()  # left by the failed attempt
+    forget_unknown_sizes(context)
     substitute.latest, size = substitute.latest_real, context.new_dynamic_size
     results = find(substitute.latest, torch.Tensor)
     return [torch.empty([size() for _ in real.shape], dtype=real.dtype) for real in results]

@@ -8,6 +8,7 @@ import torch
 
 from planer_core import Graph, UnsupportedError
 from planer_torch import _schemas, _spelling
+from planer_torch._compat.internals import schema
 from planer_torch._symbols import Call, Tracked, View
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def _reshaped(recorder: Recorder, call: Call, plain: str) -> Any:
     packet = getattr(aten, plain.removeprefix("aten::"), None)
     if packet is None or plain in ("aten::resize", "aten::resize_as", "aten::set"):
         raise UnsupportedError(f"{call.name} in {recorder.conditions.place()} is not supported")
-    overload = call.op._overloadname if call.op._overloadname in packet.overloads() else "int"
+    overload = schema(call.op).overload_name or "default"
+    overload = overload if overload in packet.overloads() else "int"
     return recorder.call(getattr(packet, overload), **call.args)
 
 
