@@ -7,7 +7,6 @@ import os
 from contextlib import redirect_stderr, suppress
 from typing import Any
 
-import sympy  # type: ignore[import-untyped]
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
@@ -15,8 +14,10 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from planer_core import UnsupportedError
 from planer_torch._borrow import attributes_restored
+from planer_torch._compat.export_guards import ExportGuards
+from planer_torch._compat.export_shapes import sizes_left_free
 from planer_torch._conditions import refusal
-from planer_torch._free_sizes import TORCH, sizes_left_free, spare_needless_guards
+from planer_torch._free_sizes import spare_needless_guards
 from planer_torch._program import ProgramReader
 from planer_torch._recorder import Recorder
 from planer_torch._source import Source, plain_outputs
@@ -59,7 +60,6 @@ class _Exported:
 
     def __init__(self, source: Source, inputs: list[torch.Tensor]) -> None:
         self._source = source
-        self._sites: dict[Any, str] = {}
         free = tuple(dict.fromkeys(range(tensor.dim()), Dim.AUTO) for tensor in inputs)
         flat, copies = _Flat(source.module, self._run), tuple(t.clone() for t in inputs)
         try:
@@ -76,32 +76,21 @@ class _Exported:
             raise UnsupportedError(refusal([_site(error, source.module)])) from error
 
     def _run(self, inputs: Any) -> tuple[Any, ...]:
-        self._shapes = [tensor.shape for tensor in inputs]
-        self._sizes = inputs[0].fake_mode.shape_env
-        with spare_needless_guards(self._sizes, self._sites):
+        self._guards = ExportGuards(inputs)
+        with spare_needless_guards(self._guards):
             args, kwargs = self._source.arguments(inputs)
             self.outputs = plain_outputs(self._source.module(*args, **kwargs))
         return tuple(find(self.outputs, _RESULTS))
 
     def takes(self, inputs: list[torch.Tensor]) -> bool:
-        actual = {}
-        for shape, tensor in zip(self._shapes, inputs, strict=True):
-            for size, given in zip(shape, tensor.shape, strict=True):
-                if isinstance(size, torch.SymInt):
-                    actual[size.node._expr] = sympy.Integer(given)
-                elif size != given:
-                    return False
-        return all(guard.expr.xreplace(actual) != sympy.false for guard in self._sizes.guards)
+        return self._guards.hold_for(inputs)
 
     def guards(self) -> list[tuple[str, str, bool]]:
         """Each guard as code, with its place, and whether that is in the model's own code."""
-        codes, found = self.program._guards_code, []
-        if len(codes) != len(self._sizes.guards):  # then which is which is unknown
-            return [(code, "a guard of torch.export", True) for code in codes]
-        for guard, code in zip(self._sizes.guards, codes, strict=True):
-            site = self._sites.get(guard.expr)
-            found.append((code, f"a guard of torch.export, {site or 'inside PyTorch'}", bool(site)))
-        return found
+        return [
+            (code, f"a guard of torch.export, {site or 'inside PyTorch'}", bool(site))
+            for code, site in self._guards.listed(self.program)
+        ]
 
 
 def _site(error: Exception, model: nn.Module) -> str:
@@ -111,7 +100,7 @@ def _site(error: Exception, model: nn.Module) -> str:
     while entry is not None:
         frame, file = entry.tb_frame, entry.tb_frame.f_code.co_filename
         path = paths.get(id(frame.f_locals.get("self")), path)
-        if not file.startswith((TORCH, os.path.dirname(__file__) + os.sep)):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "planer_torch"):
             line = f"{os.path.basename(file)}:{entry.tb_lineno}"
         entry = entry.tb_next
     return f"{line} in module {path!r}" if path else f"{line} in the top module"

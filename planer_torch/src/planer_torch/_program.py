@@ -10,12 +10,21 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export._unlift import _get_input_guards_for_graph
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from planer_core import InputError, UnsupportedError
 from planer_torch._borrow import narrowed_types
+from planer_torch._compat.export_program import (
+    checks_type_and_device,
+    formula,
+    guards_code,
+    is_op,
+    leaf_at,
+    leaves_by_path,
+    path_code,
+    range_guards_code,
+    unflatten,
+)
 from planer_torch._guards import Guards
 from planer_torch._numbers import is_arithmetic
 from planer_torch._recorder import Recorder
@@ -30,7 +39,7 @@ class ProgramSource(Source):
 
     def __init__(self, program: ExportedProgram, example: Any) -> None:
         self._program = program
-        self._skeleton = pytree.tree_unflatten(
+        self._skeleton = unflatten(
             range(program.call_spec.in_spec.num_leaves), program.call_spec.in_spec
         )
         if example is None and program.example_inputs is not None:
@@ -43,7 +52,7 @@ class ProgramSource(Source):
         args, kwargs = self._skeleton
         stated = getattr(self._program.module_call_graph[0].signature, "forward_arg_names", None)
         inputs = list(self._program.graph_signature.user_inputs)
-        first = [str(inputs[min(pytree.tree_leaves(arg), default=0)]) for arg in args]
+        first = [str(inputs[min(leaves_by_path(arg).values(), default=0)]) for arg in args]
         usable = stated and len(stated) >= len(args)
         return [*(stated[: len(args)] if stated and usable else first), *kwargs]
 
@@ -54,21 +63,21 @@ class ProgramSource(Source):
     def flat(self, inputs: Sequence[Any]) -> list[Any]:
         """One item for each of the program's own inputs."""
         given, (args, kwargs) = self.arguments(inputs)[0], self._skeleton
-        paths = pytree.tree_flatten_with_path((*args, *kwargs.values()))[0]
+        paths = leaves_by_path((*args, *kwargs.values()))
         try:
-            return [pytree.key_get(given, path) for path, _ in paths]
+            return [leaf_at(given, path) for path in paths]
         except (LookupError, AttributeError, TypeError):
             raise InputError("the example does not have the structure that was exported") from None
 
     def spellings(self) -> list[list[str]]:
         """For each of the program's inputs, what its guards may call it."""
         args, kwargs = self._skeleton
-        found: list[list[str]] = [[] for _ in pytree.tree_leaves(self._skeleton)]
+        found: list[list[str]] = [[] for _ in leaves_by_path(self._skeleton)]
         by_name = dict(zip(self._argument_names(), (*args, *kwargs.values()), strict=True))
         ways = {"args": args, "kwargs": kwargs, "flat_args": list(range(len(found)))}, by_name
         for way in ways:
-            for path, position in pytree.tree_flatten_with_path(way)[0]:
-                found[position].append(f"L{pytree.keystr(path)}")
+            for path, position in leaves_by_path(way).items():
+                found[position].append(f"L{path_code(path)}")
         for position, name in enumerate(self._program.graph_signature.user_inputs):
             # `forward(*xs)` has inputs named xs_0, xs_1, and guards that say L['xs'][0].
             stem, _, index = str(name).rpartition("_")
@@ -85,7 +94,7 @@ class ProgramSource(Source):
 def read_program(source: Any, recorder: Recorder, inputs: list[Tracked]) -> Any:
     reader, items = source.reader, source.flat(inputs)
     guards = [
-        (code, "a guard of the exported program", True) for code in source.module._guards_code
+        (code, "a guard of the exported program", True) for code in guards_code(source.module)
     ]
     results = reader.read(recorder, items, source.spellings(), guards)
     if all(isinstance(size, int) for tensor in inputs for size in tensor.dims):
@@ -122,7 +131,7 @@ class ProgramReader:
         return {t.data_ptr(): name.removeprefix(self._prefix) for name, t in self._held.items()}
 
     def structured(self, results: list[Any]) -> Any:
-        positions = pytree.tree_unflatten(range(len(results)), self._program.call_spec.out_spec)
+        positions = unflatten(range(len(results)), self._program.call_spec.out_spec)
         return replace(plain_outputs(positions), int, results.__getitem__)
 
     def _arguments(self, items: list[Any], hold: Any) -> list[Any]:
@@ -142,7 +151,7 @@ class ProgramReader:
 
         class InFloat32(torch.fx.Interpreter):
             def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-                if target is torch.ops.aten._assert_tensor_metadata.default:
+                if checks_type_and_device(target):
                     return None
                 args, kwargs = replace((args, kwargs), torch.device, lambda _: torch.device("cpu"))
                 args, kwargs = replace((args, kwargs), torch.dtype, reader._dtype)
@@ -195,14 +204,12 @@ class ProgramReader:
                     f"the program takes {node.name} of shape {tuple(fixed)}, not {actual}"
                 )
             for dim, size in enumerate(shape):
-                if isinstance(size, int) or size.node.expr.is_number:
+                if isinstance(size, int) or formula(size).is_number:
                     fix(given.sizes[dim])
-                elif (step := _step(size.node.expr)) > 1:
+                elif (step := _step(formula(size))) > 1:
                     code = f"L[{position}].size()[{dim}] % {step} == {actual[dim] % step}"
                     checker.require(code, "as exported", not self._prefix)
-        paths: Any = [(pytree.SequenceKey(position),) for position, _ in tensors]
-        ranges = self._program.range_constraints
-        for code in _get_input_guards_for_graph([node for _, node in tensors], ranges, paths):
+        for code in range_guards_code(self._program, dict(tensors)):
             checker.require(code, "as exported", not self._prefix)
 
     def _step_through(self, recorder: Recorder, module: Any, arguments: Sequence[Any]) -> Any:
@@ -230,7 +237,7 @@ class ProgramReader:
         raise AssertionError("every graph ends with its output")
 
     def _call(self, recorder: Recorder, target: Any, args: Any, kwargs: Any) -> Any:
-        if isinstance(target, torch._ops.OpOverload):
+        if is_op(target):
             return recorder.call(target, *args, **kwargs)
         name = target.__name__
         if target is operator.getitem:
