@@ -5,6 +5,7 @@ None has a public switch. Each replacement gives the same shapes without branchi
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,7 @@ def sizes_left_free() -> Iterator[None]:
         patched("torch._subclasses.fake_tensor.FakeTensor.tolist", _to_list),
         patched("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
         _slices_without_branches(),
+        _layouts_not_noted(),
         _recurrent_ops_not_unrolled(),
         _shape_rule(torch.ops.aten.contiguous.default, _contiguous),
     ):
@@ -53,6 +55,14 @@ def _pooled_size(size: Any, kernel: int, before: int, after: int, *options: Any)
     if not ceil_mode or after + extra <= reach:
         return count
     return torch.sym_min(count, (size + before - 1) // stride + 1)
+
+
+def _layouts_not_noted() -> Any:
+    """Export notes each result's memory format, which nothing reads, in a third of its time."""
+    name = "torch.fx.experimental.proxy_tensor._extract_tensor_metadata"
+    if not available(name):
+        return ExitStack()
+    return patched(name, functools.partial(private(name), include_contiguity=False))
 
 
 def _slices_without_branches() -> Any:
