@@ -18,11 +18,11 @@ from unittest import mock
 
 import sympy  # type: ignore[import-untyped]
 import torch
+from planer_torch._compat.lookup import member, private
 from torch.export import ExportedProgram
 
 from planer_core import UnsupportedError
 from planer_torch._compat.export_program import guards_code
-from planer_torch._compat.lookup import member, private
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SYMBOLIC_SIZES = os.path.join(_TORCH, "fx", "experimental")

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-
 from planer_torch._compat.lookup import member, private
+from torch.export import ExportedProgram
 
 # A program describes its arguments and results by this module's trees, and by nothing else.
 _TREES = "torch.utils._pytree"
