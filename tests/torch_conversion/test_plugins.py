@@ -166,3 +166,19 @@ def test_the_kit_fails_what_it_should():
     register_plugin("acme", [roughly])
     with pytest.raises(AssertionError, match="differs from PyTorch"):
         check_converter(nn.Tanh(), x)
+
+
+class WideGate(Gate):
+    pass
+
+
+def test_a_subclass_is_told_of_its_parents_converter(frontend):
+    register_plugin("acme", [GateLayer, gate])
+    with pytest.raises(UnsupportedError, match=r"WideGate .* parent class Gate has \(acme.gate\)"):
+        convert(Wrap(lambda x, inner: inner(x), WideGate()), frontend=frontend)
+
+
+def test_a_misnamed_parameter_is_told_the_right_name():
+    register_plugin("acme", [converter(Gate, name="gate")(lambda builder, input, shift: input)])
+    with pytest.raises(UnsupportedError, match="rename its parameter `input` to `x`"):
+        convert(Gate())

@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,10 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from planer_core import InputError, MissingFileError, ModelError, UnsupportedError
+from planer_torch import _advice, _arguments, _caches
 from planer_torch._borrow import HALF
 from planer_torch._compat import internals, torchscript
-from planer_torch._symbols import find, replace
-
-_ARRAYS = (torch.Tensor, np.ndarray)
+from planer_torch._symbols import replace
 
 
 class Source:
@@ -32,12 +31,20 @@ class Source:
     def __init__(self, module: Any, example: Any) -> None:
         self.module = module
         self.notes: list[str] = []
-        signature = self._signature()
-        self._args, self._kwargs = _bound(signature, example)
-        self.inputs = [_prepared(item) for item in find((self._args, self._kwargs), _ARRAYS)]
+        bound = _bound(self._signature(), example)
+        self.names = _open_arguments(bound, self._note)
+        self._args, self._kwargs = bound.args, bound.kwargs
+        self.inputs = [_prepared(item) for item in _arguments.arrays((self._args, self._kwargs))]
         if not self.inputs:
             raise InputError(f"the example must hold a tensor or an array, and is {example!r:.60}")
-        self.names = _names(signature.bind(*self._args, **self._kwargs))
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def advice(self) -> str:
+        """What to try if the conversion fails. Empty if nothing is known about such a model."""
+        return _advice.advice(self.module) if isinstance(self.module, nn.Module) else ""
 
     def _signature(self) -> inspect.Signature:
         if not torchscript.is_script(self.module):
@@ -53,20 +60,19 @@ class Source:
 
     def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The example's arguments, with these in place of its tensors."""
-        remaining = iter(inputs)
-        args, kwargs = replace((self._args, self._kwargs), _ARRAYS, lambda _: next(remaining))
+        args, kwargs = _arguments.filled((self._args, self._kwargs), iter(inputs))
         return args, kwargs
+
+    def call(self, inputs: Sequence[torch.Tensor]) -> Any:
+        """The module's result for these very tensors, in plain tuples, lists and dicts."""
+        args, kwargs = self.arguments(inputs)
+        return plain_outputs(self.module(*args, **kwargs), self._note)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> Any:
         """PyTorch's own result."""
-        args, kwargs = self.arguments([tensor.clone() for tensor in inputs])
         with torchscript.unoptimized():
-            outputs = plain_outputs(self.module(*args, **kwargs))
+            outputs = self.call([tensor.clone() for tensor in inputs])
         return replace(outputs, torch.Tensor, torch.clone)
-
-    def advice(self) -> str:
-        """Another way to convert this kind of model, for the error of a failed conversion."""
-        return ""
 
     def state(self) -> dict[int, str]:
         """The names of the model's tensors, by their address."""
@@ -77,7 +83,7 @@ class Source:
         return {tensor.data_ptr(): name for name, tensor in strided}
 
 
-def _bound(signature: inspect.Signature, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _bound(signature: inspect.Signature, example: Any) -> inspect.BoundArguments:
     """A tuple or list is the arguments, and a dict the keywords, unless only one of them fits."""
     if example is None:
         raise InputError("give an example input: a tensor, or a tuple of forward's arguments")
@@ -93,17 +99,19 @@ def _bound(signature: inspect.Signature, example: Any) -> tuple[tuple[Any, ...],
         except TypeError as error:
             errors.append(error)
         else:
-            return bound.args, bound.kwargs
+            return bound
     raise InputError(f"the example does not fit forward{signature}: {errors[0]}")
 
 
-def _names(bound: inspect.BoundArguments) -> list[str]:
+def _open_arguments(bound: inspect.BoundArguments, note: Callable[[str], None]) -> list[str]:
+    """Open each argument in place, and return the names of the tensors in them."""
     names: list[str] = []
     for name, given in bound.arguments.items():
-        kind = bound.signature.parameters[name].kind
-        named = given if kind is inspect.Parameter.VAR_KEYWORD else {name: given}
-        for key, item in named.items():
-            count = len(list(find(item, _ARRAYS)))
+        keywords = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        holder = given if keywords else bound.arguments
+        for key in given if keywords else [name]:
+            holder[key] = _arguments.opened(holder[key], key, note)
+            count = len(list(_arguments.arrays(holder[key])))
             names += [key] if count == 1 else [f"{key}_{position}" for position in range(count)]
     return names
 
@@ -118,19 +126,31 @@ def _prepared(item: Any) -> torch.Tensor:
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def plain_outputs(result: Any) -> Any:
-    """A model's result in plain tuples, lists and dicts. A dataclass becomes a dict."""
+def plain_outputs(result: Any, note: Callable[[str], None] = lambda text: None) -> Any:
+    """A model's result in plain tuples, lists and dicts. A dataclass becomes a dict.
+
+    A cache becomes its tensors. One that holds more than that becomes None, and `note` is told.
+    """
     if isinstance(result, Mapping):
-        return {key: plain_outputs(item) for key, item in result.items()}
+        return {key: plain_outputs(item, note) for key, item in result.items()}
     if dataclasses.is_dataclass(result) and not isinstance(result, type):
-        return {f.name: plain_outputs(getattr(result, f.name)) for f in dataclasses.fields(result)}
+        fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+        return plain_outputs(fields, note)
     if isinstance(result, (tuple, list)):
-        items = [plain_outputs(item) for item in result]
+        items = [plain_outputs(item, note) for item in result]
         return items if isinstance(result, list) else tuple(items)
     if result is None or isinstance(
         result, (torch.Tensor, int, float, torch.SymInt, torch.SymFloat)
     ):
         return result
+    if _caches.is_cache(result):
+        if _caches.is_plain(result):
+            return _caches.tensors(result) or None
+        note(
+            f"the model returns a {type(result).__name__} whose state is more than keys and "
+            f"values, so the net leaves it out and gives None in its place. {_caches.ADVICE}"
+        )
+        return None
     raise UnsupportedError(
         f"the model returns a {type(result).__name__}: a net returns tensors, in tuples, lists "
         "and dicts"

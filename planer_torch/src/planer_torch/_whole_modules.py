@@ -17,13 +17,12 @@ import torch
 from torch import nn
 
 from planer_core import Graph, UnsupportedError, find_converters, lower
+from planer_torch._advice import MODULE_OP, op_name
 from planer_torch._compat.internals import forget_unknown_sizes, write_count
 from planer_torch._recorder import Recorder
 from planer_torch._source import Source
 from planer_torch._spelling import handles
 from planer_torch._symbols import Call, find, replace
-
-_PREFIX = "module::"
 
 
 @dataclass(eq=False)
@@ -122,12 +121,8 @@ def _record(recorder: Recorder, call: Call) -> Any:
         return substitute.run({name: given[name] for name in names})
 
     return recorder.apply(
-        Call(_op_name(module), args, run, defaults={"module": module, **defaults})
+        Call(op_name(type(module)), args, run, defaults={"module": module, **defaults})
     )
-
-
-def _op_name(module: nn.Module) -> str:
-    return f"{_PREFIX}{type(module).__module__}.{type(module).__qualname__}"
 
 
 def candidates(model: Any, disable: Collection[str]) -> list[nn.Module]:
@@ -137,7 +132,7 @@ def candidates(model: Any, disable: Collection[str]) -> list[nn.Module]:
     disabled = {disable} if isinstance(disable, str) else set(disable)
     rules = [rule for name, rule in find_converters()[0].items() if name not in disabled]
     targets = {target for rule in rules for target in rule.targets}
-    return [module for module in model.modules() if _op_name(module) in targets]
+    return [module for module in model.modules() if op_name(type(module)) in targets]
 
 
 @contextmanager
@@ -165,7 +160,7 @@ def declined(graph: Graph, disable: Collection[str]) -> dict[nn.Module, str]:
     """The modules in the graph that no converter takes, each with the reason."""
     found = {}
     for node in graph.nodes:
-        if node.op.startswith(_PREFIX):
+        if node.op.startswith(MODULE_OP):
             inputs = [value for value in dict.fromkeys(node.inputs) if value.constant is None]
             used = [value for value in node.outputs if graph.consumers(value)]
             try:

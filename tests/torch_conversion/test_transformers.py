@@ -1,0 +1,153 @@
+"""Hugging Face models as people call them: inputs by name, and caches in and out."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import planer
+from planer_core import UnsupportedError
+from planer_torch import ConversionWarning
+from support.accuracy import NETWORK, assert_matches
+
+transformers = pytest.importorskip("transformers")
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
+CACHE = EXAMPLE["CACHE"]
+SMALL = {"vocab_size": 30, "bos_token_id": 0, "eos_token_id": 0, "attn_implementation": "eager"}
+LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.no_grad():
+        yield
+
+
+def tokens(*shape):
+    return torch.randint(1, 30, shape)
+
+
+def gpt2():
+    config = transformers.GPT2Config(**SMALL, **LAYERS, initializer_range=0.8)
+    return transformers.GPT2LMHeadModel(config).eval()
+
+
+def windowed():
+    sizes = {"intermediate_size": 8, "num_key_value_heads": 1, "sliding_window": 4}
+    config = transformers.MistralConfig(**SMALL, **LAYERS, **sizes, initializer_range=0.5)
+    return transformers.MistralForCausalLM(config).eval()
+
+
+def assert_same_results(ours, theirs):
+    assert list(ours) == list(theirs)
+    for key, expected in theirs.items():
+        if key == CACHE:
+            parts = [expected]
+            if isinstance(expected, transformers.EncoderDecoderCache):
+                parts = [expected.self_attention_cache, expected.cross_attention_cache]
+            expected = tuple(
+                tuple(tensor for layer in layers for tensor in (layer.keys, layer.values))
+                for layers in zip(*[part.layers for part in parts], strict=True)
+            )
+        assert_matches(ours[key], expected, NETWORK)
+
+
+def encoding(batch, length):
+    mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
+    types = torch.randint(2, mask.shape)
+    return transformers.BatchEncoding(
+        {"input_ids": tokens(batch, length), "token_type_ids": types, "attention_mask": mask}
+    )
+
+
+def test_bert_takes_what_a_tokenizer_gives(frontend, tmp_path):
+    config = transformers.BertConfig(**SMALL, **LAYERS, intermediate_size=8, initializer_range=0.5)
+    model = transformers.BertModel(config).eval()
+    planer.torch2planer(model, tmp_path / "bert", encoding(2, 5), frontend=frontend)
+    net, inputs = planer.read_net(tmp_path / "bert"), encoding(3, 9)
+    assert_same_results(net(**inputs), model(**inputs))
+    assert_same_results(net(inputs), model(**inputs))
+
+
+def test_a_returned_cache_gives_its_tensors(frontend):
+    model, other = gpt2(), tokens(3, 7)
+    net = planer.torch2planer(model, None, tokens(2, 4), frontend=frontend)
+    assert_same_results(net(input_ids=other), model(other))
+
+
+def test_a_cache_in_the_example_becomes_inputs_and_is_left_as_it_was(frontend):
+    model = gpt2()
+    example = {"input_ids": tokens(2, 3), CACHE: model(tokens(2, 5))[CACHE]}
+    net = planer.torch2planer(model, None, example, frontend=frontend)
+    assert example[CACHE].get_seq_length() == 5
+    inputs = {"input_ids": tokens(3, 2), CACHE: model(tokens(3, 8))[CACHE]}
+    assert_same_results(net(**inputs), model(**inputs))
+
+
+def test_an_encoder_decoder_cache_goes_out_and_back_in(frontend):
+    config = transformers.T5Config(**SMALL, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    model = transformers.T5ForConditionalGeneration(config).eval()
+
+    def start(batch, source, target):
+        return {"input_ids": tokens(batch, source), "decoder_input_ids": tokens(batch, target)}
+
+    def resume(inputs, length):
+        result = model(**inputs)
+        encoded = transformers.modeling_outputs.BaseModelOutput(result.encoder_last_hidden_state)
+        new = tokens(len(inputs["input_ids"]), length)
+        return {"encoder_outputs": encoded, "decoder_input_ids": new, CACHE: result[CACHE]}
+
+    first = planer.torch2planer(model, None, start(2, 6, 4), frontend=frontend)
+    step = planer.torch2planer(model, None, resume(start(2, 6, 4), 3), frontend=frontend)
+    inputs = start(3, 9, 2)
+    ours, later = first(**inputs), resume(inputs, 2)
+    assert_same_results(ours, model(**inputs))
+    fed = {"encoder_outputs": ours["encoder_last_hidden_state"], CACHE: ours[CACHE]}
+    assert_same_results(step(**later | fed), model(**later))
+
+
+@pytest.mark.parametrize("build", [gpt2, windowed])
+def test_the_example_generates_what_transformers_does(build, tmp_path):
+    model = build()
+    net, empty = EXAMPLE["convert"](model, tmp_path / "net")
+    for prompt in [3], [5, 9, 2, 7]:
+        expected = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
+        assert len(expected.unique()) > len(prompt) + 1
+        assert EXAMPLE["generate"](net, empty, prompt, 8, 0) == expected[0].tolist()
+
+
+def test_a_cache_with_more_state_is_left_out_or_refused(frontend):
+    model, x = windowed(), tokens(2, 3)
+    with pytest.warns(ConversionWarning, match="DynamicCache.*leaves it out"):
+        net = planer.torch2planer(model, None, x, frontend=frontend)
+    assert net(x)[CACHE] is None
+    assert_matches(net(x)["logits"], model(x).logits, NETWORK)
+    with pytest.raises(UnsupportedError, match=f"argument {CACHE} is a DynamicCache whose state"):
+        planer.torch2planer(model, None, {"input_ids": x, CACHE: model(x)[CACHE]})
+
+
+def test_an_empty_cache_stays_empty_and_is_mentioned():
+    model, cache, x = gpt2(), transformers.DynamicCache(), tokens(1, 6)
+    with pytest.warns(ConversionWarning, match="always starts from an empty"):
+        net = planer.torch2planer(model, None, {"input_ids": tokens(2, 3), CACHE: cache})
+    assert cache.get_seq_length() == 0
+    assert_same_results(net(x), model(x))
+
+
+class Shifted(nn.Module):
+    def forward(self, x, batch):
+        return x - batch.shift
+
+
+def test_tensors_in_a_mapping_are_inputs_and_in_other_objects_are_mentioned(frontend):
+    x, shift = torch.randn(2, 2, 3)
+    batch = transformers.BatchEncoding({"shift": shift})
+    net = planer.torch2planer(Shifted(), None, (x, batch), frontend=frontend)
+    np.testing.assert_array_equal(net(shift, batch=x), shift - x)
+    assert batch["shift"] is shift
+    with pytest.warns(ConversionWarning, match="batch is a SimpleNamespace that holds tensors"):
+        planer.torch2planer(Shifted(), None, (x, SimpleNamespace(shift=shift)), frontend=frontend)
