@@ -5,6 +5,8 @@ PROJECTS := $(FOLDERS:%=%/pyproject.toml)
 DIST ?= dist
 BIN := .venv/bin
 READY := .venv/ready
+UV := .venv-uv/bin/uv
+INSTALL := $(UV) pip install -q --compile-bytecode --python
 
 .PHONY: demo test lint dist bench
 
@@ -34,9 +36,14 @@ check-onnx: $(READY)
 	$(BIN)/python benchmarks/onnx_models.py
 	$(BIN)/python benchmarks/onnx_parity.py
 
-$(READY): requirements-dev.txt $(PROJECTS)
+# uv installs PyTorch in under a minute, where pip takes several.
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install -q uv
+
+$(READY): requirements-dev.txt $(PROJECTS) | $(UV)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements-dev.txt $(FOLDERS:%=-e ./%)
+	$(INSTALL) .venv -r requirements-dev.txt $(FOLDERS:%=-e ./%)
 	touch $@
 
 .venv-demo/ready: $(PROJECTS)
@@ -85,24 +92,31 @@ $(CUPY_ENV)%/ready: | $(READY)
 	$(@D)/bin/pip install -q "cupy-cuda12x==$*.*"
 	touch $@
 
-.PHONY: check-conversion test-oldest-torch
+.PHONY: check-conversion test-torch test-newest-torch
 # The reference networks at full size by both front ends, with their conversion times.
 check-conversion: $(READY)
 	$(BIN)/python benchmarks/conversion_time.py
 	$(BIN)/python benchmarks/conversion_time.py --scaling
 
-# The conversion tests on the oldest PyTorch that planer-torch accepts.
-OLD_TORCH_ENV ?= .venv-torch2.13
-test-oldest-torch: $(OLD_TORCH_ENV)/ready
-	$(OLD_TORCH_ENV)/bin/python -m pytest tests/torch_conversion
+# The conversion tests on any release of PyTorch, such as `make test-torch TORCH=2.9`.
+NEWEST_TORCH := 2.16.0
+TORCH ?= $(NEWEST_TORCH)
+TORCH_ENV := .venv-torch$(TORCH)
+test-torch: $(TORCH_ENV)/ready
+	$(TORCH_ENV)/bin/python -m pytest tests/torch_conversion tests/detection/test_torch_conversion.py
 
-$(OLD_TORCH_ENV)/ready: $(PROJECTS)
-	$(PYTHON) -m venv $(OLD_TORCH_ENV)
-	$(OLD_TORCH_ENV)/bin/pip install -q torch==2.13.0 pytest hypothesis \
-		-e ./planer_core -e ./planer_layers_basic -e ./planer_torch
+# The quick part of them that CI runs.
+test-newest-torch: $(TORCH_ENV)/ready
+	$(TORCH_ENV)/bin/python -m pytest \
+		$(patsubst %,tests/torch_conversion/test_%.py,conversion_cases choosing sources)
+
+.venv-torch%/ready: $(PROJECTS) | $(UV)
+	$(PYTHON) -m venv $(@D)
+	$(INSTALL) $(@D) "torch==$*.*" torchvision timm einops transformers pytest hypothesis \
+		$(filter-out %planer_onnx,$(FOLDERS:%=--editable=./%))
 	touch $@
 
 .PHONY: zoo
 # torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
-zoo: $(READY)
-	$(BIN)/python benchmarks/zoo.py $(ZOO)
+zoo: $(TORCH_ENV)/ready
+	$(TORCH_ENV)/bin/python benchmarks/zoo.py $(ZOO)

@@ -14,7 +14,9 @@ from planer_core import Graph, InputError, Lowered, Net, UnsupportedError, lower
 from planer_torch import _whole_modules
 from planer_torch._accuracy import NETWORK
 from planer_torch._capture import opened, record
+from planer_torch._choosing import Attempt, choose
 from planer_torch._conditions import refusal
+from planer_torch._errors import DataAsNumberError
 from planer_torch._recorder import Recording
 from planer_torch._report import REPORTS, ConversionWarning, Report
 from planer_torch._source import Source
@@ -28,7 +30,7 @@ def torch2planer(
     path: str | os.PathLike[str] | None,
     example: Any = None,
     *,
-    frontend: str = "trace",
+    frontend: str = "auto",
     verify: bool = True,
     disable: Collection[str] = (),
     float16: bool = False,
@@ -40,9 +42,10 @@ def torch2planer(
     when the conversion fails, nothing is written.
 
     `example` is a tensor or array, a tuple of `forward`'s arguments, or a dict of them by name.
-    `frontend` ("trace" or "export") says how a plain module is captured. `verify` compares the
-    net with PyTorch, also on other values and sizes. `disable` names rules not to use, as
-    `conversion_report` shows them. `float16` halves the weights file.
+    `frontend` says how a plain module is captured: "trace", "export", or "auto" for the one that
+    captures it and leaves most sizes free. `verify` compares the net with PyTorch, also on other
+    values and sizes. `disable` names rules not to use, as `conversion_report` shows them.
+    `float16` halves the weights file.
     """
     if path is not None and not isinstance(path, (str, os.PathLike)):
         raise InputError(
@@ -68,7 +71,8 @@ def convert(
     limit: float = NETWORK,
 ) -> Net:
     """The net, with its report filed. If it is to be `stored`, what is read back gets verified."""
-    with opened(model, example) as source:
+
+    def attempt(frontend: str, verify: bool) -> Attempt:
         recording, lowered = _lowered(source, frontend, disable)
         net = exact = Net.from_graph(lowered.graph)
         verifier = Verifier(source, recording, lowered, limit)
@@ -80,16 +84,30 @@ def convert(
             verifier.check(exact)
         if verify and float16:
             verifier.check_half(net)
-    for fault in lowered.faults:  # logging was off while the model was open
+        return Attempt(frontend, net, recording, lowered, verifier.checks, verifier.notes)
+
+    with opened(model, example) as source:
+        try:
+            done = choose(source, frontend, verify, attempt)
+        except UnsupportedError as error:
+            if advice := source.advice():
+                error.args = (f"{error}\n{advice}",)
+            raise
+    for fault in done.lowered.faults:  # logging was off while the model was open
         logging.getLogger("planer").warning(fault)
-    conditions = recording.conditions
-    notes = [*_told(conditions.notable), *_left_in_training(recording.graph), *verifier.notes]
-    REPORTS[net] = Report(
-        lowered.report, tuple(conditions.all), tuple(verifier.checks), tuple(notes)
+    conditions = done.recording.conditions
+    notes = (
+        *source.notes,
+        *_told(conditions.notable),
+        *_left_in_training(done.recording.graph),
+        *done.notes,
+    )
+    REPORTS[done.net] = Report(
+        done.lowered.report, tuple(conditions.all), tuple(done.checks), notes, done.frontend
     )
     for note in notes:
         warnings.warn(note, ConversionWarning, stacklevel=3)
-    return net
+    return done.net
 
 
 def _lowered(source: Source, frontend: str, disable: Collection[str]) -> tuple[Recording, Lowered]:
@@ -104,15 +122,21 @@ def _lowered(source: Source, frontend: str, disable: Collection[str]) -> tuple[R
             break
         whole = [module for module in whole if module not in declined]
         reasons += declined.values()
+        source.notes += [w for w in declined.values() if " failed: " in w and w not in source.notes]
     sites = recording.conditions.refusals
     problems = [refusal(sites)] if sites else []
     try:
         lowered = lower(recording.graph, disable=disable)
     except UnsupportedError as error:
-        problems.append(str(error))
+        raise UnsupportedError(_lines(*problems, str(error), *reasons)) from None
     if problems:
-        raise UnsupportedError("\n".join(dict.fromkeys([*problems, *reasons])))
+        may_export = frontend == "trace" and recording.conditions.refuses_only_numbers
+        raise (DataAsNumberError if may_export else UnsupportedError)(_lines(*problems, *reasons))
     return recording, lowered
+
+
+def _lines(*lines: str) -> str:
+    return "\n".join(dict.fromkeys(lines))
 
 
 def _read_back(net: Net, float16: bool) -> Net:

@@ -18,18 +18,20 @@ class Report:
 
     `rules` holds `(rule, ops, module path)` in the order in which the model runs. `conditions`
     are checked by the net at run time. `checks` holds `(input, error)` for each comparison with
-    PyTorch. `warnings` are those that the conversion gave.
+    PyTorch. `warnings` are those that the conversion gave. `frontend` is "trace" or "export".
     """
 
     rules: tuple[tuple[str, tuple[str, ...], str], ...]
     conditions: tuple[str, ...]
     checks: tuple[tuple[str, float], ...]
     warnings: tuple[str, ...]
+    frontend: str = "trace"
 
     def __str__(self) -> str:
         rows = [(where or "(top)", rule, " ".join(ops)) for rule, ops, where in self.rules]
         widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
         sections = {
+            "Front end": [self.frontend],
             "Rules": [f"{a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows],
             "Conditions": list(self.conditions),
             "Compared with PyTorch": [f"{what}: error {error:.1e}" for what, error in self.checks],

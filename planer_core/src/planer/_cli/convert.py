@@ -53,7 +53,11 @@ def add_parser(subparsers: Any) -> None:
         metavar="NAME=VALUE",
         help="an argument for the callable",
     )
-    add("--frontend", choices=("trace", "export"), help="how a module is captured (default: trace)")
+    add(
+        "--frontend",
+        choices=("auto", "trace", "export"),
+        help="how a module is captured (default: auto)",
+    )
     parser.set_defaults(run=run)
 
 
@@ -112,7 +116,7 @@ def _from_callable(options: argparse.Namespace, examples: tuple[Array, ...], pat
     if options.checkpoint is None:
         say(f"planer: note: no --checkpoint, so the weights are those that {options.source} sets")
     path.parent.mkdir(parents=True, exist_ok=True)
-    frontend = options.frontend or "trace"
+    frontend = options.frontend or "auto"
     return torch2planer(model, path, examples, float16=options.float16, frontend=frontend)
 
 
