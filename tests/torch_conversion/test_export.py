@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.export import Dim
 
 from planer import PlanerError, UnsupportedError
 from support.conversion import OTHER, SHAPE, assert_same, convert, convert_with_warnings
@@ -67,3 +68,15 @@ def test_a_missing_private_name_is_told_with_the_tested_releases(name, monkeypat
     monkeypatch.delattr(name)
     with pytest.raises(UnsupportedError, match=rf"has no {name}.* tested with PyTorch 2\.9"):
         convert(Wrap(torch.relu), frontend="export")
+
+
+def test_pooling_in_a_program_that_was_exported_elsewhere():
+    model, free = torch.nn.MaxPool2d(2), ({0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO},)
+    program = torch.export.export(model, (torch.randn(2, 4, 9, 12),), dynamic_shapes=free)
+    net, _ = convert_with_warnings(program, None)
+    assert_same(net, model, (3, 4, 15, 6))
+    if torch.__version__ < "2.13":  # these hold the program itself to odd or even sizes
+        with pytest.raises(PlanerError, match=r"% 2.*a guard of the exported program"):
+            net(torch.randn(OTHER))
+    else:
+        assert_same(net, model, OTHER)

@@ -20,7 +20,7 @@ from planer_torch._conditions import refusal
 from planer_torch._free_sizes import spare_needless_guards
 from planer_torch._program import ProgramReader
 from planer_torch._recorder import Recorder
-from planer_torch._source import Source, plain_outputs
+from planer_torch._source import Source
 from planer_torch._symbols import Tracked, find, replace
 
 _RESULTS = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -78,8 +78,7 @@ class _Exported:
     def _run(self, inputs: Any) -> tuple[Any, ...]:
         self._guards = ExportGuards(inputs)
         with spare_needless_guards(self._guards):
-            args, kwargs = self._source.arguments(inputs)
-            self.outputs = plain_outputs(self._source.module(*args, **kwargs))
+            self.outputs = self._source.call(inputs)
         return tuple(find(self.outputs, _RESULTS))
 
     def takes(self, inputs: list[torch.Tensor]) -> bool:

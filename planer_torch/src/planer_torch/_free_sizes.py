@@ -29,7 +29,8 @@ class _Idioms(TorchFunctionMode):
     ) -> Any:
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()
-        if func is torch.Tensor.contiguous:  # the method looks at the strides before the op does
+        if func is torch.Tensor.contiguous and _has_free_size(args[0]):
+            # The method asks about the strides before it calls the op.
             return torch.ops.aten.contiguous.default(*args, **kwargs or {})
         if func in (torch.is_same_size, torch.Tensor.is_same_size):
             return args[0].shape == args[1].shape  # the model's own question, though an op asks it
@@ -53,6 +54,10 @@ def _with_plain_ones(tensor: torch.Tensor) -> torch.Tensor:
             assume(size == 1)
             tensor = tensor.select(axis, 0).unsqueeze(axis)
     return tensor
+
+
+def _has_free_size(tensor: torch.Tensor) -> bool:
+    return any(isinstance(size, torch.SymInt) for size in tensor.shape)
 
 
 def _takes_one(part: slice) -> bool:

@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from planer_core import UnsupportedError
+from planer_torch._errors import CaptureError
 from planer_torch._numbers import is_arithmetic
 from planer_torch._recorder import Recorder
 from planer_torch._symbols import Tracked
@@ -30,7 +30,7 @@ class Guards:
         try:
             holds = self._evaluate(ast.parse(code, mode="eval").body)
         except (KeyError, SyntaxError, TypeError) as error:
-            raise UnsupportedError(f"cannot check the exported program's guard {code}") from error
+            raise CaptureError(f"cannot check the exported program's guard {code}") from error
         text = code
         for spelling in sorted(self._inputs, key=len, reverse=True):
             if isinstance(given := self._inputs[spelling], Tracked):

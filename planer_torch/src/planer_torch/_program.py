@@ -25,6 +25,7 @@ from planer_torch._compat.export_program import (
     range_guards_code,
     unflatten,
 )
+from planer_torch._errors import CaptureError
 from planer_torch._guards import Guards
 from planer_torch._numbers import is_arithmetic
 from planer_torch._recorder import Recorder
@@ -256,7 +257,7 @@ class ProgramReader:
         args = [given for given in args if given is not None]  # round(x, None)
         if is_arithmetic(name, args):
             return recorder.numbers.compute(name, *args)
-        raise UnsupportedError(f"{name}, in {recorder.conditions.place()}, is not supported")
+        raise CaptureError(f"{name}, in {recorder.conditions.place()}, is not supported")
 
     def _cond(
         self, recorder: Recorder, test: Any, if_true: Any, if_false: Any, operands: Any

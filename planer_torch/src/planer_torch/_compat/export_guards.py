@@ -18,11 +18,11 @@ from unittest import mock
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from planer_torch._compat.lookup import member, private
 from torch.export import ExportedProgram
 
-from planer_core import UnsupportedError
 from planer_torch._compat.export_program import guards_code
+from planer_torch._compat.lookup import member, private
+from planer_torch._errors import CaptureError
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SYMBOLIC_SIZES = os.path.join(_TORCH, "fx", "experimental")
@@ -81,7 +81,7 @@ class ExportGuards:
         """Each guard as code, with the model's line that made it, if one did."""
         codes = guards_code(program)
         if len(codes) != len(self._guards):  # PyTorch leaves out those that it cannot spell
-            raise UnsupportedError(
+            raise CaptureError(
                 f"torch.export made {len(self._guards)} assumptions about sizes and states only "
                 f"{len(codes)}, so the net could not check them all"
             )

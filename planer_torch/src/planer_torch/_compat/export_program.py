@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from planer_torch._compat.lookup import member, private
 from torch.export import ExportedProgram
+
+from planer_torch._compat.lookup import member, private
 
 # A program describes its arguments and results by this module's trees, and by nothing else.
 _TREES = "torch.utils._pytree"

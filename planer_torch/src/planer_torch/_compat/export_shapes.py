@@ -13,8 +13,9 @@ from typing import Any
 from unittest import mock
 
 import torch
-from planer_torch._compat.lookup import available, member, patched, private
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from planer_torch._compat.lookup import available, member, patched, private
 
 
 @contextmanager
