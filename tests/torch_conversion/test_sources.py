@@ -64,6 +64,20 @@ class Loops(nn.Module):
         return {"all": torch.cat(kept, 1), "last": x / max(x.size(2), x.size(3))}
 
 
+def assert_same_where_it_runs(net, program, model, *shapes):
+    """Older releases of PyTorch hold their programs to even or odd sizes, and then so is the net."""
+    matched = 0
+    for shape in shapes:
+        try:
+            assert_same(net, model, shape)
+            matched += 1
+        except planer.LayerError:
+            dtype = next(program.parameters()).dtype
+            with pytest.raises((AssertionError, RuntimeError), match="% 2"):
+                program.module()(torch.zeros(shape, dtype=dtype))
+    assert matched
+
+
 def programs(model):
     x = torch.randn(2, 4, 9, 12)
     return {
@@ -84,11 +98,11 @@ def test_programs_and_their_files(kind, tmp_path):
     (torchscript.save if scripted else torch.export.save)(program, path)
     for source in program, path:
         net, _ = convert_with_warnings(source, (2, 4, 9, 12) if scripted else None)
-        assert_same(net, model, SHAPE, OTHER)
+        assert_same_where_it_runs(net, program, model, SHAPE, OTHER, (3, 4, 13, 14))
         assert net.graph.inputs[0].name == "image"
         assert kind == "frozen" or "body.0" in net.layers
     graph = _reader.planer_convert(path, {"example": np.zeros((2, 4, 9, 12)), "frontend": "trace"})
-    assert_same(planer.Net.from_graph(graph), model, OTHER)
+    assert_same(planer.Net.from_graph(graph), model, (3, 4, 13, 14))
     with pytest.raises(planer.ModelError, match="can run code"):
         planer.read_net(path)
 
@@ -248,7 +262,8 @@ def test_other_precisions_become_float32(dtype, frontend):
 def test_half_precision_program():
     model = Small().half().eval()
     program = torch.export.export(model, (torch.randn(OTHER).half(),), dynamic_shapes=FREE)
-    assert_same(convert_with_warnings(program, None)[0], model.float())
+    net = convert_with_warnings(program, None)[0]
+    assert_same_where_it_runs(net, program, copy.deepcopy(model).float(), SHAPE, OTHER)
 
 
 class Forgetful(Small):
