@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 CASES = {name: case for family in FAMILIES.values() for name, case in family.items()} | RARE
 # PyTorch cannot export these.
-ONLY_TRACED = {"shape_as_tensor"}
+ONLY_TRACED = {"shape_as_tensor"} | ({"quantile"} if torch.__version__ < "2.12" else set())
 # Exporting for free sizes is slow, so it is kept to the cases that compute with their sizes.
 WITH_SIZES = [
     "conv_group_for_each_sample",
@@ -87,8 +87,10 @@ def exported(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_exported_program(family, decomposed):
     model, program = exported(family)
-    net = torch2planer(program.run_decompositions() if decomposed else program, None, verify=False)
-    check(net, model, sample(SHAPE, 1))
+    program = program.run_decompositions() if decomposed else program
+    if decomposed and family == "recurrent" and torch.__version__ < "2.13":
+        model = program.module()  # PyTorch's own decomposition gives an LSTM's states an extra axis
+    check(torch2planer(program, None, verify=False), model, sample(SHAPE, 1))
 
 
 def test_exported_sizes_stay_free():

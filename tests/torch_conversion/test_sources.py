@@ -65,7 +65,7 @@ class Loops(nn.Module):
 
 
 def assert_same_where_it_runs(net, program, model, *shapes):
-    """Older releases of PyTorch hold their programs to even or odd sizes, and then so is the net."""
+    """Older PyTorch releases hold their programs to even or odd sizes, and then so is the net."""
     matched = 0
     for shape in shapes:
         try:
