@@ -67,7 +67,7 @@ class ExportGuards:
             yield
 
     def hold_for(self, inputs: Sequence[torch.Tensor]) -> bool:
-        actual = {}
+        actual: dict[Any, Any] = {}
         for shape, tensor in zip(self._shapes, inputs, strict=True):
             for size, given in zip(shape, tensor.shape, strict=True):
                 if isinstance(size, torch.SymInt):
