@@ -103,8 +103,10 @@ LENGTHS = [(1, 1), (3, 1), (1, 2), (2, 13)]
 CASES = {
     "swinir": Case(swinir, (1, 3, 24, 24), PICTURES),
     "hat": Case(hat, (1, 3, 24, 24), PICTURES),
+    # Below 128, SwinUNETR's last stage shrinks its windows and stops shifting them. That is another
+    # computation, so a net takes the sizes on its example's side.
     "swin_unetr": Case(
-        lambda: swin_unetr(2), (1, 1, 64, 64), [(2, 1, 96, 64), (1, 1, 128, 160), (1, 1, 224, 224)]
+        lambda: swin_unetr(2), (1, 1, 128, 128), [(2, 1, 192, 160), (1, 1, 224, 224)]
     ),
     "swin_unetr_3d": Case(lambda: swin_unetr(3), (1, 1, 64, 64, 64), [(2, 1, 64, 96, 64)]),
     "yolov8": Case(yolov8, (1, 3, 64, 64), [(2, 3, 96, 160), (1, 3, 64, 32)]),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import logging
+import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,11 +16,16 @@ from torch.export import ExportedProgram
 
 from planer_core import ConversionError, PlanerError
 from planer_torch import _tracing
+from planer_torch._accuracy import LAYER, error
 from planer_torch._borrow import attributes_restored, borrowed
+from planer_torch._branches import Shapes, generalised, is_convertible
+from planer_torch._size_keys import clear_lru_caches
+from planer_torch._compat.size_casts import is_placeholder
 from planer_torch._compat.torchscript import is_script
 from planer_torch._errors import CaptureError
 from planer_torch._recorder import Recorder, Recording
 from planer_torch._source import Source, unwrapped
+from planer_torch._symbols import Tracked, examples
 
 FRONTENDS = ("trace", "export")
 
@@ -43,8 +50,8 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
                 stack.enter_context(borrowed(source.module))
         except PlanerError:
             raise
-        except Exception as error:
-            raise ConversionError(f"the model is not ready to run: {summary(error)}") from error
+        except Exception as failure:
+            raise ConversionError(f"the model is not ready to run: {summary(failure)}") from failure
         yield source
 
 
@@ -62,6 +69,39 @@ def is_program(source: Source) -> bool:
 
 
 def record(source: Source, frontend: str) -> Recording:
+    """The model's graph, with as few conditions on its sizes as can be shown to be enough."""
+    habits, start = _tracing.Habits(), time.monotonic()
+    recording, results = _record(source, frontend, habits)
+    seconds = time.monotonic() - start
+    if habits.pinning and recording.conditions.notable and not recording.conditions.refusals:
+        # Code can tell a size that was cast from a true int, so the second trace must bear out.
+        bolder = _tracing.Habits(habits.tables, casting=habits.pinning)
+        with suppress(PlanerError):
+            freer, its_results = _record(source, frontend, bolder)
+            same = not freer.conditions.refusals and error(its_results, results) <= LAYER
+            if same and is_convertible(freer):
+                recording, habits = freer, bolder
+
+    def record_at(shapes: Shapes) -> Recording:
+        resized = copy.copy(source)
+        resized.inputs = list(map(_resized, source.inputs, shapes))
+        return _record(resized, frontend, habits)[0]
+
+    is_frozen = isinstance(source.module, ExportedProgram)
+    return generalised(recording, None if is_frozen else record_at, seconds)
+
+
+def _resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Cropped or repeated, so that masks, indices and ranges stay valid."""
+    if not tensor.numel():
+        return tensor.new_zeros(shape)
+    for dim, size in enumerate(shape):
+        tensor = tensor.index_select(dim, torch.arange(size) % tensor.shape[dim])
+    return tensor
+
+
+def _record(source: Source, frontend: str, habits: _tracing.Habits) -> tuple[Recording, Any]:
+    """One recording, and what it gives for the source's inputs."""
     recorder = Recorder(source.state())
     inputs = [recorder.input(n, t) for n, t in zip(source.names, source.inputs, strict=True)]
     try:
@@ -73,20 +113,24 @@ def record(source: Source, frontend: str) -> Recording:
             results = _tracing.read_script(source, recorder, inputs)
         else:
             with attributes_restored(source.module):
-                results = _front_end(frontend)(source, recorder, inputs)
-        return recorder.finish(results)
+                if frontend == "trace":
+                    results = _tracing.trace(source, recorder, inputs, habits)
+                else:
+                    results = _export(source, recorder, inputs)
+        return recorder.finish(results), examples(results)
     except PlanerError:
         raise
-    except Exception as error:
-        raise _failure(source, recorder.where, error) from error
+    except Exception as failure:
+        raise _failure(source, recorder.where, failure) from failure
 
 
-def _front_end(name: str) -> Any:
-    if name == "trace":
-        return _tracing.trace
+def _export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
     from planer_torch._export import export
 
-    return export
+    try:
+        return export(source, recorder, inputs)
+    finally:
+        clear_lru_caches(is_placeholder)
 
 
 def _failure(source: Source, where: str, error: Exception) -> PlanerError:

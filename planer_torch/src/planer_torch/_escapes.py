@@ -6,13 +6,14 @@ follows from it is baked in. Each such escape leaves a marker in the trace.
 
 from __future__ import annotations
 
+import dis
 import inspect
 import linecache
 import math
 import os
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from planer_torch import _bytecode
+from planer_torch._size_keys import SizesAsKeys
 from planer_torch._compat import internals, torchscript
 from planer_torch._compat.torchscript import is_tracing, trace_graph, traced, untraced
 from planer_torch._symbols import find, replace
@@ -47,13 +49,19 @@ _TO_NUMBER = ("aten::Int", "aten::Float", "aten::ScalarImplicit")
 
 
 class Escape(NamedTuple):
-    """`kind` is bool, int, value or shape. `seen` is what Python got."""
+    """`kind` is bool, int, value or shape. `seen` is what Python got.
+
+    `compared` is the operator, where Python asked while it compared containers item by item.
+    `namespace` has the globals of the code that asked, where that may have been by a cast.
+    """
 
     kind: str
     seen: Any
     site: str
     in_pytorch: bool
     asserts: bool
+    compared: str
+    namespace: dict[str, Any] | None
 
 
 def mark(kind: str, number: int, *tensors: torch.Tensor) -> None:
@@ -90,12 +98,12 @@ class Watcher(TorchFunctionMode):
                 self._escape("value", _detached_if_stray(tensor), None)
         if name == "numel" and func is torch.numel:
             func = torch.Tensor.numel
-        if name in _AUGMENTED and self._is_size(args[0]):
+        if name in _AUGMENTED and self.is_size(args[0]):
             # To the model a size is an int, so `n += 1` must leave its other names alone.
             func = getattr(torch.Tensor, _AUGMENTED[name])
         if name in _CONSTRUCTORS and (made := _construct(func, name, args, kwargs)) is not None:
             return made
-        if func is torch.Tensor.split and len(args) > 1 and self._is_size(args[1]):
+        if func is torch.Tensor.split and len(args) > 1 and self.is_size(args[1]):
             func = torchscript.compiled_split()
         if func is F.interpolate and func is not self._entered[-1]:
             return self._interpolate(types, inspect.signature(func).bind(*args, **kwargs).arguments)
@@ -105,18 +113,18 @@ class Watcher(TorchFunctionMode):
             return self._look_inside(func, types, args, kwargs)
         return self._watch(func, name, args, kwargs)
 
-    def sizes_like_ints(self) -> Any:
+    def sizes_like_ints(self, keys: SizesAsKeys) -> Any:
         """A context in which a traced size can be rounded, and used as a key, as an int can."""
 
         def rounded(name: str, size: torch.Tensor) -> Any:
-            if not self._is_size(size):
+            if not self.is_size(size):
                 return round(size.item()) if name == "round" else getattr(math, name)(size.item())
             whole = getattr(size, name)().long() if size.is_floating_point() else size
             self._sizes.add(traced(whole).unique())
             return whole
 
         def hashed(tensor: torch.Tensor) -> int:
-            return hash(tensor.item()) if self._is_size(tensor) else id(tensor)
+            return keys.hash(tensor, sys._getframe(1)) if self.is_size(tensor) else id(tensor)
 
         names = ("floor", "ceil", "trunc", "round")
         methods: Any = {f"__{n}__": lambda size, name=n: rounded(name, size) for n in names}
@@ -150,7 +158,7 @@ class Watcher(TorchFunctionMode):
                 self._escape("value", scale, None)
         return result
 
-    def _is_size(self, item: Any) -> bool:
+    def is_size(self, item: Any) -> bool:
         if not is_tracing() or not torch.is_tensor(item):
             return False
         return item.dim() == 0 and not item.requires_grad and traced(item).unique() in self._sizes
@@ -163,7 +171,7 @@ class Watcher(TorchFunctionMode):
         scalars = [tensor for tensor in find(options, torch.Tensor) if _is_scalar(tensor)]
         values = [traced(tensor) for tensor in scalars]
         before = [_uses(value) for value in values]
-        of_sizes = bool(tensors) and all(map(self._is_size, tensors))
+        of_sizes = bool(tensors) and all(map(self.is_size, tensors))
         result = func(*args, **kwargs)
         if any(True for _ in find(result, (bool, int, float, complex, np.ndarray))):
             self._became_python(name, tensors, result)
@@ -193,10 +201,11 @@ class Watcher(TorchFunctionMode):
         if describes or name in _DESCRIPTIONS or name == "size":
             return
         kinds = {"__bool__": "bool", "is_nonzero": "bool", "__int__": "int", "__index__": "int"}
+        kind = "shape" if name in _OF_SIZES else kinds.get(name, "value")
         for tensor in tensors:
-            self._escape("shape" if name in _OF_SIZES else kinds.get(name, "value"), tensor, result)
+            self._escape(kind, tensor, result, cast=name.strip("_"))
 
-    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any) -> None:
+    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any, cast: str = "") -> None:
         frame, asserts = _caller()
         if torchscript.only_validates(frame.f_code) or _bytecode.is_only_shown(frame):
             return
@@ -206,7 +215,18 @@ class Watcher(TorchFunctionMode):
         in_pytorch = file.startswith(torchscript.PYTORCH_FOLDER)
         asserts = asserts or _bytecode.is_asserted(frame)
         mark("escape", len(self.escapes), tensor)
-        self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts))
+        by_cast = cast in ("int", "float") and cast in frame.f_code.co_names and not in_pytorch
+        compared = _comparison(frame.f_code, frame.f_lasti) if kind == "bool" else ""
+        namespace = frame.f_globals if by_cast else None
+        self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts, compared, namespace))
+
+
+def _comparison(code: CodeType, offset: int) -> str:
+    """The operator, if the instruction here compares containers, or looks into one."""
+    if dis.opname[code.co_code[offset]] not in ("COMPARE_OP", "CONTAINS_OP"):
+        return ""
+    [instruction] = [each for each in dis.get_instructions(code) if each.offset == offset]
+    return instruction.argval if instruction.opname == "COMPARE_OP" else "in"
 
 
 def _caller() -> tuple[FrameType, bool]:

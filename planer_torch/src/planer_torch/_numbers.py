@@ -15,7 +15,7 @@ from planer_torch._symbols import Number, examples, replace
 if TYPE_CHECKING:
     from planer_torch._recorder import Recorder
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{n: getattr(operator, n) for n in ("add", "sub", "mul", "neg", "abs", "pow")},
     **{n: getattr(operator, n) for n in ("eq", "ne", "lt", "le", "gt", "ge")},
     "div": operator.truediv,
@@ -57,7 +57,7 @@ def is_arithmetic(name: str, operands: list[Any]) -> bool:
         return kinds == {bool}
     if _ALIASES.get(name) in ("minimum", "maximum") and len(operands) != 2:
         return False
-    known = name in _FUNCTIONS or name in _ALIASES or name in _CASTS or name == "reciprocal"
+    known = name in FUNCTIONS or name in _ALIASES or name in _CASTS or name == "reciprocal"
     return known and bool(kinds) and kinds <= _DTYPES.keys()
 
 
@@ -87,7 +87,7 @@ class Numbers:
         if name in ("eq", "ne") and _same_size(*operands):
             return name == "eq"
         kinds = {type(operand) for operand in examples(operands)}
-        result = type(_FUNCTIONS[name](*examples(operands)))
+        result = type(FUNCTIONS[name](*examples(operands)))
         if not name.startswith("logical"):
             kind = float if float in (result, *kinds) else int
             operands = tuple(self.cast(operand, kind) for operand in operands)
@@ -107,7 +107,7 @@ class Numbers:
         return self.node("to", args, kind(number.example), lambda given: kind(given["input"]))
 
     def _record(self, name: str, operands: tuple[Any, ...]) -> Any:
-        function = _FUNCTIONS[name]
+        function = FUNCTIONS[name]
         example = function(*examples(operands))
         if not any(isinstance(operand, Number) for operand in operands):
             return example

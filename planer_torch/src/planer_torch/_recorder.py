@@ -61,7 +61,9 @@ class Recorder:
         self.overwritten: dict[Tracked, tuple[Value, torch.Tensor]] = {}
         self._held: dict[Any, Tracked] = {}
         self._steps: dict[Node, Step] = {}
-        self._sizes: dict[Value, tuple[Size, ...]] = {}
+        self.sizes: dict[Value, tuple[Size, ...]] = {}
+        self.pointwise: set[Value] = set()
+        self.random: set[Value] = set()
 
     def input(self, name: str, example: torch.Tensor) -> Tracked:
         sizes = tuple(Axis(n, label=f"{name}.shape[{i}]") for i, n in enumerate(example.shape))
@@ -149,6 +151,8 @@ class Recorder:
             made.append(Tracked(result, self._value(result, sizes), sizes, from_data))
         defaults = call.defaults if call.op is None else _schemas.defaults(call.op)
         outputs = tuple(tensor.value for tensor in made)
+        self.pointwise.update(outputs if _shapes.is_pointwise(call) else ())
+        self.random.update(outputs if _is_random(call) else ())
         shown = _neutral(call, args)
         self.append(
             Node(call.name, shown, outputs, self.where, _neutral(call, defaults)), call.run, args
@@ -162,7 +166,7 @@ class Recorder:
 
     def _value(self, example: torch.Tensor, sizes: tuple[Size, ...], name: str = "") -> Value:
         value = Value(name, dtype=numpy_dtype(example.dtype))
-        self._sizes[value] = sizes
+        self.sizes[value] = sizes
         return value
 
     def value(self, symbol: Tracked | Number) -> Value:
@@ -209,7 +213,10 @@ class Recorder:
         size, dim = settled(tensor.sizes[dim]), dim % len(tensor.sizes)
         if isinstance(size, int):
             return size
-        args = {"input": self.value(tensor), "dim": dim}
+        return self.size_of(self.value(tensor), dim, size)
+
+    def size_of(self, value: Value, dim: int, size: Axis) -> Number:
+        args = {"input": value, "dim": dim}
         number = self.numbers.node("size", args, size.example, lambda a: a["input"].shape[dim])
         number.axis, number.from_data = size, size.from_data
         return number
@@ -220,7 +227,7 @@ class Recorder:
     def finish(self, results: Any) -> Recording:
         tensors = replace(results, (Number, int, float), lambda n: self.tensor(n, exact=True))
         outputs = replace(tensors, Tracked, self.value)
-        for value, sizes in self._sizes.items():
+        for value, sizes in self.sizes.items():
             value.shape = tuple(n if isinstance(n, int) else None for n in map(settled, sizes))
         graph = Graph(self.inputs, list(self._steps), outputs).pruned()
         _writes.undo(self, graph)

@@ -169,7 +169,7 @@ def _squeeze(recorder: Recorder, call: Call) -> Any:
             f"{recorder.conditions.place()} would give another rank"
         )
         test = recorder.numbers.compute("eq" if is_one else "ne", size, 1)
-        recorder.conditions.require(test, text, notable=bool(label) and is_one)
+        recorder.conditions.require(test, text, notable=bool(label) and is_one, pinned=True)
         dropped += [dim] * is_one
     if not dropped:
         return source
@@ -200,7 +200,7 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
             holds = compute("logical_and", holds, compute("le", size, compute("mul", step, count)))
     text = f"{call.name} in {recorder.conditions.place()} must give {count} pieces"
     notable = "chunks" not in args and not isinstance(step, Number)
-    recorder.conditions.require(holds if examples(size) else True, text, notable)
+    recorder.conditions.require(holds if examples(size) else True, text, notable, pinned=True)
     return recorder.apply(call)
 
 

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import re
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
 
 from planer_torch._accuracy import LAYER, error
+from planer_torch._borrow import attributes_restored
+from planer_torch._size_keys import Place, SizesAsKeys
 from planer_torch._compat import torchscript
+from planer_torch._compat.size_casts import casts_keeping_sizes
 from planer_torch._compat.torchscript import is_script, trace_graph, traced
 from planer_torch._errors import CaptureError
 from planer_torch._escapes import Escape, Watcher, mark
 from planer_torch._recorder import Recorder
 from planer_torch._script import ScriptReader
 from planer_torch._source import Source, plain_outputs
-from planer_torch._symbols import Tracked, examples, find, replace
+from planer_torch._symbols import SYMBOLS, Tracked, examples, find, replace
 
 _CALLS = ("prim::CallMethod", "prim::CallFunction")
 _one_at_a_time = threading.Lock()
@@ -34,16 +40,31 @@ def read_script(source: Source, recorder: Recorder, inputs: list[Tracked]) -> An
     return ScriptReader(recorder, module).read(graph, [module, *args, *rest])[0]
 
 
-def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
-    """Trace the module, and read the trace as the tracer made it, with its markers."""
+@dataclass
+class Habits:
+    """What earlier traces of a model showed about its code.
+
+    `tables` are the places that look up a size's value. `casting` has the globals of the modules
+    whose `int` and `float` leave sizes traced, by id; `pinning` those where they did not.
+    """
+
+    tables: set[Place] = field(default_factory=set)
+    casting: dict[int, dict[str, Any]] = field(default_factory=dict)
+    pinning: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+
+def _traced(
+    source: Source, habits: Habits, keys: SizesAsKeys
+) -> tuple[Any, Any, _Holder, list[Escape]]:
+    """The trace as the tracer made it, the model's result, its holder, and what its markers say."""
     watcher, holder = Watcher(), _Holder(source.module)
-    paths = _mark_modules(source.module)
     outputs: Any = None
     graph: Any = None
 
     def run(*tensors: torch.Tensor) -> None:
         nonlocal outputs, graph
-        with watcher.sizes_like_ints(), watcher:
+        casts = casts_keeping_sizes(habits.casting.values(), watcher.is_size)
+        with watcher.sizes_like_ints(keys), casts, watcher:
             args, kwargs = source.arguments(tensors)
             outputs = plain_outputs(source.module(*args, **kwargs))
         for tensor in find(outputs, torch.Tensor):
@@ -59,8 +80,24 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
         suppress(_Traced),
     ):
         torchscript.run_tracer(holder, copies)
+    return graph, outputs, holder, watcher.escapes
+
+
+def trace(source: Source, recorder: Recorder, inputs: list[Tracked], habits: Habits) -> Any:
+    """Trace the module, and read the trace with its markers."""
+    paths = _mark_modules(source.module)
+    while True:
+        keys = SizesAsKeys(habits.tables)
+        try:
+            with closing(keys), attributes_restored(source.module):
+                graph, outputs, holder, escapes = _traced(source, habits, keys)
+        except Exception:
+            if not keys.misled:
+                raise
+        if not keys.misled:
+            break
     _inline(graph)
-    reader = _TraceReader(recorder, holder, paths, watcher.escapes)
+    reader = _TraceReader(recorder, holder, paths, escapes, habits)
     results = reader.read(graph, [holder, *inputs])
     made_and_written = [
         t for t in recorder.overwritten if t.example.data_ptr() not in recorder.state
@@ -129,10 +166,15 @@ def _mark_modules(model: nn.Module) -> list[str]:
 
 class _TraceReader(ScriptReader):
     def __init__(
-        self, recorder: Recorder, root: nn.Module, paths: list[str], escapes: list[Escape]
+        self,
+        recorder: Recorder,
+        root: nn.Module,
+        paths: list[str],
+        escapes: list[Escape],
+        habits: Habits,
     ) -> None:
         super().__init__(recorder, root)
-        self._paths, self._escapes = paths, escapes
+        self._paths, self._escapes, self._habits = paths, escapes, habits
         self._outer: list[str] = []
 
     def marker(self, node: Any, inputs: list[Any]) -> None:
@@ -143,9 +185,24 @@ class _TraceReader(ScriptReader):
         elif kind == "leave":
             self.scope = self._outer.pop()
         else:
-            self._escaped(self._escapes[number], inputs[0])
+            self._escaped(number, inputs[0])
 
-    def _escaped(self, escape: Escape, symbol: Any) -> None:
+    def _demand(self, number: int) -> str:
+        """What the line must give, in words, where that is not what Python got from the size."""
+        escape = self._escapes[number]
+        if re.search(r"(?<!is )\bnot\b", escape.site) or escape.compared not in ("", "==", "!="):
+            return "come out as it does for the example"
+        if not escape.compared:
+            return ""
+        items = itertools.takewhile(lambda each: each.site == escape.site, self._escapes[number:])
+        if escape.seen and not all(item.seen for item in items):
+            return "find equal the sizes that are equal in the example"
+        return "be true" if escape.seen == (escape.compared == "==") else "be false"
+
+    def _escaped(self, number: int, symbol: Any) -> None:
+        escape = self._escapes[number]
+        if escape.namespace is not None and isinstance(symbol, SYMBOLS) and not symbol.from_data:
+            self._habits.pinning[id(escape.namespace)] = escape.namespace
         recorder, conditions = self.recorder, self.recorder.conditions
         site, notable = f"{escape.site} in {conditions.place()}", not escape.in_pytorch
         if escape.kind == "shape":
@@ -155,7 +212,9 @@ class _TraceReader(ScriptReader):
             conditions.pin(recorder.number(symbol) if scalar else symbol, site, notable)
             return None
         if escape.kind == "bool":
-            outcome: Any = conditions.branch(symbol, site, notable, escape.asserts)
+            outcome: Any = conditions.branch(
+                symbol, site, notable, escape.asserts, self._demand(number)
+            )
         else:
             outcome = conditions.pin(
                 recorder.numbers.cast(recorder.number(symbol), int), site, notable
