@@ -1,11 +1,15 @@
-"""Converters rely on each size that the neutral graph calls fixed."""
+"""Converters rely on each size that the neutral graph calls fixed, and conditions on formulas."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from planer_torch._capture import opened, record
 from planer_torch._diagnose import _replay
+from planer_torch._formulas import Operand
+from planer_torch._meaning import Meaning, Store
+from planer_torch._terms import evaluated
 from support.conversion_cases import Wrap
 from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module
 
@@ -18,7 +22,13 @@ def test_fixed_sizes_hold_at_another_input_size(family):
         with opened(model, torch.randn(SHAPE)) as source:
             recording = record(source, "trace")
             actual = _replay(recording, [torch.randn(OTHER_SHAPE)])
+            meaning = Meaning(recording, Store())
+        axes = meaning.of[recording.graph.inputs[0]].sizes
+        known = dict(zip(axes, np.array(OTHER_SHAPE), strict=True))
         for value, array in actual.items():
+            if isinstance(found := meaning.of[value], Operand):
+                pairs = zip(found.sizes, array.shape, strict=True)
+                assert all(evaluated(term, known) in (None, n) for term, n in pairs), name
             sizes = zip(value.shape, array.shape, strict=True)
             assert all(claimed in (None, size) for claimed, size in sizes), name
             assert value.dtype == array.dtype, name

@@ -157,7 +157,9 @@ def _explore(
     tried: list[Shapes] = []
     for _ in range(_MOST_RECORDINGS):
         allowed = (deadline - time.monotonic()) / max(seconds, 1e-3)
-        options = [option for path in paths for option in _untaken(path, paths, matter, picky, allowed)]
+        options = [
+            option for path in paths for option in _untaken(path, paths, matter, picky, allowed)
+        ]
         if not options:
             return
         _, shapes, branch = min(options)
@@ -201,14 +203,19 @@ def _untaken(
     first = broken.argmax(0)
     fits = broken.any(0) & is_open[first]
     fits &= elements <= min(max(usual * _LARGEST[0], _LARGEST[1]), usual * max(allowed, 0))
-    is_round = [(sizes[term] % _USUAL_STRIDE == n % _USUAL_STRIDE) | (n < 4) for term, n in example.items()]
+    is_round = [
+        (sizes[term] % _USUAL_STRIDE == n % _USUAL_STRIDE) | (n < 4) for term, n in example.items()
+    ]
     fits &= np.all(is_round, axis=0) | np.array([branch not in picky for branch in branches])[first]
     for other in known:
         fits &= ~other.outcomes(sizes, count).all(0)
     if fits.any():
         at = np.array(branches)
         disturbed = sum(broken[at == branch].any(0) for branch in set(branches))
-        keys = np.where(fits, disturbed, np.inf), distance + 1e-6 * (elements < usual)
+        keys: tuple[Any, Any] = (
+            np.where(fits, disturbed, np.inf),
+            distance + 1e-6 * (elements < usual),
+        )
         best = np.lexsort(keys[::-1])[0]
         shapes = [tuple(int(sizes[term][best]) for term in shape) for shape in axes]
         yield (keys[0][best], keys[1][best]), shapes, branches[first[best]]

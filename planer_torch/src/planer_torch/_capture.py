@@ -19,11 +19,11 @@ from planer_torch import _tracing
 from planer_torch._accuracy import LAYER, error
 from planer_torch._borrow import attributes_restored, borrowed
 from planer_torch._branches import Shapes, generalised, is_convertible
-from planer_torch._size_keys import clear_lru_caches
 from planer_torch._compat.size_casts import is_placeholder
 from planer_torch._compat.torchscript import is_script
 from planer_torch._errors import CaptureError
 from planer_torch._recorder import Recorder, Recording
+from planer_torch._size_keys import clear_lru_caches
 from planer_torch._source import Source, unwrapped
 from planer_torch._symbols import Tracked, examples
 
@@ -85,6 +85,11 @@ def record(source: Source, frontend: str) -> Recording:
     def record_at(shapes: Shapes) -> Recording:
         resized = copy.copy(source)
         resized.inputs = list(map(_resized, source.inputs, shapes))
+        try:
+            with attributes_restored(source.module):
+                resized.run(resized.inputs)  # a quicker way to learn that it takes no such sizes
+        except Exception as failure:
+            raise ConversionError(summary(failure)) from failure
         return _record(resized, frontend, habits)[0]
 
     is_frozen = isinstance(source.module, ExportedProgram)

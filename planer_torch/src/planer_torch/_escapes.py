@@ -22,9 +22,9 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from planer_torch import _bytecode
-from planer_torch._size_keys import SizesAsKeys
 from planer_torch._compat import internals, torchscript
 from planer_torch._compat.torchscript import is_tracing, trace_graph, traced, untraced
+from planer_torch._size_keys import SizesAsKeys
 from planer_torch._symbols import find, replace
 
 _HERE = os.path.dirname(__file__) + os.sep

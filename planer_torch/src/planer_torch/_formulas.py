@@ -75,7 +75,7 @@ def unchanged(op: Op) -> Operand | None:
     if _family(op) == "cat":
         axis = op.args["dim"]
         parts = [t for t in op.args["tensors"] if len(t.sizes) != op.rank or t.sizes[axis] != 0]
-        return parts[0] if len(parts) == 1 else None
+        return parts[0] if [len(part.sizes) for part in parts] == [op.rank] else None
     rule, operand = _IDENTITIES.get(_family(op)), op.args.get("input")
     if rule and isinstance(operand, Operand) and len(operand.sizes) == op.rank and rule(op):
         return operand
@@ -98,7 +98,7 @@ def _rule(table: dict[str, _Rule], names: str) -> Callable[[_Rule], _Rule]:
 
 
 def _amounts(op: Op) -> Sequence[Any]:
-    amounts: Sequence[Any] = op.args.get("pad", op.args.get("padding"))
+    amounts: Sequence[Any] = op.args["pad" if "pad" in op.args else "padding"]
     return amounts
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,7 +86,11 @@ class Meaning:
         return self.of[value] if value.constant is None else self._store.held(value)
 
     def _read(self, node: Node) -> None:
-        args = replace(dict(node.args), Value, self._fetch)
+        operands = {value: self._fetch(value) for value in node.inputs}
+        if node.op.startswith("aten::new_"):  # these take nothing from their input but its type
+            model = node.args["input"]
+            operands[model] = self._store.constant(np.zeros(0, model.dtype))
+        args = replace(dict(node.args), Value, operands.__getitem__)
         first = node.outputs[0]
         if first not in self._recorder.sizes:
             self.of[first] = self._number(node, args)
@@ -99,7 +104,7 @@ class Meaning:
             self._set(first, *same)
             return
         term = self._algebra.term(node.op, _frozen(_formulas.respelled(op)))
-        if (folded := self._folded(node, term)) is not None:
+        if (folded := self._folded(node, term, operands)) is not None:
             for value, constant in zip(node.outputs, folded, strict=True):
                 self._set(value, *constant)
             return
@@ -124,18 +129,17 @@ class Meaning:
             return self._store.arrays[first.term].item()
         return self._algebra.term("item", first.term, kind=kind)
 
-    def _folded(self, node: Node, term: Term) -> list[Operand] | None:
+    def _folded(self, node: Node, term: Term, operands: dict[Value, Any]) -> list[Operand] | None:
         """The results, where the assumptions leave nothing open that they depend on."""
         store = self._store
         if term not in store.folded:
-            given = [self._fetch(value) for value in node.inputs]
-            terms = [item.term if isinstance(item, Operand) else item for item in given]
+            terms = [item.term if isinstance(item, Operand) else item for item in operands.values()]
             is_open = any(isinstance(item, Term) and item not in store.arrays for item in terms)
             if is_open or node.outputs[0] in self._recorder.random:
                 return None
 
             def contents(value: Value) -> Any:
-                item = self._fetch(value)
+                item = operands[value]
                 return torch.tensor(store.arrays[item.term]) if isinstance(item, Operand) else item
 
             run, args = self._recording.steps[node]
@@ -174,4 +178,4 @@ def _frozen(tree: Any) -> Any:
         return (type(tree), *map(_frozen, tree))
     if isinstance(tree, (bool, float, complex, np.dtype)):
         return type(tree), repr(tree)
-    return tree
+    return tree if isinstance(tree, Hashable) else (object, id(tree))

@@ -112,7 +112,8 @@ class Algebra:
         return self.term("sum", constant, *[item for pair in terms for item in pair], kind=int)
 
     def product(self, *numbers: Any) -> Any:
-        times, factors = math.prod(n for n in numbers if isinstance(n, int)), []
+        times = math.prod(n for n in numbers if isinstance(n, int))
+        factors: list[Term] = []
         for number in (n for n in numbers if isinstance(n, Term)):
             if len(parts := _as_sum(number)) == 1:
                 [(number, coefficient)] = parts.items()

@@ -15,7 +15,6 @@ from torch import nn
 
 from planer_torch._accuracy import LAYER, error
 from planer_torch._borrow import attributes_restored
-from planer_torch._size_keys import Place, SizesAsKeys
 from planer_torch._compat import torchscript
 from planer_torch._compat.size_casts import casts_keeping_sizes
 from planer_torch._compat.torchscript import is_script, trace_graph, traced
@@ -23,7 +22,8 @@ from planer_torch._errors import CaptureError
 from planer_torch._escapes import Escape, Watcher, mark
 from planer_torch._recorder import Recorder
 from planer_torch._script import ScriptReader
-from planer_torch._source import Source, plain_outputs
+from planer_torch._size_keys import Place, SizesAsKeys
+from planer_torch._source import Source
 from planer_torch._symbols import SYMBOLS, Tracked, examples, find, replace
 
 _CALLS = ("prim::CallMethod", "prim::CallFunction")
@@ -65,8 +65,7 @@ def _traced(
         nonlocal outputs, graph
         casts = casts_keeping_sizes(habits.casting.values(), watcher.is_size)
         with watcher.sizes_like_ints(keys), casts, watcher:
-            args, kwargs = source.arguments(tensors)
-            outputs = plain_outputs(source.module(*args, **kwargs))
+            outputs = source.call(tensors)
         for tensor in find(outputs, torch.Tensor):
             trace_graph().registerOutput(traced(tensor))
         graph = trace_graph().copy()
