@@ -105,6 +105,9 @@ class Watcher(TorchFunctionMode):
             return made
         if func is torch.Tensor.split and len(args) > 1 and self.is_size(args[1]):
             func = torchscript.compiled_split()
+        if name == "roll":  # PyTorch 2.9 does not take a lone traced size for a list of them
+            args = tuple((n,) if i and self.is_size(n) else n for i, n in enumerate(args))
+            kwargs = {key: (n,) if self.is_size(n) else n for key, n in kwargs.items()}
         if func is F.interpolate and func is not self._entered[-1]:
             return self._interpolate(types, inspect.signature(func).bind(*args, **kwargs).arguments)
         if name in _OF_MEMORY:

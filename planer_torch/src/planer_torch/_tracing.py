@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from planer_core import UnsupportedError
 from planer_torch._accuracy import LAYER, error
 from planer_torch._borrow import attributes_restored
 from planer_torch._compat import torchscript
@@ -103,7 +104,7 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked], habits: Hab
     ]
     if made_and_written and error(examples(results), list(find(outputs, torch.Tensor))) > LAYER:
         # The trace holds such a tensor as a constant, as it was after the write.
-        raise CaptureError(
+        raise UnsupportedError(
             "the model writes to a tensor that the tracer did not see it make, such as one from "
             "torch.from_numpy: clone it first"
         )
