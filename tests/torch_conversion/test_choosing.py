@@ -112,7 +112,7 @@ def test_the_second_front_end_is_stopped_in_time(monkeypatch, in_thread):
     def endless_by_export(x):
         while torch.compiler.is_exporting():
             pass
-        return x * int(x.shape[2])
+        return x * len(range(x.shape[2]))
 
     convert(nn.ReLU(), frontend="export")  # its imports are not what should be stopped
     monkeypatch.setattr(_choosing, "PATIENCE_SECONDS", 1)

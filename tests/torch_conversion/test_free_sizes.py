@@ -155,6 +155,14 @@ def test_code_that_can_tell_a_cast_size_from_an_int_gets_an_int():
     assert_same(net, model, SHAPE)
 
 
+def test_a_cast_size_that_becomes_text_is_a_condition():
+    model = Wrap(lambda x: x * {"10 rows": 2}.get(f"{int(x.shape[2]) + 1} rows", 3))
+    net, _ = convert_with_warnings(model, frontend="trace", verify=False)
+    with pytest.raises(PlanerError, match="expected shape"):
+        net(torch.randn(OTHER))
+    assert_same(net, model, SHAPE)
+
+
 @pytest.mark.parametrize("slots", [1, 128, None])
 @pytest.mark.parametrize("warm", [False, True])
 def test_an_lru_cache_neither_holds_sizes_nor_keeps_them(warm, slots):

@@ -76,6 +76,7 @@ class Watcher(TorchFunctionMode):
         self.escapes: list[Escape] = []
         self._entered: list[Any] = [None]
         self._sizes: set[int] = set()
+        self._cast: set[int] = set()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -86,6 +87,8 @@ class Watcher(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
         if name in ("__format__", "__repr__", "__str__"):
+            if self._is_cast(args[0]):  # such text may be the key to a table
+                self._escape("value", args[0], None, even_if_shown=True)
             with untraced():
                 return func(*args, **kwargs)
         if name != "data=" and any(map(_is_stray_weight, find((args, kwargs), torch.Tensor))):
@@ -166,6 +169,14 @@ class Watcher(TorchFunctionMode):
             return False
         return item.dim() == 0 and not item.requires_grad and traced(item).unique() in self._sizes
 
+    def as_cast(self, size: torch.Tensor) -> torch.Tensor:
+        """Note that the model takes this size, and what follows from it, for a Python number."""
+        self._cast.add(traced(size).unique())
+        return size
+
+    def _is_cast(self, item: Any) -> bool:
+        return bool(self._cast) and self.is_size(item) and traced(item).unique() in self._cast
+
     def _watch(self, func: Any, name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
         tensors = list(find((args, kwargs), torch.Tensor))
         # The first operand, or the model of a new tensor's type, is not read as a number.
@@ -185,6 +196,8 @@ class Watcher(TorchFunctionMode):
                 self._escape("value", tensor, None)
         if name in ("size", "shape", "numel", "nelement") or (of_sizes and name != "to"):
             self._sizes.update(traced(tensor).unique() for tensor in made)
+        if of_sizes and any(map(self._is_cast, tensors)):
+            self._cast.update(traced(tensor).unique() for tensor in made)
         if name == "size" or (not made and name != "__setitem__"):
             return result
 
@@ -208,9 +221,17 @@ class Watcher(TorchFunctionMode):
         for tensor in tensors:
             self._escape(kind, tensor, result, cast=name.strip("_"))
 
-    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any, cast: str = "") -> None:
+    def _escape(
+        self,
+        kind: str,
+        tensor: torch.Tensor,
+        seen: Any,
+        cast: str = "",
+        even_if_shown: bool = False,
+    ) -> None:
         frame, asserts = _caller()
-        if torchscript.only_validates(frame.f_code) or _bytecode.is_only_shown(frame):
+        shown = not even_if_shown and _bytecode.is_only_shown(frame)
+        if shown or torchscript.only_validates(frame.f_code):
             return
         file = frame.f_code.co_filename
         line = linecache.getline(file, frame.f_lineno).strip()

@@ -64,7 +64,7 @@ def _traced(
 
     def run(*tensors: torch.Tensor) -> None:
         nonlocal outputs, graph
-        casts = casts_keeping_sizes(habits.casting.values(), watcher.is_size)
+        casts = casts_keeping_sizes(habits.casting.values(), watcher)
         with watcher.sizes_like_ints(keys), casts, watcher:
             outputs = source.call(tensors)
         for tensor in find(outputs, torch.Tensor):

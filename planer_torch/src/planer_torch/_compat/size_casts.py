@@ -6,24 +6,29 @@ replaced while a model is traced.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 from unittest import mock
 
 import numpy as np
 import torch
 
-IsSize = Callable[[Any], bool]
+
+class Sizes(Protocol):
+    def is_size(self, item: Any) -> bool: ...
+
+    def as_cast(self, size: torch.Tensor) -> torch.Tensor: ...
 
 
 @contextmanager
-def casts_keeping_sizes(namespaces: Iterable[dict[str, Any]], is_size: IsSize) -> Iterator[None]:
+def casts_keeping_sizes(namespaces: Iterable[dict[str, Any]], sizes: Sizes) -> Iterator[None]:
     """`namespaces` are the globals of the modules in which `int` and `float` are replaced."""
-    casts = {kind.__name__: _stand_in(kind, is_size) for kind in (int, float)}
+    casts = {kind.__name__: _stand_in(kind, sizes) for kind in (int, float)}
     with ExitStack() as stack:
         for name in "ceil", "floor":
-            stack.enter_context(mock.patch.object(np, name, _rounding(name, is_size)))
+            stack.enter_context(mock.patch.object(np, name, _rounding(name, sizes)))
         for namespace in namespaces:
             for name in casts.keys() - namespace.keys():
                 namespace[name] = casts[name]
@@ -31,28 +36,28 @@ def casts_keeping_sizes(namespaces: Iterable[dict[str, Any]], is_size: IsSize) -
         yield
 
 
-def _rounding(name: str, is_size: IsSize) -> Callable[..., Any]:
+def _rounding(name: str, sizes: Sizes) -> Callable[..., Any]:
     original = getattr(np, name)
 
     def rounded(number: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or not is_size(number):
+        if args or kwargs or not sizes.is_size(number):
             return original(number, *args, **kwargs)
-        return getattr(number * 1.0, name)() * 1.0
+        return sizes.as_cast(getattr(number * 1.0, name)() * 1.0)
 
     return rounded
 
 
-def _stand_in(kind: type, is_size: IsSize) -> type:
+def _stand_in(kind: type, sizes: Sizes) -> type:
     class Cast(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            if len(args) != 1 or kwargs or not is_size(args[0]):
+            if len(args) != 1 or kwargs or not sizes.is_size(args[0]):
                 return kind(*args, **kwargs)
             if kind is float:
-                return args[0] * 1.0
-            return args[0].__trunc__() if args[0].is_floating_point() else args[0] * 1
+                return sizes.as_cast(args[0] * 1.0)
+            return sizes.as_cast(math.trunc(args[0] * 1))
 
         def __instancecheck__(cls, item: Any) -> bool:
-            if is_size(item):
+            if sizes.is_size(item):
                 return bool(item.is_floating_point()) == (kind is float)
             return isinstance(item, kind)
 
