@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx_models
 import planer
 import reference_models
-from planer_core._executor import optimize
+from planer_core._run.executor import optimize
 
 ALLOWED, SECONDS, FEWEST_ROUNDS = 1.1, 5.0, 4
 

@@ -118,7 +118,7 @@ def test_what_a_device_would_let_pass_is_refused(xp, layer, second, complaint):
     ],
 )
 def test_convolution_in_bands(xp, monkeypatch, budget, shape, filters, kernel, options):
-    monkeypatch.setattr("planer_layers_basic._kernels.portable._PATCH_VALUES", budget)
+    monkeypatch.setattr("planer_layers_basic._kernels.conv.portable._PATCH_VALUES", budget)
     rank = len(shape) - 2
     layer = getattr(basic, f"Conv{rank}d")(shape[1], filters, kernel, **options)
     each = case(layer, functools.partial(getattr(torch, f"conv{rank}d"), **options), shape)

@@ -11,7 +11,8 @@ import pytest
 
 import planer
 import planer_layers_basic as basic
-from planer_core import Builder, Value, _backend
+from planer_core import Builder, Value
+from planer_core._contract import arrays as _backend
 from support import strict_arrays
 from support.accuracy import assert_matches
 from support.layer_cases import noise

@@ -157,7 +157,7 @@ def test_an_empty_batch_passes(case):
 
 
 def test_attention_in_runs_of_queries(monkeypatch):
-    monkeypatch.setattr("planer_layers_basic._products._MOST_SCORES", 400)
+    monkeypatch.setattr("planer_layers_basic._layers.nn.products._MOST_SCORES", 400)
     for case in CASES:
         if isinstance(case.layer, basic.Attention):
             assert_matches(run(case.layer, case.inputs), case.expected())

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from planer import FileError, MissingFileError, read_net
-from planer_core import _pair
+from planer_core._files import pair as _pair
 from support.model_files import IMAGE, small_net
 
 NETS = {name: small_net(seed, seed / 10) for seed, name in enumerate(["old", "new", "third"])}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from planer import MissingFileError, PlanerError, read_net
-from planer_core import _format
+from planer_core._files import format as _format
 from support.model_files import COUNT, edit, saved
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from planer import read_net
-from planer_core import _pair, _vector
+from planer_core._files import pair as _pair
+from planer_core._files import vector as _vector
 from support.model_files import IMAGE, run_script, saved, small_net
 
 

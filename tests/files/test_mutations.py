@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 
 from planer import PlanerError
-from planer_core import _format
+from planer_core._files import format as _format
 from support.model_files import FIXTURES, run_script, saved
 
 SCHEMA = json.loads(resources.files("planer_core").joinpath("schema.json").read_bytes())

@@ -23,8 +23,9 @@ from planer import (
     read_net,
     register_plugin,
 )
-from planer_core import Graph, Value, _registry
-from planer_core._rows import DTYPES
+from planer_core import Graph, Value
+from planer_core._files.rows import DTYPES
+from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
 from support.model_files import COUNT, IMAGE, saved, small_net
 

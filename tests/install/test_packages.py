@@ -89,7 +89,7 @@ def test_type_checkers_see_the_names_of_the_installed_wheels(runtime, tmp_path):
     options = ["--config-file=", "--strict", f"--cache-dir={tmp_path}", str(tmp_path / "use.py")]
     report, _, status = mypy.run([f"--python-executable={runtime.bin / 'python'}", *options])
     assert status == 0, report
-    assert "planer_layers_basic._pooling.Maxpool" in report
+    assert "planer_layers_basic._layers.nn.pooling.Maxpool" in report
 
 
 def installed_plugins(environment):

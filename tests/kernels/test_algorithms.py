@@ -11,20 +11,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import planer
-from planer_layers_basic._kernels import (
-    blas,
-    convolution,
-    depthwise,
-    im2col,
-    memory,
-    portable,
-    product,
-    winograd,
-)
-from planer_layers_basic._kernels.convolution import Prepared, Weights
-from planer_layers_basic._kernels.epilogue import Step
-from planer_layers_basic._kernels.schedule import Schedule
-from planer_layers_basic._kernels.winograd_matrices import POINTS
+from planer_layers_basic._kernels.conv import convolution, depthwise, im2col, portable, winograd
+from planer_layers_basic._kernels.conv.convolution import Prepared, Weights
+from planer_layers_basic._kernels.conv.winograd_matrices import POINTS
+from planer_layers_basic._kernels.ops import product
+from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.runtime import blas, memory
+from planer_layers_basic._kernels.runtime.schedule import Schedule
 from support.accuracy import assert_matches
 
 STEPS = {

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import planer
 from planer_core import Builder, Value
-from planer_core._executor import optimize
-from planer_layers_basic._kernels import averaging, blas, combining, convolution, separable
+from planer_core._run.executor import optimize
+from planer_layers_basic._kernels.conv import convolution
+from planer_layers_basic._kernels.ops import averaging, combining, separable
+from planer_layers_basic._kernels.runtime import blas
 from support.accuracy import assert_matches
 
 

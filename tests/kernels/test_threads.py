@@ -10,7 +10,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import planer
-from planer_layers_basic._kernels import convolution, team
+from planer_layers_basic._kernels.conv import convolution
+from planer_layers_basic._kernels.runtime import team
 from support.accuracy import assert_matches
 
 

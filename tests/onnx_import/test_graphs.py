@@ -7,7 +7,7 @@ from onnx import helper
 
 import planer
 import planer_core
-from planer_core import _registry
+from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
 from support.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
 

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from planer_core import _registry
+from planer_core._plugins import registry as _registry
 
 
 @pytest.fixture

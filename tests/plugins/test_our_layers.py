@@ -5,7 +5,7 @@ import pytest
 
 import planer_layers_basic as basic
 import planer_layers_detection as detection
-from planer_core._registry import LAYERS, registry
+from planer_core._plugins.registry import LAYERS, registry
 from planer_core.testing import check_layer
 from support.layer_cases import CASES, IMAGE, SIGNAL, VOLUME
 

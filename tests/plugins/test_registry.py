@@ -199,7 +199,7 @@ def test_our_own_packages_register_by_hand_with_or_without_their_metadata(space)
     for installed in True, False:
         with isolated_registry(installed):
             register_plugin(space, package)
-            assert planer_core._registry.registry().only("planer.layers", space).layers
+            assert planer_core._plugins.registry.registry().only("planer.layers", space).layers
 
 
 def test_registering_refuses_mistakes_at_once_and_keeps_what_was_there():

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import planer
-from planer_core._views.cards import family_colour, make_cards
-from planer_core._views.drawing import compose
-from planer_core._views.layout import arrange
-from planer_core._views.routing import Router
-from planer_core._views.scene import text_width
+from planer_core._reports.cards import family_colour, make_cards
+from planer_core._reports.drawing import compose
+from planer_core._reports.layout import arrange
+from planer_core._reports.routing import Router
+from planer_core._reports.scene import text_width
 from support.small_nets import UNet, chain
 
 AWKWARD_NAMES = ["<script>&amp;\"'", r"$\frac{$", "$x^2$", "卷积", "a --> b", "]]>"]

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from planer_core._layer import apply
+from planer_core._contract.layer import apply
 
 
 def run(layer, inputs):

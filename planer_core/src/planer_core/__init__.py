@@ -1,8 +1,8 @@
 """The contract between Planer and its plugins. Users import `planer`."""
 
-from planer_core._backend import Array, Backend, core, namespace, use_backend
-from planer_core._converter import Builder, Converter, converter
-from planer_core._errors import (
+from planer_core._contract.arrays import Array, Backend, core, namespace, use_backend
+from planer_core._contract.converter import Builder, Converter, converter
+from planer_core._contract.errors import (
     BackendError,
     ConversionError,
     FileError,
@@ -14,15 +14,17 @@ from planer_core._errors import (
     PluginError,
     UnsupportedError,
 )
-from planer_core._graph import Graph, Node, Value
-from planer_core._hooks import hookimpl
-from planer_core._inputs import check_shape
-from planer_core._layer import Footprint, Layer, Shape, parameter
-from planer_core._loading import read_net
-from planer_core._lowering import Lowered, find_converters, lower
-from planer_core._net import Net
-from planer_core._pattern import Capture, Match, OneOf, Op, rewrite
-from planer_core._registry import register_plugin
+from planer_core._contract.graph import Graph, Node, Value
+from planer_core._contract.hooks import hookimpl
+from planer_core._contract.layer import Footprint, Layer, Shape, parameter
+from planer_core._contract.pattern import Capture, Match, OneOf, Op, rewrite
+from planer_core._convert.lowering import Lowered, find_converters, lower
+from planer_core._files.loading import read_net
+from planer_core._net.net import Net
+from planer_core._plugins.registry import register_plugin
+from planer_core._run.inputs import check_shape
+
+__import__("planer_core._released")
 
 __all__ = [
     "Array",

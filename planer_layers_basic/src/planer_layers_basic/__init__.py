@@ -1,6 +1,6 @@
 """Planer's standard layers."""
 
-from planer_layers_basic._activations import (
+from planer_layers_basic._layers.nn.activations import (
     ELU,
     GELU,
     Clip,
@@ -19,7 +19,36 @@ from planer_layers_basic._activations import (
     Tanh,
     Threshold,
 )
-from planer_layers_basic._arithmetic import (
+from planer_layers_basic._layers.nn.conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from planer_layers_basic._layers.nn.dense import Dense
+from planer_layers_basic._layers.nn.normalization import (
+    LRN,
+    BatchNorm,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    RMSNorm,
+)
+from planer_layers_basic._layers.nn.patches import (
+    ChannelShuffle,
+    Fold,
+    PixelShuffle,
+    PixelUnshuffle,
+    Unfold,
+)
+from planer_layers_basic._layers.nn.pooling import AdaptivePool, Avgpool, GlobalPool, Maxpool
+from planer_layers_basic._layers.nn.products import Attention, Einsum, MatMul
+from planer_layers_basic._layers.nn.recurrent import GRU, LSTM, RNN
+from planer_layers_basic._layers.nn.resize import UpSample
+from planer_layers_basic._layers.nn.sampling import AffineGrid, GridSample
+from planer_layers_basic._layers.tensor.arithmetic import (
     Add,
     Binary,
     Cast,
@@ -33,16 +62,7 @@ from planer_layers_basic._arithmetic import (
     Unary,
     Where,
 )
-from planer_layers_basic._conv import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-)
-from planer_layers_basic._dense import Dense
-from planer_layers_basic._gather import (
+from planer_layers_basic._layers.tensor.gather import (
     ArrayIndex,
     Embedding,
     Gather,
@@ -51,24 +71,9 @@ from planer_layers_basic._gather import (
     Scatter,
     SetArrayIndex,
 )
-from planer_layers_basic._normalization import (
-    LRN,
-    BatchNorm,
-    GroupNorm,
-    InstanceNorm,
-    LayerNorm,
-    RMSNorm,
-)
-from planer_layers_basic._padding import Pad
-from planer_layers_basic._patches import ChannelShuffle, Fold, PixelShuffle, PixelUnshuffle, Unfold
-from planer_layers_basic._pooling import AdaptivePool, Avgpool, GlobalPool, Maxpool
-from planer_layers_basic._products import Attention, Einsum, MatMul
-from planer_layers_basic._recurrent import GRU, LSTM, RNN
-from planer_layers_basic._reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
-from planer_layers_basic._resize import UpSample
-from planer_layers_basic._sampling import AffineGrid, GridSample
-from planer_layers_basic._settings import configure
-from planer_layers_basic._shapes import (
+from planer_layers_basic._layers.tensor.padding import Pad
+from planer_layers_basic._layers.tensor.reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
+from planer_layers_basic._layers.tensor.shapes import (
     Expand,
     Flatten,
     Flip,
@@ -82,8 +87,11 @@ from planer_layers_basic._shapes import (
     Unsqueeze,
     Windows,
 )
-from planer_layers_basic._sizes import Arange, Full, Require, Size
-from planer_layers_basic._slicing import Concatenate, Index, SetIndex, Split, Trilu
+from planer_layers_basic._layers.tensor.sizes import Arange, Full, Require, Size
+from planer_layers_basic._layers.tensor.slicing import Concatenate, Index, SetIndex, Split, Trilu
+from planer_layers_basic._support.settings import configure
+
+__import__("planer_layers_basic._released")
 
 __all__ = [
     "ELU",

@@ -8,8 +8,8 @@ import threading
 import time
 from types import TracebackType
 
-from planer_core._errors import PlanerError, describe
-from planer_core._views.text import elided, printable
+from planer_core._contract.errors import PlanerError, describe
+from planer_core._reports.text import elided, printable
 
 _CLEAR_LINE = "\r\x1b[K"
 _TERMINAL_INTERVAL, _LOG_INTERVAL = 0.25, 5.0

@@ -8,9 +8,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from planer._cli import _pictures, _results
+from planer._images import pictures as _pictures
+from planer._images import results as _results
 from planer_core import InputError, MissingFileError
-from planer_core._graph import Names
+from planer_core._contract.graph import Names
 
 TABLE_SUFFIXES = (".csv", ".json", ".txt")
 _READABLE = (".npy", *_pictures.SUFFIXES)

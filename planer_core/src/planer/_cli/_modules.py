@@ -13,7 +13,7 @@ from typing import Any
 
 from planer._cli._console import explain
 from planer_core import InputError, MissingFileError, ModelError
-from planer_core._extras import require
+from planer_core._plugins.extras import require
 
 # Where training scripts keep the weights; averaged weights are the ones meant for inference.
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")

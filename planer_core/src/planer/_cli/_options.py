@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import InputError, Net, Shape, _format, read_net
-from planer_core._loading import find
+from planer_core import InputError, Net, Shape, read_net
+from planer_core._files import format as _format
+from planer_core._files.loading import find
 
 
 def sizes(text: str) -> Shape:

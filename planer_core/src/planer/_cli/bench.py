@@ -11,8 +11,8 @@ from typing import Any
 from planer._cli import _options
 from planer._cli._console import Progress
 from planer_core import InputError, use_backend
-from planer_core._views.shapes import sized
-from planer_core._views.text import shapes_text
+from planer_core._reports.shapes import sized
+from planer_core._reports.text import shapes_text
 
 _DEFAULT_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 2.0, 3, 100
 

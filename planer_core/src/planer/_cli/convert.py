@@ -14,9 +14,11 @@ import numpy as np
 import planer
 from planer._cli import _modules, _options
 from planer._cli._console import Progress, say
-from planer._cli._preparing import read_array
-from planer_core import Array, InputError, Net, _format, _loading, read_net
-from planer_core._registry import READERS, registry
+from planer._images.preparing import read_array
+from planer_core import Array, InputError, Net, read_net
+from planer_core._files import format as _format
+from planer_core._files import loading as _loading
+from planer_core._plugins.registry import READERS, registry
 
 _CHECKPOINT_SUFFIXES = (".pth", ".safetensors", ".ckpt", ".bin")
 

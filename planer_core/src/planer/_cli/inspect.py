@@ -9,9 +9,9 @@ from typing import Any
 
 from planer._cli import _options
 from planer_core import Value
-from planer_core._views.network import named_leaves
-from planer_core._views.shapes import sized
-from planer_core._views.summary import summary
+from planer_core._reports.network import named_leaves
+from planer_core._reports.shapes import sized
+from planer_core._reports.summary import summary
 
 
 def add_parser(subparsers: Any) -> None:

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from planer_core import PluginError
-from planer_core._registry import READERS, Plugin, join_kind, registry
+from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
 
 _HOOKS = {
     "planer_optimize": "a graph pass",

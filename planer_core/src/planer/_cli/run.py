@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import planer
-from planer._cli import _options, _preparing, _results
+from planer._cli import _options
 from planer._cli._console import Progress, explain, say
 from planer._cli._jobs import TABLE_SUFFIXES, Job, plan_jobs
+from planer._images import preparing as _preparing
+from planer._images import results as _results
 from planer_core import Array, FileError, Graph, InputError, Net, PluginError, use_backend
-from planer_core._views.network import OUTPUT, named_leaves
-from planer_core._views.text import printable
+from planer_core._reports.network import OUTPUT, named_leaves
+from planer_core._reports.text import printable
 
 _DEFAULT_TOP = 5
 

@@ -21,7 +21,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from planer_core._views.drawing import NO_DISPLAY
+    from planer_core._reports.drawing import NO_DISPLAY
 
     net = _options.open_model(arguments)
     if arguments.output is not None:

@@ -2,7 +2,7 @@
 
 import os
 
-from planer_core._registry import CONVERTERS, Plugin, registry
+from planer_core._plugins.registry import CONVERTERS, Plugin, registry
 
 
 def hook_folders() -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from planer._tiling._layout import Cut, Layout, Track, cut_axis, overlap_of
 from planer._tiling._shapes import graph_for
 from planer_core import Graph, InputError, Net, PlanerError, Shape, UnsupportedError
-from planer_core._graph import map_leaves
+from planer_core._contract.graph import map_leaves
 
 # The input grows by a multiple of every likely stride. Growth is free where shapes are computed,
 # and must be small where the net has to run.

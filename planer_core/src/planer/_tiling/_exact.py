@@ -12,8 +12,8 @@ import numpy as np
 from planer._tiling._layout import Layout, Track, cut_axis, overlap_of
 from planer._tiling._shapes import graph_for
 from planer_core import Footprint, Graph, Node, PlanerError, Shape, UnsupportedError, Value
-from planer_core._layer import stored_weights
-from planer_core._specialize import evaluate
+from planer_core._contract.layer import stored_weights
+from planer_core._run.specializing import evaluate
 
 
 def exact_layout(graph: Graph, shape: Shape, tiles: Mapping[int, int]) -> Layout:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Net
-from planer_core._backend import to_host
-from planer_core._graph import leaves, map_leaves
+from planer_core._contract.arrays import to_host
+from planer_core._contract.graph import leaves, map_leaves
 
 
 def run_on_host(net: Net, tile: Array) -> Any:

@@ -12,7 +12,7 @@ from planer._tiling._layout import Index, Layout, join
 from planer._tiling._planning import plan
 from planer._tiling._results import flatten, matched, rebuild, run_on_host
 from planer_core import Array, InputError, Net
-from planer_core._inputs import host_array
+from planer_core._run.inputs import host_array
 
 
 def run_tiled(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from planer_core import Footprint, Graph, Layer, Node, Shape
-from planer_core._layer import apply
-from planer_core._specialize import specialize
+from planer_core._contract.layer import apply
+from planer_core._run.specializing import specialize
 
 _SAMPLE_SIDE, _LARGEST_SAMPLE = 32, 1 << 26
 

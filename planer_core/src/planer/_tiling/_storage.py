@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, FileError, InputError, Shape
-from planer_core._extras import require
+from planer_core._plugins.extras import require
 
 _ZARR_CHUNK_SIDE = 512
 

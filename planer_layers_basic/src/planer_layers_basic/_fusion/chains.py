@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Graph, Layer, Node, Shape, Value
-from planer_layers_basic import _settings
-from planer_layers_basic._kernels import memory
-from planer_layers_basic._kernels.interleaving import Interleaving
-from planer_layers_basic._kernels.schedule import Operation, Schedule
+from planer_layers_basic._kernels.ops.interleaving import Interleaving
+from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.schedule import Operation, Schedule
+from planer_layers_basic._support import settings as _settings
 
 
 class Link(Layer):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import pairwise
 
 from planer_core import Graph, Node
-from planer_layers_basic._conv import Conv2d
 from planer_layers_basic._fusion.links import Fused
-from planer_layers_basic._kernels.winograd import Shared
+from planer_layers_basic._kernels.conv.winograd import Shared
+from planer_layers_basic._layers.nn.conv import Conv2d
 
 _LIGHT = 9 << 15  # weights; with more, the product outweighs the transforms
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from planer_core import Graph, Node
-from planer_layers_basic._conv import ORDINARY
 from planer_layers_basic._fusion.idle import drop_idle
-from planer_layers_basic._normalization import BatchNorm
+from planer_layers_basic._layers.nn.conv import ORDINARY
+from planer_layers_basic._layers.nn.normalization import BatchNorm
 
 
 class _Folded:

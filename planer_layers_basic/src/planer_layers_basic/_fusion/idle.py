@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from planer_core import Graph, Node, Value
-from planer_layers_basic._padding import Pad
-from planer_layers_basic._shapes import Identity
+from planer_layers_basic._layers.tensor.padding import Pad
+from planer_layers_basic._layers.tensor.shapes import Identity
 
 
 def drop_idle(graph: Graph) -> Graph:

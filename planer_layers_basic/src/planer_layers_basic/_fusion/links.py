@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from planer_core import Graph, Node, PlanerError, Shape, Value
-from planer_layers_basic import _settings
-from planer_layers_basic._arithmetic import Add, Mul
-from planer_layers_basic._conv import Convolution
-from planer_layers_basic._dense import Dense
 from planer_layers_basic._fusion.chains import Link, makes_images
-from planer_layers_basic._kernels.averaging import Averaging
-from planer_layers_basic._kernels.combining import Combining
-from planer_layers_basic._kernels.convolution import Prepared, Weights
-from planer_layers_basic._kernels.epilogue import WITH_OPERAND, Step
-from planer_layers_basic._kernels.geometry import UNIT_AXIS, Axis, Geometry
-from planer_layers_basic._kernels.layer_norm import LayerNormalizing
-from planer_layers_basic._kernels.schedule import Operation
-from planer_layers_basic._kernels.separable import MaxPooling, Resizing
-from planer_layers_basic._kernels.winograd import Shared
-from planer_layers_basic._normalization import BatchNorm, LayerNorm
-from planer_layers_basic._pooling import GlobalPool, Maxpool
-from planer_layers_basic._resize import UpSample
-from planer_layers_basic._shapes import Flatten, Reshape
+from planer_layers_basic._kernels.conv.convolution import Prepared, Weights
+from planer_layers_basic._kernels.conv.winograd import Shared
+from planer_layers_basic._kernels.ops.averaging import Averaging
+from planer_layers_basic._kernels.ops.combining import Combining
+from planer_layers_basic._kernels.ops.epilogue import WITH_OPERAND, Step
+from planer_layers_basic._kernels.ops.layer_norm import LayerNormalizing
+from planer_layers_basic._kernels.ops.separable import MaxPooling, Resizing
+from planer_layers_basic._kernels.runtime.geometry import UNIT_AXIS, Axis, Geometry
+from planer_layers_basic._kernels.runtime.schedule import Operation
+from planer_layers_basic._layers.nn.conv import Convolution
+from planer_layers_basic._layers.nn.dense import Dense
+from planer_layers_basic._layers.nn.normalization import BatchNorm, LayerNorm
+from planer_layers_basic._layers.nn.pooling import GlobalPool, Maxpool
+from planer_layers_basic._layers.nn.resize import UpSample
+from planer_layers_basic._layers.tensor.arithmetic import Add, Mul
+from planer_layers_basic._layers.tensor.shapes import Flatten, Reshape
+from planer_layers_basic._support import settings as _settings
 
 
 class Fused(Link):

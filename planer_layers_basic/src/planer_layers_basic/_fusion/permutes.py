@@ -8,9 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from planer_core import Capture, Graph, Match, Node, OneOf, Op, Value, rewrite
-from planer_layers_basic._arithmetic import Add, Mul
-from planer_layers_basic._dense import Dense
-from planer_layers_basic._shapes import Permute
+from planer_layers_basic._layers.nn.dense import Dense
+from planer_layers_basic._layers.tensor.arithmetic import Add, Mul
+from planer_layers_basic._layers.tensor.shapes import Permute
 
 _DENSE = Op(Dense, Capture("x"))
 _SCALED = OneOf(_DENSE, Op(Mul, _DENSE, Capture("gain")))

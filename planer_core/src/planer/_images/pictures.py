@@ -1,0 +1,116 @@
+"""Reads PNG, JPEG and TIFF files upright and at their full depth."""
+
+from __future__ import annotations
+
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, InputError
+from planer_core._plugins.extras import require
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", *TIFF_SUFFIXES)
+_ORIENTATION = 274
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_KEPT_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B")
+
+
+def pillow() -> Any:
+    image = require("PIL.Image", "working with pictures", "pillow")
+    image.MAX_IMAGE_PIXELS = None  # slides and mosaics are larger than its guard for web uploads
+    return image
+
+
+def read_picture(path: Path) -> tuple[Array, bool]:
+    """(planes, channels, height, width) in the file's type, and whether it ends in alpha."""
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in _TIFF_STARTS
+    return _read_tiff(path) if is_tiff else _read_with_pillow(path)
+
+
+def _read_with_pillow(path: Path, every_page: bool = False) -> tuple[Array, bool]:
+    library = pillow()
+    try:
+        opened = library.open(path)
+    except library.UnidentifiedImageError:
+        raise InputError("it is not a PNG, JPEG or TIFF picture, or is damaged") from None
+    with opened as image:
+        low_bytes = _low_bytes(path, image)
+        planes = []
+        for page in range(getattr(image, "n_frames", 1) if every_page else 1):
+            image.seek(page)
+            mode = "RGBA" if "transparency" in image.info or image.mode == "PA" else "RGB"
+            plain = image if image.mode in _KEPT_MODES else image.convert(mode)
+            pixels = np.asarray(plain)
+            planes.append(pixels > 0 if plain.mode == "1" else pixels)
+        pixels = np.stack([np.atleast_3d(plane) for plane in planes])
+        if low_bytes is not None:
+            pixels = pixels.astype(np.uint16) << 8 | low_bytes
+        elif image.format == "PNG" and image.mode == "I":  # as older Pillows open 16-bit grey
+            pixels = pixels.astype(np.uint16)
+        # Pillow turns a TIFF upright while loading it.
+        orientation = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION, 1)
+        return _upright(np.moveaxis(pixels, -1, 1), orientation), plain.mode in ("LA", "RGBA")
+
+
+def _low_bytes(path: Path, image: Any) -> Array | None:
+    """Pillow keeps the high bytes of a 16-bit colour PNG. Other raw modes give the low ones."""
+    other_modes = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+    if image.format != "PNG" or not image.tile or image.tile[0][3] not in other_modes:
+        return None
+    tile = image.tile[0]
+    with pillow().open(path) as again:
+        changed = (*tile[:3], other_modes[tile[3]])
+        again.tile = [type(tile)(*changed) if hasattr(tile, "_fields") else changed]
+        pixels = np.asarray(again)
+    return pixels[..., [1, 1, 1, 3]] if tile[3] == "LA;16B" else pixels
+
+
+def _read_tiff(path: Path) -> tuple[Array, bool]:
+    tifffile = require("tifffile", "reading TIFF files")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # one line a bad file is enough
+    with tifffile.TiffFile(path) as tiff:
+        if not tiff.series:
+            raise InputError("it is a TIFF file without a picture, or is damaged")
+        series = tiff.series[0]
+        page = series.keyframe
+        photometric = getattr(page.photometric, "name", "")
+        if photometric not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
+            return _read_with_pillow(path, every_page=True)
+        try:
+            pixels, axes = series.asarray(), series.axes
+        except (ValueError, ImportError, NotImplementedError) as error:
+            # Without imagecodecs, tifffile lacks LZW and JPEG. Pillow has them, up to a depth.
+            deep_colour = page.samplesperpixel > 1 and page.bitspersample > 8
+            if "imagecodecs" not in str(error) or deep_colour or "C" in series.axes:
+                raise
+            return _read_with_pillow(path, every_page=True)
+        if photometric == "PALETTE":
+            pixels, axes = page.colormap.T[pixels.astype(np.intp)], f"{axes}S"
+            # An 8-bit palette is stored as 256 or 257 times its values.
+            pixels = (pixels >> 8 if page.colormap.max() > 255 else pixels).astype(np.uint8)
+        elif photometric == "MINISWHITE" and pixels.dtype.kind in "bu":
+            pixels = ~pixels
+        has_alpha = any(int(meaning) in (1, 2) for meaning in page.extrasamples[-1:])
+        orientation = page.tags.valueof(_ORIENTATION, 1)
+    channels = [position for position, axis in enumerate(axes) if axis in "CS"]
+    plane = [axes.index("Y"), axes.index("X")]
+    others = [position for position in range(len(axes)) if position not in channels + plane]
+    shape = [math.prod(pixels.shape[axis] for axis in group) for group in (others, channels)]
+    pixels = pixels.transpose(*others, *channels, *plane)
+    return _upright(pixels.reshape(*shape, *pixels.shape[-2:]), orientation), has_alpha
+
+
+def _upright(pixels: Array, orientation: Any) -> Array:
+    """Undo one of EXIF's eight orientations."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(-1, -2)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[..., ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[..., ::-1, :]
+    return pixels

@@ -1,0 +1,260 @@
+"""The Layer ABC: what a plugin author subclasses."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from planer_core._contract import arrays as _backend
+from planer_core._contract import weights as _weights
+from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.errors import LayerError, UnsupportedError, describe
+from planer_core._contract.graph import leaves, map_leaves
+
+Shape: TypeAlias = tuple[int, ...]
+_L = TypeVar("_L", bound="Layer")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Along one axis, output `i` reads inputs `floor(i * step) - before` to `... + after`.
+
+    Moving the input by `step.numerator` must move the output by `step.denominator`. `axis` says
+    where the axis lies in the output, counted from the end, if it moves.
+    """
+
+    step: int | Fraction = 1
+    before: int = 0
+    after: int = 0
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class _Declaration:
+    zeros: Array
+
+
+def parameter(*shape: int | Sequence[int], dtype: Any = "float32") -> Array:
+    """Declare a weight in a layer's constructor: `self.gain = parameter(channels)`.
+
+    The attribute is a read-only array, zero until it is loaded or assigned. Weights load and save
+    in the order in which they were declared.
+    """
+    # A broadcast costs no memory, so a file's sizes can be checked before anything is allocated.
+    sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+    if not all(isinstance(size, (int, np.integer)) and size >= 0 for size in sizes):
+        raise LayerError(f"a weight's sizes must be whole numbers, and are {tuple(sizes)}")
+    return _Declaration(np.broadcast_to(np.zeros((), dtype), tuple(map(int, sizes))))
+
+
+class Recorder(ABC):
+    """A stand-in for an array, which notes the layers applied to it."""
+
+    @abstractmethod
+    def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any: ...
+
+
+class Layer(ABC):
+    """One step of a net. Only `forward` is required, and `super().__init__()` is not.
+
+    A layer never changes its input, keeps no state between calls, and takes its array library
+    from `namespace(x)`.
+    """
+
+    name: ClassVar[str] = "layer"
+    """The kind within its plugin's namespace. Defaults to the class name in lower case."""
+    family: ClassVar[str] = "other"
+    """Layers of one family share a colour in drawings."""
+    reads_shapes_only: ClassVar[bool] = False
+    """True if `forward` looks at nothing but its input's shape, and returns a NumPy array."""
+    result_count: int | None = 1
+    """How many arrays `forward` returns, or None if that depends on the input."""
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _parameters: tuple[str, ...] = ()
+    _consumed: Array = None  # the slice that a layer's own `load` last took
+    _revision = 0  # counts edits, so that nets know when to plan again
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+        if cls.load is not Layer.load and not hasattr(cls.load, "_keeps_its_slice"):
+            cls.load = _keeping_its_slice(cls.load)  # type: ignore[method-assign]
+
+    def __new__(cls: type[_L], /, *args: Any, **kwargs: Any) -> _L:
+        layer = super().__new__(cls)
+        vars(layer)["_arguments"] = args, kwargs
+        return layer
+
+    def __init__(self) -> None:  # noqa: B027 - makes a layer without arguments refuse any
+        pass
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = vars(self)
+        if isinstance(value, _Declaration):
+            state["_parameters"] = tuple(dict.fromkeys((*self._parameters, name)))
+            value = value.zeros
+        elif name in self._parameters:
+            value = _weights.adopt(value, state[name], f"{type(self).__name__}.{name}")
+        if isinstance(value, np.ndarray) or name in _signature(type(self)).parameters:
+            state["_revision"] = self._revision + 1
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for name in self._parameters:
+            if isinstance(state[name], np.ndarray):
+                state[name].flags.writeable = False
+
+    @abstractmethod
+    def forward(self, x: Any) -> Any:
+        """Compute the result: an array, or a tuple of them. Several inputs come as a list."""
+
+    def backward(self, gradient: Any = None) -> Any:
+        raise UnsupportedError("Planer does inference only: train the model in PyTorch")
+
+    def load(self, buf: Array) -> int:
+        """Take this layer's weights from the front of a flat vector; return how many values."""
+        counts = [_weights.stored_size(getattr(self, name)) for name in self._parameters]
+        if sum(counts) > len(buf):
+            raise LayerError(f"it needs {sum(counts)} weights, and only {len(buf)} are left")
+        start = 0
+        for name, count in zip(self._parameters, counts, strict=True):
+            setattr(self, name, _weights.decode(buf[start : start + count], getattr(self, name)))
+            start += count
+        return start
+
+    def para(self) -> Any:
+        """The arguments that rebuild this layer: a dict, or a tuple where they have no names."""
+        args, kwargs = self._arguments
+        signature = _signature(type(self))
+        named: dict[str, Any] = {}
+        for name, given in signature.bind(self, *args, **kwargs).arguments.items():
+            slot = signature.parameters[name]
+            if given is self:
+                continue
+            if slot.kind in (slot.VAR_POSITIONAL, slot.POSITIONAL_ONLY):
+                if kwargs:
+                    raise LayerError(
+                        f"{type(self).__name__} was given both unnamed and keyword arguments: "
+                        "name them all in its constructor, or write para()"
+                    )
+                return args
+            if slot.kind is slot.VAR_KEYWORD:
+                named.update(given)
+            elif type(given) is not type(slot.default) or (given == slot.default) is not True:
+                named[name] = given
+        return named
+
+    def output_shape(self, *shapes: Shape) -> Shape | list[Shape] | None:
+        """The result's shape for these input shapes (a list for several), or None if unknown."""
+        return None
+
+    def flops(self, *shapes: Shape) -> int | None:
+        """Floating-point operations for these input shapes, or None if unknown."""
+        return None
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        """What an output reads along input `axis` (negative), or None if it cannot be tiled."""
+        return None
+
+    def __call__(self, x: Any, *more: Any) -> Any:
+        given = [x, *more] if more else x
+        inputs = list(given) if isinstance(given, (list, tuple)) else [given]
+        for item in inputs:
+            if isinstance(item, Recorder):
+                return item._record(self, inputs)
+        try:
+            with np.errstate(all="ignore"):
+                result = apply(self, inputs, _backend.owner(inputs))
+        except Exception as error:
+            raise failure(self, "", [np.shape(item) for item in inputs], error) from error
+        # The caller may write to the result, which must not reach the input.
+        return map_leaves(result, np.ndarray, lambda y: _backend.unshared(y, inputs))
+
+    def __repr__(self) -> str:
+        try:
+            arguments = self.para()
+        except LayerError:
+            return f"{type(self).__name__}(...)"
+        if isinstance(arguments, dict):
+            shown = [f"{name}={value!r}" for name, value in arguments.items()]
+        else:
+            shown = [repr(value) for value in arguments or ()]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(cls: Any) -> inspect.Signature:
+    return inspect.signature(cls.__init__)
+
+
+def _keeping_its_slice(load: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(load)
+    def keeping(self: Layer, buf: Array) -> int:
+        buf = _weights.frozen(np.asarray(buf, np.float32).reshape(-1))
+        count = load(self, buf)
+        if not isinstance(count, (int, np.integer)) or not 0 <= count <= len(buf):
+            raise LayerError(
+                f"{type(self).__name__}.load must return how many of the {len(buf)} values left "
+                f"it took, and returned {count!r}"
+            )
+        vars(self).update(_consumed=buf[:count], _revision=self._revision + 1)
+        _backend.forget(leaves(vars(self), np.ndarray))  # `load` may have written in place
+        return int(count)
+
+    vars(keeping)["_keeps_its_slice"] = True
+    return keeping
+
+
+def has_own_load(layer: Layer) -> bool:
+    return type(layer).load is not Layer.load
+
+
+def stored_weights(layer: Layer) -> list[Array]:
+    """The arrays that a file holds for this layer, in order."""
+    if has_own_load(layer):
+        return [] if layer._consumed is None else [layer._consumed]
+    return [getattr(layer, name) for name in layer._parameters]
+
+
+def on_device(layer: Layer, backend: Backend) -> Layer:
+    """A twin of the layer whose arrays are the backend's. Each array moves only once."""
+
+    def move(item: Any) -> Any:
+        return on_device(item, backend) if isinstance(item, Layer) else backend._resident(item)
+
+    twin = copy.copy(layer)
+    for name, held in vars(layer).items():
+        bookkeeping = name in ("_arguments", "_consumed")
+        if not bookkeeping and any(True for _ in leaves(held, (np.ndarray, Layer))):
+            vars(twin)[name] = map_leaves(held, (np.ndarray, Layer), move)
+    return twin
+
+
+def apply(layer: Layer, inputs: list[Array], backend: Backend | None) -> Any:
+    """Run `forward` where the data is. Sizes, and all that follows from them, stay on the host."""
+    if backend is not None and not layer.reads_shapes_only:
+        layer, inputs = on_device(layer, backend), [backend._adopt(item) for item in inputs]
+    return layer.forward(inputs[0] if len(inputs) == 1 else inputs)
+
+
+def failure(layer: Layer, name: str, shapes: Sequence[Any], error: BaseException) -> LayerError:
+    """The error for a layer that raised, naming it and its input shapes."""
+    label = f"layer {name!r} ({layer.name})" if name else f"layer {type(layer).__name__}"
+    shown = " and ".join(str(tuple(shape)) for shape in shapes if shape is not None)
+    cause = describe(error)
+    if isinstance(error, AttributeError) and isinstance(error.obj, list):
+        cause = f"it takes one array, and was given a list ({cause})"
+    wrapped = LayerError(f"{label} failed on input of shape {shown or '()'}: {cause}")
+    vars(wrapped)["_site"] = id(layer), shapes  # lets a net built by hand add the layer's name
+    return wrapped

@@ -1,0 +1,125 @@
+"""Replaces a pair of files so that, at every moment, the path opens as the old or the new model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from planer_core._contract.arrays import Array
+from planer_core._contract.errors import ModelError
+from planer_core._files import format as _format
+from planer_core._files import vector as _vector
+
+# In seconds. A lock that is held longer is not a save's: the caller may run under `flock FOLDER`.
+_LONGEST_WAIT = 120
+
+
+def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
+    weights, side = _format.weights_path(json_path), _format.side_path(json_path)
+    draft = json_path.with_name(f"{json_path.name}.new")
+    json_path.parent.mkdir(parents=True, exist_ok=True)
+    for path in json_path, weights:
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder")
+    with no_other_save(json_path):
+        if _belongs_to(side, json_path):
+            _rename(side, weights)  # finishes an interrupted save before its weights are lost
+        written = False
+        try:
+            _write(side, weights, lambda file: _vector.write_vector(file, vector))
+            _write(draft, json_path, lambda file: file.write(text))
+            written = True
+            _sync_folder(json_path)
+            _rename(draft, json_path)
+        except BaseException:
+            if not written or draft.exists():  # otherwise the side file is the model's weights
+                for path in draft, side:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+            raise
+        _rename(side, weights)
+
+
+def _belongs_to(side: Path, json_path: Path) -> bool:
+    """Whether these are the JSON's weights. A failure to read either leaves that unknown."""
+    if not (side.is_file() and json_path.is_file()):
+        return False
+    try:
+        with json_path.open("rb") as file:
+            document = _format.read_document(file)
+        if document is None:
+            return False
+        with side.open("rb") as file:
+            _vector.read_vector(file, document["weights"])
+    except ModelError:
+        return False
+    return True
+
+
+def _write(path: Path, replaces: Path, fill: Callable[[IO[bytes]], object]) -> None:
+    path.unlink(missing_ok=True)  # a leftover may be read-only, or a link to something else
+    with open(path, "xb") as file:
+        with contextlib.suppress(OSError):
+            shutil.copymode(replaces, path)  # a private model stays private
+        fill(file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _rename(source: Path, target: Path) -> None:
+    os.replace(source, target)
+    _sync_folder(target)
+
+
+def _sync_folder(path: Path) -> None:
+    """After a power cut, the steps must have happened in order. Not every system offers this."""
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextlib.contextmanager
+def no_other_save(json_path: Path) -> Iterator[None]:
+    """Waits for other saves, where the file system has locks. A lock ends with its process."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    with contextlib.ExitStack() as stack:
+        while time.monotonic() < deadline:
+            try:
+                _lock(json_path, stack)
+            except (BlockingIOError, FileExistsError):
+                time.sleep(0.005)
+                continue
+            except OSError:
+                pass
+            break
+        yield
+
+
+if sys.platform == "win32":
+
+    def _lock(json_path: Path, stack: contextlib.ExitStack) -> None:
+        flags = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
+        stack.callback(os.close, os.open(f"{json_path}.lock", flags))
+
+else:
+
+    def _lock(json_path: Path, stack: contextlib.ExitStack) -> None:
+        import fcntl
+
+        folder = os.open(json_path.parent, os.O_RDONLY)  # locking the folder leaves no litter
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BaseException:
+            os.close(folder)
+            raise
+        stack.callback(os.close, folder)
+        stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child shares the descriptor

@@ -1,0 +1,284 @@
+"""Net: a model that can be called, built by hand, from lists, or from a graph."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from planer_core._contract import arrays as _backend
+from planer_core._contract import weights as _weights
+from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.errors import InputError, LayerError, ModelError, describe
+from planer_core._contract.graph import Graph, Value, leaves, map_leaves
+from planer_core._contract.layer import Layer, Recorder, Shape, failure
+from planer_core._files import rows as _rows
+from planer_core._net import capture as _capture
+from planer_core._run import arguments as _arguments
+from planer_core._run.executor import Executor
+from planer_core._run.inputs import prepare
+
+if TYPE_CHECKING:
+    from planer_core._reports.profile import Profile
+    from planer_core._reports.summary import Summary
+
+_T = TypeVar("_T")
+_N = TypeVar("_N", bound="Net")
+# Within a `forward` written by hand, another such net is a plain method: it may take a list, and
+# behaves the same on arrays and on proxies.
+_nested: ContextVar[bool] = ContextVar("planer_nested", default=False)
+
+
+@contextmanager
+def _within_forward() -> Iterator[None]:
+    token = _nested.set(True)
+    try:
+        yield
+    finally:
+        _nested.reset(token)
+
+
+class _View(Generic[_T]):
+    """A property that an attribute may hide, so that `self.layers = [...]` works in a subclass."""
+
+    def __init__(self, get: Callable[[Any], _T]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, net: Any, cls: Any = None) -> _T:
+        return self if net is None else self._get(net)  # type: ignore[return-value]
+
+
+class Net:
+    """A model. Call it with NCHW arrays; any number of threads may share one.
+
+    To build one by hand, subclass it, set layers as attributes and write `forward`.
+    """
+
+    _executor: Executor | None = None
+    _listed: dict[str, Layer] | None = None
+
+    @classmethod
+    def from_graph(cls, graph: Graph) -> Net:
+        """The net that runs a graph of layers."""
+        return Net()._adopt(graph)
+
+    def _adopt(self: _N, graph: Graph, layers: dict[str, Layer] | None = None) -> _N:
+        graph = _rows.with_unique_names(graph)
+        used = {node.name: node.layer for node in graph.nodes if node.layer is not None}
+        listed = {n: item for n, item in (layers or {}).items() if type(item) is not _rows.Constant}
+        self._listed, self._executor = listed or used, Executor(graph)
+        return self
+
+    def load_json(
+        self: _N,
+        layers: Sequence[Any],
+        flow: Sequence[Any],
+        *,
+        inputs: Sequence[str] | None = None,
+        outputs: Any = None,
+    ) -> _N:
+        """Build from layer rows `(name, kind, args)` and flow rows `(inputs, [layers], output)`.
+
+        Unless they are named here, the inputs are what the first row reads, and the outputs are
+        what the last row writes.
+        """
+        if not (isinstance(layers, Iterable) and isinstance(flow, Iterable)):
+            raise ModelError("load_json takes two lists: the layer rows and the flow rows")
+        built, rows = _rows.build_layers(layers, {}), _rows.read_flow(flow)
+        if not rows:
+            raise ModelError("the flow is empty")
+        if any(type(layer) is _rows.Constant and layer._parameters for layer in built.values()):
+            raise ModelError("a constant row lacks its values: open saved models with read_net")
+        if inputs is None:
+            inputs = list(dict.fromkeys(next((row[0] for row in rows if row[0]), [])))
+        inputs = [inputs] if isinstance(inputs, str) else inputs
+        if outputs is None:
+            outputs = rows[-1][2][0] if len(rows[-1][2]) == 1 else tuple(rows[-1][2])
+        return self._adopt(_rows.connect(built, rows, [Value(n) for n in inputs], outputs), built)
+
+    def load_weights(self, vector: Array) -> None:
+        """Fill the layers in order from one flat vector, which they must use up exactly."""
+        values = _weights.frozen(_backend.to_host(prepare(vector, Value("vector"))).reshape(-1))
+        layers = self._named_layers()
+        before = [(layer, dict(vars(layer))) for layer in layers.values()]
+        # A layer's own `load` may write in place.
+        held = leaves([state for _, state in before], np.ndarray)
+        contents = [(array, array.copy()) for array in held if array.flags.writeable]
+        start = 0
+        try:
+            for name, layer in layers.items():
+                try:
+                    start += layer.load(values[start:])
+                except Exception as error:
+                    raise ModelError(
+                        f"layer {name!r} cannot load from value {start} of {len(values)}: "
+                        f"{describe(error)}"
+                    ) from error
+            if start != len(values):
+                raise ModelError(f"the layers take {start} weights, and {len(values)} were given")
+        except BaseException:
+            for layer, state in before:
+                layer.__dict__ = state
+            for array, old in contents:
+                array[...] = old
+            raise
+
+    def _named_layers(self) -> dict[str, Layer]:
+        unique: dict[int, tuple[str, Layer]] = {}
+        for name, layer in _layers_within(self, "", set()):
+            unique.setdefault(id(layer), (name, layer))
+        return dict(unique.values())
+
+    def _graph(self) -> Graph:
+        """The graph of layers, as it would be saved. A net built by hand is captured."""
+        if self._by_hand():
+            with _within_forward():
+                return _rows.with_unique_names(_capture.capture(self.forward, self._named_layers()))
+        return self._built().graph
+
+    layers = _View(_named_layers)
+    graph = _View(_graph)
+
+    def _by_hand(self) -> bool:
+        return type(self).forward is not Net.forward
+
+    def _built(self) -> Executor:
+        if self._executor is None:
+            raise ModelError("this net is empty: call load_json, or subclass Net and write forward")
+        return self._executor
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Run the graph on inputs by position or by name. A net built by hand replaces this."""
+        executor = self._built()
+        ordered = _arguments.in_order(executor.graph.inputs, inputs, options)
+        if any(isinstance(item, Recorder) for item in ordered):
+            return _capture.replay(executor.graph, ordered)
+        return _run_graph(executor, ordered)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if not self._by_hand() or _nested.get():
+            return self.forward(*inputs, **options)
+        inputs, options = _arguments.unpacked(inputs, options)
+        names = _capture.input_names(self.forward)
+        while len(inputs) < len(names) and names[len(inputs)] in options:
+            inputs += (options.pop(names[len(inputs)]),)
+        try:
+            inspect.signature(self.forward).bind(*inputs, **options)
+        except TypeError as error:
+            raise InputError(f"wrong inputs for {type(self).__name__}.forward: {error}") from None
+
+        # After the arguments that `forward` requires, plain Python values are options.
+        specs = {
+            n: Value(names[n] if n < len(names) else f"#{n + 1}")
+            for n, item in enumerate(inputs)
+            if n < len(names) or not (item is None or isinstance(item, (int, float, str)))
+        }
+
+        def eagerly(arrays: list[Array], backend: Backend | None) -> Any:
+            # `forward` may write to its arguments, which must not reach the caller's arrays.
+            own = {n: array.copy() for n, array in zip(specs, arrays, strict=True)}
+            with _within_forward():
+                return self.forward(*[own.get(n, item) for n, item in enumerate(inputs)], **options)
+
+        try:
+            return _run(eagerly, list(specs.values()), [inputs[n] for n in specs])
+        except LayerError as error:
+            culprit, shapes = vars(error).get("_site", (None, ()))
+            for name, layer in self._named_layers().items():
+                if id(layer) == culprit and error.__cause__ is not None:
+                    raise failure(layer, name, shapes, error.__cause__) from error.__cause__
+            raise
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self._named_layers())} layers>"
+
+    def values(self, names: str | Sequence[str], *inputs: Any, **named: Any) -> Any:
+        """The value of this name, or a dict for several names. A layer's name gives its result."""
+        graph = self._graph()
+        known = {node.name: node.outputs[0] for node in graph.nodes if node.outputs}
+        known |= {value.name: value for node in graph.nodes for value in node.outputs}
+        known |= {value.name: value for value in graph.inputs}
+
+        def find(name: str) -> Value:
+            if name not in known:
+                from difflib import get_close_matches
+
+                hint = "".join(f": did you mean {n!r}?" for n in get_close_matches(name, known, 1))
+                raise InputError(f"the net has no value or layer named {name!r}{hint}")
+            return known[name]
+
+        wanted = find(names) if isinstance(names, str) else {name: find(name) for name in names}
+        ordered = _arguments.in_order(graph.inputs, inputs, named)
+        return _run_graph(Executor(Graph(graph.inputs, graph.nodes, wanted)), ordered)
+
+    def save(self, path: str | os.PathLike[str], *, float16: bool = False) -> None:
+        """Write `path.json` and `path.npy`. `float16` halves the weights file."""
+        from planer_core._files.saving import save
+
+        save(self._graph(), self._named_layers(), path, float16)
+
+    def to_networkx(self, *shapes: Shape) -> Any:
+        """The layers as a networkx graph, with the shapes that follow from these input shapes."""
+        from planer_core._reports.network import to_networkx
+
+        return to_networkx(self, shapes or None)
+
+    def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> None:
+        """Draw the net in a window or notebook, or into an `.svg` or `.png` file.
+
+        Layers are labelled with their shapes at these input shapes, or else at a usual size.
+        """
+        from planer_core._reports.drawing import show
+
+        show(self, path, shapes or None)
+
+    def summary(self, *shapes: Shape) -> Summary:
+        """A table of the layers with their shapes, parameters and FLOPs."""
+        from planer_core._reports.summary import summary
+
+        return summary(self, shapes or None)
+
+    def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Profile:
+        """The time of a call, by layer and by kind."""
+        from planer_core._reports.profile import profile
+
+        return profile(self, _arguments.in_order(self._graph().inputs, inputs, named), repeat)
+
+
+def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:
+    """Layers in attributes, lists, dicts and inner nets, in the order in which they were set."""
+    if isinstance(holder, Layer):
+        yield path, holder
+    elif isinstance(holder, (Net, dict, list, tuple)) and id(holder) not in seen:
+        seen.add(id(holder))
+        if isinstance(holder, Net):
+            holder = {**(holder._listed or {}), **vars(holder), "_listed": None}
+        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            yield from _layers_within(item, f"{path}.{key}" if path else str(key), seen)
+
+
+def _run_graph(executor: Executor, inputs: Sequence[Any]) -> Any:
+    def planned(arrays: list[Array], backend: Backend | None) -> Any:
+        return executor.plan(tuple(tuple(a.shape) for a in arrays), backend).run(arrays)
+
+    return _run(planned, executor.graph.inputs, inputs)
+
+
+def _run(
+    compute: Callable[[list[Array], Backend | None], Any],
+    specs: Sequence[Value],
+    inputs: Sequence[Any],
+) -> Any:
+    """Compute where device inputs are, or else on the current backend and back."""
+    arrays = [prepare(given, spec) for given, spec in zip(inputs, specs, strict=True)]
+    device = _backend.owner(arrays)
+    backend = device or _backend.current()
+    if backend is None:
+        return compute(arrays, None)
+    result = compute([backend._adopt(array) for array in arrays], backend)
+    return result if device else map_leaves(result, tuple(_backend._by_type), _backend.to_host)

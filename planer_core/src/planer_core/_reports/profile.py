@@ -1,0 +1,94 @@
+"""Where a call's time goes, by layer and by kind."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.errors import InputError
+from planer_core._contract.graph import Node
+from planer_core._net.net import _run
+from planer_core._reports.text import Report, shapes_text, table
+from planer_core._run.executor import Plan, optimize
+
+if TYPE_CHECKING:
+    from planer_core._net.net import Net
+
+
+class LayerTime(NamedTuple):
+    name: str
+    kind: str
+    seconds: float
+
+
+class Profile(Report):
+    """The tables as text, with their figures, in seconds, as attributes."""
+
+    layers: list[LayerTime]
+    kinds: dict[str, float]
+    total: float
+
+
+def profile(net: Net, inputs: Sequence[Any], repeat: int) -> Profile:
+    if not isinstance(repeat, int) or repeat < 1:
+        raise InputError(f"repeat must be a whole number of at least 1, not {repeat!r}")
+    graph = net.graph
+
+    def measure(arrays: list[Array], backend: Backend | None) -> Profile:
+        shapes = [tuple(array.shape) for array in arrays]
+        plan = Plan(optimize(graph, shapes, backend, profiling=True), backend)
+        for _ in range(2):  # the first calls prepare weights, threads and kernels
+            _time_steps(plan, arrays)
+        calls = [_time_steps(plan, arrays) for _ in range(repeat)]
+        medians = [statistics.median(times) for times in zip(*calls, strict=True)]
+        return _report(plan.graph.nodes, medians)
+
+    report: Profile = _run(measure, graph.inputs, inputs)
+    return report
+
+
+def _time_steps(plan: Plan, arrays: list[Array]) -> list[float]:
+    backend = plan.backend
+    probe = None if backend is None else backend.to_device(np.zeros(1, np.float32))
+    moments = [time.perf_counter()]
+
+    def note(node: Node) -> None:
+        if backend is not None:
+            backend.to_host(probe + probe)  # type: ignore[operator]  # waits for queued work
+        moments.append(time.perf_counter())
+
+    plan.run(arrays, after=note)
+    return [float(seconds) for seconds in np.diff(moments)]
+
+
+def _report(nodes: Sequence[Node], times: list[float]) -> Profile:
+    layers = [LayerTime(n.name, n.op, seconds) for n, seconds in zip(nodes, times, strict=True)]
+    total = sum(times)
+    kinds: dict[str, float] = defaultdict(float)
+    for layer in layers:
+        kinds[layer.kind] += layer.seconds
+    kinds = dict(sorted(kinds.items(), key=lambda item: -item[1]))
+    counts = Counter(layer.kind for layer in layers)
+
+    def figures(seconds: float) -> tuple[str, str]:
+        return f"{seconds * 1e3:.3f}", f"{seconds / (total or 1):.1%}"
+
+    by_layer = [
+        (row.name, row.kind, shapes_text([v.shape for v in node.outputs]), *figures(row.seconds))
+        for row, node in zip(layers, nodes, strict=True)
+    ]
+    by_kind = [(kind, str(counts[kind]), *figures(seconds)) for kind, seconds in kinds.items()]
+    by_kind.append(("total", str(len(layers)), *figures(total)))
+    report = Profile(
+        table(("Layer", "Kind", "Output", "ms", "Share"), by_layer, 2)
+        + "\n\n"
+        + table(("Kind", "Steps", "ms", "Share"), by_kind, 3)
+    )
+    report.layers, report.kinds, report.total = layers, kinds, total
+    return report

@@ -1,0 +1,98 @@
+"""A table of a net's layers with their shapes, parameters and FLOPs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from planer_core._contract.arrays import Array
+from planer_core._contract.graph import Node
+from planer_core._contract.layer import stored_weights
+from planer_core._reports.shapes import sized
+from planer_core._reports.text import Report, argument_texts, elided, shapes_text, table
+
+if TYPE_CHECKING:
+    from planer_core._net.net import Net
+
+
+class LayerSummary(NamedTuple):
+    name: str
+    kind: str
+    arguments: str
+    shapes: tuple[tuple[int | None, ...] | None, ...]
+    parameters: int
+    flops: int | None
+
+
+class Summary(Report):
+    """The table as text, with its figures as attributes. `flops` sums the layers that tell."""
+
+    layers: list[LayerSummary]
+    parameters: int
+    flops: int
+
+
+def summary(net: Net, shapes: Sequence[Sequence[int]] | None) -> Summary:
+    source = net.graph
+    graph, assumed = sized(source, shapes)
+    layers = [_row(node) for node in graph.nodes]
+    parameters = _count(array for node in source.nodes for array in _weights(node))
+    flops = sum(row.flops or 0 for row in layers)
+
+    rows = [
+        (
+            row.name,
+            row.kind,
+            elided(row.arguments, 56),
+            shapes_text(row.shapes),
+            f"{row.parameters:,}" if row.parameters else "",
+            "?" if row.flops is None else f"{row.flops:,}",
+        )
+        for row in layers
+    ]
+    lines = [table(("Layer", "Kind", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
+    declared = shapes_text([value.shape for value in source.inputs])
+    accepted = f"; it takes {declared}" if all(value.shape for value in source.inputs) else ""
+    guessed = f" (assumed{accepted})" if assumed else ""
+    lines.append(f"Input:      {shapes_text([v.shape for v in graph.inputs])}{guessed}")
+    lines.append(f"Output:     {shapes_text([v.shape for v in graph.results])}")
+    settled = len(source.nodes) - len(layers)
+    note = f" (and {settled} that need not run at this size)" if settled else ""
+    lines.append(f"Layers:     {len(layers):,}{note}")
+    lines.append(f"Parameters: {parameters:,}")
+    unknown = sum(row.flops is None for row in layers)
+    note = f" (without the {unknown} marked ?)" if unknown else ""
+    lines.append(f"FLOPs:      {flops:,}{note}")
+
+    report = Summary("\n".join(lines))
+    report.layers, report.parameters, report.flops = layers, parameters, flops
+    return report
+
+
+def _row(node: Node) -> LayerSummary:
+    layer = node.layer
+    assert layer is not None
+    given: list[Any] = [value.shape for value in node.inputs]
+    known = all(shape is not None and None not in shape for shape in given)
+    flops = layer.flops(*given) if known else None
+    return LayerSummary(
+        node.name,
+        layer.name,
+        ", ".join(argument_texts(layer)),
+        tuple(value.shape for value in node.outputs),
+        _count(_weights(node)),
+        None if flops is None else int(flops),
+    )
+
+
+def _weights(node: Node) -> list[Array]:
+    """The layer's own weights, and the float arrays that it is given, such as an embedding."""
+    assert node.layer is not None
+    constants = [value.constant for value in node.inputs if value.constant is not None]
+    return [*stored_weights(node.layer), *(c for c in constants if c.ndim and c.dtype.kind == "f")]
+
+
+def _count(arrays: Iterable[Array]) -> int:
+    """The number of values, with shared memory counted once."""
+    places = {(a.__array_interface__["data"][0], a.size): a.size for a in arrays}
+    return int(sum(places.values()))

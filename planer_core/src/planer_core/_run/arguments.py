@@ -1,0 +1,77 @@
+"""Matches the arguments of a call, by position and by name, with a graph's inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from planer_core._contract.errors import InputError
+from planer_core._contract.graph import Value
+from planer_core._contract.layer import Recorder
+
+_NAMES_SHOWN = 8
+
+
+def unpacked(
+    inputs: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a call. A lone mapping, such as a tokenizer's result, is inputs by name."""
+    if len(inputs) == 1 and not named and isinstance(inputs[0], Mapping):
+        return (), {str(name): item for name, item in inputs[0].items()}
+    return inputs, dict(named)
+
+
+def in_order(
+    specs: Sequence[Value], inputs: tuple[Any, ...], named: Mapping[str, Any]
+) -> list[Any]:
+    """One argument for each of the graph's inputs."""
+    inputs, named = unpacked(inputs, named)
+    names = [spec.name for spec in specs]
+    takes = f"the net takes {len(names)} input(s) ({_listed(names)})"
+    if len(inputs) > len(names) or (not named and len(inputs) < len(names)):
+        raise InputError(f"{takes}, and got {len(inputs)}")
+    given = dict(zip(names, inputs, strict=False))
+    for key, argument in named.items():
+        members = {key: argument} if key in names else _group(key, argument, names)
+        if members is None:
+            from difflib import get_close_matches
+
+            hint = "".join(f": did you mean {n!r}?" for n in get_close_matches(key, names, 1))
+            raise InputError(f"{takes}, and none is named {key!r}{hint}")
+        for name, item in members.items():
+            if name in given:
+                raise InputError(f"input {name!r} was given twice")
+            given[name] = item
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"{takes}, and the call lacks {_listed(missing)}")
+    return [given[name] for name in names]
+
+
+def _group(key: str, argument: Any, names: list[str]) -> dict[str, Any] | None:
+    """The inputs `key_0`, `key_1`, ... from nested arrays. None if the net has no such inputs."""
+    numbered = (f"{key}_{position}" for position in itertools.count())
+    members = list(itertools.takewhile(names.__contains__, numbered))
+    if not members:
+        return None
+    arrays = list(_arrays(argument))
+    if len(arrays) != len(members):
+        raise InputError(
+            f"{key} must hold {len(members)} arrays in tuples or lists, and holds {len(arrays)}"
+        )
+    return dict(zip(members, arrays, strict=True))
+
+
+def _arrays(tree: Any) -> Iterator[Any]:
+    # A mapping is not opened: the names of the inputs do not say which key belongs to which.
+    whole = isinstance(tree, (Recorder, str, Mapping)) or hasattr(tree, "shape")
+    if isinstance(tree, Iterable) and not whole:
+        for item in tree:
+            yield from _arrays(item)
+    elif tree is not None:
+        yield tree
+
+
+def _listed(names: list[str]) -> str:
+    many = len(names) > _NAMES_SHOWN
+    return ", ".join([*names[: _NAMES_SHOWN - 2], "...", names[-1]] if many else names)

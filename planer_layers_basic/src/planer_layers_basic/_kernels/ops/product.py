@@ -1,0 +1,123 @@
+"""Multiplies by weights that were laid out once, in the blocks that this machine's BLAS likes.
+
+Most BLAS kernels repack both matrices on every call, and want one large product. OpenBLAS on
+AVX-512 does small products in place, a third faster, so there the weights are kept as panels.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from planer_core import Array, Shape
+from planer_layers_basic._kernels.runtime import blas
+from planer_layers_basic._kernels.runtime.geometry import length, split
+from planer_layers_basic._kernels.runtime.memory import CACHED, split_axis
+from planer_layers_basic._kernels.runtime.tape import Tape
+
+_SMALL = 1_000_000  # OpenBLAS's limit, in multiplications
+_PANEL, _ROWS = 64, 6  # the block that its kernel holds in registers
+_DEEPEST = 1024
+_REFETCH = 22  # rows' worth of time that fetching weights beyond the core's cache takes
+
+# In C order, every block of rows meets one panel before the next panel is fetched.
+_matmul_by_panel = functools.partial(np.matmul, order="C")
+
+
+class Product(NamedTuple):
+    """(..., rows, depth) by (..., depth, columns), as panels of `width` and `chunks` of depth."""
+
+    depth: int
+    columns: int
+    width: int
+    chunks: int
+    small: bool
+
+    @classmethod
+    def of(cls, depth: int, columns: int) -> Product:
+        chunks = 1
+        if depth > _DEEPEST:
+            fewest = -(-2 * depth // _DEEPEST)
+            chunks = next((n for n in range(fewest, 4 * fewest) if depth % n == 0), 0)
+        if not chunks or not blas.favours_small_products():
+            return cls(depth, columns, columns, 1, small=False)
+        narrow = columns < 2 * _PANEL or depth * columns <= 128 * _PANEL
+        return cls(depth, columns, columns if narrow else _PANEL, chunks, small=True)
+
+    @property
+    def packed_shape(self) -> Shape:
+        """(panels, depth, width). The last panel may be partly unused."""
+        return -(-self.columns // self.width), self.depth, self.width
+
+    def panels(self) -> list[slice]:
+        starts = range(0, self.columns, self.width)
+        return [slice(start, min(start + self.width, self.columns)) for start in starts]
+
+    def column_ranges(self, count: int) -> list[slice]:
+        """About `count` ranges of columns that `multiply` can do on their own."""
+        unit = self.width if self.width < self.columns else _PANEL
+        units = -(-self.columns // unit)
+        parts = split(units, units, count)
+        return [slice(p.start * unit, min(p.stop * unit, self.columns)) for p in parts]
+
+    def scratch_for(self, outputs: int) -> int:
+        return outputs * self.chunks if self.chunks > 1 else 0
+
+    def multiply(
+        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
+    ) -> None:
+        """`out = a @ weights[..., columns]`. `spare` holds `scratch_for(out.size)` values."""
+        if self.chunks == 1:
+            self._by_panels(tape, a, packed, out, columns)
+            return
+        step = self.depth // self.chunks
+        partial = spare[: self.scratch_for(out.size)].reshape(self.chunks, *out.shape)
+        a_chunks = np.moveaxis(split_axis(a, -1, step), -2, 0)
+        b_chunks = np.moveaxis(split_axis(packed, -2, step), -3, 0)
+        self._by_panels(tape, a_chunks, b_chunks, partial, columns)
+        tape(np.add.reduce, partial, out)
+
+    def _by_panels(self, tape: Tape, a: Array, packed: Array, out: Array, columns: slice) -> None:
+        if self.width == self.columns:
+            self._by_rows(tape, a, packed[..., 0, :, columns], out)
+            return
+        first = columns.start // self.width
+        count, rest = divmod(length(columns), self.width)
+        if count:
+            panels = split_axis(out[..., : count * self.width], -1, self.width).swapaxes(-2, -3)
+            self._by_rows(
+                tape, a[..., None, :, :], packed[..., first : first + count, :, :], panels
+            )
+        if rest:
+            self._by_rows(tape, a, packed[..., first + count, :, :rest], out[..., -rest:])
+
+    def _by_rows(self, tape: Tape, a: Array, b: Array, out: Array) -> None:
+        rows, most = a.shape[-2], _SMALL // (b.shape[-2] * b.shape[-1])
+        if not self.small or rows <= most or most < _ROWS:
+            tape(_matmul_by_panel, a, b, out)
+            return
+        block, step = _row_blocks(rows, most, _REFETCH if b.size > 2 * CACHED else 4)
+        a_blocks, out_blocks = (split_axis(x, -2, block, step) for x in (a, out))
+        tape(_matmul_by_panel, a_blocks, b[..., None, :, :], out_blocks)
+        done = (rows - block) // step * step + block
+        if done < rows:
+            tape(_matmul_by_panel, a[..., done:, :], b, out[..., done:, :])
+
+
+@functools.lru_cache(maxsize=4096)
+def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
+    """The height and step of the blocks that waste least. Overlap can spare a call for the rest."""
+
+    def passes(block: int) -> int:
+        """In rows' worth of time: a pass over the panel for one or two rows costs four."""
+        return block // _ROWS * _ROWS + 4 * -(-(block % _ROWS) // 2) + 1
+
+    def cost(option: tuple[int, int]) -> int:
+        block, step = option
+        more, rest = divmod(rows - block, step)
+        return (more + 1) * passes(block) + (passes(rest) + refetch if rest else 0)
+
+    heights = range(most, max(_ROWS - 1, most // 4), -1)
+    return min(((n, step) for n in heights for step in range(n, max(n - 8, 0), -1)), key=cost)

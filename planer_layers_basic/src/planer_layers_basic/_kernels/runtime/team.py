@@ -1,0 +1,136 @@
+"""Runs tasks on Python threads. NumPy releases the GIL, so they compute at the same time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import TypeVar
+
+import numpy as np
+
+from planer_layers_basic._kernels.runtime import blas
+from planer_layers_basic._support import settings as _settings
+
+_T = TypeVar("_T")
+Stages = Sequence[Sequence[Callable[[], object]]]
+"""The tasks of a stage run in any order, and all end before the next stage begins."""
+
+# NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
+_BUFFER = 512
+_POLLS, _BALLAST = 24, bytes(1 << 16)  # under a millisecond in all
+
+
+def _wait(unfinished: list[int], gate: SimpleQueue[None]) -> None:
+    """Waking a thread takes as long as a small task, so stay awake a little, outside the GIL."""
+    for _ in range(_POLLS):
+        if not unfinished:
+            return
+        zlib.crc32(_BALLAST)
+    gate.get()
+
+
+class _Job:
+    """Stages whose tasks any thread may take. A helper that comes late delays nobody."""
+
+    def __init__(self, stages: Stages) -> None:
+        # For each stage: the tasks not yet taken, a countdown, and a gate that opens at its end.
+        self.stages = [
+            (deque(tasks), list(range(len(tasks))), SimpleQueue[None]())
+            for tasks in stages
+            if tasks
+        ]
+        self.helpers: list[threading.Lock] = []
+        self.error: BaseException | None = None
+
+    def work(self, from_the_end: bool) -> None:
+        for waiting, unfinished, gate in self.stages:
+            # Threads start at opposite ends, so each keeps to the half of the image in its cache.
+            take = waiting.pop if from_the_end else waiting.popleft
+            while self.error is None:
+                try:
+                    task = take()
+                except IndexError:
+                    _wait(unfinished, gate)
+                    break
+                task()
+                if not unfinished.pop():
+                    break
+            gate.put(None)  # for the next thread that waits there
+
+    def abandon(self, error: BaseException) -> None:
+        self.error = self.error or error
+        for _, _, gate in self.stages:
+            gate.put(None)
+
+    def assist(self) -> None:
+        busy = threading.Lock()
+        with busy:
+            self.helpers.append(busy)
+            try:
+                self.work(from_the_end=True)
+            except BaseException as error:
+                self.abandon(error)
+
+    def lead(self) -> None:
+        try:
+            self.work(from_the_end=False)
+        except BaseException as error:
+            self.abandon(error)
+        self.stages = []  # lets go of the arrays while the job may still wait in the queue
+        if self.error is not None:
+            for busy in self.helpers:  # nothing may still be writing when the caller goes on
+                busy.acquire()
+            raise self.error
+
+
+class _Team:
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.size = 0
+        self._hiring = threading.Lock()
+
+    def hire(self, wanted: int) -> int:
+        """Start helpers up to this number; return how many there are to ask."""
+        if self.size < wanted:
+            with self._hiring, contextlib.suppress(RuntimeError):  # Pyodide has no threads
+                while self.size < wanted:
+                    threading.Thread(target=self._serve, name="planer", daemon=True).start()
+                    self.size += 1
+        return min(self.size, wanted)
+
+    def _serve(self) -> None:
+        np.seterr(all="ignore")
+        np.setbufsize(_BUFFER)
+        blas.limit_this_thread()
+        while True:
+            self.jobs.get().assist()
+
+
+_team = _Team()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_team=_Team()))
+
+
+def run_stages(stages: Stages) -> None:
+    """Run the stages in order, with BLAS held to one thread."""
+    helpers = min(_settings.current.threads, max(map(len, stages))) - 1
+    previous = np.setbufsize(_BUFFER)
+    try:
+        with blas.one_thread():
+            job = _Job(stages)
+            for _ in range(_team.hire(helpers)):
+                _team.jobs.put(job)
+            job.lead()
+    finally:
+        np.setbufsize(previous)
+
+
+def run(work: Callable[[_T], object], items: Sequence[_T]) -> None:
+    """Call `work` on each item, in any order."""
+    run_stages([[functools.partial(work, item) for item in items]])

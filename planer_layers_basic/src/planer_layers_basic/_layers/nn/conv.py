@@ -1,0 +1,237 @@
+"""Convolution and transposed convolution, in one to three dimensions."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, ClassVar
+
+import numpy as np
+
+from planer_core import (
+    Array,
+    Footprint,
+    InputError,
+    Layer,
+    LayerError,
+    Shape,
+    check_shape,
+    namespace,
+    parameter,
+)
+from planer_layers_basic._kernels.conv import portable
+from planer_layers_basic._kernels.conv.convolution import Recent, Weights
+from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.geometry import Axis, Geometry
+
+_Sizes = int | Sequence[int]
+_Padding = int | str | Sequence[int | Sequence[int]]
+_SAME = ("same_upper", "same_lower")
+
+
+def whole_number(value: Any, what: str, least: float = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or value < least:
+        bound = f" of at least {least}" if math.isfinite(least) else ""
+        raise LayerError(f"{what} must be a whole number{bound}, not {value!r}")
+    return int(value)
+
+
+def _per_axis(value: Any, rank: int, what: str) -> list[Any]:
+    items = list(value) if isinstance(value, (list, tuple)) else [value] * rank
+    if len(items) != rank:
+        raise LayerError(f"{what} needs one value or {rank}, not {value!r}")
+    return items
+
+
+class Convolution(Layer):
+    """What ordinary and transposed convolutions share."""
+
+    family = "convolution"
+    _rank: ClassVar[int]
+    _form: ClassVar[str] = "ordinary"
+    weight: Array
+    bias: Array
+
+    def _declare(
+        self,
+        channels: tuple[int, int],
+        kernel: _Sizes,
+        stride: _Sizes,
+        padding: _Padding | None,
+        dilation: _Sizes,
+        groups: int,
+        bias: bool,
+    ) -> None:
+        self.in_channels = whole_number(channels[0], "in_channels")
+        self.out_channels = whole_number(channels[1], "out_channels")
+        self.groups = whole_number(groups, "groups")
+        if self.in_channels % groups or self.out_channels % groups:
+            raise LayerError(f"groups={groups} must divide both channel counts, {channels}")
+        self.kernel, self.stride = self._sizes(kernel, "kernel"), self._sizes(stride, "stride")
+        self.dilation = self._sizes(dilation, "dilation")
+        if padding is None:
+            padding = [d * (k // 2) for d, k in zip(self.dilation, self.kernel, strict=True)]
+        self.padding: Any = padding
+        if self._transposed or padding not in _SAME:
+            least = -math.inf if self._transposed else 0
+            self.padding = tuple(
+                tuple(whole_number(n, "padding", least) for n in _per_axis(ends, 2, "padding"))
+                for ends in _per_axis(padding, self._rank, "padding")
+            )
+        whole, grouped = channels if self._transposed else channels[::-1]
+        self.weight = parameter(whole, grouped // groups, *self.kernel)
+        self.bias = parameter(self.out_channels) if bias else None
+        self._recent = Recent()
+
+    @property
+    def _transposed(self) -> bool:
+        return self._form == "transposed"
+
+    def _sizes(self, value: _Sizes, what: str, least: int = 1) -> tuple[int, ...]:
+        return tuple(whole_number(n, what, least) for n in _per_axis(value, self._rank, what))
+
+    @abstractmethod
+    def _axis(self, position: int, size: int) -> Axis: ...
+
+    def _geometry(self, shape: Shape) -> Geometry:
+        check_shape(shape, (None, self.in_channels, *[None] * self._rank))
+        axes = tuple(self._axis(position, size) for position, size in enumerate(shape[2:]))
+        if any(axis.out < 1 or axis.size < 1 for axis in axes):
+            raise InputError(f"size {tuple(shape[2:])} is too small for the kernel {self.kernel}")
+        return Geometry(shape[0], (self.in_channels,), self.out_channels, self.groups, axes)
+
+    def forward(self, x: Array) -> Array:
+        xp, geometry = namespace(x), self._geometry(x.shape)
+        dtype = x.dtype if x.dtype.kind == "f" else np.dtype("float32")
+        if not geometry.batch:
+            return xp.zeros(self.output_shape(x.shape), dtype=dtype)
+        x = x.astype("float64" if dtype.itemsize > 4 else "float32", copy=False)
+        if type(x) is type(self.weight) is np.ndarray and x.dtype == np.float32:
+            prepared = self._recent.get(geometry, self._form, Weights(self.weight, self.bias))
+            y = memory.channels_first(prepared([memory.channels_last(x)])[0])
+            return y.astype(dtype.name, copy=False)
+        convolve = portable.convolve_transposed if self._transposed else portable.convolve
+        y = convolve(x, self.weight, geometry)
+        if self.bias is not None:
+            y += self.bias.reshape(-1, *[1] * self._rank)
+        return y.astype(dtype.name, copy=False)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        batch, *sizes = self._geometry(shapes[0]).outputs
+        return (batch, self.out_channels, *sizes)
+
+    def flops(self, *shapes: Shape) -> int:
+        counted = shapes[0] if self._transposed else self.output_shape(*shapes)
+        return 2 * int(self.weight.size) * counted[0] * math.prod(counted[2:])
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        if axis < -self._rank:
+            return None if axis == -self._rank - 1 else Footprint()
+        along = self._geometry(shapes[0]).axes[axis]
+        far = along.reach - 1 - along.before
+        if not self._transposed:
+            return Footprint(along.stride, along.before, max(far, 0))
+        before, after = (max(0, -(-n // along.stride)) for n in (far, along.before))
+        return Footprint(Fraction(1, along.stride), before, after)
+
+
+class _Ordinary(Convolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel: _Sizes,
+        stride: _Sizes = 1,
+        *,
+        padding: _Padding | None = None,
+        dilation: _Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self._declare((in_channels, out_channels), kernel, stride, padding, dilation, groups, bias)
+
+    def _axis(self, position: int, size: int) -> Axis:
+        axis = Axis(
+            size, self.kernel[position], self.stride[position], self.dilation[position], 0, 0
+        )
+        if self.padding in _SAME:
+            total = max((size - 1) // axis.stride * axis.stride + axis.reach - size, 0)
+            before = (total + (self.padding == "same_lower")) // 2
+        else:
+            before, total = self.padding[position][0], sum(self.padding[position])
+        return axis._replace(before=before, out=(size + total - axis.reach) // axis.stride + 1)
+
+
+class _Transposed(Convolution):
+    _form = "transposed"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel: _Sizes,
+        stride: _Sizes = 1,
+        *,
+        padding: _Padding = 0,
+        output_padding: _Sizes = 0,
+        dilation: _Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self._declare((in_channels, out_channels), kernel, stride, padding, dilation, groups, bias)
+        self.output_padding = self._sizes(output_padding, "output_padding", 0)
+
+    def _axis(self, position: int, size: int) -> Axis:
+        before, after = self.padding[position]
+        axis = Axis(
+            size, self.kernel[position], self.stride[position], self.dilation[position], 0, 0
+        )
+        full = (size - 1) * axis.stride + axis.reach + self.output_padding[position]
+        return axis._replace(before=before, out=full - before - after)
+
+
+class Conv1d(_Ordinary):
+    """`Conv2d` for (N, C, L)."""
+
+    _rank = 1
+
+
+class Conv2d(_Ordinary):
+    """Convolves (N, C, H, W) with `weight` (out, in / groups, kH, kW), and adds `bias` (out,).
+
+    `padding` is a number, a number or a (before, after) pair for each axis, "same_upper" or
+    "same_lower". It defaults to `dilation * (kernel // 2)`.
+    """
+
+    name = "conv"
+    _rank = 2
+
+
+class Conv3d(_Ordinary):
+    """`Conv2d` for (N, C, D, H, W)."""
+
+    _rank = 3
+
+
+class ConvTranspose1d(_Transposed):
+    """`ConvTranspose2d` for (N, C, L)."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_Transposed):
+    """As in PyTorch, with `weight` (in, out / groups, kH, kW). Padding may be (before, after)."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_Transposed):
+    """`ConvTranspose2d` for (N, C, D, H, W)."""
+
+    _rank = 3
+
+
+ORDINARY = (Conv1d, Conv2d, Conv3d)
+CONVOLUTIONS = (*ORDINARY, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)

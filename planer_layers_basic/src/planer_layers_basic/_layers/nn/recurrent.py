@@ -1,0 +1,208 @@
+"""Recurrent layers, one level each, with PyTorch's order of gates."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from planer_core import Array, Layer, LayerError, Shape, namespace, parameter
+from planer_layers_basic._kernels.runtime.threads import matmul
+from planer_layers_basic._support import special as _special
+from planer_layers_basic._support.arguments import choice, flag, integer, is_list, number
+from planer_layers_basic._support.arrays import cast, listed, narrowed, widened
+
+_ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
+    "sigmoid": _special.sigmoid,
+    "tanh": lambda xp, x: xp.tanh(x),
+    "relu": lambda xp, x: xp.maximum(x, 0),
+}
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+
+
+class _Recurrent(Layer):
+    """Takes `[x, *states]`, then the sequence lengths if `lengths`; gives `(y, *states)`.
+
+    x and y are (time, batch, features), or (batch, time, features) if `batch_first`. States are
+    (directions, batch, size), and start at zero unless given.
+    """
+
+    family = "recurrent"
+    _gates: ClassVar[int]
+    _usual_activations: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        direction: str = "forward",
+        batch_first: bool = False,
+        activations: Sequence[str] | None = None,
+        clip: float | None = None,
+        lengths: bool = False,
+    ) -> None:
+        self.input_size = integer("input_size", input_size, 1)
+        self.hidden_size = integer("hidden_size", hidden_size, 1)
+        self.direction = choice("direction", direction, _BACKWARDS)
+        self.batch_first, self.lengths = flag("batch_first", batch_first), flag("lengths", lengths)
+        self.clip = None if clip is None else float(number("clip", clip))
+        names = self._usual_activations if activations is None else activations
+        if not is_list(names) or len(names) != len(self._usual_activations):
+            raise LayerError(f"activations must be a list of {len(self._usual_activations)} names")
+        self.activations = tuple(choice("an activation", name, _ACTIVATIONS) for name in names)
+        rows = len(_BACKWARDS[direction]), self._gates * hidden_size
+        self.weight_ih = parameter(*rows, input_size)
+        self.weight_hh = parameter(*rows, self._state_sizes()[0])
+        self.bias_ih = parameter(*rows)
+        self.bias_hh = parameter(*rows)
+        self.result_count = 1 + len(self._state_sizes())
+
+    def _state_sizes(self) -> tuple[int, ...]:
+        return (self.hidden_size,)
+
+    @abstractmethod
+    def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
+        """The next states in one direction. `drive` is the input's share of the gates."""
+
+    def _activate(self, xp: Any, which: int, x: Array) -> Array:
+        if self.clip is not None:
+            x = xp.clip(x, -self.clip, self.clip)
+        return _ACTIVATIONS[self.activations[which]](xp, x)
+
+    def _feedback(self, side: int, h: Array, gates: slice = slice(None)) -> Array:
+        y = matmul(h, cast(self.weight_hh[side, gates], h.dtype).T)
+        y += self.bias_hh[side, gates]
+        return y
+
+    def forward(self, x: Any) -> tuple[Array, ...]:
+        given = listed(x, 1 + self.lengths, 1 + len(self._state_sizes()) + self.lengths)
+        xp, (_, *state_shapes) = namespace(given), self.output_shape(*(a.shape for a in given))
+        lengths = given.pop().reshape(-1, 1) if self.lengths else None
+        sequence = widened(given[0].transpose(1, 0, 2) if self.batch_first else given[0])
+        (steps, samples, _), dtype = sequence.shape, sequence.dtype
+        initial = [cast(state, dtype) for state in given[1:]]
+        initial += [xp.zeros(shape, dtype=dtype) for shape in state_shapes[len(initial) :]]
+        sides, _, size = state_shapes[0]
+        y = xp.empty((steps, samples, sides, size), dtype=dtype)
+        rows, finals = sequence.reshape(steps * samples, self.input_size), []
+        for side, backwards in enumerate(_BACKWARDS[self.direction]):
+            drives = matmul(rows, cast(self.weight_ih[side], dtype).T) + self.bias_ih[side]
+            drives = drives.reshape(steps, samples, drives.shape[-1])
+            states = [state[side] for state in initial]
+            for time in reversed(range(steps)) if backwards else range(steps):
+                new = self._step(xp, side, drives[time], *states)
+                if lengths is None:
+                    states, y[time, :, side] = list(new), new[0]
+                else:  # beyond its length a sequence keeps its states, and gives zeros
+                    live = lengths > time
+                    states = [xp.where(live, *pair) for pair in zip(new, states, strict=True)]
+                    y[time, :, side] = xp.where(live, new[0], xp.zeros((), dtype=dtype))
+            finals.append(states)
+        y = y.reshape(steps, samples, sides * size)
+        results = [y.transpose(1, 0, 2) if self.batch_first else y]
+        results += [xp.stack(state) for state in zip(*finals, strict=True)]
+        return tuple(narrowed(result, given[0]) for result in results)
+
+    def output_shape(self, *shapes: Shape) -> list[Shape]:
+        sequence, *states = shapes[: len(shapes) - self.lengths]
+        if len(sequence) != 3 or sequence[2] != self.input_size:
+            raise LayerError(f"it expects three axes, the last of size {self.input_size}")
+        sides, samples = len(_BACKWARDS[self.direction]), sequence[0 if self.batch_first else 1]
+        wanted: list[Shape] = [(sides, samples, size) for size in self._state_sizes()]
+        if states != wanted[: len(states)]:
+            raise LayerError(f"it expects states of shapes {wanted}")
+        if self.lengths and shapes[-1] != (samples,):
+            raise LayerError(f"it expects {samples} lengths")
+        return [(*sequence[:2], sides * wanted[0][2]), *wanted]
+
+    def flops(self, *shapes: Shape) -> int:
+        return int(2 * math.prod(shapes[0][:2]) * (self.weight_ih.size + self.weight_hh.size))
+
+
+class RNN(_Recurrent):
+    """Elman's recurrent layer. Takes `[x, h]` or x alone, and gives `(y, h)`."""
+
+    _gates = 1
+    _usual_activations = ("tanh",)
+
+    def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
+        return (self._activate(xp, 0, drive + self._feedback(side, states[0])),)
+
+
+class GRU(_Recurrent):
+    """A gated recurrent unit, with gates reset, update, new. Its arguments are those of RNN.
+
+    `linear_before_reset` is PyTorch's form; without it the state is reset before its product.
+    """
+
+    _gates = 3
+    _usual_activations = "sigmoid", "tanh"
+
+    def __init__(
+        self, input_size: int, hidden_size: int, *, linear_before_reset: bool = True, **options: Any
+    ) -> None:
+        super().__init__(input_size, hidden_size, **options)
+        self.linear_before_reset = flag("linear_before_reset", linear_before_reset)
+
+    def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
+        (h,), size = states, self.hidden_size
+        gates, last = slice(0, 2 * size), slice(2 * size, None)
+        feedback = self._feedback(side, h, slice(None) if self.linear_before_reset else gates)
+        opened = self._activate(xp, 0, drive[:, gates] + feedback[:, gates])
+        reset, update = opened[:, :size], opened[:, size:]
+        if self.linear_before_reset:
+            recalled = reset * feedback[:, last]
+        else:
+            recalled = self._feedback(side, reset * h, last)
+        new = self._activate(xp, 1, drive[:, last] + recalled)
+        return (new + update * (h - new),)
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory, with gates input, forget, cell, output. Takes `[x, h, c]` or fewer.
+
+    Its arguments are those of RNN. `projection` is PyTorch's `proj_size`; `peepholes` are ONNX's.
+    """
+
+    _gates = 4
+    _usual_activations = "sigmoid", "tanh", "tanh"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        projection: int = 0,
+        peepholes: bool = False,
+        **options: Any,
+    ) -> None:
+        self.projection = integer("projection", projection, 0)
+        self.peepholes = flag("peepholes", peepholes)
+        super().__init__(input_size, hidden_size, **options)
+        sides = len(_BACKWARDS[self.direction])
+        if projection:
+            self.weight_hr = parameter(sides, projection, hidden_size)
+        if peepholes:
+            self.weight_peephole = parameter(sides, 3, hidden_size)
+
+    def _state_sizes(self) -> tuple[int, ...]:
+        return self.projection or self.hidden_size, self.hidden_size
+
+    def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
+        (h, c), size = states, self.hidden_size
+        gates = self._feedback(side, h)
+        gates += drive
+        write, keep, cell, show = (gates[:, k * size : (k + 1) * size] for k in range(4))
+        if self.peepholes:
+            write += self.weight_peephole[side, 0] * c
+            keep += self.weight_peephole[side, 1] * c
+        opened = self._activate(xp, 0, gates[:, : 2 * size])
+        c = opened[:, size:] * c + opened[:, :size] * self._activate(xp, 1, cell)
+        if self.peepholes:
+            show += self.weight_peephole[side, 2] * c
+        h = self._activate(xp, 0, show) * _ACTIVATIONS[self.activations[2]](xp, c)
+        if self.projection:
+            h = matmul(h, cast(self.weight_hr[side], h.dtype).T)
+        return h, c

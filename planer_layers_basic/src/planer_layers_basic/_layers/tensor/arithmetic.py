@@ -1,0 +1,228 @@
+"""Elementwise arithmetic, comparison and logic, with PyTorch's type promotion."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, LayerError, Shape, namespace
+from planer_layers_basic._kernels.runtime.threads import blockwise
+from planer_layers_basic._support import special as _special
+from planer_layers_basic._support.arguments import choice, dtype_name
+from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened
+from planer_layers_basic._support.elementwise import Broadcasting, ShapeKeeping
+
+_Function = Callable[..., Array]
+
+
+def _library(name: str) -> _Function:
+    return lambda xp, *arrays: getattr(xp, name)(*arrays)
+
+
+def _same_names(names: str) -> dict[str, _Function]:
+    return {name: _library(name) for name in names.split()}
+
+
+def _whole(name: str) -> _Function:
+    """A rounding function that leaves integers as they are."""
+    return lambda xp, x: getattr(xp, name)(x) if x.dtype.kind == "f" else x
+
+
+_UNARY_FLOAT: dict[str, _Function] = {
+    **_same_names("sqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh"),
+    **{
+        f"a{name}": _library(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
+    "erf": _special.erf,
+    "erfc": _special.erfc,
+    "softsign": lambda xp, x: x / (1 + xp.abs(x)),
+    "logsigmoid": lambda xp, x: -_special.softplus(xp, -x),
+}
+_UNARY_EXACT: dict[str, _Function] = {
+    **_same_names("abs square invert isnan isinf isfinite"),
+    **{name: _whole(name) for name in ("floor", "ceil", "trunc")},
+    "round": _whole("rint"),
+    "frac": lambda xp, x: x - _whole("trunc")(xp, x),
+    "sign": lambda xp, x: x if x.dtype == bool else cast(x > 0, x.dtype) - cast(x < 0, x.dtype),
+    "isposinf": lambda xp, x: xp.isinf(x) & (x > 0),
+    "isneginf": lambda xp, x: xp.isinf(x) & (x < 0),
+    "not": _library("logical_not"),
+}
+_BINARY_FLOAT = {**_same_names("hypot copysign logaddexp"), "atan2": _library("arctan2")}
+_BINARY_EXACT = {
+    **_same_names("maximum minimum bitwise_and bitwise_or bitwise_xor left_shift right_shift"),
+    **{name: _library(f"logical_{name}") for name in ("and", "or", "xor")},
+}
+_RELATIONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+
+
+class Unary(ShapeKeeping):
+    """A mathematical function of each value, by name: "exp", "abs", "erf", "isnan" and so on."""
+
+    family = "arithmetic"
+
+    def __init__(self, function: str) -> None:
+        self.function = choice("function", function, [*_UNARY_FLOAT, *_UNARY_EXACT])
+
+    def forward(self, x: Array) -> Array:
+        xp, values = namespace(x), x.reshape(x.shape or (1,))
+        if self.function in _UNARY_EXACT:
+            return _UNARY_EXACT[self.function](xp, values).reshape(x.shape)
+        y = blockwise(functools.partial(_UNARY_FLOAT[self.function], xp), widened(values))
+        return narrowed(y, x).reshape(x.shape)
+
+
+class Neg(ShapeKeeping):
+    """-x."""
+
+    family = "arithmetic"
+
+    def forward(self, x: Array) -> Array:
+        return namespace(x).negative(x)
+
+
+class Cast(ShapeKeeping):
+    """x as another type. Floats become integers by truncation."""
+
+    family = "arithmetic"
+    _cost = 0
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype_name(dtype)
+
+    def forward(self, x: Array) -> Array:
+        return cast(x, np.dtype(self.dtype))
+
+
+class _Operator(Broadcasting):
+    """A function of two arrays of one type. If it is associative, it takes any number."""
+
+    _most_inputs: int | None = 2
+
+    @abstractmethod
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array: ...
+
+    def forward(self, x: Any) -> Array:
+        arrays = promoted(listed(x, 2, self._most_inputs))
+        return functools.reduce(functools.partial(self._combine, namespace(arrays)), arrays)
+
+
+class Add(_Operator):
+    """The sum of two or more arrays."""
+
+    _most_inputs = None
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return xp.add(a, b)
+
+
+class Sub(_Operator):
+    """a - b."""
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return xp.subtract(a, b)
+
+
+class Mul(_Operator):
+    """The product of two or more arrays."""
+
+    _most_inputs = None
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return xp.multiply(a, b)
+
+
+def _floats(x: Array) -> Array:
+    return x if x.dtype.kind == "f" else widened(x)
+
+
+def _divisor(xp: Any, b: Array) -> Array:
+    if b.dtype.kind != "f" and not bool(xp.all(b)):
+        raise LayerError("integer division by zero")
+    return b
+
+
+class Div(_Operator):
+    """a / b. With `rounding`, "floor" or "trunc", integers stay integers."""
+
+    def __init__(self, rounding: str | None = None) -> None:
+        self.rounding = choice("rounding", rounding, (None, "floor", "trunc"))
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        if self.rounding is None:
+            return xp.divide(_floats(a), _floats(b))
+        b = _divisor(xp, b)
+        if self.rounding == "floor":
+            return xp.floor_divide(a, b)
+        if a.dtype.kind == "f":
+            return xp.trunc(xp.divide(a, b))
+        return xp.floor_divide(xp.subtract(a, xp.fmod(a, b)), b)
+
+
+class Mod(_Operator):
+    """The remainder of `Div(rounding)`: "floor" gives the sign of b, and "trunc" that of a."""
+
+    def __init__(self, rounding: str = "floor") -> None:
+        self.rounding = choice("rounding", rounding, ("floor", "trunc"))
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return (xp.remainder if self.rounding == "floor" else xp.fmod)(a, _divisor(xp, b))
+
+
+class Pow(_Operator):
+    """a ** b."""
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        if a.dtype.kind == "i":
+            # NumPy refuses negative powers of integers; PyTorch truncates them.
+            vanishes = (b < 0) & (xp.abs(a) != 1)
+            return xp.where(vanishes, xp.zeros((), dtype=a.dtype), xp.power(a, xp.abs(b)))
+        if xp is np and b.ndim == 0 and b in (2, 3):  # the general power is many times slower
+            return a * a if b == 2 else a * a * a
+        return xp.power(a, b)
+
+
+class Binary(_Operator):
+    """A function of two arrays, by name: "maximum", "atan2", "and", "bitwise_or" and so on."""
+
+    def __init__(self, function: str) -> None:
+        self.function = choice("function", function, [*_BINARY_EXACT, *_BINARY_FLOAT])
+        self._most_inputs = None if function in ("maximum", "minimum") else 2
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        if self.function in _BINARY_FLOAT:
+            return _BINARY_FLOAT[self.function](xp, _floats(a), _floats(b))
+        return _BINARY_EXACT[self.function](xp, a, b)
+
+
+class Compare(_Operator):
+    """Whether a stands in `relation` to b: "eq", "ne", "lt", "le", "gt" or "ge"."""
+
+    def __init__(self, relation: str) -> None:
+        self.relation = choice("relation", relation, _RELATIONS)
+
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return getattr(xp, _RELATIONS[self.relation])(a, b)
+
+
+class Where(Broadcasting):
+    """From `[condition, a, b]`: a where the condition holds, and b elsewhere."""
+
+    def forward(self, x: Any) -> Array:
+        condition, *choices = listed(x, 3, 3)
+        return namespace(x).where(cast(condition, np.bool_), *promoted(choices))
+
+    def flops(self, *shapes: Shape) -> int:
+        return super().flops(*shapes) // 2

@@ -1,0 +1,213 @@
+"""Cutting arrays by positions that are known in advance, and joining them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_layers_basic._layers.tensor.shapes import Rearranging, carried
+from planer_layers_basic._support.arguments import axis_in, flag, integer, is_list, per_axis
+from planer_layers_basic._support.arrays import along, cast, empty_as, listed, promoted, resized
+from planer_layers_basic._support.elementwise import ShapeKeeping
+
+
+def _entry(given: Any) -> Any:
+    """One entry of an index, as Python writes it."""
+    if given is None:
+        return None
+    if given is Ellipsis or (isinstance(given, str) and given == "..."):
+        return Ellipsis
+    if not is_list(given):
+        return integer('an entry of index that is not None, "..." or a list', given)
+    bounds = [None if bound is None else integer("a slice's bound", bound) for bound in given]
+    if len(bounds) != 3 or bounds[2] == 0:
+        raise LayerError(f"a slice is [start, stop, step] with a step other than 0, not {given}")
+    return slice(*bounds)
+
+
+class _Indexed(Rearranging):
+    family = "indexing"
+
+    def __init__(self, index: Sequence[Any]) -> None:
+        if not is_list(index):
+            raise LayerError(f"index must be a list, not {index!r}")
+        self.index = index
+        if self._entries().count(Ellipsis) > 1:
+            raise LayerError('an index may have only one "..."')
+
+    def _entries(self) -> list[Any]:
+        return [_entry(given) for given in self.index]
+
+    def _expanded(self, rank: int) -> list[Any]:
+        """An entry for each axis of the input, and None for each new axis."""
+        entries = self._entries()
+        if Ellipsis not in entries:
+            entries.append(Ellipsis)
+        rest = rank - sum(entry is not None and entry is not Ellipsis for entry in entries)
+        if rest < 0:
+            raise LayerError(f"its index is for {rank - rest} axes")
+        at = entries.index(Ellipsis)
+        return [*entries[:at], *[slice(None)] * rest, *entries[at + 1 :]]
+
+    def _key(self, shape: Shape) -> tuple[Any, ...]:
+        """The index with every bound inside its axis, as all backends read it alike."""
+        key, sizes = [], iter(shape)
+        for entry in self._expanded(len(shape)):
+            if isinstance(entry, slice):
+                span = range(next(sizes))[entry]
+                stop = span[-1] + (1 if span.step > 0 else -1) if span else 0
+                step = span.step if len(span) > 1 else 1 if span.step > 0 else -1
+                entry = slice(span[0], None if stop < 0 else stop, step) if span else slice(0, 0)
+            elif entry is not None and not -(size := next(sizes)) <= entry < size:
+                raise LayerError(f"index {entry} is out of range for an axis of size {size}")
+            key.append(entry)
+        return (*key, ...)
+
+
+class Index(_Indexed):
+    """x[index], where an entry is an integer, None, "..." or a [start, stop, step] list."""
+
+    def forward(self, x: Array) -> Array:
+        return x[self._key(x.shape)]
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(np.broadcast_to(0, shapes[0])[self._key(shapes[0])].shape)
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        entries = self._expanded(len(shapes[0]))
+        at = [i for i, entry in enumerate(entries) if entry is not None][axis]
+        if not isinstance(entries[at], slice):
+            return None
+        start, step = entries[at].start or 0, entries[at].step or 1
+        kept = [i for i, entry in enumerate(entries) if not isinstance(entry, int)]
+        moved = carried(axis, kept.index(at), len(kept))
+        if start < 0 or step < 0 or moved is None:
+            return None
+        return dataclasses.replace(moved, step=step, before=-start, after=start)
+
+
+def fitted(values: Array, shape: Shape, dtype: Any) -> Array:
+    """Values as an assignment takes them: cast, and broadcast to the place that they fill."""
+    extra = max(values.ndim - len(shape), 0)
+    values = cast(values, dtype).reshape(values.shape[extra:])
+    return namespace(values).broadcast_to(values, shape)
+
+
+class SetIndex(_Indexed):
+    """From `[x, values]`: a copy of x in which `x[index] = values`."""
+
+    def forward(self, x: Any) -> Array:
+        source, values = listed(x, 2, 2)
+        y = empty_as(source, source.shape)
+        y[...] = source
+        part = y[self._key(y.shape)]
+        part[...] = fitted(values, part.shape, y.dtype)
+        return y
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        entries = self._expanded(len(shapes[0]))
+        at = [i for i, entry in enumerate(entries) if entry is not None][axis]
+        entry = entries[at]
+        whole = isinstance(entry, slice) and not entry.start and entry.step in (None, 1)
+        # The values must line up with x, which they do unless a later axis comes or goes.
+        aligned = all(isinstance(later, slice) for later in entries[at:])
+        reaches_end = whole and (entry.stop is None or entry.stop >= shapes[0][axis])
+        return Footprint() if reaches_end and aligned else None
+
+
+class Concatenate(Rearranging):
+    """Joins a list of arrays along `axis`."""
+
+    name = "concat"
+
+    def __init__(self, axis: int = 1) -> None:
+        self.axis = integer("axis", axis)
+
+    def forward(self, x: Any) -> Array:
+        arrays = promoted(listed(x))
+        arrays = [array for array in arrays if array.shape != (0,)] or arrays[:1]
+        if len(arrays) == 1:
+            return arrays[0]
+        return namespace(arrays).concatenate(arrays, axis=axis_in(self.axis, arrays[0].ndim))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        parts = [shape for shape in shapes if shape != (0,)]  # PyTorch skips these
+        if not parts:
+            return (0,)
+        axis = axis_in(self.axis, len(parts[0]))
+        if len({(len(shape), resized(shape, axis, 0)) for shape in parts}) > 1:
+            raise LayerError(f"the shapes may differ only on axis {axis}")
+        return resized(parts[0], axis, sum(shape[axis] for shape in parts))
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        rank = max(map(len, shapes))
+        return None if axis + rank == axis_in(self.axis, rank) else Footprint()
+
+
+class Split(Rearranging):
+    """Cuts along `axis` into pieces of `sizes`: a list, or one size for all but the last.
+
+    `count` is the number of pieces that must result. Alone, it makes them as equal as they can be.
+    """
+
+    def __init__(
+        self, sizes: int | Sequence[int] | None = None, axis: int = 0, count: int | None = None
+    ) -> None:
+        if sizes is None and count is None:
+            raise LayerError("give sizes, count or both")
+        self.sizes = None if sizes is None else per_axis("sizes", sizes, 0)
+        self.axis = integer("axis", axis)
+        self.count = None if count is None else integer("count", count, 1)
+        pieces = len(self.sizes) if isinstance(self.sizes, tuple) else self.count
+        self.result_count = None if pieces == 1 else pieces  # 1 would promise a bare array
+
+    def _pieces(self, size: int) -> Sequence[int]:
+        pieces: Sequence[int] = [0] * (self.count or 1)
+        if isinstance(self.sizes, tuple):
+            pieces = self.sizes
+        elif size:
+            each = -(-size // len(pieces)) if self.sizes is None else self.sizes
+            pieces = [min(each, size - start) for start in range(0, size, each or size)]
+        if sum(pieces) != size or self.count not in (None, len(pieces)):
+            wanted = f"{self.count} pieces" if sum(pieces) == size else f"pieces of {self.sizes}"
+            raise LayerError(f"an axis of size {size} does not split into {wanted}")
+        return pieces
+
+    def forward(self, x: Array) -> tuple[Array, ...]:
+        axis = axis_in(self.axis, x.ndim)
+        bounds = itertools.accumulate(self._pieces(x.shape[axis]), initial=0)
+        return tuple(x[along(axis, slice(*pair))] for pair in itertools.pairwise(bounds))
+
+    def output_shape(self, *shapes: Shape) -> list[Shape]:
+        axis = axis_in(self.axis, len(shapes[0]))
+        return [resized(shapes[0], axis, size) for size in self._pieces(shapes[0][axis])]
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        return None if axis + len(shapes[0]) == axis_in(self.axis, len(shapes[0])) else Footprint()
+
+
+class Trilu(ShapeKeeping):
+    """The upper or lower triangle of the last two axes, from `diagonal`, with zeros elsewhere."""
+
+    family = "indexing"
+    _cost = 0
+
+    def __init__(self, upper: bool = True, diagonal: int = 0) -> None:
+        self.upper, self.diagonal = flag("upper", upper), integer("diagonal", diagonal)
+
+    def _mixed(self, rank: int) -> Sequence[int]:
+        return rank - 2, rank - 1
+
+    def forward(self, x: Array) -> Array:
+        xp, (rows, columns) = namespace(x), x.shape[-2:]
+        offsets = xp.arange(columns) - xp.arange(rows).reshape(rows, 1)
+        kept = offsets >= self.diagonal if self.upper else offsets <= self.diagonal
+        return xp.where(kept, x, xp.zeros((), dtype=x.dtype))
