@@ -12,7 +12,7 @@ import pytest
 import planer
 import planer_layers_basic as basic
 from planer_core import Builder, Value
-from planer_core._contract import arrays as _backend
+from planer_core._contract import arrays
 from support import strict_arrays
 from support.accuracy import assert_matches
 from support.layer_cases import noise
@@ -156,7 +156,7 @@ def test_new_weights_reach_the_device(xp):
 
 
 def test_device_weights_go_with_their_net(traffic):
-    moved = _backend._resolve(strict_arrays)._moved
+    moved = arrays._device_copies
     gc.collect()
     before, net = len(moved), small_net()
     net(strict_arrays.asarray(X))

@@ -1,0 +1,1 @@
+"""What plugins build on: errors, arrays, layers, graphs, patterns, converters and hooks."""

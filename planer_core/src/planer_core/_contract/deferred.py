@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from planer_core._contract import arrays as _backend
-from planer_core._contract.arrays import Array
+from planer_core._contract.arrays import Array, owner, to_host
 from planer_core._contract.errors import LayerError
-from planer_core._contract.graph import leaves, map_leaves
 from planer_core._contract.layer import Layer, apply
+from planer_core._contract.trees import leaves, map_leaves
 
 WEIGHTS = "$weights"
 
@@ -48,14 +47,14 @@ class Deferred(Layer):
         arguments = dict(self.arguments)
         weights = arguments.pop(WEIGHTS, {})
         layer = self.cls(
-            **map_leaves(arguments, Slot, lambda s: _backend.to_host(inputs[s.position]).tolist())
+            **map_leaves(arguments, Slot, lambda s: to_host(inputs[s.position]).tolist())
         )
         assign_weights(layer, {name: inputs[slot.position] for name, slot in weights.items()})
         return layer
 
     def forward(self, x: Any) -> Any:
         inputs = x if isinstance(x, list) else [x]
-        return apply(self.bind(inputs), inputs[: self.data_count], _backend.owner(inputs))
+        return apply(self.bind(inputs), inputs[: self.data_count], owner(inputs))
 
     def __repr__(self) -> str:
         return self.cls.__name__ + super().__repr__().removeprefix(type(self).__name__)
@@ -65,7 +64,7 @@ def assign_weights(layer: Layer, weights: dict[str, Array]) -> None:
     for name, array in weights.items():
         if name not in layer._parameters:
             raise LayerError(f"{type(layer).__name__} declares no weight named {name!r}")
-        if _backend.owner((array,)) is None or array.shape != getattr(layer, name).shape:
+        if owner((array,)) is None or array.shape != getattr(layer, name).shape:
             setattr(layer, name, array)
         else:
             vars(layer)[name] = array  # already on its device

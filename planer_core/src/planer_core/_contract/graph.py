@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from planer_core._contract.layer import Layer
+from planer_core._contract.layer import Layer
+from planer_core._contract.trees import leaves, map_leaves  # noqa: F401
 
 
 @dataclass(eq=False)
@@ -110,27 +110,6 @@ class Graph:
                 kept.append(node)
                 needed.update(node.inputs)
         return Graph(self.inputs, kept[::-1], self.outputs)
-
-
-def leaves(tree: Any, kind: Any) -> Iterator[Any]:
-    """The instances of `kind` inside nested tuples, lists and dicts."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, (tuple, list, dict)):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(item, kind)
-
-
-def map_leaves(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of nested tuples, lists and dicts with each instance of `kind` changed."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if isinstance(tree, dict):
-        return {key: map_leaves(item, kind, change) for key, item in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        items = [map_leaves(item, kind, change) for item in tree]
-        return tuple(items) if isinstance(tree, tuple) else items
-    return tree
 
 
 class Names:

@@ -13,11 +13,10 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
-from planer_core._contract import arrays as _backend
-from planer_core._contract import weights as _weights
-from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.arrays import Array, Backend, forget_device_copies, owner, unshared
 from planer_core._contract.errors import LayerError, UnsupportedError, describe
-from planer_core._contract.graph import leaves, map_leaves
+from planer_core._contract.trees import contains, leaves, map_leaves
+from planer_core._contract.weights import checked_weight, from_values, frozen, stored_size
 
 Shape: TypeAlias = tuple[int, ...]
 _L = TypeVar("_L", bound="Layer")
@@ -69,9 +68,9 @@ class Layer(ABC):
     from `namespace(x)`.
     """
 
-    name: ClassVar[str] = "layer"
+    name: str = "layer"
     """The kind within its plugin's namespace. Defaults to the class name in lower case."""
-    family: ClassVar[str] = "other"
+    family: str = "other"
     """Layers of one family share a colour in drawings."""
     reads_shapes_only: ClassVar[bool] = False
     """True if `forward` looks at nothing but its input's shape, and returns a NumPy array."""
@@ -104,7 +103,7 @@ class Layer(ABC):
             state["_parameters"] = tuple(dict.fromkeys((*self._parameters, name)))
             value = value.zeros
         elif name in self._parameters:
-            value = _weights.adopt(value, state[name], f"{type(self).__name__}.{name}")
+            value = checked_weight(value, state[name], f"{type(self).__name__}.{name}")
         if isinstance(value, np.ndarray) or name in _signature(type(self)).parameters:
             state["_revision"] = self._revision + 1
         super().__setattr__(name, value)
@@ -124,12 +123,12 @@ class Layer(ABC):
 
     def load(self, buf: Array) -> int:
         """Take this layer's weights from the front of a flat vector; return how many values."""
-        counts = [_weights.stored_size(getattr(self, name)) for name in self._parameters]
+        counts = [stored_size(getattr(self, name)) for name in self._parameters]
         if sum(counts) > len(buf):
             raise LayerError(f"it needs {sum(counts)} weights, and only {len(buf)} are left")
         start = 0
         for name, count in zip(self._parameters, counts, strict=True):
-            setattr(self, name, _weights.decode(buf[start : start + count], getattr(self, name)))
+            setattr(self, name, from_values(buf[start : start + count], getattr(self, name)))
             start += count
         return start
 
@@ -155,6 +154,11 @@ class Layer(ABC):
                 named[name] = given
         return named
 
+    @classmethod
+    def upgrade_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Named arguments from an older file or pickle, as the constructor takes them today."""
+        return arguments
+
     def output_shape(self, *shapes: Shape) -> Shape | list[Shape] | None:
         """The result's shape for these input shapes (a list for several), or None if unknown."""
         return None
@@ -175,11 +179,11 @@ class Layer(ABC):
                 return item._record(self, inputs)
         try:
             with np.errstate(all="ignore"):
-                result = apply(self, inputs, _backend.owner(inputs))
+                result = apply(self, inputs, owner(inputs))
         except Exception as error:
             raise failure(self, "", [np.shape(item) for item in inputs], error) from error
         # The caller may write to the result, which must not reach the input.
-        return map_leaves(result, np.ndarray, lambda y: _backend.unshared(y, inputs))
+        return map_leaves(result, np.ndarray, lambda y: unshared(y, inputs))
 
     def __repr__(self) -> str:
         try:
@@ -201,7 +205,7 @@ def _signature(cls: Any) -> inspect.Signature:
 def _keeping_its_slice(load: Callable[..., int]) -> Callable[..., int]:
     @functools.wraps(load)
     def keeping(self: Layer, buf: Array) -> int:
-        buf = _weights.frozen(np.asarray(buf, np.float32).reshape(-1))
+        buf = frozen(np.asarray(buf, np.float32).reshape(-1))
         count = load(self, buf)
         if not isinstance(count, (int, np.integer)) or not 0 <= count <= len(buf):
             raise LayerError(
@@ -209,7 +213,7 @@ def _keeping_its_slice(load: Callable[..., int]) -> Callable[..., int]:
                 f"it took, and returned {count!r}"
             )
         vars(self).update(_consumed=buf[:count], _revision=self._revision + 1)
-        _backend.forget(leaves(vars(self), np.ndarray))  # `load` may have written in place
+        forget_device_copies(leaves(vars(self), np.ndarray))  # `load` may have written in place
         return int(count)
 
     vars(keeping)["_keeps_its_slice"] = True
@@ -236,7 +240,7 @@ def on_device(layer: Layer, backend: Backend) -> Layer:
     twin = copy.copy(layer)
     for name, held in vars(layer).items():
         bookkeeping = name in ("_arguments", "_consumed")
-        if not bookkeeping and any(True for _ in leaves(held, (np.ndarray, Layer))):
+        if not bookkeeping and contains(held, (np.ndarray, Layer)):
             vars(twin)[name] = map_leaves(held, (np.ndarray, Layer), move)
     return twin
 
@@ -256,5 +260,6 @@ def failure(layer: Layer, name: str, shapes: Sequence[Any], error: BaseException
     if isinstance(error, AttributeError) and isinstance(error.obj, list):
         cause = f"it takes one array, and was given a list ({cause})"
     wrapped = LayerError(f"{label} failed on input of shape {shown or '()'}: {cause}")
-    vars(wrapped)["_site"] = id(layer), shapes  # lets a net built by hand add the layer's name
+    # A net built by hand finds the layer's name from these.
+    vars(wrapped).update(_site=(id(layer), shapes), _layer_name=name)
     return wrapped

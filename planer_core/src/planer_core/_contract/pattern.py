@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from planer_core._contract.errors import InputError, ModelError
-from planer_core._contract.graph import Graph, Node, Value, leaves
+from planer_core._contract.graph import Graph, Node, Value
+from planer_core._contract.trees import leaves
 
 # Keys are capture names, and the Op objects already tied to a node.
 _Bound = dict[Any, Any]

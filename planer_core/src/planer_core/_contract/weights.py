@@ -1,4 +1,4 @@
-"""How a weight of any type lies in the flat float vector.
+"""How a weight of any type is stored in the flat float vector.
 
 A float32 array takes one value an element. Any other takes one value, 0 to 255, for each of its
 little-endian bytes, which is exact even where the vector is stored as float16.
@@ -16,12 +16,12 @@ def stored_size(array: Array) -> int:
     return int(array.size if array.dtype == np.float32 else array.size * array.itemsize)
 
 
-def encode(array: Array) -> Array:
+def to_values(array: Array) -> Array:
     flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
     return flat if array.dtype == np.float32 else flat.view(np.uint8).astype(np.float32)
 
 
-def decode(values: Array, like: Array) -> Array:
+def from_values(values: Array, like: Array) -> Array:
     values = np.asarray(values)
     if like.dtype == np.float32:
         return values.reshape(like.shape)
@@ -44,7 +44,7 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def adopt(given: Array, declared: Array, label: str) -> Array:
+def checked_weight(given: Array, declared: Array, label: str) -> Array:
     """`given` as the new contents of a declared weight."""
     array = np.asarray(given)
     if array.shape != declared.shape:

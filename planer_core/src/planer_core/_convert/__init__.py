@@ -1,0 +1,1 @@
+"""Builds graphs of layers, and converts an importer's source ops into them."""

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from planer_core._contract.converter import Builder, Converter
+from planer_core._contract.converter import Converter
 from planer_core._contract.errors import InputError, PluginError, UnsupportedError, describe
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.pattern import Op, pattern_size, unhandled_arguments
+from planer_core._convert.builder import Builder
 from planer_core._plugins.registry import CONVERTERS, registry
 
 _GUIDE = 'To add one, see "Write a converter" in CONTRIBUTING.md, or run `planer new-plugin NAME`.'

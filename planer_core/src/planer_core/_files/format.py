@@ -8,8 +8,8 @@ from typing import IO, Any
 
 from planer_core._contract.errors import ModelError
 from planer_core._contract.graph import Value
-from planer_core._files import rows as _rows
-from planer_core._files import strict_json as _strict_json
+from planer_core._files import strict_json
+from planer_core._files.rows import DTYPES, read_flow, read_layer_row
 from planer_core._files.strict_json import brief, is_count
 from planer_core._files.vector import read_up_to
 
@@ -67,7 +67,7 @@ def read_document(file: IO[Any]) -> dict[str, Any] | None:
         raise ModelError(f"it is larger than the limit of {MAX_JSON_BYTES} bytes")
     if not data.strip():
         raise ModelError("it is empty")
-    document, faults = _strict_json.parse(data)
+    document, faults = strict_json.parse(data)
     if not (isinstance(document, dict) and "format" in document):
         return None
     check_document(document)
@@ -105,9 +105,9 @@ def check_document(document: Any) -> None:
         raise ModelError(f"it declares {weights['count']} weights; the limit is {MAX_WEIGHTS}")
     _expect(isinstance(document["layers"], list), "layers")
     for row in document["layers"]:
-        _rows.read_layer_row(row)
+        read_layer_row(row)
     _expect(isinstance(document["flow"], list), "flow")
-    steps = sum(len(chain) for _, chain, _ in _rows.read_flow(document["flow"]))
+    steps = sum(len(chain) for _, chain, _ in read_flow(document["flow"]))
     if max(steps, len(document["layers"])) > MAX_STEPS:
         raise ModelError(f"it has more layers or steps than the limit of {MAX_STEPS}")
 
@@ -136,7 +136,7 @@ def _is_input(item: Any) -> bool:
         return False
     shape = [] if item["shape"] is None else item["shape"]
     sizes_fit = isinstance(shape, list) and all(n is None or is_count(n) for n in shape)
-    return isinstance(item["name"], str) and item["dtype"] in _rows.DTYPES and sizes_fit
+    return isinstance(item["name"], str) and item["dtype"] in DTYPES and sizes_fit
 
 
 def _are_spans(item: Any) -> bool:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from planer_core._contract import weights as _weights
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import (
     FileError,
@@ -22,9 +21,16 @@ from planer_core._contract.errors import (
 )
 from planer_core._contract.graph import Value
 from planer_core._contract.layer import Layer, has_own_load, stored_weights
-from planer_core._files import format as _format
-from planer_core._files import rows as _rows
-from planer_core._files import vector as _vector
+from planer_core._contract.weights import from_values, frozen, stored_size
+from planer_core._files.format import (
+    MAX_JSON_BYTES,
+    decode_outputs,
+    read_document,
+    side_path,
+    weights_path,
+)
+from planer_core._files.rows import build_layers, connect, read_flow
+from planer_core._files.vector import read_up_to, read_weights
 from planer_core._net.net import Net
 from planer_core._plugins.registry import READERS, registry
 
@@ -74,12 +80,12 @@ def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Net | None:
 
     def attempt(sources: Sequence[Any]) -> Net | None:
         with _opened(path) as file:
-            document = _format.read_document(file)
+            document = read_document(file)
         return None if document is None else _build(document, sources, options)
 
     if weights is not None:
         return attempt([weights])
-    beside = _format.weights_path(path), _format.side_path(path)
+    beside = weights_path(path), side_path(path)
     try:
         return attempt(beside)
     except (ModelError, FileError):
@@ -91,8 +97,8 @@ def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Net | None:
 
 def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Net:
     with _naming(_label(source, "the model data")), _opened(source) as file:
-        data = _vector.read_up_to(file, _format.MAX_JSON_BYTES + 1)
-        document = _format.read_document(io.BytesIO(data))
+        data = read_up_to(file, MAX_JSON_BYTES + 1)
+        document = read_document(io.BytesIO(data))
         if weights is None:
             raise InputError("give its weights too: read_net(graph, weights)")
         if document is not None:
@@ -203,8 +209,7 @@ def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, 
     if options:
         raise InputError(f"a Planer model takes no option {next(iter(options))!r}")
     declared = document["weights"]
-    distributions = {name: need["distribution"] for name, need in document["requires"].items()}
-    layers = _rows.build_layers(document["layers"], distributions)
+    layers = build_layers(document["layers"], document["requires"])
     spans = {
         name: [(int(start), int(count)) for start, count in listed]
         for name, listed in declared["layers"].items()
@@ -214,8 +219,8 @@ def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, 
     inputs = [
         Value(item["name"], _sizes(item["shape"]), item["dtype"]) for item in document["inputs"]
     ]
-    flow, outputs = _rows.read_flow(document["flow"]), _format.decode_outputs(document["outputs"])
-    return Net()._adopt(_rows.connect(layers, flow, inputs, outputs), layers)
+    flow, outputs = read_flow(document["flow"]), decode_outputs(document["outputs"])
+    return Net()._adopt(connect(layers, flow, inputs, outputs), layers)
 
 
 def _sizes(shape: Any) -> tuple[int | None, ...] | None:
@@ -230,7 +235,7 @@ def _check_spans(layers: dict[str, Layer], spans: _Spans, total: int) -> None:
             raise ModelError(f"the weights of layer {name!r} lie beyond the end of the vector")
     for name, layer in layers.items():
         given = [count for _, count in spans.get(name, ())]
-        needed = [_weights.stored_size(array) for array in stored_weights(layer)]
+        needed = [stored_size(array) for array in stored_weights(layer)]
         if len(given) > 1 if has_own_load(layer) else given != needed:
             raise ModelError(
                 f"layer {name!r} has wrong arguments or weights: it needs {needed} values, and "
@@ -254,7 +259,7 @@ def _fill(layers: dict[str, Layer], spans: _Spans, vector: Array) -> None:
                 for weight, span, part in zip(layer._parameters, listed, parts, strict=True):
                     like = getattr(layer, weight)
                     if (key := (span, like.dtype)) not in decoded:
-                        decoded[key] = _weights.frozen(_weights.decode(part, like))
+                        decoded[key] = frozen(from_values(part, like))
                     setattr(layer, weight, decoded[key].reshape(like.shape))
             elif parts and (taken := layer.load(parts[0])) != len(parts[0]):
                 raise ModelError(f"it took {taken} of its {len(parts[0])} weights")
@@ -267,7 +272,7 @@ def _first_matching(sources: Sequence[Any], declared: dict[str, Any]) -> Array:
     for source in sources:
         try:
             with _naming(_label(source, "the weights data")), _opened(source) as file:
-                return _vector.read_vector(file, declared)
+                return read_weights(file, declared)
         except (ModelError, MissingFileError) as error:
             errors.append(error)
     raise errors[0]

@@ -13,15 +13,15 @@ from typing import IO
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
-from planer_core._files import format as _format
-from planer_core._files import vector as _vector
+from planer_core._files.format import read_document, side_path, weights_path
+from planer_core._files.vector import read_weights, write_vector
 
 # In seconds. A lock that is held longer is not a save's: the caller may run under `flock FOLDER`.
 _LONGEST_WAIT = 120
 
 
 def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
-    weights, side = _format.weights_path(json_path), _format.side_path(json_path)
+    weights, side = weights_path(json_path), side_path(json_path)
     draft = json_path.with_name(f"{json_path.name}.new")
     json_path.parent.mkdir(parents=True, exist_ok=True)
     for path in json_path, weights:
@@ -32,7 +32,7 @@ def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
             _rename(side, weights)  # finishes an interrupted save before its weights are lost
         written = False
         try:
-            _write(side, weights, lambda file: _vector.write_vector(file, vector))
+            _write(side, weights, lambda file: write_vector(file, vector))
             _write(draft, json_path, lambda file: file.write(text))
             written = True
             _sync_folder(json_path)
@@ -52,11 +52,11 @@ def _belongs_to(side: Path, json_path: Path) -> bool:
         return False
     try:
         with json_path.open("rb") as file:
-            document = _format.read_document(file)
+            document = read_document(file)
         if document is None:
             return False
         with side.open("rb") as file:
-            _vector.read_vector(file, document["weights"])
+            read_weights(file, document["weights"])
     except ModelError:
         return False
     return True

@@ -10,9 +10,10 @@ import numpy as np
 
 from planer_core._contract.deferred import WEIGHTS, Deferred, Slot
 from planer_core._contract.errors import LayerError, ModelError, describe
-from planer_core._contract.graph import Graph, Names, Node, Value, leaves, map_leaves
+from planer_core._contract.graph import Graph, Names, Node, Value
 from planer_core._contract.layer import Layer, _signature, parameter
-from planer_core._files import strict_json as _strict_json
+from planer_core._contract.trees import contains, leaves, map_leaves
+from planer_core._files import strict_json
 from planer_core._files.strict_json import brief
 from planer_core._plugins.registry import registry, split_kind
 
@@ -28,7 +29,7 @@ class Constant(Layer):
     def __init__(self, dtype: str, shape: Sequence[int], values: Sequence[Any] | None = None):
         if dtype not in DTYPES:
             raise ModelError(f"{dtype!r} is not one of {', '.join(DTYPES)}")
-        if not (isinstance(shape, (list, tuple)) and all(map(_strict_json.is_count, shape))):
+        if not (isinstance(shape, (list, tuple)) and all(map(strict_json.is_count, shape))):
             raise ModelError(f"{brief(shape)} is not a shape")
         sizes = tuple(map(int, shape))
         if values is None:
@@ -47,11 +48,13 @@ class Constant(Layer):
         return self.array
 
 
-def build_layer(cls: type[Layer], arguments: Any) -> Layer:
-    """A layer from a row's decoded arguments: a list, a dict or None."""
+def build_layer(cls: type[Layer], arguments: Any, saved: bool = False) -> Layer:
+    """A layer from a row's decoded arguments: a list, a dict or None. A `saved` row may be old."""
+    if saved and isinstance(arguments, dict):
+        arguments = cls.upgrade_arguments(arguments)
     named = dict(arguments) if isinstance(arguments, dict) else {}
     positional = arguments if isinstance(arguments, (list, tuple)) else ()
-    deferred = any(True for _ in leaves(arguments, Slot))
+    deferred = contains(arguments, Slot)
     if deferred and (positional or cls is Constant):
         raise LayerError("only the named arguments of a layer can come from inputs")
     named.pop(WEIGHTS, None)
@@ -69,22 +72,23 @@ def read_layer_row(row: Any) -> tuple[str, str, Any]:
     if not (_is_triple(row) and isinstance(row[0], str) and isinstance(row[1], str)):
         raise ModelError(f"a layer row is (name, kind, arguments), not {brief(row)}")
     try:
-        return row[0], row[1], _strict_json.decode_arguments(row[2])
+        return row[0], row[1], strict_json.decode_arguments(row[2])
     except ModelError as error:
         raise LayerError(f"layer {row[0]!r} ({row[1]}): wrong arguments: {error}") from None
 
 
-def build_layers(rows: Any, distributions: Mapping[str, str]) -> dict[str, Layer]:
-    """The layers of the rows by name. `distributions` says what to install for a namespace."""
+def build_layers(rows: Any, requires: Mapping[str, Any] | None = None) -> dict[str, Layer]:
+    """The layers of the rows by name. Rows from a file come with its `requires` entry."""
     layers: dict[str, Layer] = {}
     classes: dict[str, type[Layer]] = {Constant.name: Constant}
     for name, kind, arguments in map(read_layer_row, rows):
         if name in layers:
             raise ModelError(f"duplicate layer name {name!r}")
         if kind not in classes:
-            classes[kind] = registry().layer_class(kind, distributions.get(split_kind(kind)[0]))
+            release = (requires or {}).get(split_kind(kind)[0], {})
+            classes[kind] = registry().layer_class(kind, release.get("distribution"))
         try:
-            layers[name] = build_layer(classes[kind], arguments)
+            layers[name] = build_layer(classes[kind], arguments, requires is not None)
         except Exception as error:
             raise LayerError(f"layer {name!r} ({kind}): {describe(error)}") from error
     return layers

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from planer_core._contract import weights as _weights
 from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import layer_class
 from planer_core._contract.errors import FileError, InputError, ModelError, PluginError, describe
-from planer_core._contract.graph import Graph, Names, leaves
+from planer_core._contract.graph import Graph, Names
 from planer_core._contract.layer import Layer, has_own_load, stored_weights
-from planer_core._files import format as _format
-from planer_core._files import pair as _pair
-from planer_core._files import rows as _rows
-from planer_core._files import strict_json as _strict_json
-from planer_core._files import vector as _vector
+from planer_core._contract.trees import contains
+from planer_core._contract.weights import stored_size, to_values
+from planer_core._files import pair, strict_json
+from planer_core._files.format import FORMAT, encode_outputs, read_document
+from planer_core._files.rows import Constant, build_layer, flow_rows
+from planer_core._files.vector import checksum
 from planer_core._plugins.registry import join_kind, registry
 
 _INLINE_VALUES = 16
@@ -37,8 +37,8 @@ def save(
     document, vector = _describe(graph, layers, float16)
     text = _render(document).encode(errors="backslashreplace")  # as JSON escapes lone surrogates
     try:
-        _format.read_document(io.BytesIO(text))  # never replace a model with one that cannot open
-        _pair.replace_pair(json_path, text, vector)
+        read_document(io.BytesIO(text))  # never replace a model with one that cannot open
+        pair.replace_pair(json_path, text, vector)
     except ModelError as error:
         raise ModelError(f"cannot save {json_path}: {error}") from error
     except (OSError, ValueError) as error:
@@ -65,29 +65,29 @@ def _describe(
     rows = [[name, kinds[layer_class(x)], _arguments(name, x)] for name, x in layers.items()]
     vector, spans = _pack(layers, float16)
     document = {
-        "format": _format.FORMAT,
+        "format": FORMAT,
         "requires": requires,
         "inputs": [
-            {"name": v.name, "dtype": np.dtype(v.dtype).name, "shape": _strict_json.encode(v.shape)}
+            {"name": v.name, "dtype": np.dtype(v.dtype).name, "shape": strict_json.encode(v.shape)}
             for v in graph.inputs
         ],
-        "outputs": _format.encode_outputs(graph.outputs),
+        "outputs": encode_outputs(graph.outputs),
         "weights": {
             "count": len(vector),
             "dtype": vector.dtype.name,
-            "checksum": _vector.checksum(vector),
+            "checksum": checksum(vector),
             "layers": spans,
         },
         "layers": rows,
-        "flow": flow + _rows.flow_rows(graph),
+        "flow": flow + flow_rows(graph),
     }
     return document, vector
 
 
 def _constant_row(array: Array) -> Layer:
     if array.size <= _INLINE_VALUES and all(map(_survives_any_tool, array.reshape(-1).tolist())):
-        return _rows.Constant(array.dtype.name, array.shape, array.reshape(-1).tolist())
-    layer = _rows.Constant(array.dtype.name, array.shape)
+        return Constant(array.dtype.name, array.shape, array.reshape(-1).tolist())
+    layer = Constant(array.dtype.name, array.shape)
     layer.array = array
     return layer
 
@@ -98,7 +98,7 @@ def _survives_any_tool(number: Any) -> bool:
 
 
 def _kind(cls: type[Layer], requires: dict[str, Any]) -> str:
-    if cls is _rows.Constant:
+    if cls is Constant:
         return cls.name
     plugin = registry().provider(cls, thorough=True)
     if plugin is None:
@@ -117,10 +117,10 @@ def _arguments(name: str, layer: Layer) -> Any:
         given = list(given) if isinstance(given, tuple) else given
         # Plain lists read best, but a layer that holds on to a tuple must get a tuple back.
         with suppress(Exception):
-            arguments = _strict_json.encode(given) or None
+            arguments = strict_json.encode(given) or None
             if _tuple_count(_rebuilt(layer, arguments)) == _tuple_count(layer):
                 return arguments
-        arguments = _strict_json.encode(given, keep_tuples=True) or None
+        arguments = strict_json.encode(given, keep_tuples=True) or None
         _rebuilt(layer, arguments)
     except Exception as error:
         raise ModelError(f"cannot save layer {name!r}: {describe(error)}") from error
@@ -128,7 +128,7 @@ def _arguments(name: str, layer: Layer) -> Any:
 
 
 def _rebuilt(layer: Layer, arguments: Any) -> Layer:
-    twin = _rows.build_layer(layer_class(layer), _strict_json.decode_arguments(arguments))
+    twin = build_layer(layer_class(layer), strict_json.decode_arguments(arguments))
     if has_own_load(layer) and layer._consumed is not None:
         twin.load(layer._consumed)
     for key, held in vars(layer).items():
@@ -157,7 +157,7 @@ def _tuple_count(item: Any) -> int:
 def _kept(held: Any, twin: Layer, key: str) -> bool:
     if hasattr(twin, key):
         return _equal(held, getattr(twin, key))
-    return not any(True for _ in leaves(held, (np.ndarray, Layer)))
+    return not contains(held, (np.ndarray, Layer))
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -188,7 +188,7 @@ def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, 
     count = 0
     for name, layer in layers.items():
         for array in stored_weights(layer):
-            size = _weights.stored_size(array)
+            size = stored_size(array)
             address = array.ctypes.data if array.flags.c_contiguous else id(array)
             key = address, size, array.dtype
             if key not in placed:
@@ -197,7 +197,7 @@ def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, 
             spans.setdefault(name, []).append([placed[key][1], size])
     vector = np.empty(count, "<f2" if float16 else "<f4")
     for name, start, array in placed.values():
-        values = _weights.encode(array)
+        values = to_values(array)
         stored = vector[start : start + len(values)]
         with np.errstate(all="ignore"):
             stored[:] = values
@@ -208,7 +208,7 @@ def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, 
 
 def _render(document: dict[str, Any]) -> str:
     """One row a line, so that the file reads and diffs well."""
-    line = _strict_json.line
+    line = strict_json.line
 
     def block(opening: str, rows: list[str], closing: str) -> str:
         return opening + ",".join(f"\n    {row}" for row in rows) + f"\n  {closing}"

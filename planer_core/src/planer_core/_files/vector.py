@@ -36,19 +36,30 @@ def read_up_to(file: IO[Any], limit: int) -> bytearray:
     return data
 
 
-def read_vector(file: IO[bytes], declared: Mapping[str, Any]) -> Array:
-    """The declared weights as a read-only float32 vector."""
+def read_vector(file: IO[bytes], count: int, *dtypes: str) -> Array:
+    """The read-only array in a `.npy` file that must hold `count` values of one of these types.
+
+    The header and the file's length are checked before anything is allocated. A wrong one is a
+    ModelError.
+    """
     if isinstance(file, io.TextIOBase):
         raise InputError("open the weights in binary mode")
     shape, dtype = _read_header(file)
-    if dtype.name != declared["dtype"]:
-        raise ModelError(f"it is an array of {dtype.name}, not of {declared['dtype']}")
-    if shape != (declared["count"],):
+    if dtype.name not in dtypes:
+        raise ModelError(f"it is an array of {dtype.name}, not of {' or '.join(dtypes)}")
+    if shape != (count,):
         raise ModelError(
-            f"it has shape {shape}, and the graph needs {declared['count']} values: "
+            f"it has shape {shape}, and the graph needs {count} values: "
             "these weights are from another model"
         )
     vector = _read_values(file, shape[0], dtype).astype(dtype.newbyteorder("<"), copy=False)
+    vector.flags.writeable = False
+    return vector
+
+
+def read_weights(file: IO[bytes], declared: Mapping[str, Any]) -> Array:
+    """The weights that a document declares, as a read-only float32 vector."""
+    vector = read_vector(file, declared["count"], declared["dtype"])
     if checksum(vector) != declared["checksum"]:
         raise ModelError("its checksum is wrong: it was altered, or is from another model")
     vector = vector.astype(np.float32, copy=False)
@@ -90,7 +101,7 @@ def _read_values(file: Any, count: int, dtype: np.dtype[Any]) -> Array:
     vector = np.empty(count, dtype)
     remaining = vector.view(np.uint8).data
     while len(remaining):
-        if not (taken := file.readinto(remaining)):
+        if not (taken := file.readinto(remaining[: 64 * _CHUNK])):  # a zip member is copied
             raise ModelError("it was truncated while it was being read")
         remaining = remaining[taken:]
     return vector

@@ -1,0 +1,1 @@
+"""The `Net` that users call, which brings together all the other folders."""

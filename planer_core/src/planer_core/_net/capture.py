@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from planer_core._contract.converter import Builder
 from planer_core._contract.errors import PlanerError, UnsupportedError, describe
-from planer_core._contract.graph import Graph, Node, Value, leaves, map_leaves
+from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer, Recorder
+from planer_core._contract.trees import leaves, map_leaves
+from planer_core._convert.builder import Builder
 from planer_core._plugins.registry import registry
 
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from planer_core._contract import arrays as _backend
-from planer_core._contract import weights as _weights
-from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.arrays import Array, Backend, to_host
 from planer_core._contract.errors import InputError, LayerError, ModelError, describe
-from planer_core._contract.graph import Graph, Value, leaves, map_leaves
+from planer_core._contract.graph import Graph, Value
 from planer_core._contract.layer import Layer, Recorder, Shape, failure
-from planer_core._files import rows as _rows
-from planer_core._net import capture as _capture
-from planer_core._run import arguments as _arguments
-from planer_core._run.executor import Executor
+from planer_core._contract.trees import leaves
+from planer_core._contract.weights import frozen
+from planer_core._files.rows import Constant, build_layers, connect, read_flow, with_unique_names
+from planer_core._net.capture import capture, input_names, replay
+from planer_core._run.arguments import in_order, unpacked
+from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.inputs import prepare
 
 if TYPE_CHECKING:
@@ -68,9 +68,9 @@ class Net:
         return Net()._adopt(graph)
 
     def _adopt(self: _N, graph: Graph, layers: dict[str, Layer] | None = None) -> _N:
-        graph = _rows.with_unique_names(graph)
+        graph = with_unique_names(graph)
         used = {node.name: node.layer for node in graph.nodes if node.layer is not None}
-        listed = {n: item for n, item in (layers or {}).items() if type(item) is not _rows.Constant}
+        listed = {n: item for n, item in (layers or {}).items() if type(item) is not Constant}
         self._listed, self._executor = listed or used, Executor(graph)
         return self
 
@@ -89,21 +89,21 @@ class Net:
         """
         if not (isinstance(layers, Iterable) and isinstance(flow, Iterable)):
             raise ModelError("load_json takes two lists: the layer rows and the flow rows")
-        built, rows = _rows.build_layers(layers, {}), _rows.read_flow(flow)
+        built, rows = build_layers(layers), read_flow(flow)
         if not rows:
             raise ModelError("the flow is empty")
-        if any(type(layer) is _rows.Constant and layer._parameters for layer in built.values()):
+        if any(type(layer) is Constant and layer._parameters for layer in built.values()):
             raise ModelError("a constant row lacks its values: open saved models with read_net")
         if inputs is None:
             inputs = list(dict.fromkeys(next((row[0] for row in rows if row[0]), [])))
         inputs = [inputs] if isinstance(inputs, str) else inputs
         if outputs is None:
             outputs = rows[-1][2][0] if len(rows[-1][2]) == 1 else tuple(rows[-1][2])
-        return self._adopt(_rows.connect(built, rows, [Value(n) for n in inputs], outputs), built)
+        return self._adopt(connect(built, rows, [Value(n) for n in inputs], outputs), built)
 
     def load_weights(self, vector: Array) -> None:
         """Fill the layers in order from one flat vector, which they must use up exactly."""
-        values = _weights.frozen(_backend.to_host(prepare(vector, Value("vector"))).reshape(-1))
+        values = frozen(to_host(prepare(vector, Value("vector"))).reshape(-1))
         layers = self._named_layers()
         before = [(layer, dict(vars(layer))) for layer in layers.values()]
         # A layer's own `load` may write in place.
@@ -138,7 +138,7 @@ class Net:
         """The graph of layers, as it would be saved. A net built by hand is captured."""
         if self._by_hand():
             with _within_forward():
-                return _rows.with_unique_names(_capture.capture(self.forward, self._named_layers()))
+                return with_unique_names(capture(self.forward, self._named_layers()))
         return self._built().graph
 
     layers = _View(_named_layers)
@@ -155,16 +155,16 @@ class Net:
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Run the graph on inputs by position or by name. A net built by hand replaces this."""
         executor = self._built()
-        ordered = _arguments.in_order(executor.graph.inputs, inputs, options)
+        ordered = in_order(executor.graph.inputs, inputs, options)
         if any(isinstance(item, Recorder) for item in ordered):
-            return _capture.replay(executor.graph, ordered)
-        return _run_graph(executor, ordered)
+            return replay(executor.graph, ordered)
+        return executor.run(ordered)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if not self._by_hand() or _nested.get():
             return self.forward(*inputs, **options)
-        inputs, options = _arguments.unpacked(inputs, options)
-        names = _capture.input_names(self.forward)
+        inputs, options = unpacked(inputs, options)
+        names = input_names(self.forward)
         while len(inputs) < len(names) and names[len(inputs)] in options:
             inputs += (options.pop(names[len(inputs)]),)
         try:
@@ -186,7 +186,7 @@ class Net:
                 return self.forward(*[own.get(n, item) for n, item in enumerate(inputs)], **options)
 
         try:
-            return _run(eagerly, list(specs.values()), [inputs[n] for n in specs])
+            return run_on_backend(eagerly, list(specs.values()), [inputs[n] for n in specs])
         except LayerError as error:
             culprit, shapes = vars(error).get("_site", (None, ()))
             for name, layer in self._named_layers().items():
@@ -213,8 +213,8 @@ class Net:
             return known[name]
 
         wanted = find(names) if isinstance(names, str) else {name: find(name) for name in names}
-        ordered = _arguments.in_order(graph.inputs, inputs, named)
-        return _run_graph(Executor(Graph(graph.inputs, graph.nodes, wanted)), ordered)
+        ordered = in_order(graph.inputs, inputs, named)
+        return Executor(Graph(graph.inputs, graph.nodes, wanted)).run(ordered)
 
     def save(self, path: str | os.PathLike[str], *, float16: bool = False) -> None:
         """Write `path.json` and `path.npy`. `float16` halves the weights file."""
@@ -247,7 +247,7 @@ class Net:
         """The time of a call, by layer and by kind."""
         from planer_core._reports.profile import profile
 
-        return profile(self, _arguments.in_order(self._graph().inputs, inputs, named), repeat)
+        return profile(self, in_order(self._graph().inputs, inputs, named), repeat)
 
 
 def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:
@@ -260,25 +260,3 @@ def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str
             holder = {**(holder._listed or {}), **vars(holder), "_listed": None}
         for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
             yield from _layers_within(item, f"{path}.{key}" if path else str(key), seen)
-
-
-def _run_graph(executor: Executor, inputs: Sequence[Any]) -> Any:
-    def planned(arrays: list[Array], backend: Backend | None) -> Any:
-        return executor.plan(tuple(tuple(a.shape) for a in arrays), backend).run(arrays)
-
-    return _run(planned, executor.graph.inputs, inputs)
-
-
-def _run(
-    compute: Callable[[list[Array], Backend | None], Any],
-    specs: Sequence[Value],
-    inputs: Sequence[Any],
-) -> Any:
-    """Compute where device inputs are, or else on the current backend and back."""
-    arrays = [prepare(given, spec) for given, spec in zip(inputs, specs, strict=True)]
-    device = _backend.owner(arrays)
-    backend = device or _backend.current()
-    if backend is None:
-        return compute(arrays, None)
-    result = compute([backend._adopt(array) for array in arrays], backend)
-    return result if device else map_leaves(result, tuple(_backend._by_type), _backend.to_host)

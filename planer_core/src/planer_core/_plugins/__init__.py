@@ -1,0 +1,1 @@
+"""Finds and loads plugins, array libraries and optional packages."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import pluggy
 
-from planer_core._contract import hooks as _hooks
+from planer_core._contract import hooks
 from planer_core._contract.converter import Converter
 from planer_core._contract.errors import InputError, PluginError, describe
 from planer_core._contract.graph import Names
@@ -85,14 +85,14 @@ class Plugin:
         level = getattr(module, "planer_api", 1)
         if type(level) is not int:
             raise PluginError(f"its planer_api is {level!r}, not a whole number")
-        if level > _hooks.PLUGIN_API:
+        if level > hooks.PLUGIN_API:
             raise PluginError(
                 f"it needs plugin API {level!r}, and this planer-core offers "
-                f"{_hooks.PLUGIN_API}: upgrade planer-core"
+                f"{hooks.PLUGIN_API}: upgrade planer-core"
             )
         # A manager of its own, so that nothing of a half-registered plugin is left anywhere.
         manager = pluggy.PluginManager("planer")
-        manager.add_hookspecs(_hooks)
+        manager.add_hookspecs(hooks)
         manager.register(module, self.name)
         manager.check_pending()
         if not manager.get_hookcallers(module):
@@ -293,11 +293,11 @@ def register_plugin(name: str, plugin: Any, *, group: str | None = None) -> None
     if isinstance(plugin, Converter) or (isinstance(plugin, type) and issubclass(plugin, Layer)):
         plugin = [plugin]
     target = getattr(plugin, "__name__", "registered by hand")
-    hooks = _hooks_for(plugin) if isinstance(plugin, (list, tuple)) else plugin
+    module = _hooks_for(plugin) if isinstance(plugin, (list, tuple)) else plugin
     if hasattr(plugin, "__path__") and importlib.util.find_spec(f"{target}._plugin"):
-        hooks = importlib.import_module(f"{target}._plugin")
+        module = importlib.import_module(f"{target}._plugin")
     groups = (LAYERS, CONVERTERS) if group is None else (group,)
-    added = [Plugin(each, name, target, lambda: hooks).load() for each in groups]
+    added = [Plugin(each, name, target, lambda: module).load() for each in groups]
     if group is None and not any(map(added[0].offers, ("planer_layers", "planer_converters"))):
         raise InputError(
             f"plugin {name!r} has neither layers nor converters: pass its group, "
@@ -322,11 +322,11 @@ def _hooks_for(items: Sequence[Any]) -> Any:
     layers = [item for item in items if not isinstance(item, Converter)]
 
     class Hooks:
-        @_hooks.hookimpl
+        @hooks.hookimpl
         def planer_layers(self) -> list[Any]:
             return layers
 
-        @_hooks.hookimpl
+        @hooks.hookimpl
         def planer_converters(self) -> list[Any]:
             return converters
 

@@ -13,9 +13,8 @@ import numpy as np
 from planer_core._contract.arrays import Array, Backend
 from planer_core._contract.errors import InputError
 from planer_core._contract.graph import Node
-from planer_core._net.net import _run
 from planer_core._reports.text import Report, shapes_text, table
-from planer_core._run.executor import Plan, optimize
+from planer_core._run.executor import Plan, optimize, run_on_backend
 
 if TYPE_CHECKING:
     from planer_core._net.net import Net
@@ -49,7 +48,7 @@ def profile(net: Net, inputs: Sequence[Any], repeat: int) -> Profile:
         medians = [statistics.median(times) for times in zip(*calls, strict=True)]
         return _report(plan.graph.nodes, medians)
 
-    report: Profile = _run(measure, graph.inputs, inputs)
+    report: Profile = run_on_backend(measure, graph.inputs, inputs)
     return report
 
 

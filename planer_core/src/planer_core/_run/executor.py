@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planer_core._contract import arrays as _backend
-from planer_core._contract.arrays import Array, Backend
+from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host, unshared
 from planer_core._contract.deferred import Deferred, layer_class
 from planer_core._contract.errors import PluginError, describe
-from planer_core._contract.graph import Graph, Node, Value, map_leaves
+from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer, Shape, failure, on_device
+from planer_core._contract.trees import map_leaves
+from planer_core._plugins.backends import current
 from planer_core._plugins.registry import LAYERS, registry
+from planer_core._run.inputs import prepare
 from planer_core._run.specializing import specialize, unpack
 
 _PLANS_KEPT = 8
@@ -30,24 +32,28 @@ class Step(NamedTuple):
 
 
 class Plan:
-    """A graph as a list of steps. A call keeps its values in a table of its own."""
+    """Runs a graph of layers as it is, without checks on its inputs and without optimizing it.
 
-    def __init__(self, graph: Graph, backend: Backend | None) -> None:
+    Each call keeps its values in a table of its own, and frees each after its last use.
+    """
+
+    def __init__(self, graph: Graph, backend: Backend | None = None) -> None:
         self.graph, self.backend = graph, backend
         touched = [value for node in graph.nodes for value in (*node.inputs, *node.outputs)]
         values = dict.fromkeys([*graph.inputs, *touched, *graph.results])
-        self.positions = {value: position for position, value in enumerate(values)}
-        self.table = [value.constant for value in values]
-        self.steps: list[Step] = []
+        self._positions = {value: position for position, value in enumerate(values)}
+        self._inputs = [self._positions[value] for value in graph.inputs]
+        self._table = [value.constant for value in values]
+        self._steps: list[Step] = []
         needed_later = set(graph.results)
         for node in reversed(graph.nodes):
             last = {*node.inputs, *node.outputs} - needed_later
             needed_later |= last
             places = [
-                tuple(self.positions[v] for v in vs) for vs in (node.inputs, node.outputs, last)
+                tuple(self._positions[v] for v in vs) for vs in (node.inputs, node.outputs, last)
             ]
-            self.steps.append(Step(node, self._forward(node), *places))
-        self.steps.reverse()
+            self._steps.append(Step(node, self._forward(node), *places))
+        self._steps.reverse()
 
     def _forward(self, node: Node) -> Callable[[Any], Any]:
         layer, backend = node.layer, self.backend
@@ -56,11 +62,11 @@ class Plan:
             return layer.forward
         twin = on_device(layer, backend)
         data = node.inputs[: layer.data_count] if isinstance(layer, Deferred) else node.inputs
-        host_arrays_are_sizes = backend in _backend._by_type.values()
+        host_arrays_are_sizes = backend in BY_ARRAY_TYPE.values()
 
         def forward(x: Any) -> Any:
             arrays = x if isinstance(x, list) else [x]
-            if host_arrays_are_sizes and _backend.owner(arrays) is None:
+            if host_arrays_are_sizes and owner(arrays) is None:
                 return layer.forward(x)
             moved = [self._on_device(v, array) for v, array in zip(data, arrays, strict=False)]
             moved += arrays[len(data) :]
@@ -75,11 +81,11 @@ class Plan:
         return self.backend._adopt(array)
 
     def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
-        """The graph's outputs. `after` hears of each node as it finishes."""
-        table: list[Any] = self.table.copy()
-        table[: len(inputs)] = inputs
+        """The graph's outputs. `after` is called with each node when it has run."""
+        table: list[Any] = self._table.copy()
+        _store(table, self._inputs, inputs)
         with np.errstate(all="ignore"):
-            for node, forward, reads, writes, frees in self.steps:
+            for node, forward, reads, writes, frees in self._steps:
                 try:
                     result = forward(
                         table[reads[0]] if len(reads) == 1 else [table[i] for i in reads]
@@ -89,6 +95,8 @@ class Plan:
                     else:
                         _store(table, writes, unpack(result, node))
                 except Exception as error:
+                    if getattr(error, "_layer_name", ""):  # from a plan within this layer
+                        raise
                     assert node.layer is not None
                     shapes = [np.shape(table[i]) for i in reads]
                     raise failure(node.layer, node.name, shapes, error) from error
@@ -99,7 +107,7 @@ class Plan:
                     after(node)
         handed_out = list(inputs)
         return map_leaves(
-            self.graph.outputs, Value, lambda v: self._own(v, table[self.positions[v]], handed_out)
+            self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
         )
 
     def _own(self, value: Value, array: Array, others: list[Array]) -> Array:
@@ -108,7 +116,7 @@ class Plan:
             return self._on_device(value, array).copy()
         if value.constant is not None:
             return np.array(array, order="C")
-        others.append(_backend.unshared(np.asarray(array, order="C"), others))
+        others.append(unshared(np.asarray(array, order="C"), others))
         return others[-1]
 
 
@@ -157,3 +165,24 @@ class Executor:
         others = [(k, p) for k, p in self._plans.items() if k[0] == revision and k != key]
         self._plans = dict([*others[1 - _PLANS_KEPT :], (key, plan)])
         return plan
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        def planned(arrays: list[Array], backend: Backend | None) -> Any:
+            return self.plan(tuple(tuple(a.shape) for a in arrays), backend).run(arrays)
+
+        return run_on_backend(planned, self.graph.inputs, inputs)
+
+
+def run_on_backend(
+    compute: Callable[[list[Array], Backend | None], Any],
+    specs: Sequence[Value],
+    inputs: Sequence[Any],
+) -> Any:
+    """Compute where device inputs are, or else on the current backend and back."""
+    arrays = [prepare(given, spec) for given, spec in zip(inputs, specs, strict=True)]
+    device = owner(arrays)
+    backend = device or current()
+    if backend is None:
+        return compute(arrays, None)
+    result = compute([backend._adopt(array) for array in arrays], backend)
+    return result if device else map_leaves(result, tuple(BY_ARRAY_TYPE), to_host)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from planer_core._contract import arrays as _backend
-from planer_core._contract.arrays import Array
+from planer_core._contract.arrays import Array, namespace, owner
 from planer_core._contract.errors import InputError, describe
 from planer_core._contract.graph import Value
 
 
 def prepare(given: Any, spec: Value) -> Array:
     """`given` as an array of the input's type, on the device where it was. It is never changed."""
-    on_host = _backend.owner((given,)) is None
+    on_host = owner((given,)) is None
     array = host_array(given, spec.name) if on_host else given
     if array.dtype.kind not in "biuf":
         raise InputError(f"input {spec.name!r} must hold real numbers, and holds {array.dtype}")
@@ -33,7 +32,7 @@ def prepare(given: Any, spec: Value) -> Array:
 
 def _lost_values(array: Array, cast: Array) -> bool:
     if cast.dtype.kind == "f":
-        xp = _backend.namespace(array)
+        xp = namespace(array)
         return bool((xp.isinf(cast) & xp.isfinite(array)).any())
     return bool((cast != array).any())
 

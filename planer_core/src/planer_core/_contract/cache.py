@@ -1,0 +1,37 @@
+"""Keeps what is computed from weights, such as a packed, folded or device copy."""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class WeightCache:
+    """Results by the identity of the read-only arrays that they were made from.
+
+    An entry is dropped when one of its arrays is freed, so a result must not refer to them. With
+    `weak=True` it may, and the entry is also dropped once nothing else holds the result.
+    """
+
+    def __init__(self, *, weak: bool = False) -> None:
+        self._weak = weak
+        self._entries: dict[Hashable, tuple[Callable[[], Any], list[weakref.ref[Any]]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, sources: Sequence[Any], make: Callable[[], _T], details: Hashable = None) -> _T:
+        """The result for these arrays (or Nones) and details, from `make()` the first time."""
+        key, entries = (details, *map(id, sources)), self._entries
+        if (entry := entries.get(key)) and (found := entry[0]()) is not None:
+            return found  # type: ignore[no-any-return]
+
+        def drop(_: object) -> None:
+            entries.pop(key, None)
+
+        # No lock, which a fork could inherit while it is held. A race only repeats the work.
+        made = make()
+        watchers = [weakref.ref(source, drop) for source in sources if source is not None]
+        entries[key] = weakref.ref(made, drop) if self._weak else lambda: made, watchers
+        return made

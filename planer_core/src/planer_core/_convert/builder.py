@@ -1,0 +1,115 @@
+"""The `Builder`, with which converters and readers add layers to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from planer_core._contract.deferred import WEIGHTS, Deferred, Slot, assign_weights
+from planer_core._contract.errors import InputError, UnsupportedError
+from planer_core._contract.graph import Graph, Node, Value
+from planer_core._contract.layer import Layer
+from planer_core._contract.trees import leaves, map_leaves
+from planer_core._contract.weights import frozen
+from planer_core._run.specializing import evaluate
+
+# Folding may add this many values to the model; more, and the layer is cheaper than its result.
+_FOLDING_GROWTH = 1 << 16
+
+
+class Builder:
+    """Collects layers in the order in which they run.
+
+    Inside a converter, `node` is the source node (a pattern's last) and `source` is its graph.
+    """
+
+    node: Node
+    source: Graph
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._name = ""
+        self._values: dict[Value, Value] = {}  # what stands for each converted source value
+
+    def constant(self, data: Any, dtype: Any = None) -> Value:
+        """A value with these contents. Python floats become float32, and Python ints int64."""
+        if hasattr(data, "detach"):  # a parameter of a PyTorch module
+            data = data.detach().cpu().numpy()
+        array = np.asarray(data, dtype)
+        if dtype is None and not isinstance(data, (np.ndarray, np.generic)):
+            array = array.astype(
+                {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
+            )
+        return Value(constant=frozen(array))
+
+    def known(self, argument: Any, what: str = "an argument") -> Any:
+        """The argument with each value replaced by its array. Declines if one is not constant."""
+        argument = self._translate(argument)
+        if any(value.constant is None for value in leaves(argument, Value)):
+            raise UnsupportedError(f"{what} is computed at run time, and must be a constant")
+        return map_leaves(argument, Value, lambda value: value.constant)
+
+    def add(
+        self,
+        layer: Layer | type[Layer],
+        /,
+        *inputs: Any,
+        weights: Mapping[str, Any] | None = None,
+        outputs: int = 1,
+        label: str | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Apply a layer to values, arrays or numbers; return its value (a tuple unless one).
+
+        Give a layer, or a class and its arguments. With a class, arguments and `weights` (by
+        declared name; None is skipped) may hold values that are only known at run time. `label`
+        names the layer. `outputs=0` makes a check. Constant results are computed at once.
+        """
+        inputs, arguments = self._translate((inputs, arguments))
+        operands = [item if isinstance(item, Value) else self.constant(item) for item in inputs]
+        given = {
+            name: self._translate(item) if isinstance(item, Value) else self.constant(item)
+            for name, item in (weights or {}).items()
+            if item is not None
+        }
+
+        def literal_or_slot(value: Value, fold: bool = True) -> Any:
+            if fold and value.constant is not None:
+                return value.constant.tolist()
+            operands.append(value)
+            return Slot(len(operands) - 1)
+
+        arguments = map_leaves(arguments, Value, literal_or_slot)
+        late = len(operands) > len(inputs) or any(v.constant is None for v in given.values())
+        if isinstance(layer, type) and late:
+            if given:
+                arguments[WEIGHTS] = {
+                    name: literal_or_slot(value, False) for name, value in given.items()
+                }
+            layer = Deferred(layer, arguments)
+        else:
+            if arguments and not isinstance(layer, type):
+                raise InputError("arguments go with a layer's class, not with a finished layer")
+            layer = layer(**arguments) if isinstance(layer, type) else layer
+            assign_weights(layer, self.known(given, "a weight"))
+        results = self._emit(layer, operands, outputs, self._name if label is None else label)
+        return results[0] if outputs == 1 else results
+
+    def graph(self, inputs: list[Value], outputs: Any) -> Graph:
+        """The graph of the added layers that lead from `inputs` to `outputs`."""
+        return Graph(inputs, self._nodes, outputs).pruned()
+
+    def _translate(self, tree: Any) -> Any:
+        return map_leaves(tree, Value, lambda value: self._values.get(value, value))
+
+    def _emit(self, layer: Layer, inputs: list[Value], count: int, name: str) -> tuple[Value, ...]:
+        node = Node.of(layer, inputs, [Value() for _ in range(count)], name)
+        arrays = [value.constant for value in inputs if value.constant is not None]
+        if len(arrays) == len(inputs):
+            folded = evaluate(node, arrays, _FOLDING_GROWTH)
+            if folded is not None:
+                return tuple(Value(name, constant=frozen(array)) for array in folded)
+        self._nodes.append(node)
+        return node.outputs
