@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from planer_torch._capture import opened, record
-from planer_torch._diagnose import _replay
-from planer_torch._formulas import Operand
-from planer_torch._meaning import Meaning, Store
-from planer_torch._terms import evaluated
+from planer_torch._frontends.capture import opened, record
+from planer_torch._record.paths.formulas import Operand
+from planer_torch._record.paths.meaning import Meaning, Store
+from planer_torch._record.paths.terms import evaluated
+from planer_torch._verify.diagnose import _replay
 from support.conversion_cases import Wrap
 from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module
 

@@ -13,14 +13,14 @@ import torch
 from torch.export import ExportedProgram
 
 from planer_core import ConversionError, Graph, InputError, Lowered, Net, PlanerError, Shape
-from planer_torch._capture import FRONTENDS, is_program
 from planer_torch._compat.lookup import MissingNameError
 from planer_torch._compat.torchscript import has_tracer
 from planer_torch._deadline import OutOfTime, time_limit
 from planer_torch._errors import CaptureError, DataAsNumberError
-from planer_torch._recorder import Recording
-from planer_torch._source import Source
-from planer_torch._verify import _other_batch, _other_sizes
+from planer_torch._frontends.capture import FRONTENDS, is_program
+from planer_torch._model.source import Source
+from planer_torch._record.recorder import Recording
+from planer_torch._verify.verifier import _other_batch, _other_sizes
 
 # The second front end gets this long, and this many times what the first one took.
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60.0, 10.0

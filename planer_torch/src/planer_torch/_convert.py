@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from planer_core import Graph, InputError, Lowered, Net, UnsupportedError, lower, read_net
-from planer_torch import _whole_modules
 from planer_torch._accuracy import NETWORK
-from planer_torch._capture import opened, record
 from planer_torch._choosing import Attempt, choose
-from planer_torch._conditions import refusal
 from planer_torch._errors import DataAsNumberError
-from planer_torch._recorder import Recording
+from planer_torch._frontends import whole_modules
+from planer_torch._frontends.capture import opened, record
+from planer_torch._model.source import Source
+from planer_torch._record.conditions import refusal
+from planer_torch._record.recorder import Recording
 from planer_torch._report import REPORTS, ConversionWarning, Report
-from planer_torch._source import Source
-from planer_torch._verify import Verifier
+from planer_torch._verify.verifier import Verifier
 
 _CONDITIONS_SHOWN = 5
 
@@ -112,12 +112,12 @@ def convert(
 
 def _lowered(source: Source, frontend: str, disable: Collection[str]) -> tuple[Recording, Lowered]:
     """Capture with each module that has a converter as one op, and open those that decline."""
-    whole = _whole_modules.candidates(source.module, disable)
+    whole = whole_modules.candidates(source.module, disable)
     reasons: list[str] = []
     while True:
-        with _whole_modules.as_single_ops(source, whole, rehearse=frontend == "export"):
+        with whole_modules.as_single_ops(source, whole, rehearse=frontend == "export"):
             recording = record(source, frontend)
-        declined = _whole_modules.declined(recording.graph, disable)
+        declined = whole_modules.declined(recording.graph, disable)
         if not declined:
             break
         whole = [module for module in whole if module not in declined]

@@ -8,10 +8,10 @@ from typing import Any
 
 from planer_core import Net, PlanerError
 from planer_torch._accuracy import LAYER
-from planer_torch._capture import FRONTENDS
 from planer_torch._convert import convert
+from planer_torch._frontends.capture import FRONTENDS
 from planer_torch._report import ConversionWarning, conversion_report
-from planer_torch._verify import CONSTANT_REFERENCE
+from planer_torch._verify.verifier import CONSTANT_REFERENCE
 
 __all__ = ["check_converter"]
 

@@ -21,11 +21,11 @@ import torch
 from torch.export import ExportedProgram
 
 from planer_torch._compat.export_program import guards_code
-from planer_torch._compat.lookup import member, private
+from planer_torch._compat.lookup import PYTORCH_FOLDER, member, private
 from planer_torch._errors import CaptureError
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_SYMBOLIC_SIZES = os.path.join(_TORCH, "fx", "experimental")
+_SYMBOLIC_SIZES = os.path.join(PYTORCH_FOLDER, "fx", "experimental")
+_MODULES = os.path.join(PYTORCH_FOLDER, "nn", "")
 _COMPAT = os.path.dirname(__file__) + os.sep
 # No result's shape depends on what these ask: they choose strides, or check what layers check too.
 # If PyTorch renames one, its guards form again: the net then refuses more sizes, but is not wrong.
@@ -58,7 +58,7 @@ class ExportGuards:
                     return answer
             count, file = len(self._guards), frame.f_code.co_filename
             answer = guarded(question, *args, **kwargs)
-            if not askers and not file.startswith((_TORCH, "<string>")):
+            if not askers and not file.startswith((PYTORCH_FOLDER, "<string>")):
                 site = f"{os.path.basename(file)}:{frame.f_lineno}"
                 self._sites.update((guard.expr, site) for guard in self._guards[count:])
             return answer
@@ -116,7 +116,7 @@ def _askers(go_betweens: tuple[str, ...]) -> tuple[list[str], FrameType]:
         elif frame.f_code is assume.__code__:
             names.append(frame.f_code.co_name)
         elif not file.startswith(go_betweens):
-            if not file.startswith(_TORCH) or file.startswith(_TORCH + "nn" + os.sep):
+            if not file.startswith(PYTORCH_FOLDER) or file.startswith(_MODULES):
                 break
             names.append(frame.f_code.co_name)
         frame = frame.f_back

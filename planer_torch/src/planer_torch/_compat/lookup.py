@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import os
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -11,6 +13,7 @@ import torch
 from planer_core import UnsupportedError
 
 TESTED = "2.9, 2.12, 2.14 and 2.16"
+PYTORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 class MissingNameError(UnsupportedError):
@@ -58,3 +61,8 @@ def patched(name: str, replacement: Any) -> Any:
     private(name)
     owner, _, attribute = name.rpartition(".")
     return mock.patch.object(private(owner), attribute, replacement)
+
+
+def package_of(frame: FrameType) -> str:
+    """The top-level package whose code a frame runs, such as "torch"."""
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -15,11 +14,10 @@ import torch
 from torch.autograd.function import Function, FunctionCtx
 
 from planer_core import UnsupportedError
-from planer_torch._compat.lookup import available, patched, private
+from planer_torch._compat.lookup import PYTORCH_FOLDER, available, patched, private
 
 # Private attributes of a tensor whose answers follow from neither its data nor its sizes.
 PRIVATE_DESCRIPTIONS = frozenset({"_version", "_is_view"})
-PYTORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # These files only pass a call on, from the model to `__torch_function__`.
 DISPATCH_FILES = tuple(PYTORCH_FOLDER + f for f in ("overrides.py", "_tensor.py", "__init__.py"))
 _TRACE, _LOAD = "torch.jit._trace.trace", "torch.jit._serialization.load"

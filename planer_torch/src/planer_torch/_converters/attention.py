@@ -7,7 +7,7 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Builder, Value
-from planer_torch._converters._values import Scalar, Term, aten, dtype_of, is_used, picked, term
+from planer_torch._converters.common import Scalar, Term, aten, dtype_of, is_used, picked, term
 from planer_torch._converters.matrices import dense
 
 _PADDING_MASK = 1  # ATen's `mask_type` for a mask of shape (batch, keys)

@@ -6,7 +6,7 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Builder, Capture, Layer, OneOf, Op, Value
-from planer_torch._converters._values import (
+from planer_torch._converters.common import (
     Size,
     aten,
     integer,

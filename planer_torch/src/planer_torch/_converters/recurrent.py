@@ -6,7 +6,7 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Builder, Layer, UnsupportedError, Value
-from planer_torch._converters._values import aten, op_name, picked, shared, size, stacked
+from planer_torch._converters.common import aten, op_name, picked, shared, size, stacked
 
 _KINDS: dict[str, tuple[type[Layer], dict[str, Any]]] = {
     "lstm": (layers.LSTM, {}),

@@ -9,7 +9,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Builder, UnsupportedError, Value
-from planer_torch._converters._values import (
+from planer_torch._converters.common import (
     Scalar,
     Size,
     Term,

@@ -15,7 +15,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Builder, UnsupportedError, Value, converter
 from planer_torch._converters import factories, indexing, joining, reductions, shapes
-from planer_torch._converters._values import (
+from planer_torch._converters.common import (
     Size,
     Term,
     counting,

@@ -1,0 +1,1 @@
+"""The front end that is built on TorchScript and its tracer."""

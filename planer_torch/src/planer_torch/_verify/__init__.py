@@ -1,0 +1,1 @@
+"""Compares a converted net with PyTorch, and finds the cause of a mismatch."""
