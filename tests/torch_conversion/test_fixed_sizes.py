@@ -1,4 +1,4 @@
-"""Converters rely on each size that the neutral graph calls fixed, and conditions on formulas."""
+"""Converters rely on each size that a recording calls fixed, and conditions on formulas."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from planer_torch._frontends.capture import opened, record
 from planer_torch._record.paths.formulas import Operand
 from planer_torch._record.paths.meaning import Meaning, Store
 from planer_torch._record.paths.terms import evaluated
-from planer_torch._verify.diagnose import _replay
+from planer_torch._verify.diagnose import replay
 from support.conversion_cases import Wrap
 from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module
 
@@ -21,7 +21,7 @@ def test_fixed_sizes_hold_at_another_input_size(family):
         model = Wrap(lambda x, a, b: b(a(x)), nn.Conv2d(SHAPE[1], SHAPE[1], 1), as_module(case))
         with opened(model, torch.randn(SHAPE)) as source:
             recording = record(source, "trace")
-            actual = _replay(recording, [torch.randn(OTHER_SHAPE)])
+            actual = replay(recording, [torch.randn(OTHER_SHAPE)])
             meaning = Meaning(recording, Store())
         axes = meaning.of[recording.graph.inputs[0]].sizes
         known = dict(zip(axes, np.array(OTHER_SHAPE), strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from planer_core import Graph, Node, PlanerError, Value, lower
+from planer_core import Graph, Node, PlanerError, Value, lower, map_leaves
 
 GROUP = "planer.onnx"
 # Stand-ins for sizes that are not fixed. A choice is checked again for each input shape.
@@ -49,16 +49,10 @@ def _evaluate(nodes: Sequence[Node], condition: Value, free_size: int) -> bool |
         return None
 
     def copied(item: Any) -> Any:
-        if isinstance(item, list):
-            return [copied(inner) for inner in item]
-        return copies.get(item, item) if isinstance(item, Value) else item
+        return map_leaves(item, Value, lambda value: copies.get(value, value))
 
     trial = [
-        dataclasses.replace(
-            node,
-            args={name: copied(item) for name, item in node.args.items()},
-            outputs=tuple(copies[value] for value in node.outputs),
-        )
+        dataclasses.replace(node, args=copied(node.args), outputs=copied(node.outputs))
         for node in reversed(kept)
     ]
     try:

@@ -1,4 +1,4 @@
-"""Reads an ONNX file and its tensors, and refuses what is damaged or reaches outside its folder."""
+"""Reads an ONNX file and its tensors, and checks that they are whole and in its own folder."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def load_model(source: Path | bytes) -> onnx.ModelProto:
 
 
 def tensor_array(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
-    """A tensor's contents, read-only. External data must lie in or below `folder`."""
+    """A tensor's contents, read-only. External data must be in or below `folder`."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _densified(tensor, folder)
     if any(size < 0 for size in tensor.dims):

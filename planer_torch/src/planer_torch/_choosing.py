@@ -20,7 +20,7 @@ from planer_torch._errors import CaptureError, DataAsNumberError
 from planer_torch._frontends.capture import FRONTENDS, is_program
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recording
-from planer_torch._verify.verifier import _other_batch, _other_sizes
+from planer_torch._verify.other_shapes import other_batch, other_sizes
 
 # The second front end gets this long, and this many times what the first one took.
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60.0, 10.0
@@ -80,7 +80,7 @@ def _automatic(source: Source, verify: bool, convert: Convert) -> Attempt:
     except (CaptureError, MissingNameError) as error:
         return _instead(error, verify, export)
     probes = _probes(source)
-    taken = functools.cache(functools.partial(_runs_in_pytorch, source))
+    taken = functools.cache(lambda shapes: source.resized(shapes).failure() is None)
     locked = [shapes for shapes in probes if not _accepts(traced, shapes)]
     if not any(map(taken, locked)):
         return traced
@@ -116,9 +116,9 @@ def _probes(source: Source) -> list[_Shapes]:
     every = [[True] * len(shape) for shape in shapes]
     lengths = [[axis == 1 for axis in range(len(shape))] for shape in shapes]
     probes = [
-        _other_batch(shapes, every),
-        *_other_sizes(shapes, every),
-        *_other_sizes(shapes, lengths),
+        other_batch(shapes, every),
+        *other_sizes(shapes, every),
+        *other_sizes(shapes, lengths),
     ]
     return list(dict.fromkeys(map(tuple, probes)))
 
@@ -134,18 +134,5 @@ def _accepts(attempt: Attempt, shapes: _Shapes) -> bool:
     try:
         checks(*blanks)
     except PlanerError:
-        return False
-    return True
-
-
-def _runs_in_pytorch(source: Source, shapes: _Shapes) -> bool:
-    """The example's values are repeated, so that masks and indices stay valid."""
-    inputs = [
-        torch.from_numpy(np.resize(tensor.numpy(), shape))
-        for tensor, shape in zip(source.inputs, shapes, strict=True)
-    ]
-    try:
-        source.run(inputs)
-    except Exception:
         return False
     return True

@@ -1,4 +1,4 @@
-"""The failures after which another front end may be tried. Every other refusal is final."""
+"""The errors after which another front end may be tried. Any other error ends the conversion."""
 
 from planer_core import UnsupportedError
 
@@ -9,3 +9,8 @@ class CaptureError(UnsupportedError):
 
 class DataAsNumberError(CaptureError):
     """The model takes a number from its data. The tracer would freeze it; export may follow it."""
+
+
+def module_label(path: str) -> str:
+    """What messages call the module with this path."""
+    return f"module {path!r}" if path else "the top module"

@@ -1,7 +1,7 @@
 """Watches the questions about sizes that an export asks, since each answer becomes a guard.
 
 To work out a result's strides, PyTorch asks such questions too, and a net has no strides. Their
-guards must be kept from forming rather than dropped later, since PyTorch goes on to settle the
+guards must be kept from forming rather than dropped later, since PyTorch goes on to answer the
 model's own questions from the guards that it has. It has no hook for that, so the method that
 answers is wrapped, and the call stack tells who asks.
 """

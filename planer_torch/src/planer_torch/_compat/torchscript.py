@@ -96,7 +96,7 @@ def argument_names(schema: str) -> list[str]:
 
 
 def script_type(item: Any) -> Any:
-    """TorchScript's type of a Python object, which settles an `isinstance` in a scripted model."""
+    """TorchScript's type of a Python object, which decides an `isinstance` in a scripted model."""
     return private("torch._C._jit_try_infer_type")(item).type()
 
 

@@ -24,13 +24,18 @@ def is_complex(item: Any) -> bool:
     return isinstance(item, Value) and item.dtype is not None and item.dtype.kind == "c"
 
 
+def on_complex(builder: Builder) -> bool:
+    """Whether the op takes or gives a complex tensor."""
+    return any(map(is_complex, (*builder.node.inputs, *builder.node.outputs)))
+
+
 def on_real_numbers(*targets: str | Op) -> Callable[[Callable[..., Any]], Converter]:
     """`converter`, for a function that must not be given complex tensors."""
 
     def register(function: Callable[..., Any]) -> Converter:
         @functools.wraps(function)
         def guarded(builder: Builder, /, *args: Any, **named: Any) -> Any:
-            if any(map(is_complex, (*builder.node.inputs, *builder.node.outputs))):
+            if on_complex(builder):
                 raise UnsupportedError("does not take complex numbers")
             return function(builder, *args, **named)
 
@@ -55,7 +60,7 @@ def spatial_rank(builder: Builder) -> int:
 
 
 def result_dtype(builder: Builder) -> DType:
-    """PyTorch's type for the op's result, which settles most promotion."""
+    """PyTorch's type for the op's result, which already follows its rules of promotion."""
     return dtype_of(builder.node.outputs[0])
 
 
@@ -94,6 +99,12 @@ def per_axis(argument: Any, count: int) -> list[Any]:
     return items * count if len(items) == 1 else items
 
 
+def typed(value: Value, dtype: Any) -> Value:
+    """A new value, with its type noted for the converters that follow."""
+    value.dtype = None if dtype is None else np.dtype(dtype)
+    return value
+
+
 def cast(builder: Builder, item: Scalar, dtype: Any) -> Value:
     dtype = np.dtype(dtype)
     if not isinstance(item, Value):
@@ -126,9 +137,7 @@ def sizes(builder: Builder, x: Value) -> list[Size]:
 
 
 def reshaped(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
-    result: Value = builder.add(layers.Reshape, x, shape=shape)
-    result.dtype = x.dtype
-    return result
+    return typed(builder.add(layers.Reshape, x, shape=shape), x.dtype)
 
 
 def filled(builder: Builder, shape: Sequence[Size], value: Scalar, dtype: Any) -> Value:
@@ -138,9 +147,7 @@ def filled(builder: Builder, shape: Sequence[Size], value: Scalar, dtype: Any) -
 
 def counting(builder: Builder, count: Size) -> Value:
     """0, 1, ... up to `count`."""
-    result: Value = builder.add(layers.Arange, start=0, stop=count)
-    result.dtype = np.dtype(np.int64)
-    return result
+    return typed(builder.add(layers.Arange, start=0, stop=count), np.int64)
 
 
 def along(axis: int, entry: Any) -> list[Any]:
@@ -150,9 +157,7 @@ def along(axis: int, entry: Any) -> list[Any]:
 
 def picked(builder: Builder, x: Value, axis: int, entry: Any) -> Value:
     """`x` at a position or a `[start, stop, step]` along a non-negative axis."""
-    result: Value = builder.add(layers.Index, x, index=along(axis, entry))
-    result.dtype = x.dtype
-    return result
+    return typed(builder.add(layers.Index, x, index=along(axis, entry)), x.dtype)
 
 
 def stacked(builder: Builder, items: Sequence[Value], axis: int = 0) -> Value:
@@ -200,8 +205,7 @@ class Term:
     def apply(self, layer: type[Layer], *others: Scalar | Term, **arguments: Any) -> Term:
         """A layer's result for this term and the others. The layer must keep the type."""
         result = self.builder.add(layer, self.value, *self._operands(others), **arguments)
-        result.dtype = self.value.dtype
-        return Term(self.builder, result, result.dtype)
+        return Term(self.builder, typed(result, self.value.dtype), self.value.dtype)
 
     def call(self, function: str, *others: Scalar | Term) -> Term:
         return self.apply(layers.Binary if others else layers.Unary, *others, function=function)
@@ -213,15 +217,12 @@ class Term:
         """The booleans of a comparison such as "lt", or of a property such as "isnan"."""
         layer = layers.Unary(relation) if other is None else layers.Compare(relation)
         operands = self._operands([self] if other is None else [self, other])
-        result: Value = self.builder.add(layer, *operands)
-        result.dtype = np.dtype(bool)
-        return result
+        return typed(self.builder.add(layer, *operands), bool)
 
     def replaced(self, condition: Value, other: Scalar | Term) -> Term:
         """`other` where the condition holds, and this term elsewhere."""
         result = self.builder.add(layers.Where, condition, *self._operands([other, self]))
-        result.dtype = self.value.dtype
-        return Term(self.builder, result, result.dtype)
+        return Term(self.builder, typed(result, self.value.dtype), self.value.dtype)
 
     def scaled(self, factor: Scalar) -> Term:
         return self if literal(factor) == 1 else self * factor

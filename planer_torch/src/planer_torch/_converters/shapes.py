@@ -21,6 +21,7 @@ from planer_torch._converters.common import (
     size,
     sizes,
     stacked,
+    typed,
 )
 
 
@@ -68,9 +69,7 @@ def with_rank(builder: Builder, x: Value, least: int) -> Value:
     if rank(x) >= least:
         return x
     axes = [[0, 1, 2], [0, 2], [2]][rank(x)] if least == 3 else list(range(least - rank(x)))
-    result: Value = builder.add(layers.Unsqueeze, x, axes=axes)
-    result.dtype = x.dtype
-    return result
+    return typed(builder.add(layers.Unsqueeze, x, axes=axes), x.dtype)
 
 
 @aten("atleast_{n}d")

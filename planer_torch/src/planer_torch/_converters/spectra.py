@@ -22,6 +22,7 @@ from planer_torch._converters.common import (
     integer,
     is_complex,
     move_axes,
+    on_complex,
     op_name,
     per_axis,
     picked,
@@ -98,10 +99,6 @@ def _joined(builder: Builder, real: Term, imaginary: Term) -> Value:
     return _paired(builder, stacked(builder, [real.value, imaginary.value], -1))
 
 
-def _on_complex(builder: Builder) -> bool:
-    return any(map(is_complex, (*builder.node.inputs, *builder.node.outputs)))
-
-
 @converter("aten::view_as_complex")
 def view_as_complex(builder: Builder, input: Value) -> Value:
     return _paired(builder, input)
@@ -121,7 +118,7 @@ def make_complex(builder: Builder, **given: Value) -> Value:
 @converter(*_ops("view_as_real", "real", "imag", "abs", "angle", "conj", "_conj", "neg", "to"))
 def complex_unary(builder: Builder, input: Value, dtype: Any = None) -> Value | None:
     name = op_name(builder)
-    if not _on_complex(builder) or result_dtype(builder).kind not in "fc":
+    if not on_complex(builder) or result_dtype(builder).kind not in "fc":
         return None
     real, imaginary = _parts(builder, "input", input)
     if is_complex(builder.node.outputs[0]):
@@ -139,7 +136,7 @@ def complex_unary(builder: Builder, input: Value, dtype: Any = None) -> Value | 
 
 @converter(*_ops("add", "sub", "mul", "div"))
 def complex_arithmetic(builder: Builder, input: Any, other: Any) -> Value | None:
-    if not _on_complex(builder):
+    if not on_complex(builder):
         return None
     (a, b), (c, d) = _parts(builder, "input", input), _parts(builder, "other", other)
     name = op_name(builder)
@@ -162,7 +159,7 @@ def complex_product(
     mat2: Value | None = None,
 ) -> Value | None:
     sources, factors = builder.node.inputs, tensors or (input, other or mat2)
-    if not _on_complex(builder) or len(sources) != 2:
+    if not on_complex(builder) or len(sources) != 2:
         return None
     (a, b), (c, d) = (
         _split(builder, source, factor, _component_type(builder))
@@ -179,7 +176,7 @@ def complex_product(
 
 @converter("aten::size")
 def complex_size(builder: Builder, input: Value, dim: int) -> Any:
-    return builder.add(layers.Size, input, axis=dim) if _on_complex(builder) else None
+    return builder.add(layers.Size, input, axis=dim) if on_complex(builder) else None
 
 
 @converter(*_LINEAR)

@@ -1,8 +1,7 @@
-"""From a model to its neutral graph, by the front end that suits it."""
+"""From a model to its recording, by the front end that the caller has chosen."""
 
 from __future__ import annotations
 
-import copy
 import logging
 import time
 import warnings
@@ -51,7 +50,9 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
         except PlanerError:
             raise
         except Exception as failure:
-            raise ConversionError(f"the model is not ready to run: {summary(failure)}") from failure
+            raise ConversionError(
+                f"the model is not ready to run: {_summary(failure)}"
+            ) from failure
         yield source
 
 
@@ -74,7 +75,7 @@ def record(source: Source, frontend: str) -> Recording:
     recording, results = _record(source, frontend, habits)
     seconds = time.monotonic() - start
     if habits.pinning and recording.conditions.notable and not recording.conditions.refusals:
-        # Code can tell a size that was cast from a true int, so the second trace must bear out.
+        # Code can tell a size that was cast from a true int, so the two traces must agree.
         bolder = tracing.Habits(habits.tables, casting=habits.pinning)
         with suppress(PlanerError):
             freer, its_results = _record(source, frontend, bolder)
@@ -83,26 +84,14 @@ def record(source: Source, frontend: str) -> Recording:
                 recording, habits = freer, bolder
 
     def record_at(shapes: Shapes) -> Recording:
-        resized = copy.copy(source)
-        resized.inputs = list(map(_resized, source.inputs, shapes))
-        try:
-            with attributes_restored(source.module):
-                resized.run(resized.inputs)  # a quicker way to learn that it takes no such sizes
-        except Exception as failure:
-            raise ConversionError(summary(failure)) from failure
+        resized = source.resized(shapes)
+        with attributes_restored(source.module):
+            if failure := resized.failure():  # quicker than finding that out by recording
+                raise ConversionError(_summary(failure))
         return _record(resized, frontend, habits)[0]
 
     is_frozen = isinstance(source.module, ExportedProgram)
     return generalised(recording, None if is_frozen else record_at, seconds)
-
-
-def _resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    """Cropped or repeated, so that masks, indices and ranges stay valid."""
-    if not tensor.numel():
-        return tensor.new_zeros(shape)
-    for dim, size in enumerate(shape):
-        tensor = tensor.index_select(dim, torch.arange(size) % tensor.shape[dim])
-    return tensor
 
 
 def _record(source: Source, frontend: str, habits: tracing.Habits) -> tuple[Recording, Any]:
@@ -126,7 +115,7 @@ def _record(source: Source, frontend: str, habits: tracing.Habits) -> tuple[Reco
     except PlanerError:
         raise
     except Exception as failure:
-        raise _failure(source, recorder.where, failure) from failure
+        raise _failure(source, recorder.log.where, failure) from failure
 
 
 def _export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
@@ -139,15 +128,13 @@ def _export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
 
 
 def _failure(source: Source, where: str, error: Exception) -> PlanerError:
-    try:
-        source.run(source.inputs)
-    except Exception as own:
-        return ConversionError(f"PyTorch cannot run the model on the example: {summary(own)}")
-    message = f"the model could not be captured{f' at {where!r}' * bool(where)}: {summary(error)}"
+    if own := source.failure():
+        return ConversionError(f"PyTorch cannot run the model on the example: {_summary(own)}")
+    message = f"the model could not be captured{f' at {where!r}' * bool(where)}: {_summary(error)}"
     return CaptureError(message)
 
 
-def summary(error: Exception) -> str:
+def _summary(error: Exception) -> str:
     lines = [line for line in str(error).splitlines() if line.strip()] or [""]
     scripted = "TorchScript interpreter" in lines[0]
     return f"{type(error).__name__}: {lines[-1 if scripted else 0][:500]}"

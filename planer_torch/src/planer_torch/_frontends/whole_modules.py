@@ -16,13 +16,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from planer_core import Graph, UnsupportedError, find_converters, lower
+from planer_core import Graph, UnsupportedError, find_converters, leaves, lower, map_leaves
 from planer_torch._compat.internals import forget_unknown_sizes, write_count
 from planer_torch._model.advice import MODULE_OP, op_name
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recorder
 from planer_torch._record.spelling import handles
-from planer_torch._record.symbols import Call, find, replace
+from planer_torch._record.symbols import Call, contains
 
 
 @dataclass(eq=False)
@@ -38,31 +38,31 @@ class _Substitute:
     problem: str = ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        symbolic = any(True for _ in find((args, kwargs), (torch.SymInt, torch.SymFloat)))
+        symbolic = contains((args, kwargs), (torch.SymInt, torch.SymFloat))
         if self.running or symbolic:
             return self.forward(*args, **kwargs)
         bound = inspect.signature(self.forward).bind(*args, **kwargs)
         bound.apply_defaults()
         self.numbers.append(next(_counter))
         _USES[self.numbers[-1]] = self, bound.arguments
-        tensors = list(find(bound.arguments, torch.Tensor))
+        tensors = list(leaves(bound.arguments, torch.Tensor))
         results = iter(torch.ops.planer.module(tensors, self.numbers[-1]))
         return _with_tensors(self.latest, results)
 
     def run(self, arguments: dict[str, Any]) -> list[torch.Tensor]:
-        own = replace(arguments, torch.Tensor, torch.clone)
-        versions = [write_count(tensor) for tensor in find(own, torch.Tensor)]
+        own = map_leaves(arguments, torch.Tensor, torch.clone)
+        versions = [write_count(tensor) for tensor in leaves(own, torch.Tensor)]
         bound = inspect.BoundArguments(inspect.signature(self.forward), own)
         self.running.append(self)
         try:
             self.latest = self.forward(*bound.args, **bound.kwargs)
         finally:
             self.running.pop()
-        if versions != [write_count(tensor) for tensor in find(own, torch.Tensor)]:
+        if versions != [write_count(tensor) for tensor in leaves(own, torch.Tensor)]:
             self.problem = "writes to its input"
         elif not _only_tensors(self.latest):
             self.problem = "returns something besides tensors"
-        return [tensor.clone() for tensor in find(self.latest, torch.Tensor)]
+        return [tensor.clone() for tensor in leaves(self.latest, torch.Tensor)]
 
 
 _counter = itertools.count()
@@ -76,7 +76,7 @@ def _only_tensors(tree: Any) -> bool:
 
 
 def _with_tensors(tree: Any, tensors: Iterator[Any]) -> Any:
-    return replace(tree, torch.Tensor, lambda _: next(tensors))
+    return map_leaves(tree, torch.Tensor, lambda _: next(tensors))
 
 
 def _run(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
@@ -94,7 +94,7 @@ def _run_on_shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor
     context: Any = torch.library.get_ctx()
     forget_unknown_sizes(context)
     substitute.latest, size = substitute.latest_real, context.new_dynamic_size
-    results = find(substitute.latest, torch.Tensor)
+    results = leaves(substitute.latest, torch.Tensor)
     return [torch.empty([size() for _ in real.shape], dtype=real.dtype) for real in results]
 
 
@@ -110,7 +110,7 @@ def _record(recorder: Recorder, call: Call) -> Any:
     module, names = substitute.module, list(arguments)
     if substitute.problem:
         raise UnsupportedError(
-            f"{recorder.conditions.place()} {substitute.problem}, which a converter for its class "
+            f"{recorder.log.place} {substitute.problem}, which a converter for its class "
             "cannot express: make it return new tensors, or disable that converter"
         )
     parameters = inspect.signature(substitute.forward).parameters.values()
@@ -144,8 +144,7 @@ def as_single_ops(source: Source, modules: list[nn.Module], rehearse: bool) -> I
         for substitute in substitutes:
             vars(substitute.module)["forward"] = substitute
         if rehearse and modules:
-            with suppress(Exception):  # capture meets the same error, and explains it
-                source.run(source.inputs)
+            source.failure()  # if there is one, capturing meets it too, and explains it
         yield
     finally:
         for substitute, forward in zip(substitutes, own, strict=True):

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from planer_core import UnsupportedError
+from planer_core import UnsupportedError, leaves, map_leaves
 from planer_torch._model import caches
-from planer_torch._record.symbols import find, replace
 
 _ARRAYS = (torch.Tensor, np.ndarray)
 
@@ -62,7 +61,7 @@ def opened(argument: Any, name: str, note: Callable[[str], None]) -> Any:
 
 def arrays(tree: Any) -> Iterator[Any]:
     """The tensors and arrays in opened arguments."""
-    for item in find(tree, (*_ARRAYS, _Opened)):
+    for item in leaves(tree, (*_ARRAYS, _Opened)):
         yield from arrays(item.contents) if isinstance(item, _Opened) else [item]
 
 
@@ -73,7 +72,7 @@ def filled(tree: Any, inputs: Iterator[Any]) -> Any:
         is_opened = isinstance(item, _Opened)
         return item.rebuild(filled(item.contents, inputs)) if is_opened else next(inputs)
 
-    return replace(tree, (*_ARRAYS, _Opened), fill)
+    return map_leaves(tree, (*_ARRAYS, _Opened), fill)
 
 
 def _with_items(mapping: MutableMapping[Any, Any], items: dict[Any, Any]) -> Any:

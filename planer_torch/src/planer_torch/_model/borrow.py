@@ -39,6 +39,13 @@ def _same_items(one: Any, other: Any) -> bool:
     return len(one) == len(other) and all(a is b for a, b in zip(one, other, strict=True))
 
 
+def memory_key(tensor: torch.Tensor) -> Any:
+    """Equal for tensors that are the same view of the same memory."""
+    if tensor.layout != torch.strided:
+        return tensor
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 def narrowed_types(parameters: Sequence[torch.Tensor]) -> tuple[torch.dtype, ...]:
     """The types that become float32. Double is one only where the weights are double."""
     double = any(parameter.dtype == torch.float64 for parameter in parameters)
@@ -59,10 +66,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
         try:
             for tensor in (tensor for tensor in tensors if tensor.is_leaf):
                 data, requires_grad = tensor.data, tensor.requires_grad
-                strided = data.layout == torch.strided
-                key = (
-                    (data.data_ptr(), data.shape, data.stride(), data.dtype) if strided else tensor
-                )
+                key = memory_key(tensor)
                 if key not in copies:
                     dtype = torch.float32 if data.dtype in narrowed else data.dtype
                     copies[key] = data.to("cpu", dtype, copy=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import os
@@ -15,11 +16,16 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from planer_core import InputError, MissingFileError, ModelError, UnsupportedError
+from planer_core import (
+    InputError,
+    MissingFileError,
+    ModelError,
+    UnsupportedError,
+    map_leaves,
+)
 from planer_torch._compat import internals, torchscript
 from planer_torch._model import advice, arguments, caches
 from planer_torch._model.borrow import HALF
-from planer_torch._record.symbols import replace
 
 
 class Source:
@@ -72,7 +78,21 @@ class Source:
         """PyTorch's own result."""
         with torchscript.unoptimized():
             outputs = self.call([tensor.clone() for tensor in inputs])
-        return replace(outputs, torch.Tensor, torch.clone)
+        return map_leaves(outputs, torch.Tensor, torch.clone)
+
+    def failure(self) -> Exception | None:
+        """What PyTorch raises on these inputs, if anything."""
+        try:
+            self.run(self.inputs)
+        except Exception as error:
+            return error
+        return None
+
+    def resized(self, shapes: Sequence[tuple[int, ...]]) -> Source:
+        """The same model, with an example of other shapes."""
+        twin = copy.copy(self)
+        twin.inputs = list(map(_resized, self.inputs, shapes))
+        return twin
 
     def state(self) -> dict[int, str]:
         """The names of the model's tensors, by their address."""
@@ -124,6 +144,15 @@ def _prepared(item: Any) -> torch.Tensor:
     dtype = torch.float32 if tensor.dtype in (*HALF, torch.float64) else tensor.dtype
     # Contiguous, as a saved net cannot know how its caller's arrays would have been laid out.
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Cropped or repeated, so that masks, indices and ranges stay valid."""
+    if not tensor.numel():
+        return tensor.new_zeros(shape)
+    for dim, size in enumerate(shape):
+        tensor = tensor.index_select(dim, torch.arange(size) % tensor.shape[dim])
+    return tensor
 
 
 def plain_outputs(result: Any, note: Callable[[str], None] = lambda text: None) -> Any:

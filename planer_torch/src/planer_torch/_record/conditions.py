@@ -1,19 +1,21 @@
-"""What the recorded graph took for granted: each such thing is checked at run time, or refused."""
+"""What a recording assumes. The net checks each assumption, or else the conversion fails."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-
-from planer_core import Node, UnsupportedError
-from planer_torch._record.symbols import SYMBOLS, Axis, Call, Number, Tracked, examples, find, fix
-
-if TYPE_CHECKING:
-    from planer_torch._record.recorder import Recorder
+from planer_core import Node, UnsupportedError, leaves
+from planer_torch._record.log import Step
+from planer_torch._record.numbers import Numbers
+from planer_torch._record.symbols import (
+    Axis,
+    Number,
+    examples,
+    fix,
+)
 
 BROKEN = "this input breaks a condition of the conversion"
 _ADVICE = (
@@ -37,19 +39,19 @@ class Check:
 
 
 class Conditions:
-    """`notable` conditions come from the model's own code; the others from inside PyTorch."""
+    """`notable` conditions come from the model's own code; the others from inside PyTorch.
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    `refusals` are the places where the model needs its data in Python, which no net can check.
+    """
+
+    def __init__(self, numbers: Numbers) -> None:
+        self.numbers = numbers
         self._checked: set[Number] = set()
         self.checks: list[Check] = []
         self.all: list[str] = []
         self.notable: list[str] = []
         self.refusals: list[str] = []
         self.refuses_only_numbers = True  # as `x.item()` is, and a branch or an array is not
-
-    def place(self) -> str:
-        return f"module {self.recorder.where!r}" if self.recorder.where else "the top module"
 
     def require(
         self, condition: Any, text: str, notable: bool = True, pinned: bool = False
@@ -64,10 +66,8 @@ class Conditions:
         self.tell(text, notable)
         node, axis = None, self._fixed_input(condition)
         if axis is None:
-            message = f"{BROKEN}: {text}"
-            args = {"condition": condition.value, "message": message}
-            node = Node("planer::require", args, (), self.recorder.where)
-            self.recorder.append(node, lambda given: (), args)
+            args = {"condition": condition.value, "message": f"{BROKEN}: {text}"}
+            node = self.numbers.log.add("planer::require", Step(lambda given: (), args), ())
         line = re.search(r"[\w.]+\.py:\d+( \(`.*`\))?", text)
         branch = (line[0] if line else text) if notable and not pinned else ""
         self.checks.append(Check(condition, text, branch, node, axis))
@@ -87,7 +87,7 @@ class Conditions:
     def _fixed_input(self, condition: Number) -> Axis | None:
         """Turn `size == 224` into part of the input's declared shape."""
         name, *operands = condition.origin
-        sizes = list(find(operands, Number))
+        sizes = list(leaves(operands, Number))
         if name != "eq" or len(sizes) != 1 or sizes[0].axis is None:
             return None
         axis: Axis = sizes[0].axis
@@ -97,12 +97,11 @@ class Conditions:
     def branch(
         self, test: Any, site: str, notable: bool = True, asserts: bool = False, demand: str = ""
     ) -> bool:
-        """The outcome of a test that decides what runs. An assertion may depend on the data.
+        """The outcome of a number that decides what runs. An assertion may depend on the data.
 
         `demand` words the condition, where the line at `site` tests something other than `test`.
         """
-        numbers = self.recorder.numbers
-        test = numbers.cast(self.recorder.number(test), bool)
+        test = self.numbers.cast(test, bool)
         if not isinstance(test, Number):
             return bool(test)
         demand = demand or f"be {'true' if test.example else 'false'}"
@@ -114,41 +113,17 @@ class Conditions:
         else:
             name, *operands = test.origin
             opposite = ("eq", *operands) if name == "ne" else ("logical_not", test)
-            self.require(numbers.compute(*opposite), text, notable, pinned=asserts)
+            self.require(self.numbers.compute(*opposite), text, notable, pinned=asserts)
         return bool(test.example)
 
-    def pin(self, symbol: Any, site: str = "", notable: bool = True) -> Any:
-        """The example's value of something that the model needs in Python."""
-        recorder, site = self.recorder, site or self.place()
-        if not isinstance(symbol, SYMBOLS) or recorder.value(symbol).constant is not None:
-            return examples(symbol)
-        if symbol.from_data:
-            self.refuse(site, is_number=isinstance(symbol, Number))
-        elif isinstance(symbol, Number):
-            what = symbol.axis.label if symbol.axis and symbol.axis.label else "a size"
-            text = f"{what}, which became a Python number at {site}, must be {symbol.example}"
-            self.require(
-                recorder.numbers.compute("eq", symbol, symbol.example), text, notable, pinned=True
-            )
-        else:
-            self.pin_shape(symbol, site, notable)
-            aten, expected = torch.ops.aten, recorder.constant(symbol.example.clone())
-            same = recorder.call(aten.all.default, recorder.call(aten.eq.Tensor, symbol, expected))
-            text = f"the sizes that became Python numbers at {site} must be as in the example"
-            self.require(recorder.number(same), text, notable, pinned=True)
-        return symbol.example
-
-    def pin_shape(self, tensor: Tracked, site: str, notable: bool = True) -> None:
-        for size in self.recorder.shape(tensor):
-            self.pin(size, site, notable)
-
-    def python_result(self, call: Call, result: Any) -> Any:
-        """The result of an op that gives something other than tensors."""
-        for symbol in find(call.args, SYMBOLS):
-            self.pin(symbol, f"{call.name} in {self.place()}")
-        if any(True for _ in find(result, torch.Tensor)):
-            raise UnsupportedError(f"{call.name} returns both tensors and other things")
-        return result
+    def pin(self, number: Number, site: str, notable: bool) -> None:
+        """Require that a number which the model needs in Python has the example's value."""
+        if number.from_data:
+            self.refuse(site, is_number=True)
+            return
+        what = number.axis.label if number.axis and number.axis.label else "a size"
+        text = f"{what}, which became a Python number at {site}, must be {number.example}"
+        self.require(self.numbers.compute("eq", number, number.example), text, notable, pinned=True)
 
     def refuse(self, site: str, is_number: bool = False) -> None:
         self.refuses_only_numbers &= is_number

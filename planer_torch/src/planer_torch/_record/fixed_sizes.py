@@ -6,17 +6,18 @@ Trying other input sizes could not tell: `x[:7]` has seven rows at every size bu
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from planer_torch._record.symbols import Axis, Call, Number, Size, Tracked, find, fix, settled
+from planer_core import leaves
+from planer_torch._record.families import FACTORIES, PADS, POOLS, RESIZES, Rules, family
+from planer_torch._record.symbols import Axis, Call, Number, Size, Tracked, contains, fix, resolved
 
 # A rule takes the arguments and the example's shape. It gives None for a size that may change.
 _Sizes = Sequence[Size | None]
-_Rule = Callable[[dict[str, Any], Sequence[int]], _Sizes | None]
-_RULES: dict[str, _Rule] = {}
+_rule = Rules()
 _SHAPED_BY_DATA = re.compile(
     "nonzero.*|argwhere|masked_select|_?unique.*|bincount|repeat_interleave|one_hot|where"
 )
@@ -25,7 +26,7 @@ _SHAPED_BY_DATA = re.compile(
 def result_sizes(call: Call, result: torch.Tensor) -> tuple[Size, ...]:
     """The sizes of one result of `call`."""
     name, shape = call.name.removeprefix("aten::"), result.shape
-    rule = _broadcast if is_pointwise(call) else _RULES.get(re.sub(r"[123]d(?=_|$)", "Nd", name))
+    rule = _broadcast if is_pointwise(call) else _rule.get(family(name))
     found = rule(call.args, shape) if rule else None
     if found is None or len(found) != len(shape):
         found = [None] * len(shape)
@@ -47,38 +48,30 @@ def _example(size: Size) -> int:
 
 def _may_follow_data(call: Call, name: str, result: torch.Tensor) -> bool:
     """A wrong no is harmless here: a refusal while converting becomes one at run time."""
-    tensors = list(find(call.args, Tracked))
+    tensors = list(leaves(call.args, Tracked))
     masks = name == "index" and any(t.example.dtype == torch.bool for t in tensors[1:])
     picks = "::" in name and not result.is_floating_point()  # a custom op such as NMS
     if masks or picks or _SHAPED_BY_DATA.fullmatch(name):
         return any(tensor.from_data for tensor in tensors)
-    axes = find([tensor.sizes for tensor in tensors], Axis)
-    return any(item.from_data for item in (*axes, *find(call.args, Number)))
-
-
-def _rule(names: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
+    axes = leaves([tensor.sizes for tensor in tensors], Axis)
+    return any(item.from_data for item in (*axes, *leaves(call.args, Number)))
 
 
 def _first(args: dict[str, Any]) -> list[Size]:
-    tensor: Tracked = next(find(args, Tracked))
+    tensor: Tracked = next(leaves(args, Tracked))
     return tensor.dims
 
 
 def _stated(size: Any) -> Size | None:
     """The size that an argument asks for."""
     if isinstance(size, Number):
-        return None if size.axis is None else settled(size.axis)
+        return None if size.axis is None else resolved(size.axis)
     return size if size >= 0 else None
 
 
 def _if_fixed(example: int, *causes: Any) -> int | None:
     """The example's size, if nothing that it follows from can change."""
-    return None if any(True for _ in find(causes, (Axis, Number, Tracked))) else example
+    return None if contains(causes, (Axis, Number, Tracked)) else example
 
 
 def _common(shapes: Sequence[Sequence[Size]]) -> list[Size | None]:
@@ -95,7 +88,7 @@ def _common(shapes: Sequence[Sequence[Size]]) -> list[Size | None]:
 
 
 def _broadcast(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
-    return _common([tensor.dims for tensor in find(args, Tracked)])
+    return _common([tensor.dims for tensor in leaves(args, Tracked)])
 
 
 @_rule("where")
@@ -116,7 +109,7 @@ def _unchanged(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
 @_rule("batch_norm group_norm instance_norm")
 def _per_channel(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     sizes = _first(args)
-    for vector in list(find(args, Tracked))[1:]:
+    for vector in list(leaves(args, Tracked))[1:]:
         if isinstance(vector.dims[0], int):
             fix(sizes[1])
             sizes[1] = shape[1]
@@ -179,7 +172,7 @@ def _embedding(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     return [*args["indices"].dims, *args["weight"].dims[1:]]
 
 
-@_rule("max_poolNd max_poolNd_with_indices avg_poolNd")
+@_rule(POOLS)
 def _pool(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     sizes = _first(args)
     kept = min(2, len(sizes) - len(args["kernel_size"])) if len(args["kernel_size"]) > 1 else 1
@@ -189,15 +182,11 @@ def _pool(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
 
 def _recomputed(args: dict[str, Any], shape: Sequence[int]) -> list[int | None]:
     """For ops in which each size follows from the same axis of the input and from the options."""
-    options = list(find(args, Number))
+    options = list(leaves(args, Number))
     return [_if_fixed(n, size, options) for n, size in zip(shape, _first(args), strict=True)]
 
 
-@_rule(
-    "adaptive_avg_poolNd adaptive_max_poolNd _adaptive_avg_poolNd upsample_nearestNd "
-    "_upsample_nearest_exactNd upsample_linearNd upsample_bilinearNd upsample_bicubicNd "
-    "upsample_trilinearNd _upsample_bilinearNd_aa _upsample_bicubicNd_aa"
-)
+@_rule(RESIZES, "adaptive_max_poolNd")
 def _resize(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     sizes, wanted = _first(args), args["output_size"]
     if wanted is None:
@@ -210,7 +199,7 @@ def _grid_sampler(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     return [*_first(args)[:2], *args["grid"].dims[1:-1]]
 
 
-@_rule("pad constant_pad_nd reflection_padNd replication_padNd")
+@_rule(PADS)
 def _pad(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     kept = len(shape) - len(args.get("pad", args.get("padding", ()))) // 2
     return [*_first(args)[:kept], *_recomputed(args, shape)[kept:]]
@@ -224,7 +213,7 @@ def _pixel_shuffle(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
 @_rule("slice split split_with_sizes chunk")
 def _along_axis(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     sizes: list[Size | None] = [*_first(args)]
-    stated = "split_sizes" in args and not any(find(args, Number))
+    stated = "split_sizes" in args and not any(leaves(args, Number))
     sizes[args["dim"]] = shape[args["dim"]] if stated else _recomputed(args, shape)[args["dim"]]
     return sizes
 
@@ -251,7 +240,7 @@ def _reduce(args: dict[str, Any], shape: Sequence[int]) -> _Sizes | None:
     sizes, given = _first(args), args.get("dim")
     if not sizes or given in (None, []):
         return [1] * len(shape)
-    axes = {axis % len(sizes) for axis in find(given, int)}
+    axes = {axis % len(sizes) for axis in leaves(given, int)}
     if len(shape) == len(sizes):
         return [1 if axis in axes else size for axis, size in enumerate(sizes)]
     return [size for axis, size in enumerate(sizes) if axis not in axes]
@@ -317,7 +306,7 @@ def _expand(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     return [was if new == -1 else _stated(new) for was, new in zip(old, args["size"], strict=True)]
 
 
-@_rule("zeros ones full empty new_zeros new_ones new_full new_empty")
+@_rule(FACTORIES)
 def _factory(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     return [_stated(size) for size in args["size"]]
 

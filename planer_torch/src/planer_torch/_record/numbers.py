@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from planer_core import Node, Value
-from planer_torch._record.symbols import Number, examples, replace
-
-if TYPE_CHECKING:
-    from planer_torch._record.recorder import Recorder
+from planer_core import Value, map_leaves
+from planer_torch._record.log import Log, Step
+from planer_torch._record.symbols import Axis, Number, examples
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{n: getattr(operator, n) for n in ("add", "sub", "mul", "neg", "abs", "pow")},
@@ -64,8 +63,8 @@ def is_arithmetic(name: str, operands: list[Any]) -> bool:
 class Numbers:
     """Records each distinct computation once. Plain numbers give a plain number."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, log: Log) -> None:
+        self.log = log
         self._known: dict[Any, Number] = {}
 
     def compute(self, name: str, *operands: Any) -> Any:
@@ -92,6 +91,17 @@ class Numbers:
             kind = float if float in (result, *kinds) else int
             operands = tuple(self.cast(operand, kind) for operand in operands)
         return self._record(name, operands)
+
+    def reduce(self, name: str, operands: Iterable[Any]) -> Any:
+        """Combine one or more numbers with an op that takes two."""
+        return functools.reduce(functools.partial(self.compute, name), operands)
+
+    def size(self, tensor: Value, dim: int, axis: Axis) -> Number:
+        """One size of a tensor, which the net reads at run time."""
+        args = {"input": tensor, "dim": dim}
+        number = self.node("size", args, axis.example, lambda given: given["input"].shape[dim])
+        number.axis, number.from_data = axis, axis.from_data
+        return number
 
     def choose(self, test: Any, if_true: Any, if_false: Any) -> Any:
         taken, other = self.cast(test, int), self.cast(self.compute("logical_not", test), int)
@@ -126,9 +136,8 @@ class Numbers:
             from_data = any(isinstance(item, Number) and item.from_data for item in args.values())
             value = Value(shape=(), dtype=_DTYPES[type(example)])
             defaults = {"alpha": 1} if name in ("add", "sub") else {}
-            args = {**replace(args, Number, lambda number: number.value), **defaults}
-            node = Node(f"aten::{name}", args, (value,), self._recorder.where, defaults)
-            self._recorder.append(node, run, args)
+            args = {**map_leaves(args, Number, lambda number: number.value), **defaults}
+            self.log.add(f"aten::{name}", Step(run, args), (value,), **defaults)
             self._known[key] = Number(example, value, from_data)
         return self._known[key]
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from planer_core import leaves
 from planer_torch._compat.internals import schema
-from planer_torch._record.symbols import find
+from planer_torch._record.symbols import Call
 
 # These say where and how a tensor is stored, which means nothing to a net.
 PLACEMENT = frozenset(
@@ -72,16 +73,17 @@ def _decoded(parameter: Parameter, given: Any) -> Any:
     return list(given) if "List[" in parameter.kind and isinstance(given, (list, tuple)) else given
 
 
-def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Every argument by name and in order, with defaults filled in."""
+def bind(op: Any, /, *args: Any, **kwargs: Any) -> Call:
+    """The call of an overload, with every argument by name and in order, defaults included."""
     names = [parameter.name for parameter in parameters(op)]
     given = {**defaults(op), **dict(zip(names, args, strict=False)), **kwargs}
     if "self" in given:
         given["input"] = given["self"]
-    return {p.name: _decoded(p, given[p.name]) for p in parameters(op)}
+    bound = {p.name: _decoded(p, given[p.name]) for p in parameters(op)}
+    return Call(schema(op).name, bound, functools.partial(_invoke, op), op)
 
 
-def invoke(op: Any, args: dict[str, Any]) -> Any:
+def _invoke(op: Any, args: dict[str, Any]) -> Any:
     """Run `op` on real tensors and numbers."""
     takes_numbers = schema(op).name.removeprefix("aten::").rstrip("_") in _TAKE_NUMBERS
     positional, named = [], {}
@@ -101,4 +103,4 @@ def invoke(op: Any, args: dict[str, Any]) -> Any:
 
 
 def has_double(tree: Any) -> bool:
-    return any(tensor.dtype == torch.float64 for tensor in find(tree, torch.Tensor))
+    return any(tensor.dtype == torch.float64 for tensor in leaves(tree, torch.Tensor))

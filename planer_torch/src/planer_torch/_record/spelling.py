@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace as changed
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from planer_torch._compat.internals import schema, shares_memory
-from planer_torch._record.symbols import Call, Number, Tracked, examples, find
-
-if TYPE_CHECKING:
-    from planer_torch._record.recorder import Recorder
+from planer_core import leaves, map_leaves
+from planer_torch._compat.internals import shares_memory
+from planer_torch._record import fixed_sizes, schemas
+from planer_torch._record.families import Rules, is_whole_slice
+from planer_torch._record.recorder import Recorder
+from planer_torch._record.symbols import Call, Number, Tracked, examples
 
 aten = torch.ops.aten
-_Handler = Callable[["Recorder", Call], Any]
-_HANDLERS: dict[str, _Handler] = {}
+handles = Rules()  # each takes the recorder and the call
 _RENAMED = {
     "concat": "cat",
     "concatenate": "cat",
@@ -25,7 +23,25 @@ _RENAMED = {
     "unsafe_chunk": "chunk",
     **{f"__{prefix}{op}__": f"bitwise_{op}" for op in ("and", "or", "xor") for prefix in ("", "i")},
 }
-_END = 2**63 - 1
+
+
+def record_pure(recorder: Recorder, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Apply an overload that writes to none of its arguments."""
+    return respell(recorder, fitted_to_schema(recorder, schemas.bind(op, *args, **kwargs)))
+
+
+def fitted_to_schema(recorder: Recorder, call: Call) -> Call:
+    """The call with tensors where the op takes no numbers, and with plain numbers for axes."""
+    args = dict(call.args)
+    for position, parameter in enumerate(schemas.parameters(call.op)):
+        given = args[parameter.name]
+        if parameter.kind in ("List[Tensor]", "List[Optional[Tensor]]"):
+            args[parameter.name] = map_leaves(given, (Number, int, float), recorder.tensor)
+        elif parameter.is_tensor and given is not None and not fixed_sizes.is_pointwise(call):
+            args[parameter.name] = recorder.tensor(given, exact=position == 0 and "dtype" in args)
+        elif parameter.name in ("dim", "dims"):
+            args[parameter.name] = map_leaves(given, Number, recorder.pin)
+    return changed(call, args=args)
 
 
 def respell(recorder: Recorder, call: Call) -> Any:
@@ -34,15 +50,7 @@ def respell(recorder: Recorder, call: Call) -> Any:
     if name in _RENAMED:
         name = _RENAMED[name]
         call = changed(call, name=f"aten::{name}")
-    return _HANDLERS[name](recorder, call) if name in _HANDLERS else recorder.apply(call)
-
-
-def handles(names: str) -> Callable[[_Handler], _Handler]:
-    def register(handler: _Handler) -> _Handler:
-        _HANDLERS.update(dict.fromkeys(names.split(), handler))
-        return handler
-
-    return register
+    return handles[name](recorder, call) if name in handles else recorder.apply(call)
 
 
 def _same_contents(recorder: Recorder, source: Tracked, result: torch.Tensor) -> Tracked:
@@ -70,7 +78,7 @@ def _note(recorder: Recorder, call: Call) -> None:
 
 @handles("_assert_scalar _assert_async")
 def _assertion(recorder: Recorder, call: Call) -> None:
-    text = call.args.get("assert_msg") or f"the assertion in {recorder.conditions.place()}"
+    text = call.args.get("assert_msg") or f"the assertion in {recorder.log.place}"
     test = recorder.numbers.cast(recorder.number(call.args["input"]), bool)
     recorder.conditions.require(test, text, notable=False)
 
@@ -80,10 +88,7 @@ def _cast(recorder: Recorder, call: Call) -> Any:
     source, result = call.args["input"], call.run(examples(call.args))
     if result.dtype == source.example.dtype:
         return _same_contents(recorder, source, result)
-    return cast(recorder, source, result.dtype)
-
-
-def cast(recorder: Recorder, source: Tracked, dtype: torch.dtype) -> Any:
+    dtype = result.dtype
     args = {"input": source, "dtype": dtype}
     return recorder.apply(Call("aten::to", args, lambda given: given["input"].to(dtype)))
 
@@ -97,13 +102,12 @@ def _size(recorder: Recorder, call: Call) -> Any:
 
 @handles("numel sym_numel")
 def _count(recorder: Recorder, call: Call) -> Any:
-    sizes = recorder.shape(call.args["input"]) or [1]
-    return functools.reduce(functools.partial(recorder.numbers.compute, "mul"), sizes)
+    return recorder.numbers.reduce("mul", recorder.shape(call.args["input"]) or [1])
 
 
 @handles("_shape_as_tensor")
 def _shape_as_tensor(recorder: Recorder, call: Call) -> Any:
-    return recorder.call(aten.stack.default, recorder.shape(call.args["input"]))
+    return record_pure(recorder, aten.stack.default, recorder.shape(call.args["input"]))
 
 
 @handles("item _local_scalar_dense")
@@ -118,8 +122,8 @@ def _description(recorder: Recorder, call: Call) -> Any:
 
 @handles("stride sym_stride storage_offset sym_storage_offset")
 def _stride(recorder: Recorder, call: Call) -> Any:
-    site = f"{call.name} in {recorder.conditions.place()}"
-    recorder.conditions.pin_shape(call.args["input"], site)
+    site = f"{call.name} in {recorder.log.place}"
+    recorder.pin_shape(call.args["input"], site)
     return call.run(examples(call.args))
 
 
@@ -128,21 +132,20 @@ def _reshape(recorder: Recorder, call: Call) -> Any:
     if "dtype" in call.args:
         return recorder.apply(call)
     shape = call.args["size"] if "size" in call.args else recorder.shape(call.args["other"])
-    return recorder.call(aten.reshape.default, call.args["input"], shape)
+    return record_pure(recorder, aten.reshape.default, call.args["input"], shape)
 
 
 @handles("expand_as")
 def _expand_as(recorder: Recorder, call: Call) -> Any:
-    return recorder.call(
-        aten.expand.default, call.args["input"], recorder.shape(call.args["other"])
+    return record_pure(
+        recorder, aten.expand.default, call.args["input"], recorder.shape(call.args["other"])
     )
 
 
 @handles("slice")
 def _slice(recorder: Recorder, call: Call) -> Any:
-    source, dim, start, end, step = call.args.values()
-    whole = start in (None, 0) and end in (None, _END, source.dims[dim]) and step == 1
-    return source if whole else recorder.apply(call)
+    source, dim = call.args["input"], call.args["dim"]
+    return source if is_whole_slice(call.args, source.dims[dim]) else recorder.apply(call)
 
 
 @handles("narrow")
@@ -152,7 +155,9 @@ def _narrow(recorder: Recorder, call: Call) -> Any:
     if isinstance(start, Number) or start < 0:
         wraps = recorder.numbers.cast(compute("lt", start, 0), int)
         start = compute("add", start, compute("mul", wraps, recorder.size(source, dim)))
-    return recorder.call(aten.slice.Tensor, source, dim, start, compute("add", start, length))
+    return record_pure(
+        recorder, aten.slice.Tensor, source, dim, start, compute("add", start, length)
+    )
 
 
 @handles("squeeze")
@@ -160,24 +165,20 @@ def _squeeze(recorder: Recorder, call: Call) -> Any:
     """The rank of the result depends on the sizes, and a graph has one rank for each value."""
     source, dropped = call.args["input"], []
     rank = len(source.sizes)
-    asked = find(call.args.get("dim", list(range(rank))), int) if rank else ()
+    asked = leaves(call.args.get("dim", list(range(rank))), int) if rank else ()
     for dim in sorted({dim % rank for dim in asked}):
         size, is_one = recorder.size(source, dim), source.example.shape[dim] == 1
         label = size.axis.label if isinstance(size, Number) and size.axis else ""
         text = (
             f"{label or f'axis {dim}'} must {'' if is_one else 'not '}be 1, or squeeze in "
-            f"{recorder.conditions.place()} would give another rank"
+            f"{recorder.log.place} would give another rank"
         )
         test = recorder.numbers.compute("eq" if is_one else "ne", size, 1)
         recorder.conditions.require(test, text, notable=bool(label) and is_one, pinned=True)
         dropped += [dim] * is_one
     if not dropped:
         return source
-    return recorder.apply(_call(aten.squeeze.dims, {"input": source, "dim": dropped}))
-
-
-def _call(op: Any, args: dict[str, Any]) -> Call:
-    return Call(schema(op).name, args, lambda given: op(*given.values()), op)
+    return recorder.apply(schemas.bind(aten.squeeze.dims, source, dropped))
 
 
 @handles("unbind split chunk")
@@ -185,9 +186,9 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
     """The number of pieces depends on the sizes, and a node has a fixed number of outputs."""
     args, compute = call.args, recorder.numbers.compute
     if isinstance(args.get("split_size"), list):
-        return recorder.call(aten.split_with_sizes.default, *args.values())
+        return record_pure(recorder, aten.split_with_sizes.default, *args.values())
     if "chunks" in args:
-        args["chunks"] = recorder.conditions.pin(args["chunks"])
+        args["chunks"] = recorder.pin(args["chunks"])
     size = recorder.size(args["input"], args["dim"])
     count, step = len(call.run(examples(args))), args.get("split_size", 1)
     if "chunks" in args:
@@ -198,7 +199,7 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
         holds = compute("gt", size, compute("mul", step, count - 1)) if count > 1 else True
         if count != args.get("chunks"):
             holds = compute("logical_and", holds, compute("le", size, compute("mul", step, count)))
-    text = f"{call.name} in {recorder.conditions.place()} must give {count} pieces"
+    text = f"{call.name} in {recorder.log.place} must give {count} pieces"
     notable = "chunks" not in args and not isinstance(step, Number)
     recorder.conditions.require(holds if examples(size) else True, text, notable, pinned=True)
     return recorder.apply(call)
@@ -207,7 +208,7 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
 @handles("tensor_split")
 def _tensor_split(recorder: Recorder, call: Call) -> Any:
     if "sections" in call.args:
-        call.args["sections"] = recorder.conditions.pin(call.args["sections"])
+        call.args["sections"] = recorder.pin(call.args["sections"])
     return recorder.apply(call)
 
 
@@ -222,13 +223,13 @@ def _convolution(recorder: Recorder, call: Call) -> Any:
     else:
         packet = getattr(aten, f"conv{rank}d")
         op = packet.padding if isinstance(args["padding"], str) else packet.default
-    return recorder.call(op, **{name: args[name] for name in names})
+    return record_pure(recorder, op, **{name: args[name] for name in names})
 
 
 @handles("_native_batch_norm_legit_no_training")
 def _batch_norm(recorder: Recorder, call: Call) -> Any:
-    result = recorder.call(
-        aten.batch_norm.default, **call.args, training=False, cudnn_enabled=False
+    result = record_pure(
+        recorder, aten.batch_norm.default, **call.args, training=False, cudnn_enabled=False
     )
     return [result, *[recorder.constant(torch.empty(0))] * 2]
 
@@ -237,7 +238,7 @@ def _batch_norm(recorder: Recorder, call: Call) -> Any:
 def _copy(recorder: Recorder, call: Call) -> Any:
     target, source = call.args["input"], call.args["src"]
     if extra := max(0, len(source.sizes) - len(target.sizes)):
-        source = recorder.call(aten.squeeze.dims, source, list(range(extra)))
+        source = record_pure(recorder, aten.squeeze.dims, source, list(range(extra)))
     if source.dims == target.dims and source.example.dtype == target.example.dtype:
         return _same_contents(recorder, source, source.example.clone())
     return recorder.apply(changed(call, args={**call.args, "src": source}))
@@ -248,13 +249,13 @@ def _index_put(recorder: Recorder, call: Call) -> Any:
     target, indices, values = (call.args[name] for name in ("input", "indices", "values"))
     rank = aten.index.Tensor(target.example, examples(indices)).dim() if values.sizes else 0
     if (extra := len(values.sizes) - rank) > 0:
-        values = recorder.call(aten.squeeze.dims, values, list(range(extra)))
+        values = record_pure(recorder, aten.squeeze.dims, values, list(range(extra)))
     return recorder.apply(changed(call, args={**call.args, "values": values}))
 
 
 @handles("zero")
 def _zero(recorder: Recorder, call: Call) -> Any:
-    return recorder.call(aten.fill.Scalar, call.args["input"], 0)
+    return record_pure(recorder, aten.fill.Scalar, call.args["input"], 0)
 
 
 @handles("empty empty_like new_empty")

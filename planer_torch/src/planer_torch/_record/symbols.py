@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from planer_core import UnsupportedError, Value
+from planer_core import UnsupportedError, Value, leaves, map_leaves
 
 
 @dataclass(eq=False)
@@ -28,7 +28,8 @@ class Axis:
 Size: TypeAlias = int | Axis
 
 
-def settled(size: Size) -> Size:
+def resolved(size: Size) -> Size:
+    """The size as a number, if it has been fixed since."""
     return size.example if isinstance(size, Axis) and size.fixed else size
 
 
@@ -91,39 +92,19 @@ class Tracked:
 
     @property
     def dims(self) -> list[Size]:
-        return [settled(size) for size in self.sizes]
+        return [resolved(size) for size in self.sizes]
 
 
 SYMBOLS = (Tracked, Number)
 
 
-def find(tree: Any, kind: Any) -> Iterator[Any]:
-    """The instances of `kind` inside nested tuples, lists, dicts and slices."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, slice):
-        yield from find((tree.start, tree.stop, tree.step), kind)
-    elif isinstance(tree, (tuple, list, dict)):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from find(item, kind)
-
-
-def replace(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of nested tuples, lists and dicts, with each instance of `kind` changed."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if isinstance(tree, dict):
-        return {key: replace(item, kind, change) for key, item in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        items = [replace(item, kind, change) for item in tree]
-        if hasattr(tree, "_fields"):
-            return type(tree)(*items)
-        return tuple(items) if isinstance(tree, tuple) else items
-    return tree
+def contains(tree: Any, kind: Any) -> bool:
+    return any(True for _ in leaves(tree, kind))
 
 
 def examples(tree: Any) -> Any:
-    return replace(tree, SYMBOLS, lambda symbol: symbol.example)
+    """The tree with PyTorch's own tensors and numbers in place of the symbols."""
+    return map_leaves(tree, SYMBOLS, lambda symbol: symbol.example)
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:

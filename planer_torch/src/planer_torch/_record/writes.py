@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import functools
+from typing import Any
 
 import torch
 
-from planer_core import Graph, UnsupportedError
+from planer_core import UnsupportedError
 from planer_torch._compat.internals import schema
 from planer_torch._record import schemas, spelling
+from planer_torch._record.recorder import Recorder
 from planer_torch._record.symbols import Call, Tracked, View
-
-if TYPE_CHECKING:
-    from planer_torch._record.recorder import Recorder
 
 aten = torch.ops.aten
 _RESHAPES = ("reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
@@ -23,9 +22,7 @@ def in_place(recorder: Recorder, call: Call) -> Any:
     written = [p for p in schemas.parameters(call.op) if p.written]
     name, target = written[0].name, call.args[written[0].name]
     if len(written) > 1 or not isinstance(target, Tracked):
-        raise UnsupportedError(
-            f"{call.name} in {recorder.conditions.place()} writes to several tensors"
-        )
+        raise UnsupportedError(f"{call.name} in {recorder.log.place} writes to several tensors")
     plain = call.name if call.name.endswith("__") else call.name.removesuffix("_")
     if changes_shape(call.op):
         return _reshaped(recorder, call, plain)
@@ -56,10 +53,10 @@ def changes_shape(op: Any) -> bool:
 def _reshaped(recorder: Recorder, call: Call, plain: str) -> Any:
     packet = getattr(aten, plain.removeprefix("aten::"), None)
     if packet is None or plain in ("aten::resize", "aten::resize_as", "aten::set"):
-        raise UnsupportedError(f"{call.name} in {recorder.conditions.place()} is not supported")
+        raise UnsupportedError(f"{call.name} in {recorder.log.place} is not supported")
     overload = schema(call.op).overload_name or "default"
     overload = overload if overload in packet.overloads() else "int"
-    return recorder.call(getattr(packet, overload), **call.args)
+    return spelling.record_pure(recorder, getattr(packet, overload), **call.args)
 
 
 def _write(recorder: Recorder, target: Tracked, new: Tracked) -> None:
@@ -78,7 +75,8 @@ def _write(recorder: Recorder, target: Tracked, new: Tracked) -> None:
 
 def _through(recorder: Recorder, view: View, new: Tracked) -> Any:
     """The parent's contents once its view holds `new`."""
-    parent, args, call = view.parent, view.call.args, recorder.call
+    parent, args = view.parent, view.call.args
+    call = functools.partial(spelling.record_pure, recorder)
     name = view.call.name.removeprefix("aten::")
     options = list(args.values())[1:]
     if name == "slice":
@@ -95,7 +93,7 @@ def _through(recorder: Recorder, view: View, new: Tracked) -> Any:
     if name in _RESHAPES:
         return call(aten.reshape.default, new, recorder.shape(parent))
     if new.example.dtype != parent.example.dtype:
-        raise UnsupportedError(f"{recorder.conditions.place()} writes to a view of another type")
+        raise UnsupportedError(f"{recorder.log.place} writes to a view of another type")
 
     # Any other view: take it of the elements' positions, which then say where each one goes.
     def flat(tensor: Tracked) -> Any:
@@ -108,15 +106,3 @@ def _through(recorder: Recorder, view: View, new: Tracked) -> Any:
     chosen = chosen[view.position] if isinstance(chosen, list) else chosen
     updated = call(aten.index_put.default, flat(parent), [flat(chosen)], flat(new))
     return call(aten.reshape.default, updated, shape)
-
-
-def undo(recorder: Recorder, graph: Graph) -> None:
-    """Restore the model's tensors. Refuse if its result depends on one that each call changes."""
-    for tensor, (value, before) in recorder.overwritten.items():
-        name = recorder.state.get(tensor.example.data_ptr())
-        changed = not torch.equal(tensor.example, before)
-        tensor.example.copy_(before)
-        if name and changed and (graph.consumers(value) or graph.consumers(tensor.value)):
-            raise UnsupportedError(
-                f"each call changes {name!r}, on which the result depends: a net keeps no state"
-            )

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from planer_core import Graph, Lowered, Net, Node, PlanerError, Value
+from planer_core import Graph, Lowered, Net, Node, PlanerError, Value, leaves, map_leaves
 from planer_torch._accuracy import LAYER, difference, error
 from planer_torch._compat.torchscript import is_script
+from planer_torch._errors import module_label
 from planer_torch._model.borrow import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recording
-from planer_torch._record.symbols import find, replace
 
 # Ops with a jump, besides those that turn floats into integers or booleans.
 _STEPS = re.compile(
@@ -44,7 +44,7 @@ def explain(
     """Whether the mismatch is no fault, and in words where it comes from."""
     graph = recording.graph
     try:
-        truth = _replay(recording, inputs)
+        truth = replay(recording, inputs)
     except Exception as failure:
         return False, f"The recorded ops fail in PyTorch too: {failure}"
     if error(_results(graph, truth), reference) > limit:
@@ -58,7 +58,7 @@ def explain(
             "Rounding tips a near tie (an argmax, a comparison or the like): every value before "
             "it matches, and so does everything after it given PyTorch's values."
         )
-    drift = error(_results(graph, _replay(recording, inputs, _ROUNDING)), reference)
+    drift = error(_results(graph, replay(recording, inputs, _ROUNDING)), reference)
     if limit < drift < np.inf and found <= 10 * drift:
         return True, (
             f"The model is ill-conditioned there: PyTorch's own result moves by {drift:.1e} when "
@@ -67,8 +67,8 @@ def explain(
     return False, _blame_plan(lowered.graph, expected, limit)
 
 
-def _replay(recording: Recording, inputs: list[torch.Tensor], noise: float = 0) -> dict[Value, Any]:
-    """Every value of the neutral graph, computed by PyTorch."""
+def replay(recording: Recording, inputs: list[torch.Tensor], noise: float = 0) -> dict[Value, Any]:
+    """Every value of the recorded graph, computed by PyTorch."""
     known: dict[Value, Any] = dict(zip(recording.graph.inputs, inputs, strict=True))
     random = torch.Generator().manual_seed(0)
 
@@ -76,8 +76,7 @@ def _replay(recording: Recording, inputs: list[torch.Tensor], noise: float = 0) 
         return known[value] if value in known else torch.from_numpy(np.array(value.constant))
 
     for node in recording.graph.nodes:
-        run, args = recording.steps[node]
-        result = run(replace(args, Value, fetch))
+        result = recording.log.steps[node].run(fetch)
         results = result if isinstance(result, (tuple, list)) else [result]
         for value, item in zip(node.outputs, results, strict=False):
             if noise and torch.is_tensor(item) and item.is_floating_point():
@@ -90,12 +89,11 @@ def _replay(recording: Recording, inputs: list[torch.Tensor], noise: float = 0) 
 
 
 def _results(graph: Graph, known: dict[Value, Any]) -> Any:
-    return replace(graph.outputs, Value, lambda value: known.get(value, value.constant))
+    return map_leaves(graph.outputs, Value, lambda value: known.get(value, value.constant))
 
 
 def _named(node: Node) -> str:
-    place = f"module {node.name!r}" if node.name else "the top module"
-    return f"{node.layer!r:.120} in {place}"
+    return f"{node.layer!r:.120} in {module_label(node.name)}"
 
 
 def _blame_layer(lowered: Lowered, truth: dict[Value, Any], expected: dict[Value, Any]) -> str:
@@ -187,7 +185,7 @@ def _blame_capture(
             node for node in graph.nodes if f"{node.name}.".startswith(f"{path}." * bool(path))
         ]
         recorded = [truth[value] for node in inside for value in node.outputs]
-        for tensor in find(result, torch.Tensor):
+        for tensor in leaves(result, torch.Tensor):
             if recorded and not any(error(array, tensor) <= limit for array in recorded):
                 suspects.append(path)
 
@@ -197,7 +195,7 @@ def _blame_capture(
                 if not is_script(module):
                     module.register_forward_hook(functools.partial(compare, path))
             source.run(inputs)
-    place = f"module {suspects[0]!r}" if suspects and suspects[0] else "the top module"
+    place = module_label(suspects[0] if suspects else "")
     return (
         f"The first layer that differs is in {place}, whose recorded ops are not what it does on "
         "this input. Does it keep state between calls, draw random numbers, or act differently "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,19 +13,11 @@ from planer_torch._model.source import Source
 from planer_torch._record.conditions import BROKEN
 from planer_torch._record.recorder import Recording
 from planer_torch._verify.diagnose import explain
+from planer_torch._verify.other_shapes import other_batch, other_sizes
 
 CONSTANT_REFERENCE = (
     "PyTorch's result is constant: it is the same for other input values, so comparing with it "
     "verifies nothing. Are the model's weights loaded?"
-)
-# Each takes a size, and 0 or 1 so that height and width differ. Odd sizes find the most faults,
-# and small ones are quick. The later ones suit models that need multiples, squares or ratios.
-_RESIZES: tuple[Callable[[int, int], int], ...] = (
-    lambda size, which: (size * (5 + which) // 8) | 1 if size >= 48 else (size + 2 + 4 * which) | 1,
-    lambda size, which: size - 32 * (1 + which) if size > 96 else size + 32 * (1 + which),
-    lambda size, which: size + 32,
-    lambda size, which: size - 2 if size > 2 else size + 2,
-    lambda size, which: size * 2,
 )
 
 
@@ -48,8 +40,8 @@ class Verifier:
         if second is not None and error(second, first) <= self._limit:
             self.notes.append(CONSTANT_REFERENCE)
         free = [[n is None for n in value.shape or ()] for value in self._recording.graph.inputs]
-        batch, sizes = _other_batch(self._shapes, free), list(_other_sizes(self._shapes, free))
-        both = _other_batch(sizes[0], free) if sizes and batch != self._shapes else None
+        batch, sizes = other_batch(self._shapes, free), list(other_sizes(self._shapes, free))
+        both = other_batch(sizes[0], free) if sizes and batch != self._shapes else None
         if both is None or self._try(net, "another batch and size", both) is None:
             self._refused.clear()
             if batch != self._shapes:
@@ -61,7 +53,7 @@ class Verifier:
         every = [
             [len(shape) > 3 or axis == 0 for axis in range(len(shape))] for shape in self._shapes
         ]
-        wider = [_other_batch(self._shapes, every), *_other_sizes(self._shapes, every)]
+        wider = [other_batch(self._shapes, every), *other_sizes(self._shapes, every)]
         self._note_refusal(
             [*self._refused[:2], *[s for s in wider if not _fit(s, self._shapes, free)][:3]]
         )
@@ -83,7 +75,7 @@ class Verifier:
         return self._compare(net, what, self._inputs(shapes))
 
     def _compare(self, net: Net, what: str, inputs: list[torch.Tensor]) -> Any:
-        """PyTorch's result, which the net matched. None if either turns these inputs down."""
+        """PyTorch's result, which the net matched. None if either does not take these inputs."""
         ours: Any
         try:
             ours = net(*inputs)
@@ -139,32 +131,6 @@ class Verifier:
         if bool((pool == pool[0]).all()):
             pool = torch.tensor([int(pool[0]), abs(int(pool[0]) - 1)]).to(pool.dtype)
         return pool[torch.randint(len(pool), shape, generator=self._random)]
-
-
-def _other_batch(shapes: list[Shape], free: list[list[bool]]) -> list[Shape]:
-    batch = next((shape[0] for shape in shapes if shape), None)
-    other = 3 if batch == 2 else 2
-    return [
-        (other, *shape[1:]) if shape and axes[0] and shape[0] == batch else shape
-        for shape, axes in zip(shapes, free, strict=True)
-    ]
-
-
-def _other_sizes(shapes: list[Shape], free: list[list[bool]]) -> Iterator[list[Shape]]:
-    # The last two change one axis only, for a model that needs the other as it is.
-    one_axis = [lambda size, which, k=k: size + 3 * (which == k) for k in (0, 1)]
-    for resize in (*_RESIZES, *one_axis):
-        resized = [
-            tuple(
-                resize(size, (len(shape) - axis) % 2)
-                if axes[axis] and axis >= (2 if len(shape) > 3 else 1)
-                else size
-                for axis, size in enumerate(shape)
-            )
-            for shape, axes in zip(shapes, free, strict=True)
-        ]
-        if resized != shapes:
-            yield resized
 
 
 def _fit(shapes: list[Shape], examples: list[Shape], free: list[list[bool]]) -> bool:

@@ -12,17 +12,18 @@ from torch import nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from planer_core import UnsupportedError
+from planer_core import UnsupportedError, leaves, map_leaves
 from planer_torch._compat.export_guards import ExportGuards
 from planer_torch._compat.export_shapes import sizes_left_free
 from planer_torch._compat.lookup import package_of
+from planer_torch._errors import module_label
 from planer_torch._frontends.export.free_sizes import spare_needless_guards
 from planer_torch._frontends.export.program import ProgramReader
 from planer_torch._model.borrow import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import refusal
 from planer_torch._record.recorder import Recorder
-from planer_torch._record.symbols import Tracked, find, replace
+from planer_torch._record.symbols import Tracked
 
 _RESULTS = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -40,7 +41,7 @@ def export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
     reader = ProgramReader(exported.program, prefix="model.")
     recorder.state.update(reader.state())
     results = iter(reader.read(recorder, list(inputs), spellings, exported.guards()))
-    return replace(exported.outputs, _RESULTS, lambda _: next(results))
+    return map_leaves(exported.outputs, _RESULTS, lambda _: next(results))
 
 
 class _Flat(nn.Module):
@@ -80,7 +81,7 @@ class _Exported:
         self._guards = ExportGuards(inputs)
         with spare_needless_guards(self._guards):
             self.outputs = self._source.call(inputs)
-        return tuple(find(self.outputs, _RESULTS))
+        return tuple(leaves(self.outputs, _RESULTS))
 
     def takes(self, inputs: list[torch.Tensor]) -> bool:
         return self._guards.hold_for(inputs)
@@ -103,4 +104,4 @@ def _site(error: Exception, model: nn.Module) -> str:
         if package_of(frame) not in ("torch", "planer_torch"):
             line = f"{os.path.basename(file)}:{entry.tb_lineno}"
         entry = entry.tb_next
-    return f"{line} in module {path!r}" if path else f"{line} in the top module"
+    return f"{line} in {module_label(path)}"

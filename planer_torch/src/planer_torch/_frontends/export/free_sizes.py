@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from planer_core import leaves
 from planer_torch._compat.export_guards import ExportGuards, assume, is_clamped
 from planer_torch._compat.export_program import example_size, formula
-from planer_torch._record.symbols import find
 
 
 @contextmanager
@@ -42,7 +42,7 @@ class _Idioms(TorchFunctionMode):
             pool = torch.mean if func is F.avg_pool2d else torch.amax
             return pool(args[0], (-2, -1), keepdim=True)
         result = func(*args, **kwargs or {})
-        if func is torch.Tensor.__getitem__ and any(map(_takes_one, find(args[1], slice))):
+        if func is torch.Tensor.__getitem__ and any(map(_takes_one, leaves(args[1], slice))):
             return _with_plain_ones(result)
         return result
 

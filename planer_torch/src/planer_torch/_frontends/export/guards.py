@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
-import re
 from typing import Any
 
 from planer_torch._errors import CaptureError
@@ -35,31 +33,32 @@ class Guards:
         for spelling in sorted(self._inputs, key=len, reverse=True):
             if isinstance(given := self._inputs[spelling], Tracked):
                 text = text.replace(spelling, given.value.name)
-        text = re.sub(r"\.size\(\)", ".shape", text)
+        text = text.replace(".size()", ".shape")
         text = text if len(text) < 200 else f"{text[:200]}..."
         self._recorder.conditions.require(holds, f"{text} ({site})", notable)
 
     def _evaluate(self, node: ast.expr) -> Any:
-        compute, evaluate = self._recorder.numbers.compute, self._evaluate
+        numbers, evaluate = self._recorder.numbers, self._evaluate
         match node:
             case ast.Constant(value):
                 return value
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return compute(_OPERATORS[type(op)], evaluate(left), evaluate(right))
+                return numbers.compute(_OPERATORS[type(op)], evaluate(left), evaluate(right))
             case ast.UnaryOp(op, operand):
-                return compute(_OPERATORS[type(op)], evaluate(operand))
+                return numbers.compute(_OPERATORS[type(op)], evaluate(operand))
             case ast.BoolOp(op, values):
-                both = functools.partial(compute, _OPERATORS[type(op)])
-                return functools.reduce(both, map(evaluate, values))
+                return numbers.reduce(_OPERATORS[type(op)], map(evaluate, values))
             case ast.IfExp(test, body, orelse):
-                return self._recorder.numbers.choose(*map(evaluate, (test, body, orelse)))
+                return numbers.choose(*map(evaluate, (test, body, orelse)))
             case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(dim))):
                 return self._recorder.size(self._inputs[ast.unparse(tensor)], dim)
             case ast.Call(ast.Attribute(tensor, "is_integer"), []):
-                return compute("eq", evaluate(tensor), compute("floor", evaluate(tensor)))
+                return numbers.compute(
+                    "eq", evaluate(tensor), numbers.compute("floor", evaluate(tensor))
+                )
             case ast.Call(ast.Name(name) | ast.Attribute(_, name), args):
                 operands = [evaluate(argument) for argument in args]
                 if len(operands) > 1 and is_arithmetic(name, operands[:2]):
-                    return functools.reduce(functools.partial(compute, name), operands)
-                return compute(name, *operands)
+                    return numbers.reduce(name, operands)
+                return numbers.compute(name, *operands)
         return self._inputs[ast.unparse(node)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import operator
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from planer_core import InputError, UnsupportedError
+from planer_core import InputError, UnsupportedError, leaves, map_leaves
 from planer_torch._compat.export_program import (
     checks_type_and_device,
     formula,
@@ -28,9 +27,10 @@ from planer_torch._errors import CaptureError
 from planer_torch._frontends.export.guards import Guards
 from planer_torch._model.borrow import narrowed_types
 from planer_torch._model.source import Source, plain_outputs
+from planer_torch._record.calls import record_call
 from planer_torch._record.numbers import is_arithmetic
 from planer_torch._record.recorder import Recorder
-from planer_torch._record.symbols import Number, Tracked, examples, find, fix, replace
+from planer_torch._record.symbols import Number, Tracked, examples, fix
 
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 
@@ -133,7 +133,7 @@ class ProgramReader:
 
     def structured(self, results: list[Any]) -> Any:
         positions = unflatten(range(len(results)), self._program.call_spec.out_spec)
-        return replace(plain_outputs(positions), int, results.__getitem__)
+        return map_leaves(plain_outputs(positions), int, results.__getitem__)
 
     def _arguments(self, items: list[Any], hold: Any) -> list[Any]:
         remaining = iter(items)
@@ -154,8 +154,10 @@ class ProgramReader:
             def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
                 if checks_type_and_device(target):
                     return None
-                args, kwargs = replace((args, kwargs), torch.device, lambda _: torch.device("cpu"))
-                args, kwargs = replace((args, kwargs), torch.dtype, reader._dtype)
+                args, kwargs = map_leaves(
+                    (args, kwargs), torch.device, lambda _: torch.device("cpu")
+                )
+                args, kwargs = map_leaves((args, kwargs), torch.dtype, reader._dtype)
                 return target(*args, **kwargs)
 
         arguments = self._arguments(items, lambda tensor: tensor)
@@ -181,7 +183,7 @@ class ProgramReader:
         for spec, result in zip(self._program.graph_signature.output_specs, results, strict=True):
             if spec.kind == OutputKind.BUFFER_MUTATION:
                 buffer = recorder.constant(self._held[spec.target])
-                recorder.call(torch.ops.aten.copy_.default, buffer, result)
+                record_call(recorder, torch.ops.aten.copy_.default, buffer, result)
         return self._user_results(results)
 
     def _check_inputs(self, recorder: Recorder, checker: Guards, items: list[Any]) -> None:
@@ -218,19 +220,19 @@ class ProgramReader:
         last_use = {used: node for node in nodes for used in node.all_input_nodes}
         values: dict[Any, Any] = {}
         for node in nodes:
-            args, kwargs = replace((node.args, node.kwargs), torch.fx.Node, values.__getitem__)
+            args, kwargs = map_leaves((node.args, node.kwargs), torch.fx.Node, values.__getitem__)
             if node.op == "output":
                 return args[0]
             if node.op == "placeholder":
                 values[node] = next(remaining)
             elif node.op == "get_attr":
                 held = operator.attrgetter(node.target)(module)
-                values[node] = replace(held, torch.Tensor, recorder.constant)
+                values[node] = map_leaves(held, torch.Tensor, recorder.constant)
             else:
                 stack = list(node.meta.get("nn_module_stack", {}).values())
                 path = f"{stack[-1][0]}." if stack else ""
-                recorder.where = path.removeprefix(self._prefix).rstrip(".")
-                args, kwargs = replace((args, kwargs), torch.dtype, self._dtype)
+                recorder.log.where = path.removeprefix(self._prefix).rstrip(".")
+                args, kwargs = map_leaves((args, kwargs), torch.dtype, self._dtype)
                 values[node] = self._call(recorder, node.target, args, kwargs)
             for used in node.all_input_nodes:
                 if last_use[used] is node:
@@ -239,7 +241,7 @@ class ProgramReader:
 
     def _call(self, recorder: Recorder, target: Any, args: Any, kwargs: Any) -> Any:
         if is_op(target):
-            return recorder.call(target, *args, **kwargs)
+            return record_call(recorder, target, *args, **kwargs)
         name = target.__name__
         if target is operator.getitem:
             return args[0][args[1]]
@@ -252,37 +254,34 @@ class ProgramReader:
         if name == "sym_ite":
             return recorder.numbers.choose(*args)
         if name == "sym_sum":
-            add = functools.partial(recorder.numbers.compute, "add")
-            return functools.reduce(add, find(args, (int, Number)))
+            return recorder.numbers.reduce("add", leaves(args, (int, Number)))
         args = [given for given in args if given is not None]  # round(x, None)
         if is_arithmetic(name, args):
             return recorder.numbers.compute(name, *args)
-        raise CaptureError(f"{name}, in {recorder.conditions.place()}, is not supported")
+        raise CaptureError(f"{name}, in {recorder.log.place}, is not supported")
 
     def _cond(
         self, recorder: Recorder, test: Any, if_true: Any, if_false: Any, operands: Any
     ) -> Any:
         """A net has no branches, so it computes both sides, which `torch.cond` keeps pure."""
-        site = f"torch.cond in {recorder.conditions.place()}"
+        site = f"torch.cond in {recorder.log.place}"
         if getattr(test, "from_data", False):
             sides = [self._step_through(recorder, side, operands) for side in (if_true, if_false)]
             both = list(zip(*sides, strict=True))
             if all(examples(one).shape == examples(other).shape for one, other in both):
-                for one, other in both:
-                    for mine, theirs in zip(
-                        recorder.shape(one), recorder.shape(other), strict=True
-                    ):
-                        same = recorder.numbers.compute("eq", mine, theirs)
-                        recorder.conditions.require(
-                            same, f"both sides of {site} must agree in shape", False
-                        )
-                choice = recorder.number(test)
-                return [
-                    recorder.call(torch.ops.aten.where.self, recorder.tensor(choice), *pair)
-                    for pair in both
-                ]
-        taken = if_true if recorder.conditions.branch(test, site) else if_false
+                return _either(recorder, test, both, site)
+        taken = if_true if recorder.conditions.branch(recorder.number(test), site) else if_false
         return self._step_through(recorder, taken, operands)
+
+
+def _either(recorder: Recorder, test: Any, pairs: list[tuple[Any, ...]], site: str) -> list[Any]:
+    """The first of each pair where the test holds, and otherwise the second."""
+    text = f"both sides of {site} must agree in shape"
+    for pair in pairs:
+        for sizes in zip(*map(recorder.shape, pair), strict=True):
+            recorder.conditions.require(recorder.numbers.compute("eq", *sizes), text, notable=False)
+    choice, where = recorder.number(test), torch.ops.aten.where.self
+    return [record_call(recorder, where, recorder.tensor(choice), *pair) for pair in pairs]
 
 
 def _step(expression: Any) -> int:

@@ -27,14 +27,26 @@ def _instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
     return tuple(dis.get_instructions(code))
 
 
+def _current(frame: FrameType) -> tuple[Sequence[dis.Instruction], int]:
+    """A frame's instructions, and the position of the one that it is running."""
+    instructions = _instructions(frame.f_code)
+    return instructions, _position(instructions, frame.f_lasti)
+
+
 def _position(instructions: Sequence[dis.Instruction], offset: int) -> int:
     return sum(instruction.offset <= offset for instruction in instructions) - 1
 
 
+def comparison(frame: FrameType) -> str:
+    """The operator, if the frame is comparing containers, or looking into one."""
+    instructions, at = _current(frame)
+    operators = {"COMPARE_OP": instructions[at].argval, "CONTAINS_OP": "in"}
+    return str(operators.get(instructions[at].opname, ""))
+
+
 def is_asserted(frame: FrameType) -> bool:
     """Whether the value decides a branch with one side that always raises."""
-    instructions = _instructions(frame.f_code)
-    at = _position(instructions, frame.f_lasti)
+    instructions, at = _current(frame)
     while instructions[at].opname.startswith(_KEEP_TRUTH):
         at += 1
     if "_IF_" not in instructions[at].opname:
@@ -61,8 +73,7 @@ def _always_raises(instructions: Sequence[dis.Instruction], start: int) -> bool:
 
 def is_only_shown(frame: FrameType) -> bool:
     """Whether the value goes into a message. A shape's `repr` reads each size as an int."""
-    instructions = _instructions(frame.f_code)
-    at = _position(instructions, frame.f_lasti)
+    instructions, at = _current(frame)
     if instructions[at].opname.startswith(("FORMAT_", "CONVERT_VALUE")):
         return True
     statement = _call_statement(instructions, at)

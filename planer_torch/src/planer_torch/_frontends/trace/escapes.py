@@ -6,14 +6,13 @@ follows from it is baked in. Each such escape leaves a marker in the trace.
 
 from __future__ import annotations
 
-import dis
 import inspect
 import linecache
 import math
 import os
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +20,13 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from planer_core import leaves, map_leaves
 from planer_torch._compat import internals, torchscript
 from planer_torch._compat.lookup import PYTORCH_FOLDER, package_of
 from planer_torch._compat.torchscript import is_tracing, trace_graph, traced, untraced
 from planer_torch._frontends.trace import bytecode
 from planer_torch._frontends.trace.size_keys import SizesAsKeys
-from planer_torch._record.symbols import find, replace
+from planer_torch._record.symbols import contains
 
 # Their answers follow from neither the data nor the sizes, or do not change any result.
 _DESCRIPTIONS = frozenset(
@@ -91,9 +91,9 @@ class Watcher(TorchFunctionMode):
                 self._escape("value", args[0], None, even_if_shown=True)
             with untraced():
                 return func(*args, **kwargs)
-        if name != "data=" and any(map(_is_stray_weight, find((args, kwargs), torch.Tensor))):
+        if name != "data=" and any(map(_is_stray_weight, leaves((args, kwargs), torch.Tensor))):
             with untraced():
-                args, kwargs = replace((args, kwargs), torch.Tensor, _detached_if_stray)
+                args, kwargs = map_leaves((args, kwargs), torch.Tensor, _detached_if_stray)
         if name == "data":
             return args[0].detach()  # the tracer loses sight of `x.data`
         if name == "data=":
@@ -156,7 +156,7 @@ class Watcher(TorchFunctionMode):
             return self._look_inside(F.interpolate, types, (), given)
         with untraced():
             numbers = [float(scale) for scale in scales]
-        before = [(scale, _uses(traced(scale))) for scale in find(scales, torch.Tensor)]
+        before = [(scale, _uses(traced(scale))) for scale in leaves(scales, torch.Tensor)]
         result = self._look_inside(F.interpolate, types, (), {**given, "scale_factor": numbers})
         _rewire(result, "interpolate", (), {"scale_factors": scales})
         for scale, uses in before:
@@ -178,19 +178,19 @@ class Watcher(TorchFunctionMode):
         return bool(self._cast) and self.is_size(item) and traced(item).unique() in self._cast
 
     def _watch(self, func: Any, name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
-        tensors = list(find((args, kwargs), torch.Tensor))
+        tensors = list(leaves((args, kwargs), torch.Tensor))
         # The first operand, or the model of a new tensor's type, is not read as a number.
         first = args[:1] if args and torch.is_tensor(args[0]) else ()
         options = () if name in ("to", "type_as") else (args[len(first) :], kwargs)
-        scalars = [tensor for tensor in find(options, torch.Tensor) if _is_scalar(tensor)]
+        scalars = [tensor for tensor in leaves(options, torch.Tensor) if _is_scalar(tensor)]
         values = [traced(tensor) for tensor in scalars]
         before = [_uses(value) for value in values]
         of_sizes = bool(tensors) and all(map(self.is_size, tensors))
         result = func(*args, **kwargs)
-        if any(True for _ in find(result, (bool, int, float, complex, np.ndarray))):
+        if contains(result, (bool, int, float, complex, np.ndarray)):
             self._became_python(name, tensors, result)
             return result
-        made = list(find(result, torch.Tensor))
+        made = list(leaves(result, torch.Tensor))
         if any(_is_untraced(tensor, tensors) for tensor in made):
             for tensor in tensors:
                 self._escape("value", tensor, None)
@@ -240,17 +240,9 @@ class Watcher(TorchFunctionMode):
         asserts = asserts or bytecode.is_asserted(frame)
         mark("escape", len(self.escapes), tensor)
         by_cast = cast in ("int", "float") and cast in frame.f_code.co_names and not in_pytorch
-        compared = _comparison(frame.f_code, frame.f_lasti) if kind == "bool" else ""
+        compared = bytecode.comparison(frame) if kind == "bool" else ""
         namespace = frame.f_globals if by_cast else None
         self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts, compared, namespace))
-
-
-def _comparison(code: CodeType, offset: int) -> str:
-    """The operator, if the instruction here compares containers, or looks into one."""
-    if dis.opname[code.co_code[offset]] not in ("COMPARE_OP", "CONTAINS_OP"):
-        return ""
-    [instruction] = [each for each in dis.get_instructions(code) if each.offset == offset]
-    return instruction.argval if instruction.opname == "COMPARE_OP" else "in"
 
 
 def _caller() -> tuple[FrameType, bool]:
@@ -339,7 +331,7 @@ def _reconnect(node: Any, position: int, given: Any) -> None:
 def _construct(func: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
     """`torch.tensor([h, w])`, in a way that the tracer follows. None if the plain call will do."""
     data = args[name == "new_tensor"] if len(args) > (name == "new_tensor") else None
-    if not any(True for _ in find(data, torch.Tensor)):
+    if not contains(data, torch.Tensor):
         # A copy, or writes to the tensor would change the constant in the trace.
         return func(*args, **kwargs).clone() if name in ("tensor", "new_tensor") else None
     with untraced():
@@ -349,6 +341,6 @@ def _construct(func: Callable[..., Any], name: str, args: tuple[Any, ...], kwarg
         return data.to(like.dtype, copy=name in ("tensor", "new_tensor"))
     items = [
         item.reshape(()).to(like.dtype) if torch.is_tensor(item) else like.new_full((), item)
-        for item in find(data, (torch.Tensor, int, float, np.generic))
+        for item in leaves(data, (torch.Tensor, int, float, np.generic))
     ]
     return torch.stack(items).reshape(shape)

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from planer_core import ConversionError, UnsupportedError
+from planer_core import ConversionError, UnsupportedError, map_leaves
 from planer_torch._errors import CaptureError
 from planer_torch._frontends.trace.script_builtins import NOT_BUILTIN, builtin
 from planer_torch._record import writes
+from planer_torch._record.calls import record_call
 from planer_torch._record.recorder import Recorder
-from planer_torch._record.symbols import Number, Tracked, examples, replace
+from planer_torch._record.symbols import Number, Tracked, examples
 
 _IGNORED = ("prim::Print", "aten::warn", "prim::Enter", "prim::Exit", "aten::set_grad_enabled")
 _MOST_TURNS = 100_000
@@ -64,7 +65,7 @@ class ScriptReader:
             return self._assign(node.outputs(), [self._constant(node)])
         inner = re.sub(r"\([^)]*\)", "", node.getModuleHierarchy()).split(".")
         path = [part for part in (self.scope, *inner) if part and "UNKNOWN" not in part]
-        self.recorder.where = ".".join(part for part in path if part not in ("TOP", "SELF"))
+        self.recorder.log.where = ".".join(part for part in path if part not in ("TOP", "SELF"))
         if kind.startswith("planer_trace::"):
             return self.marker(node, inputs)
         if kind in _IGNORED or kind == "prim::Uninitialized":
@@ -84,8 +85,8 @@ class ScriptReader:
 
     def _inner_graph(self, graph: Any, inputs: list[Any], count: int) -> list[Any]:
         """An autograd.Function. Its ops also follow it in the trace, and those do its writes."""
-        clone = functools.partial(self.recorder.call, torch.ops.aten.clone.default)
-        inputs = replace(inputs, Tracked, clone)
+        clone = functools.partial(record_call, self.recorder, torch.ops.aten.clone.default)
+        inputs = map_leaves(inputs, Tracked, clone)
         outer, self._values = self._values, {}
         results = self.read(graph, inputs)
         self._values = outer
@@ -94,7 +95,7 @@ class ScriptReader:
     def _constant(self, node: Any) -> Any:
         if node.output().type().kind() == "FunctionType":
             return None
-        return replace(node.output().toIValue(), torch.Tensor, self._literal)
+        return map_leaves(node.output().toIValue(), torch.Tensor, self._literal)
 
     def _literal(self, tensor: torch.Tensor) -> Any:
         # The tracer stores Python numbers as such tensors, and a saved file forgets that.
@@ -105,7 +106,7 @@ class ScriptReader:
 
     def _attribute(self, owner: Any, name: str) -> Any:
         found = owner[name] if isinstance(owner, dict) else getattr(owner, name, None)
-        return replace(found, torch.Tensor, self.recorder.constant)
+        return map_leaves(found, torch.Tensor, self.recorder.constant)
 
     def _operation(self, node: Any, kind: str, inputs: list[Any]) -> Any:
         if kind == "prim::GetAttr":
@@ -126,7 +127,7 @@ class ScriptReader:
         op = _operator(node.schema())
         if op is None:
             raise CaptureError(f"TorchScript's {kind} at {self._site(node)} is not supported")
-        result = self.recorder.call(op, *inputs)
+        result = record_call(self.recorder, op, *inputs)
         if writes.changes_shape(op):
             self._values.update({k: result for k, v in self._values.items() if v is inputs[0]})
         return result
@@ -134,21 +135,22 @@ class ScriptReader:
     def _site(self, node: Any) -> str:
         found = re.search(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', node.sourceRange())
         line = ":".join(filter(None, found.groups())).rpartition("/")[2] if found else "a line"
-        return f"{line} in {self.recorder.conditions.place()}"
+        return f"{line} in {self.recorder.log.place}"
 
     def _branch(self, node: Any, test: Any) -> list[Any]:
         blocks = list(node.blocks())
         if isinstance(test, (Number, Tracked)):
             other = blocks[bool(examples(test))]
             asserts = any(inner.kind() == "prim::RaiseException" for inner in other.nodes())
-            test = self.recorder.conditions.branch(test, self._site(node), not asserts, asserts)
+            number = self.recorder.number(test)
+            test = self.recorder.conditions.branch(number, self._site(node), not asserts, asserts)
         return self._block(blocks[not test], [])
 
     def _loop(self, node: Any, turns: Any, going: Any, *carried: Any) -> list[Any]:
-        conditions, site = self.recorder.conditions, self._site(node)
+        recorder, site = self.recorder, self._site(node)
         state = list(carried)
-        for turn in range(conditions.pin(turns, site)):
-            if not conditions.branch(going, site):
+        for turn in range(recorder.pin(turns, site)):
+            if not recorder.conditions.branch(recorder.number(going), site):
                 break
             if turn == _MOST_TURNS:
                 raise UnsupportedError(f"the loop at {site} is too long to write out")

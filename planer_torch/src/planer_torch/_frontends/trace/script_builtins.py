@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +9,12 @@ from typing import Any
 import torch
 
 from planer_torch._compat.torchscript import script_type
+from planer_torch._record.calls import record_call
 from planer_torch._record.recorder import Recorder
 from planer_torch._record.schemas import dtype_code
 from planer_torch._record.symbols import Number, Tracked, examples
 
+aten = torch.ops.aten
 NOT_BUILTIN = object()
 
 
@@ -95,12 +96,11 @@ def builtin(recorder: Recorder, node: Any, inputs: list[Any]) -> Any:
         actual = script_type(examples(first))
         return any(actual.isSubtypeOf(option) for option in node.tys("types"))
     if kind == "prim::tolist":
-        return recorder.conditions.pin(first).tolist()
+        return recorder.pin(first).tolist()
     if kind == "aten::len" and isinstance(first, Tracked):
         return recorder.size(first, 0)
     if kind in ("prim::min", "prim::max"):
-        operands: Any = first if len(inputs) == 1 else inputs
-        return functools.reduce(functools.partial(recorder.numbers.compute, kind[6:]), operands)
+        return recorder.numbers.reduce(kind[6:], inputs[0] if len(inputs) == 1 else inputs)
     if kind in ("aten::tensor", "aten::as_tensor") and not isinstance(first, Tracked):
         return _tensor(recorder, first, inputs[1])
     if isinstance(first, (list, tuple, dict)):
@@ -109,7 +109,7 @@ def builtin(recorder: Recorder, node: Any, inputs: list[Any]) -> Any:
 
 
 def _on_container(recorder: Recorder, kind: str, inputs: list[Any]) -> Any:
-    container, pin, compute = inputs[0], recorder.conditions.pin, recorder.numbers.compute
+    container, pin, compute = inputs[0], recorder.pin, recorder.numbers.compute
     if kind in _ON_CONTAINERS:
         return _ON_CONTAINERS[kind](*inputs)
     if kind in _BY_KEY:
@@ -134,7 +134,7 @@ def _tensor(recorder: Recorder, items: Any, dtype: int | None) -> Any:
     if dtype is None:
         dtype = dtype_code(torch.tensor(examples(items)).dtype)
     if not isinstance(items, list):
-        return recorder.call(torch.ops.aten.to.dtype, items, dtype)
+        return record_call(recorder, aten.to.dtype, items, dtype)
     if not items:
-        return recorder.call(torch.ops.aten.zeros.default, [0], dtype=dtype)
-    return recorder.call(torch.ops.aten.stack.default, [_tensor(recorder, i, dtype) for i in items])
+        return record_call(recorder, aten.zeros.default, [0], dtype=dtype)
+    return record_call(recorder, aten.stack.default, [_tensor(recorder, i, dtype) for i in items])

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from planer_torch._record.symbols import find
+from planer_core import leaves
 
 _LRU_CACHE = type(functools.lru_cache(int))
 _DEEPEST_KEY = 4
@@ -51,7 +51,7 @@ class SizesAsKeys:
     def hash(self, size: torch.Tensor, asker: FrameType) -> int:
         place = asker.f_code, asker.f_lasti
         if self._waiting != (asker, place):
-            self._settle(cached=False)
+            self._stop_waiting(cached=False)
         self._hashed[id(size)] = size
         if place in self._known_before or sys.getprofile() not in (None, self._next_event):
             return hash(size.item())
@@ -67,11 +67,11 @@ class SizesAsKeys:
         asker, (_, instruction) = self._waiting
         called = event == "call" and frame.f_back is asker and asker.f_lasti == instruction
         if called and frame.f_code in self._cached_code:
-            self._settle(cached=True)
+            self._stop_waiting(cached=True)
         elif frame is asker or asker.f_lasti != instruction:
-            self._settle(cached=False)
+            self._stop_waiting(cached=False)
 
-    def _settle(self, cached: bool) -> None:
+    def _stop_waiting(self, cached: bool) -> None:
         if self._waiting is not None:
             if not cached:
                 self._tables.add(self._waiting[1])
@@ -80,7 +80,7 @@ class SizesAsKeys:
 
     def close(self) -> None:
         """Empty each `lru_cache` that was given a size, and take the sizes out of other tables."""
-        self._settle(cached=False)
+        self._stop_waiting(cached=False)
         if not self._hashed:
             return
 
@@ -96,7 +96,7 @@ class SizesAsKeys:
 
 
 def _holds(item: Any, is_traced: Callable[[Any], bool]) -> bool:
-    return any(map(is_traced, find(item, (torch.Tensor, torch.SymInt, torch.SymFloat))))
+    return any(map(is_traced, leaves(item, (torch.Tensor, torch.SymInt, torch.SymFloat))))
 
 
 def _tables_with(parts: list[Any]) -> list[dict[Any, Any]]:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from planer_core import UnsupportedError
+from planer_core import UnsupportedError, leaves, map_leaves
 from planer_torch._accuracy import LAYER, error
 from planer_torch._compat import torchscript
 from planer_torch._compat.size_casts import casts_keeping_sizes
@@ -25,7 +25,7 @@ from planer_torch._frontends.trace.size_keys import Place, SizesAsKeys
 from planer_torch._model.borrow import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recorder
-from planer_torch._record.symbols import SYMBOLS, Tracked, examples, find, replace
+from planer_torch._record.symbols import SYMBOLS, Tracked, examples
 
 _CALLS = ("prim::CallMethod", "prim::CallFunction")
 _one_at_a_time = threading.Lock()
@@ -67,7 +67,7 @@ def _traced(
         casts = casts_keeping_sizes(habits.casting.values(), watcher)
         with watcher.sizes_like_ints(keys), casts, watcher:
             outputs = source.call(tensors)
-        for tensor in find(outputs, torch.Tensor):
+        for tensor in leaves(outputs, torch.Tensor):
             trace_graph().registerOutput(traced(tensor))
         graph = trace_graph().copy()
         raise _Traced  # the passes that would follow remove the markers, and are slow
@@ -102,14 +102,14 @@ def trace(source: Source, recorder: Recorder, inputs: list[Tracked], habits: Hab
     made_and_written = [
         t for t in recorder.overwritten if t.example.data_ptr() not in recorder.state
     ]
-    if made_and_written and error(examples(results), list(find(outputs, torch.Tensor))) > LAYER:
+    if made_and_written and error(examples(results), list(leaves(outputs, torch.Tensor))) > LAYER:
         # The trace holds such a tensor as a constant, as it was after the write.
         raise UnsupportedError(
             "the model writes to a tensor that the tracer did not see it make, such as one from "
             "torch.from_numpy: clone it first"
         )
     remaining = iter(results)
-    return replace(outputs, torch.Tensor, lambda tensor: next(remaining))
+    return map_leaves(outputs, torch.Tensor, lambda tensor: next(remaining))
 
 
 def _inline(graph: Any) -> None:
@@ -204,19 +204,19 @@ class _TraceReader(ScriptReader):
         if escape.namespace is not None and isinstance(symbol, SYMBOLS) and not symbol.from_data:
             self._habits.pinning[id(escape.namespace)] = escape.namespace
         recorder, conditions = self.recorder, self.recorder.conditions
-        site, notable = f"{escape.site} in {conditions.place()}", not escape.in_pytorch
+        site, notable = f"{escape.site} in {recorder.log.place}", not escape.in_pytorch
         if escape.kind == "shape":
-            return conditions.pin_shape(recorder.tensor(symbol), site, notable)
+            return recorder.pin_shape(recorder.tensor(symbol), site, notable)
         if escape.kind == "value":
             scalar = isinstance(symbol, Tracked) and not symbol.sizes
-            conditions.pin(recorder.number(symbol) if scalar else symbol, site, notable)
+            recorder.pin(recorder.number(symbol) if scalar else symbol, site, notable)
             return None
         if escape.kind == "bool":
             outcome: Any = conditions.branch(
-                symbol, site, notable, escape.asserts, self._demand(number)
+                recorder.number(symbol), site, notable, escape.asserts, self._demand(number)
             )
         else:
-            outcome = conditions.pin(
+            outcome = recorder.pin(
                 recorder.numbers.cast(recorder.number(symbol), int), site, notable
             )
         if examples(outcome) != escape.seen and not conditions.refusals:

@@ -45,7 +45,7 @@ class _Path:
     def __init__(self, recording: Recording, store: Store) -> None:
         self.recording, self._store = recording, store
         self.meaning, algebra = Meaning(recording, store), Algebra(store.table)
-        sizes = [recording.conditions.recorder.sizes[value] for value in recording.graph.inputs]
+        sizes = [recording.log.sizes[value] for value in recording.graph.inputs]
         self.axes: dict[Term, Any] = {
             algebra.term("axis", position, dim, kind=int): axis
             for position, shape in enumerate(sizes)
@@ -117,6 +117,7 @@ def _free_of_rules(axis: Term, path: _Path) -> bool:
 
 
 def _lengths(example: int) -> list[int]:
+    """The sizes to try for an axis."""
     return list(range(1, max(example * _LONGEST[0], _LONGEST[1]) + 1))
 
 
@@ -255,7 +256,7 @@ def _widened(path: _Path, covered: list[_Path], first: Recording) -> Recording |
             return None
     conditions.drop([test.check for test in path.tests if test.check and test not in kept])
     checks = {check.node for check in conditions.checks}
-    nodes = [node for node in recording.steps if node.outputs or node in checks]
+    nodes = [node for node in recording.log.steps if node.outputs or node in checks]
     path.tests = kept
     return changed(
         recording, graph=Graph(recording.graph.inputs, nodes, recording.graph.outputs).pruned()
@@ -291,9 +292,9 @@ def _is_exhaustive(ways: list[dict[Any, bool]]) -> bool:
 def _require_one_of(path: _Path, ways: list[list[_Test]], notable: bool) -> bool:
     """Make the net check that its input takes one of these ways. False if it cannot tell."""
     conditions = path.recording.conditions
-    recorder, numbers = conditions.recorder, conditions.recorder.numbers
-    recorder.where = ""
-    known = {term: recorder.size_of(*place) for term, place in path.meaning.unknown.items()}
+    numbers = conditions.numbers
+    numbers.log.where = ""
+    known = {term: numbers.size(*place) for term, place in path.meaning.unknown.items()}
 
     def compute(op: str, *args: Any) -> Any:
         if op.startswith("to_"):

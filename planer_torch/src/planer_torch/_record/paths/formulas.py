@@ -7,12 +7,20 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from planer_torch._record.families import (
+    END,
+    FACTORIES,
+    PADS,
+    POOLS,
+    RESIZES,
+    Rules,
+    family,
+    is_whole_slice,
+)
 from planer_torch._record.paths.terms import Algebra, Term
-
-_END = 2**63 - 1
 
 
 class Operand(NamedTuple):
@@ -48,35 +56,24 @@ class Op(NamedTuple):
         return given * count if len(given) == 1 else given
 
 
-_Rule = Callable[[Op], Any]
-_SIZES: dict[str, _Rule] = {}
-_IDENTITIES: dict[str, _Rule] = {}
-_PADS = "pad constant_pad_nd reflection_padNd replication_padNd"
-_RESIZES = (
-    "adaptive_avg_poolNd _adaptive_avg_poolNd upsample_nearestNd _upsample_nearest_exactNd "
-    "upsample_linearNd upsample_bilinearNd upsample_bicubicNd upsample_trilinearNd "
-    "_upsample_bilinearNd_aa _upsample_bicubicNd_aa"
-)
-
-
-def _family(op: Op) -> str:
-    return re.sub(r"[123]d(?=_|$)", "Nd", op.name.removeprefix("aten::"))
+_size_rule = Rules()  # each gives the result's sizes, or None
+_identity_rule = Rules()  # each tells whether the result is the input
 
 
 def sizes_of(op: Op, pointwise: bool) -> Sequence[Any]:
     """The result's sizes, with None for each that has no formula."""
-    rule = _broadcast if pointwise else _SIZES.get(_family(op))
+    rule = _broadcast if pointwise else _size_rule.get(family(op.name))
     found = rule(op) if rule else None
     return found if found is not None and len(found) == op.rank else [None] * op.rank
 
 
 def unchanged(op: Op) -> Operand | None:
     """The operand that is also the result, whatever its values, provided that it has its type."""
-    if _family(op) == "cat":
+    if family(op.name) == "cat":
         axis = op.args["dim"]
         parts = [t for t in op.args["tensors"] if len(t.sizes) != op.rank or t.sizes[axis] != 0]
         return parts[0] if [len(part.sizes) for part in parts] == [op.rank] else None
-    rule, operand = _IDENTITIES.get(_family(op)), op.args.get("input")
+    rule, operand = _identity_rule.get(family(op.name)), op.args.get("input")
     if rule and isinstance(operand, Operand) and len(operand.sizes) == op.rank and rule(op):
         return operand
     return None
@@ -84,17 +81,9 @@ def unchanged(op: Op) -> Operand | None:
 
 def respelled(op: Op) -> dict[str, Any]:
     """The arguments, with one spelling for options that make no difference here."""
-    if _family(op) == "scaled_dot_product_attention" and op.args["key"].sizes[-2] == 1:
+    if family(op.name) == "scaled_dot_product_attention" and op.args["key"].sizes[-2] == 1:
         return {**op.args, "is_causal": False}  # every query may see the first key
     return op.args
-
-
-def _rule(table: dict[str, _Rule], names: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        table.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
 
 
 def _amounts(op: Op) -> Sequence[Any]:
@@ -102,43 +91,42 @@ def _amounts(op: Op) -> Sequence[Any]:
     return amounts
 
 
-@_rule(_IDENTITIES, _PADS)
+@_identity_rule(PADS)
 def _pads_nothing(op: Op) -> bool:
     return all(amount == 0 for amount in _amounts(op))
 
 
-@_rule(_IDENTITIES, "slice")
+@_identity_rule("slice")
 def _takes_all(op: Op) -> bool:
-    start, end, step = (op.args[name] for name in ("start", "end", "step"))
-    return start in (None, 0) and end in (None, _END, op.sizes[op.args["dim"]]) and step == 1
+    return is_whole_slice(op.args, op.sizes[op.args["dim"]])
 
 
-@_rule(_IDENTITIES, "reshape expand repeat")
+@_identity_rule("reshape expand repeat")
 def _keeps_its_shape(op: Op) -> bool:
     return list(sizes_of(op, False)) == op.sizes
 
 
-@_rule(_IDENTITIES, _RESIZES)
+@_identity_rule(RESIZES)
 def _keeps_its_grid(op: Op) -> bool:
     """A scale that is stated moves the samples, even where the size stays."""
     scales = [given for name, given in op.args.items() if name.startswith("scale")]
     return all(scale is None for scale in scales) and _keeps_its_shape(op)
 
 
-@_rule(_IDENTITIES, "roll")
+@_identity_rule("roll")
 def _rolls_nothing(op: Op) -> bool:
     return all(shift == 0 for shift in op.per_axis("shifts", 1, 0))
 
 
-@_rule(_IDENTITIES, "add sub mul div")
+@_identity_rule("add sub mul div")
 def _has_a_neutral_operand(op: Op) -> bool:
-    other, neutral = op.args["other"], 0 if _family(op) in ("add", "sub") else 1
+    other, neutral = op.args["other"], 0 if family(op.name) in ("add", "sub") else 1
     if isinstance(other, Operand):
         return neutral == 0 and other.is_zero and _broadcast(op) == op.sizes
     return other == neutral and op.args.get("rounding_mode") is None
 
 
-@_rule(_SIZES, _PADS)
+@_size_rule(PADS)
 def _padded(op: Op) -> list[Any]:
     sizes = op.sizes
     for position, amount in enumerate(_amounts(op)):
@@ -146,7 +134,7 @@ def _padded(op: Op) -> list[Any]:
     return sizes
 
 
-@_rule(_SIZES, "convNd max_poolNd max_poolNd_with_indices avg_poolNd")
+@_size_rule("convNd", POOLS)
 def _windows(op: Op) -> list[Any] | None:
     count, algebra = int(re.findall(r"(\d)d", op.name)[0]), op.algebra
     weight = op.args.get("weight")
@@ -165,7 +153,7 @@ def _windows(op: Op) -> list[Any] | None:
     return sizes
 
 
-@_rule(_SIZES, "conv_transposeNd")
+@_size_rule("conv_transposeNd")
 def _spread(op: Op) -> list[Any]:
     kernel, algebra = op.args["weight"].sizes[2:], op.algebra
     count = len(kernel)
@@ -178,7 +166,7 @@ def _spread(op: Op) -> list[Any]:
     return sizes
 
 
-@_rule(_SIZES, _RESIZES)
+@_size_rule(RESIZES)
 def _resized(op: Op) -> list[Any] | None:
     if (wanted := op.args["output_size"]) is not None:
         return [*op.sizes[: -len(wanted)], *wanted]
@@ -188,14 +176,14 @@ def _resized(op: Op) -> list[Any] | None:
     return [*op.sizes[:2], *map(op.algebra.product, op.sizes[2:], map(int, scales))]
 
 
-@_rule(_SIZES, "pixel_shuffle pixel_unshuffle")
+@_size_rule("pixel_shuffle pixel_unshuffle")
 def _shuffled(op: Op) -> list[Any]:
     factor = op.args.get("upscale_factor", op.args.get("downscale_factor"))
     change = op.algebra.product if "upscale_factor" in op.args else op.floor_divide
     return [*[None] * (op.rank - 2), *[change(size, factor) for size in op.sizes[-2:]]]
 
 
-@_rule(_SIZES, "slice")
+@_size_rule("slice")
 def _sliced(op: Op) -> list[Any]:
     sizes, algebra = op.sizes, op.algebra
     size, step = sizes[op.args["dim"]], op.args["step"]
@@ -204,20 +192,20 @@ def _sliced(op: Op) -> list[Any]:
         if given == 0 or given == size:
             return given
         if isinstance(given, int) and given > 0:
-            return size if given == _END else algebra.compute("minimum", given, size)
+            return size if given == END else algebra.compute("minimum", given, size)
         wraps = algebra.compute("to", algebra.compute("lt", given, 0, kind=bool))
         inside = algebra.compute("maximum", op.plus(given, algebra.product(wraps, size)), 0)
         return algebra.compute("minimum", inside, size)
 
-    start, end = op.args["start"] or 0, _END if op.args["end"] is None else op.args["end"]
+    start, end = op.args["start"] or 0, END if op.args["end"] is None else op.args["end"]
     length = algebra.total((1, position(end)), (-1, position(start)))
-    if start != 0 and end != _END:
+    if start != 0 and end != END:
         length = algebra.compute("maximum", length, 0)
     sizes[op.args["dim"]] = op.floor_divide(op.plus(length, step, -1), step)
     return sizes
 
 
-@_rule(_SIZES, "cat")
+@_size_rule("cat")
 def _joined(op: Op) -> list[Any] | None:
     shapes, axis = [tensor.sizes for tensor in op.args["tensors"]], op.args["dim"]
     if any(len(shape) != op.rank for shape in shapes):
@@ -240,25 +228,25 @@ def _regrouped(op: Op, old: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
     return [rest if size == -1 else size for size in wanted]
 
 
-@_rule(_SIZES, "reshape")
+@_size_rule("reshape")
 def _reshaped(op: Op) -> list[Any]:
     return _regrouped(op, op.sizes, op.args["shape"])
 
 
-@_rule(_SIZES, "unflatten")
+@_size_rule("unflatten")
 def _unflattened(op: Op) -> list[Any]:
     sizes, axis = op.sizes, op.args["dim"] % len(op.sizes)
     return [*sizes[:axis], *_regrouped(op, [sizes[axis]], op.args["sizes"]), *sizes[axis + 1 :]]
 
 
-@_rule(_SIZES, "flatten")
+@_size_rule("flatten")
 def _flattened(op: Op) -> list[Any]:
     sizes = op.sizes or [1]
     start, end = op.args["start_dim"] % len(sizes), op.args["end_dim"] % len(sizes) + 1
     return [*sizes[:start], op.algebra.product(*sizes[start:end]), *sizes[end:]]
 
 
-@_rule(_SIZES, "expand repeat")
+@_size_rule("expand repeat")
 def _expanded(op: Op) -> list[Any]:
     old = [1] * (op.rank - len(op.sizes)) + op.sizes
     if "repeats" in op.args:
@@ -266,19 +254,19 @@ def _expanded(op: Op) -> list[Any]:
     return [was if new == -1 else new for was, new in zip(old, op.args["size"], strict=True)]
 
 
-@_rule(_SIZES, "zeros ones full empty new_zeros new_ones new_full new_empty")
+@_size_rule(FACTORIES)
 def _stated(op: Op) -> list[Any]:
     return list(op.args["size"])
 
 
-@_rule(_SIZES, "arange")
+@_size_rule("arange")
 def _counted(op: Op) -> list[Any] | None:
     end = op.args["end"]
     plain = op.args.get("start", 0) == 0 and op.args.get("step", 1) == 1
     return [end] if plain and getattr(end, "kind", type(end)) is int else None
 
 
-@_rule(_SIZES, "matmul")
+@_size_rule("matmul")
 def _multiplied(op: Op) -> list[Any] | None:
     if min(len(tensor.sizes) for tensor in op.args.values()) < 2:
         return None

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from planer_core import Node, Value
+from planer_core import Node, Value, leaves, map_leaves
 from planer_torch._record.paths import formulas
 from planer_torch._record.paths.formulas import Op, Operand
 from planer_torch._record.paths.terms import Algebra, Table, Term, evaluated
 from planer_torch._record.recorder import Recording
-from planer_torch._record.symbols import Axis, find, frozen_copy, replace
+from planer_torch._record.symbols import Axis, frozen_copy
 
 
 class Store:
@@ -59,7 +59,7 @@ class Meaning:
 
     def __init__(self, recording: Recording, store: Store, algebra: Algebra | None = None) -> None:
         self._recording, self._store = recording, store
-        self._recorder = recording.conditions.recorder
+        self._log = recording.log
         self._algebra = algebra or Algebra(store.table)
         self._axes: dict[Axis, Any] = {}
         self._before_reshape: dict[Term, Operand] = {}
@@ -67,10 +67,10 @@ class Meaning:
         self.of: dict[Value, Any] = {}
         self.unknown: dict[Term, tuple[Value, int, Axis]] = {}
         for position, value in enumerate(recording.graph.inputs):
-            axes = range(len(self._recorder.sizes[value]))
+            axes = range(len(self._log.sizes[value]))
             sizes = [self._algebra.term("axis", position, axis, kind=int) for axis in axes]
             self._set(value, self._algebra.term("input", position), sizes)
-        for node in recording.steps:
+        for node in self._log.steps:
             if node.outputs:
                 self._read(node)
 
@@ -78,7 +78,7 @@ class Meaning:
     def result(self) -> Result:
         checks = self._recording.conditions.checks
         return Result(
-            _frozen(replace(self._recording.graph.outputs, Value, self._fetch)),
+            _frozen(map_leaves(self._recording.graph.outputs, Value, self._fetch)),
             frozenset(self.of[check.test.value] for check in checks if check.test.from_data),
         )
 
@@ -90,16 +90,16 @@ class Meaning:
         if node.op.startswith("aten::new_"):  # these take nothing from their input but its type
             model = node.args["input"]
             operands[model] = self._store.constant(np.zeros(0, model.dtype))
-        args = replace(dict(node.args), Value, operands.__getitem__)
+        args = map_leaves(dict(node.args), Value, operands.__getitem__)
         first = node.outputs[0]
-        if first not in self._recorder.sizes:
+        if first not in self._log.sizes:
             self.of[first] = self._number(node, args)
             return
         if node.op == "aten::reshape":  # of several in a row, only the last has any effect
             args["input"] = self._before_reshape.get(args["input"].term, args["input"])
-        op = Op(node.op, args, len(self._recorder.sizes[first]), self._algebra)
+        op = Op(node.op, args, len(self._log.sizes[first]), self._algebra)
         same = formulas.unchanged(op)
-        tensors = find(node.args.get("tensors", node.args.get("input")), Value)
+        tensors = leaves(node.args.get("tensors", node.args.get("input")), Value)
         if same and all(value.dtype == first.dtype for value in tensors):
             self._set(first, *same)
             return
@@ -109,9 +109,9 @@ class Meaning:
                 self._set(value, *constant)
             return
         for position, value in enumerate(node.outputs):
-            sizes = self._recorder.sizes[value]
+            sizes = self._log.sizes[value]
             is_new = any(isinstance(size, Axis) and size not in self._axes for size in sizes)
-            found = formulas.sizes_of(op, value in self._recorder.pointwise) if is_new else ()
+            found = formulas.sizes_of(op, value in self._log.pointwise) if is_new else ()
             found = found if len(found) == len(sizes) else [None] * len(sizes)
             self._set(value, self._algebra.term("result", term, position), found)
         if node.op == "aten::reshape":
@@ -135,20 +135,19 @@ class Meaning:
         if term not in store.folded:
             terms = [item.term if isinstance(item, Operand) else item for item in operands.values()]
             is_open = any(isinstance(item, Term) and item not in store.arrays for item in terms)
-            if is_open or node.outputs[0] in self._recorder.random:
+            if is_open or node.outputs[0] in self._log.random:
                 return None
 
             def contents(value: Value) -> Any:
                 item = operands[value]
                 return torch.tensor(store.arrays[item.term]) if isinstance(item, Operand) else item
 
-            run, args = self._recording.steps[node]
-            results = find(run(replace(args, Value, contents)), torch.Tensor)
+            results = leaves(self._log.steps[node].run(contents), torch.Tensor)
             store.folded[term] = [store.constant(frozen_copy(result)) for result in results]
         return store.folded[term]
 
     def _set(self, value: Value, term: Term, size_terms: Any) -> None:
-        sizes = self._recorder.sizes[value]
+        sizes = self._log.sizes[value]
         for dim, (size, formula) in enumerate(zip(sizes, size_terms, strict=True)):
             if isinstance(size, Axis) and size not in self._axes:
                 if formula is None or not self._is_trusted(size, formula):

@@ -33,13 +33,7 @@ Table = dict[Any, Term]
 _Sum = dict[Any, int]
 _LEAVES = ("axis", "size", "item")
 _NUMPY_NAMES = {
-    **{
-        "sub": "subtract",
-        "mul": "multiply",
-        "div": "divide",
-        "neg": "negative",
-        "pow": "float_power",
-    },
+    **{"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"},
     **{"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal"},
     **{"lt": "less", "le": "less_equal", "pow": "float_power"},
 }
