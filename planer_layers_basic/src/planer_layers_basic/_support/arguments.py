@@ -1,4 +1,8 @@
-"""Checks for constructor arguments, which may come straight from a model file."""
+"""Checks for constructor arguments, which may come straight from a model file.
+
+Each takes the argument's name and what was given. It returns a plain Python value, or raises a
+LayerError that names the argument.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ import numpy as np
 from planer_core import LayerError
 
 _T = TypeVar("_T")
+SAME = "same_upper", "same_lower"
 
 
 def is_list(given: Any) -> bool:
@@ -18,6 +23,7 @@ def is_list(given: Any) -> bool:
 
 
 def integer(name: str, given: Any, least: int | None = None) -> int:
+    """An integer of at least `least`. True, False and floats are not integers."""
     if not isinstance(given, numbers.Integral) or isinstance(given, bool):
         raise LayerError(f"{name} must be an integer, not {given!r}")
     if least is not None and int(given) < least:
@@ -25,9 +31,16 @@ def integer(name: str, given: Any, least: int | None = None) -> int:
     return int(given)
 
 
-def integers(name: str, given: Any, least: int | None = None) -> tuple[int, ...]:
-    """A list of integers; a lone integer counts as a list of one."""
-    return tuple(integer(name, item, least) for item in (given if is_list(given) else [given]))
+def _entries(name: str, given: Any, count: int | None) -> tuple[Any, ...]:
+    entries = tuple(given) if is_list(given) else (given,) * (1 if count is None else count)
+    return entries if count is None else spread(name, entries, count)
+
+
+def integers(
+    name: str, given: Any, least: int | None = None, count: int | None = None
+) -> tuple[int, ...]:
+    """Integers from a list, which must have `count` if that is given, or from one for all."""
+    return tuple(integer(name, item, least) for item in _entries(name, given, count))
 
 
 def per_axis(name: str, given: Any, least: int) -> int | tuple[int, ...]:
@@ -39,30 +52,33 @@ def optional_sizes(name: str, given: Iterable[Any]) -> tuple[int | None, ...]:
     return tuple(None if item is None else integer(name, item, 0) for item in given)
 
 
-def pairs(name: str, given: Any, least: int | None = None) -> tuple[tuple[int, int], ...]:
-    """A (before, after) pair for each axis, from pairs or from integers that stand for both."""
-    found = [integers(name, item if is_list(item) else [item, item], least) for item in given]
-    if any(len(pair) != 2 for pair in found):
-        raise LayerError(f"{name} needs an integer or a (before, after) pair for each axis")
-    return tuple((before, after) for before, after in found)
+def pairs(
+    name: str, given: Any, least: int | None = None, count: int | None = None
+) -> tuple[tuple[int, ...], ...]:
+    """A (before, after) pair for each of `count` axes. An integer stands for both, or for all."""
+    return tuple(integers(name, item, least, 2) for item in _entries(name, given, count))
 
 
 def number(name: str, given: Any) -> float:
-    """A Python number, which unlike a NumPy one never widens an array. Integers stay exact."""
-    if isinstance(given, np.generic):
+    """A Python number, from anything that `float` reads. Integers stay exact."""
+    # Unlike a NumPy number, a Python one never widens the array that it is combined with.
+    if isinstance(given, (np.generic, np.ndarray)) and given.size == 1:
         given = given.item()
-    if not isinstance(given, (int, float)):
-        raise LayerError(f"{name} must be a number, not {given!r}")
-    return given
+    try:
+        return given if isinstance(given, int) else float(given)
+    except (TypeError, ValueError):
+        raise LayerError(f"{name} must be a number, not {given!r}") from None
 
 
 def flag(name: str, given: Any) -> bool:
-    if not isinstance(given, (int, np.integer, np.bool_)) or given not in (0, 1):
+    """True or False, also from 1, 0 or None. Text is an error, since "false" would be true."""
+    if is_list(given) or given not in (None, 0, 1):
         raise LayerError(f"{name} must be true or false, not {given!r}")
     return bool(given)
 
 
 def choice(name: str, given: _T, options: Collection[Any]) -> _T:
+    """One of `options`, which are strings or None."""
     if not (given is None or isinstance(given, str)) or given not in options:
         raise LayerError(f"{name} must be one of {', '.join(map(repr, options))}, not {given!r}")
     return given
@@ -107,5 +123,5 @@ def spread(name: str, given: Any, count: int) -> tuple[Any, ...]:
     if not isinstance(given, tuple):
         return (given,) * count
     if len(given) != count:
-        raise LayerError(f"{name} has {len(given)} entries for {count} axes")
+        raise LayerError(f"{name} needs one value or {count}, not {given!r}")
     return given

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._layers.nn.pooling import adaptive_spans
+from planer_layers_basic._support.windows import adaptive_spans
 
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
 

@@ -5,91 +5,73 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from planer_core import Array, Layer, LayerError, namespace
-from planer_layers_basic._support.arguments import (
-    choice,
-    integer,
-    is_list,
-    pairs,
-    per_axis,
-    spatial_axes,
-    spread,
-)
+from planer_core import Array, namespace
 from planer_layers_basic._support.arrays import along, empty_as, extreme, resized, total
 
 
-class Window(NamedTuple):
-    """How windows slide along one axis, and how many there are."""
+class Axis(NamedTuple):
+    """How a window slides along one axis of `size` inputs to give `out` outputs.
 
+    Output `i` reads the inputs `i * stride + tap * dilation - before`, for each `tap` (a place in
+    the window) below `kernel`. Whatever is outside the axis is padding.
+    """
+
+    size: int
     kernel: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-    outputs: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    out: int = 0
 
-    def taps(self, size: int) -> Iterator[tuple[slice, slice]]:
-        """For each place in the window: the outputs for which it is inside, and what they read."""
-        for tap in range(self.kernel):
-            offset = tap * self.dilation - self.before
+    @property
+    def reach(self) -> int:
+        """The width of one window."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    def ends(self, padding: Any) -> tuple[int, int]:
+        """The (before, after) that a pair, an integer, "same_upper" or "same_lower" stands for."""
+        if not isinstance(padding, str):
+            return padding if isinstance(padding, tuple) else (padding, padding)
+        both = max((self.size - 1) // self.stride * self.stride + self.reach - self.size, 0)
+        before = (both + (padding == "same_lower")) // 2
+        return before, both - before
+
+    def padded(self, padding: Any, ceil_mode: bool = False) -> Axis:
+        """This axis with `before` and `out` set. `ceil_mode` keeps a window that overhangs."""
+        before, after = self.ends(padding)
+        slack = self.size + before + after - self.reach
+        out = (slack + (self.stride - 1) * ceil_mode) // self.stride + 1
+        if ceil_mode and (out - 1) * self.stride >= self.size + before:
+            out -= 1
+        return self._replace(before=before, out=out)
+
+    def span(self, outputs: slice) -> tuple[int, int]:
+        """Where the inputs of these outputs start, padding included, and how many they are."""
+        count = (outputs.stop - outputs.start - 1) * self.stride + self.reach
+        return outputs.start * self.stride - self.before, count
+
+    def taps(self) -> Iterator[tuple[slice, slice]]:
+        """For each tap: the outputs for which it is inside the axis, and the inputs they read."""
+        for offset in range(-self.before, self.reach - self.before, self.dilation):
             first = max(-(offset // self.stride), 0)
-            last = min((size - 1 - offset) // self.stride, self.outputs - 1)
+            last = min((self.size - 1 - offset) // self.stride, self.out - 1)
             if first <= last:
                 start, stop = first * self.stride + offset, last * self.stride + offset + 1
                 yield slice(first, last + 1), slice(start, stop, self.stride)
 
-    def spans(self, size: int) -> list[range]:
-        """For each output, the inputs that it reads."""
+    def windows(self) -> list[range]:
+        """For each output, the inputs that it reads, without the padding."""
         found = []
-        for output in range(self.outputs):
+        for output in range(self.out):
             start = output * self.stride - self.before
-            stop = min(start + (self.kernel - 1) * self.dilation + 1, size)
+            stop = min(start + self.reach, self.size)
             found.append(range(start if start >= 0 else start % self.dilation, stop, self.dilation))
         return found
 
 
-class Sliding(Layer):
-    """A layer with a kernel, a stride, padding and a dilation."""
-
-    ceil_mode = partial = False
-
-    def __init__(self, kernel: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> None:
-        self.kernel = per_axis("kernel", kernel, 1)
-        self.stride = per_axis("stride", stride, 1)
-        self.dilation = per_axis("dilation", dilation, 1)
-        self.padding: Any
-        if isinstance(padding, str):
-            self.padding = choice("padding", padding, ("same_upper", "same_lower"))
-        elif is_list(padding):
-            self.padding = pairs("padding", padding, 0)
-        else:
-            self.padding = integer("padding", padding, 0)
-
-    def _geometry(self, shape: tuple[int, ...]) -> dict[int, Window]:
-        """The windows along each axis that has them."""
-        axes = spatial_axes(self.kernel, len(shape))
-        names = "kernel", "stride", "dilation", "padding"
-        columns = [spread(name, getattr(self, name), len(axes)) for name in names]
-        return {
-            axis: self._window(shape[axis], *row) for axis, *row in zip(axes, *columns, strict=True)
-        }
-
-    def _window(self, size: int, kernel: int, stride: int, dilation: int, padding: Any) -> Window:
-        extent = (kernel - 1) * dilation + 1
-        if isinstance(padding, str):
-            both = max((-(-size // stride) - 1) * stride + extent - size, 0)
-            before = both // 2 if padding == "same_upper" else both - both // 2
-            padding = before, both - before
-        before, after = padding if isinstance(padding, tuple) else (padding, padding)
-        slack = size + before + after - extent
-        outputs = (slack + (stride - 1) * self.ceil_mode) // stride + 1
-        if self.ceil_mode and (outputs - 1) * stride >= size + before:
-            outputs -= 1
-        if self.partial and -stride < slack < 0:
-            outputs = 1
-        if outputs < 1:
-            raise LayerError(f"a window of {extent} does not fit an axis of size {size}")
-        return Window(kernel, stride, dilation, before, after, outputs)
+def adaptive_spans(size: int, outputs: int) -> list[range]:
+    """For each output of adaptive pooling, the inputs that it reads."""
+    return [range(i * size // outputs, -(-(i + 1) * size // outputs)) for i in range(outputs)]
 
 
 def reduce_spans(x: Array, axis: int, spans: list[range], how: str) -> Array:
@@ -106,16 +88,16 @@ def reduce_spans(x: Array, axis: int, spans: list[range], how: str) -> Array:
     return y
 
 
-def reduce_windows(x: Array, axis: int, window: Window, how: str) -> Array:
+def reduce_windows(x: Array, axis: int, window: Axis, how: str) -> Array:
     """The "sum" or "max" of each window along an axis, as a new array. Padding takes no part."""
-    if window.outputs < window.kernel:
-        return reduce_spans(x, axis, window.spans(x.shape[axis]), how)
+    if window.out < window.kernel:
+        return reduce_spans(x, axis, window.windows(), how)
     xp = namespace(x)
     combine = xp.add if how == "sum" else xp.maximum
-    y = empty_as(x, resized(x.shape, axis, window.outputs))
+    y = empty_as(x, resized(x.shape, axis, window.out))
     # Taps that reach every output come first, and spare the pass that would clear the result.
-    everywhere = slice(0, window.outputs)
-    taps = sorted(window.taps(x.shape[axis]), key=lambda tap: tap[0] != everywhere)
+    everywhere = slice(0, window.out)
+    taps = sorted(window.taps(), key=lambda tap: tap[0] != everywhere)
     whole = [x[along(axis, source)] for target, source in taps[:2] if target == everywhere]
     if len(whole) == 2:
         combine(*whole, out=y)

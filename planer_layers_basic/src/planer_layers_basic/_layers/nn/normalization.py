@@ -13,7 +13,7 @@ from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._support.arguments import flag, integer, is_list, number, optional_sizes
 from planer_layers_basic._support.arrays import cast, mean, mean_square, narrowed, on_axis, widened
 from planer_layers_basic._support.elementwise import ShapeKeeping
-from planer_layers_basic._support.windows import Window, reduce_windows
+from planer_layers_basic._support.windows import Axis, reduce_windows
 
 
 class _Norm(ShapeKeeping):
@@ -209,7 +209,7 @@ class LRN(_Norm):
     def forward(self, x: Array) -> Array:
         _check_channels(x.shape, None)
         wide, channels = widened(x), x.shape[1]
-        window = Window(self.size, 1, 1, self.before, self.size - 1 - self.before, channels)
+        window = Axis(channels, self.size, before=self.before, out=channels)
         energy = reduce_windows(wide * wide, 1, window, "sum")
         return narrowed(wide * (energy * (self.alpha / self.size) + self.k) ** -self.beta, x)
 

@@ -14,7 +14,7 @@ from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import choice, integer, integers
 from planer_layers_basic._support.arrays import empty_as
-from planer_layers_basic._support.windows import Sliding
+from planer_layers_basic._layers.nn.sliding import Sliding
 
 
 def _regrouped(x: Array, split: Sequence[int], order: Sequence[int], shape: Shape) -> Array:
@@ -112,7 +112,7 @@ class _Patches(Sliding):
         windows = self._geometry(image).values()
         if len(windows) >= len(image):
             raise LayerError("the image needs an axis of channels")
-        kernel, positions = tuple(w.kernel for w in windows), tuple(w.outputs for w in windows)
+        kernel, positions = tuple(w.kernel for w in windows), tuple(w.out for w in windows)
         return image[: len(image) - len(windows)], kernel, positions
 
     def _columns(self, image: Shape) -> Shape:
@@ -124,9 +124,9 @@ class _Patches(Sliding):
         by_axis = [
             [
                 ((source.start + w.before - target.start * w.stride) // w.dilation, target, source)
-                for target, source in w.taps(image[axis])
+                for target, source in w.taps()
             ]
-            for axis, w in self._geometry(image).items()
+            for w in self._geometry(image).values()
         ]
         for corner in itertools.product(*by_axis):
             places, targets, sources = zip(*corner, strict=True)

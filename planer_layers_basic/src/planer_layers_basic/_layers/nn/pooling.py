@@ -19,7 +19,8 @@ from planer_layers_basic._support.arguments import (
     spread,
 )
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
-from planer_layers_basic._support.windows import Sliding, Window, reduce_spans, reduce_windows
+from planer_layers_basic._layers.nn.sliding import Sliding
+from planer_layers_basic._support.windows import Axis, adaptive_spans, reduce_spans, reduce_windows
 
 _MODES = "average", "max"
 
@@ -72,7 +73,7 @@ class _SlidingPool(Sliding):
 
     def _pooled(self, shape: Shape) -> Shape:
         windows = self._geometry(shape)
-        return tuple(windows[a].outputs if a in windows else n for a, n in enumerate(shape))
+        return tuple(windows[a].out if a in windows else n for a, n in enumerate(shape))
 
     def output_shape(self, *shapes: Shape) -> Shape | list[Shape]:
         shape = self._pooled(shapes[0])
@@ -88,8 +89,7 @@ class _SlidingPool(Sliding):
             return Footprint() if self.indices in (None, "spatial") else None
         if self.indices:
             return None
-        reach = (window.kernel - 1) * window.dilation
-        return Footprint(window.stride, window.before, reach - window.before)
+        return Footprint(window.stride, window.before, window.reach - 1 - window.before)
 
 
 class Maxpool(_SlidingPool):
@@ -116,17 +116,16 @@ class Maxpool(_SlidingPool):
         )
         self.result_count = 2 if indices else 1
 
-    def _windows(self, shape: Shape) -> list[tuple[int, int, int, int, int]] | None:
-        """Kernel, stride, dilation, leading padding and output size for each spatial axis."""
+    def _windows(self, shape: Shape) -> list[Axis] | None:
+        """The spatial axes for the pooling kernel, or None if it cannot do this layer's work."""
         windows = self._geometry(shape)
-        if self.indices or list(windows) != list(range(2, len(shape))):
-            return None
-        return [(w.kernel, w.stride, w.dilation, w.before, w.outputs) for w in windows.values()]
+        suits = not self.indices and list(windows) == list(range(2, len(shape)))
+        return list(windows.values()) if suits else None
 
     def forward(self, x: Array) -> Any:
         windows = self._geometry(x.shape)
         if self.indices:
-            spans = {axis: window.spans(x.shape[axis]) for axis, window in windows.items()}
+            spans = {axis: window.windows() for axis, window in windows.items()}
             return _located_maxima(x, spans, self.indices)
         for axis, window in windows.items():
             x = reduce_windows(x, axis, window, "max")
@@ -153,10 +152,11 @@ class Avgpool(_SlidingPool):
         if divisor == 0:
             raise LayerError("divisor must not be zero")
 
-    def _counts(self, window: Window, size: int) -> list[int]:
+    def _counts(self, window: Axis, padding: Any) -> list[int]:
+        """How many values each window averages."""
         if self.count_include_pad:  # but never what `ceil_mode` adds beyond the padding
-            size, window = size + window.before + window.after, window._replace(before=0)
-        return [len(span) for span in window.spans(size)]
+            window = window._replace(size=window.size + sum(window.ends(padding)), before=0)
+        return [len(span) for span in window.windows()]
 
     def forward(self, x: Array) -> Array:
         y, windows = widened(x), self._geometry(x.shape)
@@ -164,13 +164,9 @@ class Avgpool(_SlidingPool):
             y = reduce_windows(y, axis, window, "sum")
         if self.divisor is not None:
             return narrowed(y / self.divisor, x)
-        for axis, window in windows.items():
-            y = _divide(y, axis, self._counts(window, x.shape[axis]))
+        for axis, padding in zip(windows, spread("padding", self.padding, len(windows)), strict=True):
+            y = _divide(y, axis, self._counts(windows[axis], padding))
         return narrowed(y, x)
-
-
-def adaptive_spans(size: int, outputs: int) -> list[range]:
-    return [range(i * size // outputs, -(-(i + 1) * size // outputs)) for i in range(outputs)]
 
 
 class AdaptivePool(Layer):
@@ -198,17 +194,20 @@ class AdaptivePool(Layer):
         spans = {axis: adaptive_spans(x.shape[axis], shape[axis]) for axis in self._sizes(x.ndim)}
         if self.indices:
             return _located_maxima(x, spans, "spatial")
-        averages = self.mode == "average"
-        y, how = (widened(x), "sum") if averages else (x, "max")
-        for axis in (axis for axis in spans if shape[axis] != x.shape[axis]):
-            if shape[axis] and x.shape[axis] % shape[axis] == 0:
-                kernel = x.shape[axis] // shape[axis]
-                y = reduce_windows(y, axis, Window(kernel, kernel, 1, 0, 0, shape[axis]), how)
-            else:
-                y = reduce_spans(y, axis, spans[axis], how)
-            if averages:
-                y = _divide(y, axis, [len(span) for span in spans[axis]])
+        y = widened(x) if self.mode == "average" else x
+        for axis in spans:
+            if shape[axis] != x.shape[axis]:
+                y = self._pool_axis(y, axis, spans[axis])
         return narrowed(y, x)
+
+    def _pool_axis(self, x: Array, axis: int, spans: list[range]) -> Array:
+        how, size = "sum" if self.mode == "average" else "max", x.shape[axis]
+        if spans and size % len(spans) == 0:  # equal windows need one pass for each tap only
+            kernel = size // len(spans)
+            y = reduce_windows(x, axis, Axis(size, kernel, kernel, out=len(spans)), how)
+        else:
+            y = reduce_spans(x, axis, spans, how)
+        return y if how == "max" else _divide(y, axis, [len(span) for span in spans])
 
     def output_shape(self, *shapes: Shape) -> Shape | list[Shape]:
         shape = self._pooled(shapes[0])

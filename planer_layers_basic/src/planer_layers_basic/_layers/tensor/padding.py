@@ -43,16 +43,14 @@ class Pad(Rearranging):
         value: float = 0,
         axes: Sequence[int] | None = None,
     ) -> None:
-        self.padding = (
-            pairs("padding", padding) if is_list(padding) else integer("padding", padding)
-        )
+        self.padding = (pairs if is_list(padding) else integer)("padding", padding)
         self.mode, self.value = choice("mode", mode, _MODES), number("value", value)
         self.axes = None if axes is None else integers("axes", axes)
 
-    def _amounts(self, rank: int) -> list[tuple[int, int]]:
+    def _amounts(self, rank: int) -> list[tuple[int, ...]]:
         """The pair for every axis."""
         axes = spatial_axes(self.padding, rank, self.axes)
-        given = dict(zip(axes, pairs("", spread("padding", self.padding, len(axes))), strict=True))
+        given = dict(zip(axes, pairs("padding", self.padding, count=len(axes)), strict=True))
         return [given.get(axis, (0, 0)) for axis in range(rank)]
 
     def _sources(self, size: int, before: int, after: int) -> Array:

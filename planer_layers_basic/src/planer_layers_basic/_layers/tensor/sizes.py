@@ -54,7 +54,7 @@ class Arange(Rearranging):
     def __init__(self, start: float, stop: float, step: float = 1, dtype: str = "int64") -> None:
         self.start, self.stop = number("start", start), number("stop", stop)
         self.step, self.dtype = number("step", step), dtype_name(dtype)
-        if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        if self.step == 0 or not all(map(math.isfinite, (self.start, self.stop, self.step))):
             raise LayerError("start, stop and step must be finite, and step must not be zero")
 
     def forward(self, x: Any = ()) -> Array:
