@@ -10,13 +10,13 @@ from planer_core import Capture, Graph, Layer, Node, Op, Value
 from planer_layers_basic._fusion.links import Fused
 from planer_layers_basic._kernels.conv.convolution import Weights
 from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._layers.elementwise import Pointwise
 from planer_layers_basic._layers.nn.activations import GELU, Clip, LeakyReLU, ReLU, SiLU
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS
 from planer_layers_basic._layers.nn.dense import Dense
 from planer_layers_basic._layers.nn.normalization import BatchNorm
 from planer_layers_basic._layers.tensor.arithmetic import Add, Mul
 from planer_layers_basic._layers.tensor.slicing import Concatenate
-from planer_layers_basic._support.elementwise import Pointwise
 
 
 def _is_number(value: Value) -> bool:

@@ -13,10 +13,10 @@ import numpy as np
 from planer_core import Array, LayerError, namespace, parameter
 from planer_layers_basic._kernels.ops import gates
 from planer_layers_basic._kernels.runtime.threads import blockwise
+from planer_layers_basic._layers.elementwise import Pointwise, ShapeKeeping
 from planer_layers_basic._support import special as _special
 from planer_layers_basic._support.arguments import axis_in, choice, integer, number
 from planer_layers_basic._support.arrays import extreme, narrowed, on_axis, total, widened
-from planer_layers_basic._support.elementwise import Pointwise, ShapeKeeping
 
 _GELU_TANH = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 

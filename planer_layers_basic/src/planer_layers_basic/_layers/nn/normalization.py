@@ -10,9 +10,9 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace, parameter
 from planer_layers_basic._kernels.runtime.threads import blockwise
+from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._support.arguments import flag, integer, is_list, number, optional_sizes
 from planer_layers_basic._support.arrays import cast, mean, mean_square, narrowed, on_axis, widened
-from planer_layers_basic._support.elementwise import ShapeKeeping
 from planer_layers_basic._support.windows import Axis, reduce_windows
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_layers_basic._layers.nn.sliding import Sliding
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import choice, integer, integers
 from planer_layers_basic._support.arrays import empty_as
-from planer_layers_basic._layers.nn.sliding import Sliding
 
 
 def _regrouped(x: Array, split: Sequence[int], order: Sequence[int], shape: Shape) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_layers_basic._layers.nn.sliding import Sliding
 from planer_layers_basic._support.arguments import (
     choice,
     flag,
@@ -19,7 +20,6 @@ from planer_layers_basic._support.arguments import (
     spread,
 )
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
-from planer_layers_basic._layers.nn.sliding import Sliding
 from planer_layers_basic._support.windows import Axis, adaptive_spans, reduce_spans, reduce_windows
 
 _MODES = "average", "max"
@@ -116,7 +116,10 @@ class Maxpool(_SlidingPool):
         )
         self.result_count = 2 if indices else 1
 
-    def _windows(self, shape: Shape) -> list[Axis] | None:
+    def _windows(self, shape: Shape) -> list[tuple[int, ...]]:
+        return [axis[1:] for axis in self._spatial_windows(shape) or ()]
+
+    def _spatial_windows(self, shape: Shape) -> list[Axis] | None:
         """The spatial axes for the pooling kernel, or None if it cannot do this layer's work."""
         windows = self._geometry(shape)
         suits = not self.indices and list(windows) == list(range(2, len(shape)))
@@ -164,7 +167,9 @@ class Avgpool(_SlidingPool):
             y = reduce_windows(y, axis, window, "sum")
         if self.divisor is not None:
             return narrowed(y / self.divisor, x)
-        for axis, padding in zip(windows, spread("padding", self.padding, len(windows)), strict=True):
+        for axis, padding in zip(
+            windows, spread("padding", self.padding, len(windows)), strict=True
+        ):
             y = _divide(y, axis, self._counts(windows[axis], padding))
         return narrowed(y, x)
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from planer_core import Array, LayerError, Shape, namespace
 from planer_layers_basic._kernels.runtime.threads import blockwise
+from planer_layers_basic._layers.elementwise import Broadcasting, ShapeKeeping
 from planer_layers_basic._support import special as _special
 from planer_layers_basic._support.arguments import choice, dtype_name
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened
-from planer_layers_basic._support.elementwise import Broadcasting, ShapeKeeping
 
 _Function = Callable[..., Array]
 

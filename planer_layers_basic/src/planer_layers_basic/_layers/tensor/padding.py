@@ -17,7 +17,6 @@ from planer_layers_basic._support.arguments import (
     number,
     pairs,
     spatial_axes,
-    spread,
 )
 from planer_layers_basic._support.arrays import along, empty_as, take
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._layers.tensor.shapes import carried
 from planer_layers_basic._support.arguments import (
     axes_in,
@@ -30,7 +31,6 @@ from planer_layers_basic._support.arrays import (
     total,
     widened,
 )
-from planer_layers_basic._support.elementwise import ShapeKeeping
 
 _EXACT = "sum", "prod", "max", "min", "any", "all", "l1"
 _FLOAT = "mean", "var", "std", "l2", "logsumexp"

@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._support.arguments import (
     axes_in,
     axis_in,
@@ -20,7 +21,6 @@ from planer_layers_basic._support.arguments import (
     spread,
 )
 from planer_layers_basic._support.arrays import resized, take
-from planer_layers_basic._support.elementwise import ShapeKeeping
 
 
 class Rearranging(Layer):
