@@ -12,23 +12,24 @@ from hypothesis import strategies as st
 
 import planer
 from planer_layers_basic._kernels.conv import convolution, depthwise, im2col, portable, winograd
-from planer_layers_basic._kernels.conv.convolution import Prepared, Weights
+from planer_layers_basic._kernels.conv.convolution import Weights, prepare
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS
 from planer_layers_basic._kernels.ops import product
 from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.ops.interleaving import channels_last
 from planer_layers_basic._kernels.runtime import blas, memory
-from planer_layers_basic._kernels.runtime.schedule import Schedule
+from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
 from support.accuracy import assert_matches
 
 STEPS = {
-    Step("clip", (0.0, None)): lambda y, other: np.maximum(y, 0),
-    Step("clip", (-1.0, 2.0)): lambda y, other: np.clip(y, -1, 2),
-    Step("leaky", (0.1,)): lambda y, other: np.where(y > 0, y, y * 0.1),
-    Step("scale", (0.7,)): lambda y, other: y * 0.7,
+    Step("clip", low=0.0): lambda y, other: np.maximum(y, 0),
+    Step("clip", low=-1.0, high=2.0): lambda y, other: np.clip(y, -1, 2),
+    Step("leaky", factor=0.1): lambda y, other: np.where(y > 0, y, y * 0.1),
+    Step("scale", factor=0.7): lambda y, other: y * 0.7,
     Step("add"): lambda y, other: y + other,
     Step("silu"): lambda y, other: y / (1 + np.exp(-y)),
     Step("gelu"): lambda y, other: F.gelu(torch.tensor(y)).numpy(),
-    Step("apply", (planer.Tanh, ())): lambda y, other: np.tanh(y),
+    Step("apply", function=np.tanh): lambda y, other: np.tanh(y),
 }
 
 
@@ -89,7 +90,7 @@ def check_kernel(data, family, kernel=None):
         (product, "_SMALL", 100 * band),
         (product, "_DEEPEST", data.draw(st.sampled_from([64, 1024]))),
         (blas, "favours_small_products", mock.Mock(return_value=data.draw(st.booleans()))),
-        (convolution, "_recipes", {}),
+        (convolution, "_kernels", {}),
     ]
     if kernel is not None:
         changes.append((convolution, "choose", lambda g, _, s, now, __: kernel(g, s, now.threads)))
@@ -97,7 +98,8 @@ def check_kernel(data, family, kernel=None):
         for change in changes:
             stack.enter_context(mock.patch.object(*change))
         stack.callback(planer.configure, **planer.configure(threads=data.draw(st.integers(1, 3))))
-        prepared = Prepared(geometry, layer._form, Weights(layer.weight, layer.bias), steps)
+        form = "transposed" if family == "transposed" else "ordinary"
+        chosen, packed = prepare(geometry, form, Weights(layer.weight, layer.bias), steps)
         for _ in range(3):
             x = rng.normal(size=shape).astype("float32")
             expected, residuals = layer.forward(x.astype("float64")), []
@@ -105,8 +107,10 @@ def check_kernel(data, family, kernel=None):
                 other = rng.normal(size=expected.shape).astype("float32")
                 residuals += [other] * (step.kind == "add")
                 expected = STEPS[step](expected, other)
-            inputs = [memory.channels_last(a) for a in (*np.split(x, cuts, axis=1), *residuals)]
-            schedule = Schedule([(prepared, range(len(inputs)))], len(inputs), [len(inputs)])
+            inputs = [channels_last(a) for a in (*np.split(x, cuts, axis=1), *residuals)]
+            schedule = Schedule(
+                [Launch(chosen, range(len(inputs)), packed)], len(inputs), [len(inputs)]
+            )
             y = memory.channels_first(schedule(inputs)[0])
             assert_matches(y, expected.astype("float32"))
 
@@ -118,7 +122,7 @@ def test_im2col(data):
 
 
 @pytest.mark.parametrize("m", POINTS)
-@pytest.mark.parametrize("kernel", [winograd.Banded, winograd.Staged])
+@pytest.mark.parametrize("kernel", [winograd.Light, winograd.Heavy])
 @settings(max_examples=25)
 @given(st.data())
 def test_winograd(m, kernel, data):

@@ -144,7 +144,7 @@ def test_pooling_and_resizing(case, band):
     st.booleans(),
     st.sampled_from([(4, 50), (7, 10**6), (512, 10**6)]),
 )
-def test_a_gated_classifier_is_one_job(sizes, batch, channels, combine, gate_first, limits):
+def test_a_gated_classifier_is_one_chain(sizes, batch, channels, combine, gate_first, limits):
     rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
     conv = getattr(planer, f"Conv{len(sizes)}d")
     image = builder.add(filled(conv(2, channels, 3), rng), x)
@@ -191,7 +191,7 @@ def test_a_transformer_block(shape):
 def either_blas(request, monkeypatch):
     """The kernels for both kinds of processor, whichever this one is."""
     monkeypatch.setattr(blas, "favours_small_products", lambda: request.param)
-    monkeypatch.setattr(convolution, "_recipes", {})
+    monkeypatch.setattr(convolution, "_kernels", {})
 
 
 @pytest.mark.usefixtures("either_blas")
@@ -208,9 +208,7 @@ def test_dense_blocks_share_their_transforms(batch, height, width, depth, winogr
             features.append(y := builder.add(planer.LeakyReLU(0.2), y))
     graph, shape = builder.graph([x], [y]), (batch, 32, height, width)
     (chain,) = optimize(graph, [shape], None).nodes
-    assert [n.layer.shared.known for n in chain.layer.links.nodes] == [
-        *range(0, 32 * depth, 32)
-    ] * 2
+    assert [n.layer.block.known for n in chain.layer.graph.nodes] == [*range(0, 32 * depth, 32)] * 2
     previous = planer.configure(winograd=winograd)
     try:
         check(graph, shape, rng)

@@ -1,5 +1,6 @@
 """The threads, the BLAS setting and the shared memory never show in a result."""
 
+import gc
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import planer
 from planer_layers_basic._kernels.conv import convolution
-from planer_layers_basic._kernels.runtime import team
+from planer_layers_basic._kernels.runtime import workers
 from support.accuracy import assert_matches
 
 
@@ -68,14 +69,14 @@ def test_blas_has_one_thread_in_every_task_whoever_calls_and_whoever_ends_last()
         seen.extend(blas_threads())
 
     def second_caller():
-        team.run(look, [True, True])
+        workers.run(look, [True, True])
         return blas_threads()
 
-    team._team.hire(2)
+    workers._pool.grow(2)
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
         before, theirs_before = blas_threads(), pool.submit(blas_threads).result()
         second = pool.submit(second_caller)
-        team.run(look, [False, False])
+        workers.run(look, [False, False])
         first_done.set()
         assert second.result() == theirs_before
         assert blas_threads() == before
@@ -104,16 +105,16 @@ def test_an_error_ends_the_job_and_restores_blas(error, culprit):
     with threadpool_limits(2, "blas"):
         before = blas_threads()
         with pytest.raises(error):
-            team.run_stages([[lambda n=n: task(n) for n in range(8)], [lambda: later.append(1)]])
+            workers.run_stages([[lambda n=n: task(n) for n in range(8)], [lambda: later.append(1)]])
         assert blas_threads() == before
     assert not later
-    team.run(later.append, range(8))
+    workers.run(later.append, range(8))
     assert sorted(later) == list(range(8))
 
 
 def test_tasks_really_run_side_by_side():
     meeting, seen = threading.Barrier(3, timeout=60), set()
-    team.run(lambda _: (meeting.wait(), seen.add(threading.get_ident())), range(3))
+    workers.run(lambda _: (meeting.wait(), seen.add(threading.get_ident())), range(3))
     assert len(seen) == 3
 
 
@@ -123,7 +124,7 @@ def test_where_threads_cannot_start(monkeypatch):
     def refuse(self):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(team, "_team", team._Team())
+    monkeypatch.setattr(workers, "_pool", workers._Pool())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     np.testing.assert_array_equal(small_unet()(image(0)), expected)
 
@@ -176,12 +177,18 @@ def test_direct_convolution_keeps_a_nan_within_reach():
 
 
 def test_no_layout_outlives_its_net():
-    before = set(convolution._packings)
+    gc.collect()
+    before = len(convolution._packings)
     net = small_unet()
     net(image(0))
-    assert len(set(convolution._packings) - before) == 4
+    layers = net.layers  # the weights stay, and the plans go
+    assert len(convolution._packings) == before + 4
     del net
-    assert not set(convolution._packings) - before
+    assert len(convolution._packings) == before
+    layers["c0"](image(0))
+    assert len(convolution._packings) == before + 1
+    del layers
+    assert len(convolution._packings) == before
 
 
 def test_a_wrong_setting_is_refused():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from planer_core import Capture, Graph, Layer, Node, Op, Value
-from planer_layers_basic._fusion.links import Fused
+import numpy as np
+
+from planer_core import Array, Capture, Graph, Layer, Node, Op, Value
+from planer_layers_basic._fusion.fused import Weighted
 from planer_layers_basic._kernels.conv.convolution import Weights
 from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._layers.elementwise import Pointwise
-from planer_layers_basic._layers.nn.activations import GELU, Clip, LeakyReLU, ReLU, SiLU
+from planer_layers_basic._layers.nn import activations
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS
 from planer_layers_basic._layers.nn.dense import Dense
 from planer_layers_basic._layers.nn.normalization import BatchNorm
@@ -24,6 +27,10 @@ def _is_number(value: Value) -> bool:
 
 
 _SCALED = Op(Mul, Capture("x"), Capture("factor", _is_number)).either_order()
+# These very classes, since another plugin's subclass may compute anything.
+_ACTIVATIONS = {
+    c for c in vars(activations).values() if isinstance(c, type) and issubclass(c, Pointwise)
+}
 
 
 def fuse_convolutions(graph: Graph) -> Graph:
@@ -47,7 +54,7 @@ def _normalizes_images(node: Node) -> bool:
     return type(node.layer) is BatchNorm and len(shape) > 2 and shape[1] == len(node.layer.weight)
 
 
-def _with_norm(weights: Weights, norm: BatchNorm) -> Weights:
+def with_norm(weights: Weights, norm: BatchNorm) -> Weights:
     return weights._replace(norm=(norm.weight, norm.bias, norm.mean, norm.variance), eps=norm.eps)
 
 
@@ -55,9 +62,9 @@ def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node],
     main: Any = node.layer
     weights, nodes = Weights(main.weight, main.bias), [node]
     if type(main) is BatchNorm:
-        weights = _with_norm(Weights(None, None), main)
+        weights = with_norm(Weights(None, None), main)
     steps: list[Step] = []
-    residuals: list[Value] = []
+    step_inputs: list[Value] = []
     for follower in _followers(graph, node):
         norm, value = follower.layer, nodes[-1].outputs[0]
         if follower in taken:
@@ -67,21 +74,21 @@ def _fuse(graph: Graph, node: Node, taken: dict[Node, Any]) -> tuple[list[Node],
             and len(nodes) == 1
             and len(norm.weight) == getattr(main, "out_channels", 0)
         ):
-            weights = _with_norm(weights, norm)
+            weights = with_norm(weights, norm)
         elif _scales_features(main, follower, value):
             steps.append(Step("gain"))
-            residuals += [v for v in follower.inputs if v is not value]
+            step_inputs += [v for v in follower.inputs if v is not value]
         elif (step := _step(graph, follower, value)) is not None:
             steps.append(step)
-            residuals += [v for v in follower.inputs if v is not value and step.kind == "add"]
+            step_inputs += [v for v in follower.inputs if v is not value and step.kind == "add"]
         else:
             break
         nodes.append(follower)
     join = None if type(main) is Dense else _concatenation(graph, node.inputs[0])
     parts = (join or node).inputs
-    inputs, result = [*parts, *residuals], nodes[-1].outputs[0]
+    inputs, result = [*parts, *step_inputs], nodes[-1].outputs[0]
     original = Graph(inputs, nodes if join is None else [join, *nodes], result)
-    fused = Fused(original, main, len(parts), weights, tuple(steps))
+    fused = Weighted(original, main, len(parts), weights, tuple(steps))
     return nodes, Node.of(fused, inputs, [result], node.name)
 
 
@@ -110,21 +117,30 @@ def _step(graph: Graph, node: Node, value: Value) -> Step | None:
         first, second = (each.shape for each in node.inputs)
         return Step("add") if first == second else None
     if (match := _SCALED.match(graph, node)) and match["x"] is value:
-        return Step("scale", (float(match["factor"].constant),))
-    # A stranger's subclass may compute anything.
-    ours = isinstance(layer, Pointwise) and type(layer).__module__ == ReLU.__module__
-    if not ours or layer is None or len(node.inputs) != 1:
+        return Step("scale", factor=float(match["factor"].constant))
+    if layer is None or type(layer) not in _ACTIVATIONS or len(node.inputs) != 1:
         return None
-    if type(layer) is ReLU:
-        return Step("clip", (0.0, None))
-    if type(layer) is Clip and not any(map(math.isnan, (layer.low or 0, layer.high or 0))):
-        return Step("clip", (layer.low, layer.high))
-    if type(layer) is LeakyReLU and 0 < layer.slope <= 1:
-        return Step("leaky", (layer.slope,))
-    if type(layer) is SiLU or (type(layer) is GELU and layer.approximate == "none"):
-        return Step(layer.name)
-    arguments = tuple(item for item in vars(layer).items() if not item[0].startswith("_"))
-    return Step("apply", (type(layer), arguments))
+    match layer:
+        case activations.ReLU():
+            return Step("clip", low=0.0)
+        case activations.Clip(low=low, high=high) if not any(
+            map(math.isnan, (low or 0, high or 0))
+        ):
+            return Step("clip", low, high)
+        case activations.LeakyReLU(slope=slope) if 0 < slope <= 1:
+            return Step("leaky", factor=slope)
+        case activations.SiLU():
+            return Step("silu")
+        case activations.GELU(approximate="none"):
+            return Step("gelu")
+    arguments = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
+    return Step("apply", function=_function(type(layer), **arguments))
+
+
+@functools.lru_cache(maxsize=256)
+def _function(activation: Any, **arguments: Any) -> Callable[[Array], Array]:
+    """One function for all equal activations, so that their convolutions can share a kernel."""
+    return functools.partial(activation(**arguments)._compute, np)
 
 
 def _concatenation(graph: Graph, value: Value) -> Node | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 
 from planer_core import Graph, Node
-from planer_layers_basic._fusion.links import Fused
-from planer_layers_basic._kernels.conv.winograd import Shared
+from planer_layers_basic._fusion.fused import Weighted
+from planer_layers_basic._kernels.conv.winograd import DenseBlock
 from planer_layers_basic._layers.nn.conv import Conv2d
 
 _LIGHT = 9 << 15  # weights; with more, the product outweighs the transforms
@@ -21,15 +21,17 @@ def share_transforms(graph: Graph) -> None:
                 blocks.append([earlier])
             blocks[-1].append(later)
     for block in blocks:
-        links = [node.layer for node in block if isinstance(node.layer, Fused)]
-        widths = [link.weights.weight.shape[1] for link in links]
-        for link, known in zip(links, [0, *widths], strict=False):
-            link.shared = Shared(known, widths[-1])
+        layers = [node.layer for node in block if isinstance(node.layer, Weighted)]
+        widths = [layer.weights.weight.shape[1] for layer in layers]
+        for layer, known in zip(layers, [0, *widths], strict=False):
+            layer.block = DenseBlock(known, widths[-1])
 
 
 def _extends(earlier: Node, later: Node) -> bool:
     first, second = earlier.layer, later.layer
-    if not (isinstance(first, Fused) and isinstance(second, Fused) and first.parts < second.parts):
+    if not (
+        isinstance(first, Weighted) and isinstance(second, Weighted) and first.parts < second.parts
+    ):
         return False
     a, b = first.main, second.main
     return (
@@ -40,6 +42,6 @@ def _extends(earlier: Node, later: Node) -> bool:
         and a.groups == b.groups == 1
         and max(a.weight.size, b.weight.size) <= _LIGHT
         and earlier.inputs[: first.parts] == later.inputs[: first.parts]
-        # Only layers with known shapes run in one chain, and so can hand the store on.
+        # Only layers with known shapes run in one chain, and so can share their carryover.
         and None not in (earlier.outputs[0].shape, later.outputs[0].shape)
     )

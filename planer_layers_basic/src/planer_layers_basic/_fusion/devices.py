@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import copy
-import weakref
 from typing import Any
 
 import numpy as np
 
-from planer_core import Graph, Node
+from planer_core import Graph, Node, WeightCache
+from planer_layers_basic._fusion.convolutions import with_norm
 from planer_layers_basic._fusion.idle import drop_idle
+from planer_layers_basic._kernels.conv.convolution import Weights
+from planer_layers_basic._kernels.runtime.schedule import Packed
 from planer_layers_basic._layers.nn.conv import ORDINARY
 from planer_layers_basic._layers.nn.normalization import BatchNorm
 
-
-class _Folded:
-    """A convolution's weights with a batch norm in them. It keeps its sources, and so their ids."""
-
-    def __init__(self, sources: tuple[Any, ...], eps: float) -> None:
-        self.sources = sources
-        weight, bias, gain, shift, mean, variance = sources
-        with np.errstate(all="ignore"):
-            scale = gain / np.sqrt(variance + eps)
-            self.weight = weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
-            self.bias = shift + (-mean if bias is None else bias - mean) * scale
-
-
 # Shared by the plans for all input shapes, so that the weights move to a device only once.
-_folded: weakref.WeakValueDictionary[Any, _Folded] = weakref.WeakValueDictionary()
+_folded = WeightCache(weak=True)
 
 
-def _with_norm(convolution: Any, norm: BatchNorm) -> Any:
-    sources = convolution.weight, convolution.bias, norm.weight, norm.bias, norm.mean, norm.variance
-    key = (*map(id, sources), norm.eps)
-    folded = _folded.get(key) or _folded.setdefault(key, _Folded(sources, norm.eps))
+def _fold(weights: Weights) -> Packed:
+    with np.errstate(all="ignore"):
+        scale, shift = weights.scale_and_shift(len(weights.weight))
+        return Packed(weights.weight * scale.reshape(-1, *[1] * (weights.weight.ndim - 1)), shift)
+
+
+def _folded_layer(convolution: Any, norm: BatchNorm) -> Any:
+    weights = with_norm(Weights(convolution.weight, convolution.bias), norm)
+    folded = _folded.get(weights.arrays, lambda: _fold(weights), weights.eps)
     layer = copy.copy(convolution)
     vars(layer).update(weight=folded.weight, bias=folded.bias, _folded=folded)
     return layer
@@ -53,7 +47,7 @@ def optimize_for_device(graph: Graph) -> Graph:
             and type(user.layer) is BatchNorm
             and user.layer.channels == convolution.out_channels
         ):
-            layer = _with_norm(convolution, user.layer)
+            layer = _folded_layer(convolution, user.layer)
             replacements[node] = []
             replacements[user] = [Node.of(layer, node.inputs, user.outputs, node.name)]
     nodes = [new for node in graph.nodes for new in replacements.get(node, (node,))]

@@ -1,23 +1,27 @@
-"""Runs a float32 convolution on NumPy: settles its kernel for a shape, and packs its weights."""
+"""Finds a convolution's kernel and packs its weights, for a plan or for a direct call."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from planer_core import Array
-from planer_layers_basic._kernels.conv.choice import choose
-from planer_layers_basic._kernels.conv.kernel import Kernel, Operands
-from planer_layers_basic._kernels.conv.winograd import Shared
-from planer_layers_basic._kernels.ops.epilogue import WITH_OPERAND, Step
-from planer_layers_basic._kernels.runtime.geometry import Geometry
-from planer_layers_basic._kernels.runtime.schedule import Operation, Schedule
-from planer_layers_basic._kernels.runtime.tape import Program, Task
-from planer_layers_basic._support import settings as _settings
+from planer_core import Array, WeightCache
+from planer_layers_basic._kernels.conv import portable
+from planer_layers_basic._kernels.conv.base import ConvKernel
+from planer_layers_basic._kernels.conv.choice import Form, choose
+from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._kernels.conv.winograd import DenseBlock
+from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.ops.interleaving import channels_last
+from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.schedule import Launch, Packed, Schedule
+from planer_layers_basic._support import settings
+
+_SCHEDULES_KEPT = 4  # for the weights of a layer that is called directly
 
 
 class Weights(NamedTuple):
@@ -29,10 +33,11 @@ class Weights(NamedTuple):
     eps: float = 0.0
 
     @property
-    def identity(self) -> tuple[Any, ...]:
-        return id(self.weight), id(self.bias), *map(id, self.norm), self.eps
+    def arrays(self) -> tuple[Array, ...]:
+        return self.weight, self.bias, *self.norm
 
     def scale_and_shift(self, filters: int) -> tuple[Array, Array]:
+        """The bias and the batch norm together, as `scale * y + shift` for each filter."""
         scale = np.ones(filters)
         shift = np.zeros(filters) if self.bias is None else self.bias.astype(float)
         if self.norm:
@@ -42,80 +47,47 @@ class Weights(NamedTuple):
         return scale.astype(np.float32), shift.astype(np.float32)
 
 
-@dataclass
-class _Packed:
-    source: Weights  # held, so that its arrays' ids stay theirs
-    arrays: list[Array]
-
-
-class _Recipe:
-    """A kernel with its recording. Operands are parts, residuals, out, its memory, then weights."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        parts = len(kernel.geometry.parts)
-        inputs = parts + sum(step.kind in WITH_OPERAND for step in kernel.steps)
-
-        def build(arrays: list[Array]) -> list[list[Task]]:
-            out, workspace, store, *packed = arrays[inputs:]
-            return kernel.stages(
-                Operands(arrays[:parts], packed, out, arrays[parts:inputs], workspace, store)
-            )
-
-        self.program = Program(build)
-
-
 # Shared between plans and layers, and gone with the last plan that uses them.
-_recipes: weakref.WeakValueDictionary[Any, _Recipe] = weakref.WeakValueDictionary()
-_packings: weakref.WeakValueDictionary[Any, _Packed] = weakref.WeakValueDictionary()
+_kernels = weakref.WeakValueDictionary[Hashable, ConvKernel]()
+_packings = WeightCache(weak=True)
+# Gone with the weights.
+_schedules = WeightCache()
 
 
-class Prepared(Operation):
-    """One convolution and the steps after it, for one geometry and the current settings.
-
-    Its inputs are the parts to concatenate, and then the residuals.
-    """
-
-    def __init__(
-        self,
-        geometry: Geometry,
-        form: str,
-        weights: Weights,
-        steps: tuple[Step, ...] = (),
-        shared: Shared | None = None,
-    ) -> None:
-        key = geometry, form, steps, _settings.current, shared
-        self._recipe = _recipes.get(key) or _recipes.setdefault(key, _Recipe(choose(*key)))
-        kernel = self._recipe.kernel
-        layout = weights.identity, kernel.layout, geometry.groups
-        self._packed = _packings.get(layout) or _packings.setdefault(
-            layout,
-            _Packed(
-                weights, kernel.pack(weights.weight, *weights.scale_and_shift(geometry.filters))
-            ),
-        )
-        self.shape = (*geometry.outputs, geometry.filters)
-        self.program, self.constants = self._recipe.program, self._packed.arrays
-        self.workspace, self.starts_early = kernel.workspace, kernel.starts_early
-        self.store, self.continues = kernel.store, kernel.continues
+def prepare(
+    geometry: Geometry,
+    form: Form,
+    weights: Weights,
+    steps: tuple[Step, ...] = (),
+    block: DenseBlock | None = None,
+) -> tuple[ConvKernel, Packed]:
+    """The kernel for the current settings, and the weights as it needs them."""
+    key = geometry, form, steps, settings.current, block
+    kernel = _kernels.get(key) or _kernels.setdefault(key, choose(*key))
+    return kernel, _packings.get(
+        weights.arrays,
+        lambda: kernel.pack(weights.weight, *weights.scale_and_shift(geometry.filters)),
+        (weights.eps, kernel.layout, geometry.groups),
+    )
 
 
-class Recent:
-    """The last few preparations of a layer that is called directly. Copies start empty."""
+def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transposed: bool) -> Array:
+    """One convolution of NCHW floats, on any backend. `bias` may be None."""
+    if not (type(x) is type(weight) is np.ndarray and x.dtype == memory.FLOAT):
+        y = (portable.convolve_transposed if transposed else portable.convolve)(x, weight, geometry)
+        if bias is not None:
+            y += bias.reshape(-1, *[1] * len(geometry.axes))
+        return y
+    form: Form = "transposed" if transposed else "ordinary"
+    recent: deque[tuple[Hashable, Schedule]]
+    recent = _schedules.get((weight, bias), lambda: deque(maxlen=_SCHEDULES_KEPT), form)
+    key = geometry, settings.current
+    schedule = dict(recent.copy()).get(key)  # a copy, since another thread may add to it
+    if schedule is None:
+        kernel, packed = prepare(geometry, form, Weights(weight, bias))
+        schedule = Schedule([Launch(kernel, [0], packed)], inputs=1, results=[1])
+        recent.append((key, schedule))
+    return memory.channels_first(schedule([channels_last(x)])[0])
 
-    _KEPT = 4
 
-    def __init__(self) -> None:
-        self._prepared: dict[Any, Schedule] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recent, ()
-
-    def get(self, geometry: Geometry, form: str, weights: Weights) -> Schedule:
-        key = weights.identity, geometry, _settings.current
-        prepared = self._prepared.get(key)
-        if prepared is None:
-            prepared = Schedule([(Prepared(geometry, form, weights), [0])], 1, [1])
-            valid = [item for item in self._prepared.items() if item[0][0] == key[0]]
-            self._prepared = dict([*valid[1 - self._KEPT :], (key, prepared)])
-        return prepared
+Recent = dict  # the pickles of release 0.1.0 name a cache that their layers no longer use

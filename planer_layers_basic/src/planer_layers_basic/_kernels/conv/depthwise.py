@@ -2,88 +2,72 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.kernel import (
-    Box,
-    Kernel,
-    Operands,
-    sliding,
-    window,
-    window_size,
-)
-from planer_layers_basic._kernels.ops import epilogue
+from planer_layers_basic._kernels.conv.base import ConvKernel, sliding
+from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import Geometry, bands
-from planer_layers_basic._kernels.runtime.tape import Tape, Task
+from planer_layers_basic._kernels.runtime.bands import Band, bands
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
+from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.tape import Tape
 
-_ROW = 1024  # values: long enough for the inner loop, short enough to keep all taps in the cache
-_SHORT_ROW = 192
-_FEW_CHANNELS = 64
+_ROW = 1024  # long enough for the inner loop, and short enough to keep all taps in the cache
+_SHORT_ROW = 192  # below this, a longer row is better than one that divides the width
+_FEW_CHANNELS = 64  # too few to be a row on their own
 _BAND = 400_000  # input values
 _WORTH_A_THREAD = 200_000  # multiplications
 
 
-class Depthwise(Kernel):
+class Depthwise(ConvKernel, Banded):
     layout = "depthwise"
 
-    def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
+    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
         super().__init__(geometry, steps, threads)
-        work = math.prod(geometry.outputs) * geometry.channels * geometry.taps
+        threads = threads if math.prod(self.shape) * geometry.taps > _WORTH_A_THREAD else 1
         per_output = geometry.channels * math.prod(axis.stride for axis in geometry.axes)
-        self.boxes = bands(
-            geometry.outputs, _BAND // per_output, threads if work > _WORTH_A_THREAD else 1
-        )
-        taps = "ijk"[: len(geometry.axes)]
-        outputs = "nzyx"[: len(geometry.axes) + 1]
+        self.bands = bands(geometry.outputs, _BAND // per_output, threads)
+        taps, outputs = "ijk"[: len(geometry.axes)], "nzyx"[: len(geometry.axes) + 1]
         self.subscripts = f"{outputs}{taps}c,{taps}c->{outputs}c"
 
-    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        """The weight becomes (*taps, pixels, channels), repeated for the pixels of a row."""
         packed = memory.empty((*weight.shape[2:], max(1, _ROW // len(weight)), len(weight)))
         packed[:] = (np.moveaxis(weight[:, 0], 0, -1) * scale)[..., None, :]
-        return [packed, epilogue.repeated(shift)]
+        return Packed(packed, memory.repeated(shift))
 
-    def stages(self, io: Operands) -> list[list[Task]]:
-        return [[functools.partial(self._band, io, box) for box in self.boxes]]
-
-    def _band(self, io: Operands, box: Box, tape: Tape) -> None:
-        geometry, last, y = self.geometry, self.geometry.axes[-1], io.out[box]
-        size, channels, width = window_size(geometry, box), geometry.channels, y.shape[-2]
-        padded, gathered, spare = tape.scratch(size, size * last.kernel, y.size)
-        padded = window(tape, io.parts, geometry, box, padded)
-        view = sliding(padded, geometry)
-        strides, along = list(view.strides), len(box) - 1
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        y, size = io.out[band], math.prod(self.padded_shape(band))
+        *outer, last = self.geometry.axes
+        (width, channels), across = y.shape[-2:], len(band) - 1
+        padded, gathered, scratch = tape.scratch(size, size * last.kernel, y.size)
+        padded = self.padded(tape, io, band, padded)
+        view = sliding(padded, self.geometry.axes)
+        strides = list(view.strides)
         if last.stride > 1 and channels < _FEW_CHANNELS:
             # Gather each tap's columns, so that neighbouring outputs read neighbouring values.
-            shape = (*padded.shape[:-2], last.kernel, width, channels)
-            columns = memory.strided(
-                padded, shape, (*padded.strides[:-2], strides[-2], strides[along], 4)
-            )
-            gathered = memory.shaped(gathered, *shape)
-            tape.copy(columns, gathered)
-            flat = geometry._replace(
-                axes=(*geometry.axes[:-1], last._replace(stride=1, dilation=1))
-            )
-            view = sliding(gathered[..., 0, :], flat)
+            gathered = memory.shaped(gathered, *padded.shape[:-2], last.kernel, width, channels)
+            steps = [*padded.strides[:-2], strides[-2], strides[across], memory.ITEM]
+            tape.copy(memory.strided(padded, gathered.shape, steps), gathered)
+            view = sliding(gathered[..., 0, :], [*outer, last._replace(stride=1, dilation=1)])
             strides = list(view.strides)
-            strides[along] = 4 * channels
-        adjacent = strides[along] == 4 * channels
-        most = io.packed[0].shape[-2] if adjacent else 1
-        run = max(
-            range(1, most + 1), key=lambda n: (width % n == 0 and n * channels >= _SHORT_ROW, n)
+            strides[across] = memory.ITEM * channels
+        adjacent = strides[across] == memory.ITEM * channels
+        runs = range(1, io.weight.shape[-2] + 1 if adjacent else 2)
+        run = min(
+            width, max(runs, key=lambda n: (width % n == 0 and n * channels >= _SHORT_ROW, n))
         )
-        run = min(run, width)
         for start, count, pixels in (0, width // run, run), (width - width % run, 1, width % run):
             if pixels:
-                taps = io.packed[0][..., :pixels, :].reshape(*io.packed[0].shape[:-2], -1)
+                taps = io.weight[..., :pixels, :].reshape(*io.weight.shape[:-2], -1)
                 shape = (*y.shape[:-2], count, *taps.shape)
-                steps = [step * (pixels if n == along else 1) for n, step in enumerate(strides)]
-                first = memory.strided(view, (start + 1, 1), (strides[along], 4))[start]
-                rows = y[..., start : start + count * pixels, :].reshape(*shape[: along + 1], -1)
+                steps = [step * (pixels if n == across else 1) for n, step in enumerate(strides)]
+                first = memory.strided(view, (start + 1, 1), (strides[across], memory.ITEM))[start]
+                rows = y[..., start : start + count * pixels, :].reshape(*shape[: across + 1], -1)
                 tape(np.einsum, self.subscripts, memory.strided(first, shape, steps), taps, rows)
-        self.finish(tape, io, y, box, io.packed[1], spare)
+        self.finish(tape, io, y, band, io.bias, scratch)

@@ -5,142 +5,121 @@ A 1x1 convolution is the case in which the input already is that matrix.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.kernel import (
-    Box,
-    Kernel,
-    Operands,
-    sliding,
-    window,
-    window_size,
-)
-from planer_layers_basic._kernels.ops import epilogue
+from planer_layers_basic._kernels.conv.base import ConvKernel, sliding
+from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
+from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.ops.product import Product
-from planer_layers_basic._kernels.runtime import memory, team
-from planer_layers_basic._kernels.runtime.geometry import UNIT_AXIS, Geometry, bands, length
+from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.bands import Band, bands
+from planer_layers_basic._kernels.runtime.kernel import Operands
+from planer_layers_basic._kernels.runtime.schedule import Packed
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
-_STRIPS = 1 << 17  # weights that are worth fetching again for each row of the image
+# Weights that are worth fetching again for each row of the image, without and with repacking.
+_LIGHT_IN_PLACE, _LIGHT_REPACKED = 1 << 17, 1 << 14
+_WIDE = 24  # outputs in a row that are enough for a product of their own
 _WORTH_A_THREAD = 3_000_000  # multiplications
-_FETCH = 10  # multiplications that take as long as fetching a weight
+_FETCH, _COPY = 10, 16  # multiplications that take as long as fetching a weight, or moving a value
 
 
-class Im2col(Kernel):
-    def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
+class Im2col(ConvKernel):
+    product_of = staticmethod(Product.of)
+
+    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
         super().__init__(geometry, steps, threads)
-        groups, pixels = geometry.groups, math.prod(geometry.outputs)
-        depth = geometry.taps * geometry.channels
-        self.product = self.product_of(depth // groups, geometry.filters // groups)
+        groups, filters, pixels = geometry.groups, geometry.filters, math.prod(geometry.outputs)
+        depth, vertical = geometry.taps * geometry.channels, geometry.axes[0]
+        self.product = self.product_of(depth // groups, filters // groups)
         self.layout = type(self), self.product
-        vertical = geometry.axes[0]
+        weights = depth * filters // groups
         self.by_columns = (
             len(geometry.axes) == 2
             and groups == vertical.dilation == 1
             and vertical.kernel > vertical.stride
-            and geometry.axes[1].out >= 24
-            and depth * geometry.filters <= (_STRIPS if self.product.small else 1 << 14)
+            and geometry.axes[1].out >= _WIDE
+            and weights <= (_LIGHT_IN_PLACE if self.product.small else _LIGHT_REPACKED)
         )
-        weights = depth * geometry.filters // groups
-        if (pixels + _FETCH) * weights + 16 * pixels * (depth + geometry.filters) < _WORTH_A_THREAD:
+        if (pixels + _FETCH) * weights + _COPY * pixels * (depth + filters) < _WORTH_A_THREAD:
             threads = 1
         copied = depth * vertical.stride // vertical.kernel if self.by_columns else depth
-        band = max(
-            _BAND // (copied + geometry.filters), _FEWEST_PIXELS * (1 if self.product.small else 3)
-        )
+        most = max(_BAND // (copied + filters), _FEWEST_PIXELS * (1 if self.product.small else 3))
         # On a small map each thread takes some of the filters, and so fetches only their weights.
-        by_filters = groups == 1 and pixels <= 2 * band and pixels < geometry.filters
+        by_filters = groups == 1 and pixels <= 2 * most and pixels < filters
         self.columns = self.product.column_ranges(threads if by_filters else 1)
         if len(self.columns) > 1:
-            self.boxes = bands(geometry.outputs, 2 * band)
+            self.bands = bands(geometry.outputs, 2 * most)
         else:
-            self.boxes = bands(geometry.outputs, band, threads)
+            self.bands = bands(geometry.outputs, most, threads)
 
-    product_of = staticmethod(Product.of)
-
-    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        groups, product = self.geometry.groups, self.product
-        packed = memory.empty((groups, *product.packed_shape))
-        by_tap = weight.reshape(groups, product.columns, -1, self.geometry.taps).transpose(
-            0, 3, 2, 1
-        )
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        groups, taps = self.geometry.groups, self.geometry.taps
+        by_tap = weight.reshape(groups, self.product.columns, -1, taps).transpose(0, 3, 2, 1)
         factors = scale.reshape(groups, 1, 1, -1)
 
-        def fill(columns: slice) -> None:
-            panel, start = divmod(columns.start, product.width)
-            target = packed[:, panel, :, start : start + length(columns)]
-            target = memory.split_axis(target, 1, by_tap.shape[2])
-            np.multiply(by_tap[..., columns], factors[..., columns], out=target)
+        def fill(columns: slice, out: Array) -> None:
+            out = memory.split_axis(out, 1, by_tap.shape[2])
+            np.multiply(by_tap[..., columns], factors[..., columns], out=out)
 
-        team.run(fill, product.column_ranges(product.columns))
-        return [packed, epilogue.repeated(shift)]
+        return Packed(self.product.pack(groups, fill), memory.repeated(shift))
 
     def stages(self, io: Operands) -> list[list[Task]]:
-        pieces = [(box, columns) for columns in self.columns for box in self.boxes]
-        return [[functools.partial(self._band, io, *piece) for piece in pieces]]
+        return [
+            [partial(self._compute, io, band, at) for at in self.columns for band in self.bands]
+        ]
 
-    def multiply(
-        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
-    ) -> None:
-        self.product.multiply(tape, a, packed, out, spare, columns)
-
-    def _band(self, io: Operands, box: Box, columns: slice, tape: Tape) -> None:
+    def _compute(self, io: Operands, band: Band, columns: slice, tape: Tape) -> None:
         geometry, groups = self.geometry, self.geometry.groups
         channels = columns if groups == 1 else slice(None)
-        target = io.out[(*box, channels)]
+        target = io.out[(*band, channels)]
         pixels = math.prod(target.shape[:-1])
-        padded, patches, result, spare = tape.scratch(
-            window_size(geometry, box),
+        padded, patches, result, scratch = tape.scratch(
+            math.prod(self.padded_shape(band)),
             pixels * geometry.taps * geometry.channels,
             target.size,
             max(self.product.scratch_for(target.size), target.size),
         )
-        padded = window(tape, io.parts, geometry, box, padded)
+        padded = self.padded(tape, io, band, padded)
         y = target if io.out.flags.c_contiguous else memory.shaped(result, *target.shape)
         if self.by_columns:
-            a, out = self._columns(tape, padded, patches), y
-            packed = io.packed[0][None]
+            rows, weight, out = self._columns(tape, padded, patches), io.weight[None], y
         else:
-            a, out = (
-                self._patches(tape, padded, patches),
-                y.reshape(pixels, groups, -1).swapaxes(0, 1),
-            )
-            packed = io.packed[0]
-        self.multiply(tape, a, packed, out, spare, columns)
-        self.finish(tape, io, y, (*box, channels), io.packed[1][:, channels], spare)
+            rows, weight = self._patches(tape, padded, patches), io.weight
+            out = y.reshape(pixels, groups, -1).swapaxes(0, 1)
+        self.product.multiply(tape, rows, weight, out, scratch, columns)
+        self.finish(tape, io, y, (*band, channels), io.bias[:, channels], scratch)
         if y is not target:
             tape.copy(y, target)
 
-    def _patches(self, tape: Tape, padded: Array, spare: Array) -> Array:
+    def _patches(self, tape: Tape, padded: Array, scratch: Array) -> Array:
         """(groups, pixels, depth)."""
         geometry = self.geometry
-        view = memory.split_axis(
-            sliding(padded, geometry), -1, geometry.channels // geometry.groups
-        )
+        view = sliding(padded, geometry.axes)
+        view = memory.split_axis(view, -1, geometry.channels // geometry.groups)
         view = np.moveaxis(view, -2, padded.ndim - 1)
         if not view.flags.c_contiguous:
-            patches = memory.shaped(spare, *view.shape)
+            patches = memory.shaped(scratch, *view.shape)
             tape.copy(view, patches)
             view = patches
         return view.reshape(-1, geometry.groups, self.product.depth).swapaxes(0, 1)
 
-    def _columns(self, tape: Tape, padded: Array, spare: Array) -> Array:
-        """(batch, height, width, depth), from one strip of the window for each output column.
+    def _columns(self, tape: Tape, padded: Array, scratch: Array) -> Array:
+        """(batch, height, width, depth), from one strip of the input for each output column.
 
         The patches down a column overlap within its strip, so each row is copied once, not for
         every tap that meets it.
         """
         vertical, horizontal = self.geometry.axes
-        rows = self.geometry._replace(axes=(UNIT_AXIS, horizontal))
-        view = sliding(padded, rows)[:, :, :, 0].swapaxes(1, 2)
-        strips = memory.shaped(spare, *view.shape)
+        view = sliding(padded, (plain_axis(1), horizontal))[:, :, :, 0].swapaxes(1, 2)
+        strips = memory.shaped(scratch, *view.shape)
         tape.copy(view, strips)
         step = vertical.stride * horizontal.kernel * self.geometry.channels
         flat = strips.reshape(*strips.shape[:2], -1)
@@ -151,25 +130,21 @@ class Rows(Im2col):
     """For Dense, which takes arrays of any rank whose leading axes are all rows."""
 
     def stages(self, io: Operands) -> list[list[Task]]:
-        x, *residuals = (a.reshape(1, -1, a.shape[-1]) for a in (*io.parts, *io.residuals))
-        shape = io.out.shape
-        residuals = [
-            memory.strided(a, shape, (0, 0, 4)) if a.shape != shape else a for a in residuals
-        ]
-        return super().stages(io._replace(parts=[x], residuals=residuals))
+        x, *others = (a.reshape(1, -1, a.shape[-1]) for a in (*io.inputs, *io.step_inputs))
+        shape, broadcast = io.out.shape, (0, 0, memory.ITEM)
+        others = [a if a.shape == shape else memory.strided(a, shape, broadcast) for a in others]
+        return super().stages(io._replace(inputs=[x], step_inputs=others))
 
 
 class UnpackedRows(Rows):
-    """Multiplies by the weights where they lie, where a second copy would gain nothing."""
+    """Multiplies by the layer's own weights, where a packed copy would gain nothing."""
 
     @staticmethod
     def product_of(depth: int, columns: int) -> Product:
-        return Product(depth, columns, columns, 1, small=False)
+        return Product(depth, columns, width=columns, chunks=1, small=False)
 
-    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        return [np.ascontiguousarray(weight), epilogue.repeated(shift)]
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        return Packed(np.ascontiguousarray(weight), memory.repeated(shift))
 
-    def multiply(
-        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
-    ) -> None:
-        tape(np.matmul, a, packed[columns].T, out)
+    def stages(self, io: Operands) -> list[list[Task]]:
+        return super().stages(io._replace(weight=io.weight.T[None, None]))  # one group, one panel

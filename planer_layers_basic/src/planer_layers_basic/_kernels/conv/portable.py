@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 from planer_core import Array, namespace
-from planer_layers_basic._kernels.runtime.geometry import Geometry, bands, length, overlap, phases
+from planer_layers_basic._kernels.conv.geometry import Geometry, Taps, phases
+from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length
 
 _PATCH_VALUES = 1 << 26  # bounds the memory of one band; devices want few, large operations
+_ROWS_PER_EXTRA = 8  # output rows that pay for each extra row that `_sums_rows` multiplies
 
 
 def convolve(x: Array, weight: Array, geometry: Geometry) -> Array:
@@ -17,24 +18,23 @@ def convolve(x: Array, weight: Array, geometry: Geometry) -> Array:
     xp = namespace(x)
     groups, spatial = geometry.groups, geometry.outputs[1:]
     matrix = weight.astype(x.dtype, copy=False).reshape(groups, geometry.filters // groups, -1)
-    boxes = bands(geometry.outputs, _PATCH_VALUES // (geometry.channels * geometry.taps))
-    if len(boxes) == 1:
-        return _band(xp, x, matrix, geometry, boxes[0])
+    parts = bands(geometry.outputs, _PATCH_VALUES // (geometry.channels * geometry.taps))
+    if len(parts) == 1:
+        return _convolve_band(xp, x, matrix, geometry, parts[0])
     out = xp.empty((geometry.batch, geometry.filters, *spatial), dtype=x.dtype)
-    for box in boxes:
-        out[(box[0], slice(None), *box[1:])] = _band(xp, x, matrix, geometry, box)
+    for band in parts:
+        out[(band[0], slice(None), *band[1:])] = _convolve_band(xp, x, matrix, geometry, band)
     return out
 
 
-def _band(xp: Any, x: Array, matrix: Array, geometry: Geometry, box: tuple[slice, ...]) -> Array:
-    count, *sizes = map(length, box)
-    spans = [axis.span(part) for axis, part in zip(geometry.axes, box[1:], strict=True)]
-    meets = [overlap(*span, axis.size) for span, axis in zip(spans, geometry.axes, strict=True)]
-    window = x[(box[0], slice(None), *(source for _, source in meets))]
-    padded_shape = (count, geometry.channels, *(extent for _, extent in spans))
+def _convolve_band(xp: Any, x: Array, matrix: Array, geometry: Geometry, band: Band) -> Array:
+    count, *sizes = map(length, band)
+    extents, insides, ranges = zip(*inputs_of(band, geometry.axes), strict=True)
+    window = x[(band[0], slice(None), *ranges)]
+    padded_shape = (count, geometry.channels, *extents)
     if tuple(window.shape) != padded_shape:
         padded = xp.zeros(padded_shape, dtype=x.dtype)
-        padded[(..., *(inside for inside, _ in meets))] = window
+        padded[(..., *insides)] = window
         window = padded
     # One axis at a time: k + k copies for a k x k kernel. The last axis first keeps taps in order.
     window = window[:, :, None]
@@ -52,7 +52,7 @@ def _band(xp: Any, x: Array, matrix: Array, geometry: Geometry, box: tuple[slice
     rows, (groups, filters, _) = geometry.axes[0], matrix.shape
     stacked = matrix.reshape(groups, filters, geometry.channels // groups, rows.kernel, -1)
     stacked = stacked.transpose(0, 3, 1, 2, 4).reshape(groups, rows.kernel * filters, -1)
-    sums = xp.matmul(stacked, patches).reshape(count, groups, rows.kernel, filters, spans[0][1], -1)
+    sums = xp.matmul(stacked, patches).reshape(count, groups, rows.kernel, filters, extents[0], -1)
     first, second, *others = (
         sums[:, :, tap, :, at : at + sizes[0]]
         for tap, at in enumerate(range(0, rows.reach, rows.dilation))
@@ -73,11 +73,11 @@ def _sums_rows(geometry: Geometry, sizes: list[int]) -> bool:
         rows.stride == 1
         and rows.kernel > 1
         and geometry.filters <= 2 * geometry.channels
-        and sizes[0] >= 8 * (rows.reach - 1)
+        and sizes[0] >= _ROWS_PER_EXTRA * (rows.reach - 1)
     )
 
 
-def phase_weights(weight: Array, groups: int, taps: list[list[int]]) -> Array:
+def phase_weights(weight: Array, groups: int, taps: Taps) -> Array:
     """From a transposed convolution's weights, those of the ordinary one that has these taps."""
     for position, chosen in enumerate(taps, 2):
         step = chosen[0] - chosen[1] if len(chosen) > 1 else weight.shape[position]
@@ -89,12 +89,11 @@ def phase_weights(weight: Array, groups: int, taps: list[list[int]]) -> Array:
 
 def convolve_transposed(x: Array, weight: Array, geometry: Geometry) -> Array:
     """NCHW input and (channels, filters per group, *kernel) weights; no bias."""
-    out = namespace(x).zeros(
-        (geometry.batch, geometry.filters, *geometry.outputs[1:]), dtype=x.dtype
-    )
-    for phase in itertools.product(*map(phases, geometry.axes)):
-        if all(part.taps for part in phase):
-            taps = phase_weights(weight, geometry.groups, [part.taps for part in phase])
-            ordinary = geometry._replace(axes=tuple(part.axis for part in phase))
-            out[(..., *(part.outputs for part in phase))] = convolve(x, taps, ordinary)
+    shape = (geometry.batch, geometry.filters, *geometry.outputs[1:])
+    out = namespace(x).zeros(shape, dtype=x.dtype)
+    for outputs, taps, ordinary in phases(geometry):
+        if all(taps):
+            out[(..., *outputs)] = convolve(
+                x, phase_weights(weight, geometry.groups, taps), ordinary
+            )
     return out

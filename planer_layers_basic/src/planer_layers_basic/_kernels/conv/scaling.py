@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.kernel import Box, Kernel, Operands, window
-from planer_layers_basic._kernels.ops import epilogue
+from planer_layers_basic._kernels.conv.base import ConvKernel
+from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import bands
-from planer_layers_basic._kernels.runtime.tape import Tape, Task
+from planer_layers_basic._kernels.runtime.bands import Band, bands
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
+from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.tape import Tape
 
 _BAND = 2 * memory.CACHED
 
 
-class Scaling(Kernel):
+class Scaling(ConvKernel, Banded):
     layout = "scaling"
 
-    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        return [epilogue.repeated(scale), epilogue.repeated(shift)]
+    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
+        super().__init__(geometry, steps, threads)
+        threads = threads if math.prod(self.shape) > _BAND else 1
+        self.bands = bands(geometry.outputs, _BAND // geometry.channels, threads)
 
-    def stages(self, io: Operands) -> list[list[Task]]:
-        shape, channels = self.geometry.outputs, self.geometry.channels
-        threads = self.threads if math.prod(shape) * channels > _BAND else 1
-        return [
-            [functools.partial(self._band, io, b) for b in bands(shape, _BAND // channels, threads)]
-        ]
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        return Packed(memory.repeated(scale), memory.repeated(shift))
 
-    def _band(self, io: Operands, box: Box, tape: Tape) -> None:
-        y = io.out[box]
-        (spare,) = tape.scratch(y.size)
-        rows = epilogue.in_rows(window(tape, io.parts, self.geometry, box, spare))
-        tape(np.multiply, rows, io.packed[0][: rows.shape[-2]], epilogue.in_rows(y))
-        self.finish(tape, io, y, box, io.packed[1], spare)
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        y = io.out[band]
+        (scratch,) = tape.scratch(y.size)
+        rows = memory.in_rows(self.padded(tape, io, band, scratch))
+        tape(np.multiply, rows, io.weight[: rows.shape[-2]], memory.in_rows(y))
+        self.finish(tape, io, y, band, io.bias, scratch)

@@ -3,54 +3,68 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array
+from planer_layers_basic._kernels.conv.base import ConvKernel
+from planer_layers_basic._kernels.conv.geometry import Geometry, Taps, phases
 from planer_layers_basic._kernels.conv.im2col import Im2col
-from planer_layers_basic._kernels.conv.kernel import Box, Kernel, Operands
 from planer_layers_basic._kernels.conv.portable import phase_weights
-from planer_layers_basic._kernels.ops import epilogue
+from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import Geometry, bands, phases
+from planer_layers_basic._kernels.runtime.bands import Band, bands
+from planer_layers_basic._kernels.runtime.kernel import Operands
+from planer_layers_basic._kernels.runtime.schedule import Packed
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 
-class Transposed(Kernel):
-    def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
-        super().__init__(geometry, steps, threads)
-        self.phases: list[tuple[Box, list[list[int]], Kernel | None]] = []
-        for phase in itertools.product(*map(phases, geometry.axes)):
-            taps = [part.taps for part in phase]
-            ordinary = geometry._replace(axes=tuple(part.axis for part in phase))
-            kernel = Im2col(ordinary, steps, threads) if all(taps) else None
-            self.phases.append(((slice(None), *(part.outputs for part in phase)), taps, kernel))
-        self.layout = geometry.groups, *((str(taps), k and k.layout) for _, taps, k in self.phases)
+class Transposed(ConvKernel):
+    """The packed weights of the phases follow each other in one flat array."""
 
-    def pack(self, weight: Array, scale: Array, shift: Array) -> list[Array]:
-        packed = [epilogue.repeated(shift)]
-        for _, taps, kernel in self.phases:
-            if kernel is not None:
-                ordinary = phase_weights(weight, self.geometry.groups, taps)
-                packed.append(kernel.pack(ordinary, scale, shift)[0])
-        return packed
+    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
+        super().__init__(geometry, steps, threads)
+        self.phases = list(phases(geometry))
+        # No two phases have a tap in common.
+        self.kernels = {
+            p.taps: Im2col(p.ordinary, steps, threads) for p in self.phases if all(p.taps)
+        }
+        self.layout = tuple((taps, kernel.layout) for taps, kernel in self.kernels.items())
+
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        flat = memory.empty((sum(map(_packed_size, self.kernels.values())),))
+        for taps, matrix in self._matrices(flat).items():
+            ordinary = phase_weights(weight, self.geometry.groups, taps)
+            matrix[...] = self.kernels[taps].pack(ordinary, scale, shift).weight
+        return Packed(flat, memory.repeated(shift))
+
+    def _matrices(self, flat: Array) -> dict[Taps, Array]:
+        found = {}
+        for taps, kernel in self.kernels.items():
+            found[taps] = memory.shaped(flat, self.geometry.groups, *kernel.product.packed_shape)
+            flat = flat[_packed_size(kernel) :]
+        return found
 
     def stages(self, io: Operands) -> list[list[Task]]:
-        bias, matrices = io.packed[0], iter(io.packed[1:])
-        tasks: list[Task] = []
-        for at, _, kernel in self.phases:
-            phase = io._replace(out=io.out[at], residuals=[other[at] for other in io.residuals])
-            if kernel is not None:
-                tasks += kernel.stages(phase._replace(packed=[next(matrices), bias]))[0]
+        matrices, tasks = self._matrices(io.weight), list[Task]()
+        for outputs, taps, ordinary in self.phases:
+            at = (slice(None), *outputs)
+            own = io._replace(out=io.out[at], step_inputs=[x[at] for x in io.step_inputs])
+            if taps in self.kernels:
+                tasks += self.kernels[taps].stages(own._replace(weight=matrices[taps]))[0]
             else:
-                boxes = bands(phase.out.shape[:-1], memory.CACHED // self.geometry.filters)
-                tasks += [functools.partial(self._bias_only, phase, box) for box in boxes]
+                parts = bands(ordinary.outputs, memory.CACHED // ordinary.filters)
+                tasks += [functools.partial(self._bias_only, own, band) for band in parts]
         return [tasks]
 
-    def _bias_only(self, io: Operands, box: Box, tape: Tape) -> None:
+    def _bias_only(self, io: Operands, band: Band, tape: Tape) -> None:
         """Outputs that no tap reaches, as when the stride is longer than the kernel."""
-        y = io.out[box]
-        tape(np.positive, io.packed[0][0], y)
-        self.finish(tape, io, y, box, None, *tape.scratch(y.size))
+        y = io.out[band]
+        tape(np.positive, io.bias[0], y)
+        self.finish(tape, io, y, band, None, *tape.scratch(y.size))
+
+
+def _packed_size(kernel: Im2col) -> int:
+    return memory.whole_lines(kernel.geometry.groups * math.prod(kernel.product.packed_shape))

@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array
+from planer_layers_basic._kernels.runtime.memory import constant
+
+TAPS = 9  # of a 3x3 convolution
 
 # Beside infinity. These points keep float32 errors smallest; the second is always 1.
 POINTS = {
@@ -39,11 +42,8 @@ def transforms(m: int) -> Transforms:
     lagrange = [np.append(np.poly(roots)[::-1], 0) for roots in others]
     denominators = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
     one_way = evaluation(3) / np.array([*denominators, 1])[:, None]
-    found = Transforms(
-        np.vstack([*lagrange, np.poly(points)[::-1]]).astype(np.float32),
-        np.kron(one_way, one_way).astype(np.float32),
-        np.ascontiguousarray(evaluation(m).T, np.float32),
+    return Transforms(
+        constant(np.vstack([*lagrange, np.poly(points)[::-1]]).astype(np.float32)),
+        constant(np.kron(one_way, one_way).astype(np.float32)),
+        constant(np.ascontiguousarray(evaluation(m).T, np.float32)),
     )
-    for matrix in found:
-        matrix.flags.writeable = False
-    return found

@@ -1,7 +1,7 @@
 """Cuts an image into Winograd's tiles, and transforms blocks of them there and back.
 
 Both transforms are small matrix products on strided views. Padding and concatenation cost no copy:
-edge tiles use the columns of the matrix that meet the image, and each part writes its own channels.
+edge tiles use the columns of the matrix that meet the image, and each input fills its own channels.
 In 3-D, each plane of the kernel counts as further input channels. A dilated convolution is an
 ordinary one on each of the interleaved grids of the image.
 
@@ -20,25 +20,19 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.kernel import Box
+from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
 from planer_layers_basic._kernels.conv.winograd_matrices import transforms
 from planer_layers_basic._kernels.runtime import blas, memory
-from planer_layers_basic._kernels.runtime.geometry import (
-    UNIT_AXIS,
-    Axis,
-    Geometry,
-    length,
-    overlap,
-    split,
-)
+from planer_layers_basic._kernels.runtime.bands import Band, length, overlap, split
 from planer_layers_basic._kernels.runtime.memory import shaped, split_axis
 from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._support.windows import Axis
 
 _WIDEST = 4096  # columns of a product whose operands stay in the core's cache
 
 
 class Block(NamedTuple):
-    """Ranges of images (in 3-D, planes of one sample), of tile rows and of tile columns."""
+    """A band of tiles: ranges of images (in 3-D, planes of one sample), rows and columns."""
 
     sample: tuple[int, ...]
     images: slice
@@ -60,12 +54,13 @@ def undilated(geometry: Geometry) -> Geometry | None:
         return None
     *solid, vertical, horizontal = geometry.axes
     grids, axes = vertical.dilation * horizontal.dilation, []
-    for size, kernel, _, step, before, out in vertical, horizontal:
-        if kernel != 3 or size % step or before % step or out % step or (solid and grids > 1):
+    for axis in vertical, horizontal:
+        size, step, before, out = axis.size, axis.dilation, axis.before, axis.out
+        if axis.kernel != 3 or size % step or before % step or out % step or (solid and grids > 1):
             return None
         if before > 2 * step or out > size + before:  # some tile would see only padding
             return None
-        axes.append(Axis(size // step, 3, 1, 1, before // step, out // step))
+        axes.append(Axis(size // step, kernel=3, before=before // step, out=out // step))
     return geometry._replace(batch=geometry.batch * grids, axes=(*solid, *axes))
 
 
@@ -82,7 +77,7 @@ class Tiles:
         if down * across > 1:
             outer, images = [geometry.batch, down], across
         self.samples = list(itertools.product(*map(range, outer)))
-        self.planes = solid[0] if solid else UNIT_AXIS._replace(size=images, out=images)
+        self.planes = solid[0] if solid else plain_axis(images)
         self.rows, self.columns = (-(-axis.out // m) for axis in plain.axes[-2:])
         self.count = len(self.samples) * self.planes.out * self.rows * self.columns
         self.lined_up = not blas.favours_small_products()
@@ -118,17 +113,22 @@ class Tiles:
         return split_axis(spaced[:, : rows * width], 1, width)
 
     def transform(
-        self, tape: Tape, parts: Sequence[Array], block: Block, out: Array, spares: Sequence[Array]
+        self,
+        tape: Tape,
+        inputs: Sequence[Array],
+        block: Block,
+        out: Array,
+        scratch: Sequence[Array],
     ) -> None:
-        """Fill `out` (positions, tiles, depth). The first of the two spares may be its memory."""
+        """Fill `out` (positions, tiles, depth). It may be in `scratch[0]`, of the two."""
         m, n, matrix = self.m, self.n, transforms(self.m).input
         (images, rows, columns), depth = block.counts, out.shape[-1]
-        copied, half = (shaped(spare, n, images, rows * m + 2, columns, depth) for spare in spares)
-        self._along_rows(tape, parts, block, copied if self.lined_up else half)
+        copied, half = (shaped(flat, n, images, rows * m + 2, columns, depth) for flat in scratch)
+        self._along_rows(tape, inputs, block, copied if self.lined_up else half)
         if self.lined_up:
             _wide_product(tape, matrix, copied.reshape(n, -1), half.reshape(n, -1))
         gaps = not out[0].flags.c_contiguous  # for other channels
-        target = self.by_position(spares[0], block.tiles, depth) if gaps and self.lined_up else out
+        target = self.by_position(scratch[0], block.tiles, depth) if gaps and self.lined_up else out
         apart = columns if gaps and not self.lined_up else 1
         windows = split_axis(half.reshape(*half.shape[:3], apart, -1), 2, n, m).swapaxes(3, 4)
         by_tile_row = target.reshape(n, n, images, rows, apart, -1).transpose(1, 2, 3, 4, 0, 5)
@@ -136,7 +136,7 @@ class Tiles:
         if target is not out:
             tape.copy(target, out)
 
-    def _along_rows(self, tape: Tape, parts: Sequence[Array], block: Block, out: Array) -> None:
+    def _along_rows(self, tape: Tape, inputs: Sequence[Array], block: Block, out: Array) -> None:
         """Fill `out` (n, images, height, tiles across, depth) with the tiles' rows.
 
         They are only copied if tiles are `lined_up`, and else transformed on the way.
@@ -144,7 +144,7 @@ class Tiles:
         m, matrix = self.m, transforms(self.m).input
         images, rows, _ = block.counts
         height, top = rows * m + 2, block.rows.start * m - self.vertical.before
-        inside, source_rows = overlap(top, height, self.vertical.size)
+        _, inside, source_rows = overlap(top, height, self.vertical.size)
         planes = self.planes.kernel
         half = split_axis(out, -1, out.shape[-1] // planes)
         tape.clear(half[:, :, : inside.start])
@@ -155,13 +155,13 @@ class Tiles:
             tape.clear(half[used.stop :, :, :, tiles])
         for plane in range(planes):
             first = block.images.start + plane * self.planes.dilation - self.planes.before
-            present, source_images = overlap(first, images, self.planes.size)
+            _, present, source_images = overlap(first, images, self.planes.size)
             if length(present) < images:
                 tape.clear(half[..., plane, :])
             start = 0
-            for part in parts if length(present) else ():
-                source = part[(*block.sample, source_images, source_rows)]
-                channels = slice(start, start := start + part.shape[-1])
+            for x in inputs if length(present) else ():
+                source = x[(*block.sample, source_images, source_rows)]
+                channels = slice(start, start := start + x.shape[-1])
                 for tiles, used, pixels in runs:
                     windows = split_axis(source[:, :, pixels], 2, length(used), m)
                     target = np.moveaxis(half[:, present, inside, tiles, plane, channels], 0, 3)
@@ -177,13 +177,13 @@ class Tiles:
             for tile in range(columns.start, columns.stop)
         ]
         start = 0
-        for inside, run in itertools.groupby(meets, key=lambda meet: meet[0]):
-            pixels = [source for _, source in run]
+        for inside, run in itertools.groupby(meets, key=lambda meet: meet.inside):
+            pixels = [meet.source for meet in run]
             yield slice(start, start + len(pixels)), inside, slice(pixels[0].start, pixels[-1].stop)
             start += len(pixels)
 
-    def box(self, block: Block) -> Box:
-        """Where a block lies in the output. Its ends may be beyond the edge."""
+    def band(self, block: Block) -> Band:
+        """Where a block is in the output. Its ends may be beyond the edge."""
         pixels = (slice(p.start * self.m, p.stop * self.m) for p in (block.rows, block.columns))
         return (*block.sample, block.images, *pixels)  # type: ignore[arg-type]
 
@@ -194,22 +194,22 @@ class Tiles:
         bias: Array,
         block: Block,
         y: Array,
-        spares: Sequence[Array],
+        scratch: Sequence[Array],
     ) -> None:
-        """Fill `y`, a block's box, from `results` (positions, tiles, filters), which it changes.
+        """Fill `y`, a block's `band`, from `results` (positions, tiles, filters), which it changes.
 
-        The second of the two spares may be the memory of `results`.
+        `results` may be in `scratch[1]`, the second of two buffers.
         """
         m, n, matrix = self.m, self.n, transforms(self.m).output
         (images, rows, columns), filters = block.counts, y.shape[-1]
         # The position of the point 1, both ways, adds equally to every output of its tile.
         tape(np.add, results[n + 1], bias, results[n + 1])
-        half = shaped(spares[0], n, images, rows, m, columns * filters)
+        half = shaped(scratch[0], n, images, rows, m, columns * filters)
         source = results.reshape(n, n, images, rows, -1).transpose(1, 2, 3, 0, 4)
         tape(np.matmul, matrix, source, half)
         tiles = half.reshape(n, images, rows * m, columns, filters)
         if self.lined_up:
-            tiles = shaped(spares[1], m, *tiles.shape[1:])
+            tiles = shaped(scratch[1], m, *tiles.shape[1:])
             _wide_product(tape, matrix, half.reshape(n, -1), tiles.reshape(m, -1))
         tiles = np.moveaxis(tiles, 0, 3)[:, : y.shape[1]]
         whole, rest = divmod(y.shape[2], m)

@@ -1,0 +1,1 @@
+"""The kernels other than convolution, and the arithmetic that convolutions share with them."""

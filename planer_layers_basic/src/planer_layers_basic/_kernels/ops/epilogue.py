@@ -1,55 +1,39 @@
-"""What follows a convolution, done to each band while it is still in the cache."""
+"""The steps after a convolution, done to each band while it is still in the cache."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.ops import gates
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import bands
+from planer_layers_basic._kernels.runtime.bands import bands
 from planer_layers_basic._kernels.runtime.tape import TEMPORARY, Tape
-
-ROW = 4096  # NumPy is fast only on long inner loops, so per-channel values are repeated to this
-WITH_OPERAND = "add", "gain"
 
 
 class Step(NamedTuple):
-    """One of "clip" (low, high), "leaky" (slope), "scale" (factor), "add" (the next residual),
-    "gain" (times the next, broadcast), "silu", "gelu", or "apply" (a layer's class, arguments)."""
+    """What to do to `y`. "add" and "gain" add and multiply by the next of the step inputs."""
 
-    kind: str
-    arguments: tuple[Any, ...] = ()
+    kind: Literal["clip", "leaky", "scale", "add", "gain", "silu", "gelu", "apply"]
+    low: float | None = None  # "clip": max(y, low)
+    high: float | None = None  # "clip": min(y, high)
+    factor: float = 1.0  # "leaky": max(y, y * factor). "scale": y * factor
+    function: Callable[[Array], Array] = np.positive  # "apply": function(y)
 
-
-def repeated(values: Array) -> Array:
-    """Per-channel values as (pixels, channels), for as many pixels as fill a row."""
-    out = memory.empty((max(1, ROW // len(values)), len(values)))
-    out[:] = values
-    return out
+    @property
+    def takes_input(self) -> bool:
+        return self.kind in ("add", "gain")
 
 
 @functools.lru_cache(maxsize=64)
 def _row_of(value: float) -> Array:
     # `maximum` against an array is four times as fast as against a number.
-    row = np.full(ROW, value, np.float32)
-    row.flags.writeable = False
-    return row
-
-
-def in_rows(y: Array) -> Array:
-    """A band as (..., pixels, channels), with as many pixels in a row as fit and divide it."""
-    if y.flags.c_contiguous:
-        y = y.reshape(-1, y.shape[-1])
-    if y.strides[-2] != y.shape[-1] * y.itemsize:
-        return y[..., None, :]
-    most = max(1, ROW // y.shape[-1])
-    return memory.split_axis(y, -2, next(n for n in range(most, 0, -1) if y.shape[-2] % n == 0))
+    return memory.constant(np.full(memory.ROW, value, np.float32))
 
 
 def finish(
@@ -57,44 +41,43 @@ def finish(
     y: Array,
     bias: Array | None,
     steps: Sequence[Step],
-    residuals: Sequence[Array],
-    spare: Array,
+    step_inputs: Sequence[Array],
+    scratch: Array,
 ) -> None:
-    """Add the `repeated` bias and take the steps, in place. `spare` is as large as `y`."""
-    rows, pending = in_rows(y), iter(residuals)
+    """Add the `repeated` bias and take the steps, in place. `scratch` is as large as `y`."""
+    rows, pending = memory.in_rows(y), iter(step_inputs)
     row_shape = rows.shape[-2:]
     if bias is not None:
         if len(bias) >= row_shape[0] and bias.flags.c_contiguous:
             tape(np.add, rows, bias[: row_shape[0]], rows)
         else:  # some of the channels only
             tape(np.add, y, bias[0], y)
-    for kind, arguments in steps:
-        if kind == "clip":
-            for bound, function in zip(arguments, (np.maximum, np.minimum), strict=True):
+    for step in steps:
+        if step.kind == "clip":
+            for bound, function in (step.low, np.maximum), (step.high, np.minimum):
                 if bound is not None:
-                    fits = math.prod(row_shape) <= ROW
+                    fits = math.prod(row_shape) <= memory.ROW
                     limit = memory.shaped(_row_of(bound), *row_shape) if fits else np.float32(bound)
                     tape(function, rows, limit, rows)
-        elif kind == "leaky":
-            scaled = memory.shaped(spare, *y.shape)
-            tape(np.multiply, y, np.float32(arguments[0]), scaled)
+        elif step.kind == "leaky":
+            scaled = memory.shaped(scratch, *y.shape)
+            tape(np.multiply, y, np.float32(step.factor), scaled)
             tape(np.maximum, y, scaled, y)
-        elif kind == "scale":
-            tape(np.multiply, y, np.float32(arguments[0]), y)
-        elif kind in WITH_OPERAND:
-            tape(np.add if kind == "add" else np.multiply, y, next(pending), y)
-        elif kind in ("silu", "gelu"):
-            for box in bands(y.shape, TEMPORARY):
-                first, second = tape.temporaries(y[box].shape)
-                if kind == "silu":
-                    gates.silu(tape, np, y[box], first, y[box])
-                else:
-                    gates.gelu(tape, np, y[box], first, second, y[box])
+        elif step.kind == "scale":
+            tape(np.multiply, y, np.float32(step.factor), y)
+        elif step.takes_input:
+            tape(np.add if step.kind == "add" else np.multiply, y, next(pending), y)
+        elif step.kind == "apply":
+            for band in bands(y.shape[:-1], memory.CACHED // y.shape[-1]):
+                tape(_apply, step.function, y[band])
         else:
-            layer = arguments[0](**dict(arguments[1]))
-            for box in bands(y.shape[:-1], memory.CACHED // y.shape[-1]):
-                tape(_apply, layer._compute, y[box])
+            for band in bands(y.shape, TEMPORARY):
+                first, second = tape.temporaries(y[band].shape)
+                if step.kind == "silu":
+                    gates.silu(tape, np, y[band], first, y[band])
+                else:
+                    gates.gelu(tape, np, y[band], first, second, y[band])
 
 
-def _apply(compute: Callable[[Any, Array], Array], out: Array) -> None:
-    out[...] = compute(np, out)
+def _apply(function: Callable[[Array], Array], out: Array) -> None:
+    out[...] = function(out)

@@ -7,20 +7,24 @@ AVX-512 does small products in place, a third faster, so there the weights are k
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime import blas
-from planer_layers_basic._kernels.runtime.geometry import length, split
+from planer_layers_basic._kernels.runtime import blas, memory, workers
+from planer_layers_basic._kernels.runtime.bands import length, split
 from planer_layers_basic._kernels.runtime.memory import CACHED, split_axis
 from planer_layers_basic._kernels.runtime.tape import Tape
 
 _SMALL = 1_000_000  # OpenBLAS's limit, in multiplications
 _PANEL, _ROWS = 64, 6  # the block that its kernel holds in registers
-_DEEPEST = 1024
-_REFETCH = 22  # rows' worth of time that fetching weights beyond the core's cache takes
+_DEEPEST = 1024  # a deeper product is summed from chunks
+_FEW_WEIGHTS = 128 * _PANEL  # too few to gain from panels
+# In rows' worth of time: fetching the weights again from the core's cache, or from beyond it.
+_REFETCH_NEAR, _REFETCH_FAR = 4, 22
+_OVERLAP = 8  # rows; blocks may overlap by fewer than this
 
 # In C order, every block of rows meets one panel before the next panel is fetched.
 _matmul_by_panel = functools.partial(np.matmul, order="C")
@@ -43,7 +47,7 @@ class Product(NamedTuple):
             chunks = next((n for n in range(fewest, 4 * fewest) if depth % n == 0), 0)
         if not chunks or not blas.favours_small_products():
             return cls(depth, columns, columns, 1, small=False)
-        narrow = columns < 2 * _PANEL or depth * columns <= 128 * _PANEL
+        narrow = columns < 2 * _PANEL or depth * columns <= _FEW_WEIGHTS
         return cls(depth, columns, columns if narrow else _PANEL, chunks, small=True)
 
     @property
@@ -51,9 +55,17 @@ class Product(NamedTuple):
         """(panels, depth, width). The last panel may be partly unused."""
         return -(-self.columns // self.width), self.depth, self.width
 
-    def panels(self) -> list[slice]:
-        starts = range(0, self.columns, self.width)
-        return [slice(start, min(start + self.width, self.columns)) for start in starts]
+    def pack(self, count: int, fill: Callable[[slice, Array], None]) -> Array:
+        """`count` matrices, each in `packed_shape`. `fill(columns, out)` writes those columns."""
+        packed = memory.empty((count, *self.packed_shape))
+        packed[:, -1, :, self.columns % self.width or self.width :] = 0
+
+        def fill_range(columns: slice) -> None:
+            panel, start = divmod(columns.start, self.width)
+            fill(columns, packed[:, panel, :, start : start + length(columns)])
+
+        workers.run(fill_range, self.column_ranges(self.columns))
+        return packed
 
     def column_ranges(self, count: int) -> list[slice]:
         """About `count` ranges of columns that `multiply` can do on their own."""
@@ -66,14 +78,14 @@ class Product(NamedTuple):
         return outputs * self.chunks if self.chunks > 1 else 0
 
     def multiply(
-        self, tape: Tape, a: Array, packed: Array, out: Array, spare: Array, columns: slice
+        self, tape: Tape, a: Array, packed: Array, out: Array, scratch: Array, columns: slice
     ) -> None:
-        """`out = a @ weights[..., columns]`. `spare` holds `scratch_for(out.size)` values."""
+        """`out = a @ weights[..., columns]`. `scratch` holds `scratch_for(out.size)` values."""
         if self.chunks == 1:
             self._by_panels(tape, a, packed, out, columns)
             return
         step = self.depth // self.chunks
-        partial = spare[: self.scratch_for(out.size)].reshape(self.chunks, *out.shape)
+        partial = scratch[: self.scratch_for(out.size)].reshape(self.chunks, *out.shape)
         a_chunks = np.moveaxis(split_axis(a, -1, step), -2, 0)
         b_chunks = np.moveaxis(split_axis(packed, -2, step), -3, 0)
         self._by_panels(tape, a_chunks, b_chunks, partial, columns)
@@ -98,7 +110,9 @@ class Product(NamedTuple):
         if not self.small or rows <= most or most < _ROWS:
             tape(_matmul_by_panel, a, b, out)
             return
-        block, step = _row_blocks(rows, most, _REFETCH if b.size > 2 * CACHED else 4)
+        block, step = _row_blocks(
+            rows, most, _REFETCH_FAR if b.size > 2 * CACHED else _REFETCH_NEAR
+        )
         a_blocks, out_blocks = (split_axis(x, -2, block, step) for x in (a, out))
         tape(_matmul_by_panel, a_blocks, b[..., None, :, :], out_blocks)
         done = (rows - block) // step * step + block
@@ -108,7 +122,7 @@ class Product(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
-    """The height and step of the blocks that waste least. Overlap can spare a call for the rest."""
+    """The height and step of the blocks that waste least. Overlap can save a call for the rest."""
 
     def passes(block: int) -> int:
         """In rows' worth of time: a pass over the panel for one or two rows costs four."""
@@ -120,4 +134,5 @@ def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
         return (more + 1) * passes(block) + (passes(rest) + refetch if rest else 0)
 
     heights = range(most, max(_ROWS - 1, most // 4), -1)
-    return min(((n, step) for n in heights for step in range(n, max(n - 8, 0), -1)), key=cost)
+    options = ((n, step) for n in heights for step in range(n, max(n - _OVERLAP, 0), -1))
+    return min(options, key=cost)

@@ -1,60 +1,41 @@
-"""Max pooling and resizing in bands on the threads. Both go one axis at a time."""
+"""Max pooling and resizing. Both go one axis at a time."""
 
 from __future__ import annotations
 
-import functools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.conv.kernel import Box
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import Axis, Geometry, bands, length, overlap
-from planer_layers_basic._kernels.runtime.schedule import Operation
-from planer_layers_basic._kernels.runtime.tape import Program, Tape, Task
+from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
+from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._support.arrays import along
+from planer_layers_basic._support.windows import Axis
 
 _BAND = 500_000  # values read
 
 
-def _along(axis: int, part: slice) -> Box:
-    return (*[slice(None)] * axis, part)
+def _bands(shape: Shape, reads: int, threads: int) -> list[Band]:
+    """For an output of this shape, each of whose values `reads` so many."""
+    threads = threads if math.prod(shape) * reads > _BAND else 1
+    return bands(shape[:-1], _BAND // (shape[-1] * reads), threads)
 
 
-class _Banded(Operation, ABC):
-    """Fills a channels-last output of `shape`, in bands of about `weight` times fewer values."""
+class MaxPooling(Banded):
+    def __init__(self, shape: Shape, axes: Sequence[Axis], threads: int) -> None:
+        self.axes, self.shape = axes, (shape[0], *(axis.out for axis in axes), shape[1])
+        self.bands = _bands(self.shape, math.prod(axis.stride for axis in axes), threads)
 
-    def __init__(self, shape: Shape, weight: int, threads: int) -> None:
-        self.shape = shape
-        large = math.prod(shape) * weight > _BAND
-        self.boxes = bands(shape[:-1], _BAND // (shape[-1] * weight), threads if large else 1)
-        self.program = Program(self._stages)
-
-    def _stages(self, operands: list[Array]) -> list[list[Task]]:
-        return [
-            [functools.partial(self._band, operands[0], operands[1], box) for box in self.boxes]
-        ]
-
-    @abstractmethod
-    def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None: ...
-
-
-class MaxPooling(_Banded):
-    def __init__(self, geometry: Geometry, threads: int) -> None:
-        self.axes = geometry.axes
-        weight = math.prod(axis.stride for axis in self.axes)
-        super().__init__((*geometry.outputs, geometry.channels), weight, threads)
-
-    def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None:
-        spans = [axis.span(part) for axis, part in zip(self.axes, box[1:], strict=True)]
-        meets = [overlap(*span, axis.size) for span, axis in zip(spans, self.axes, strict=True)]
-        source, target = x[(box[0], *(part for _, part in meets))], out[box]
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        _, insides, ranges = zip(*inputs_of(band, self.axes), strict=True)
+        source, target = io.inputs[0][(band[0], *ranges)], io.out[band]
         largest = math.prod(map(max, source.shape, target.shape))
         buffers = tape.scratch(largest, largest)
         # Outer axes first: their rows are long, and they leave less for the short inner runs.
-        for position, (axis, (inside, _)) in enumerate(zip(self.axes, meets, strict=True), 1):
+        for position, (axis, inside) in enumerate(zip(self.axes, insides, strict=True), 1):
             shape = (*target.shape[: position + 1], *source.shape[position + 1 :])
             last = position == len(self.axes)
             pooled = target if last else memory.shaped(buffers[position % 2], *shape)
@@ -64,16 +45,8 @@ class MaxPooling(_Banded):
 
 
 def _maxima(tape: Tape, x: Array, position: int, axis: Axis, out: Array) -> None:
-    taps = []
-    for offset in range(-axis.before, axis.reach - axis.before, axis.dilation):
-        first = max(-(offset // axis.stride), 0)
-        last = min((axis.size - 1 - offset) // axis.stride, axis.out - 1)
-        if first <= last:
-            reads = slice(
-                first * axis.stride + offset, last * axis.stride + offset + 1, axis.stride
-            )
-            taps.append((out[_along(position, slice(first, last + 1))], x[_along(position, reads)]))
-    # Taps that reach every output start the result, and spare a pass to clear it.
+    taps = [(out[along(position, at)], x[along(position, reads)]) for at, reads in axis.taps()]
+    # Taps that reach every output start the result, and save a pass to clear it.
     taps.sort(key=lambda tap: tap[0].shape != out.shape)
     whole = [source for target, source in taps[:2] if target.shape == out.shape]
     if whole:
@@ -84,20 +57,19 @@ def _maxima(tape: Tape, x: Array, position: int, axis: Axis, out: Array) -> None
         tape(np.maximum, target, source, target)
 
 
-class Resizing(_Banded):
+class Resizing(Banded):
     """`taps` holds, for each spatial axis, indices and weights of shape (outputs, taps)."""
 
     def __init__(self, shape: Shape, taps: Sequence[tuple[Array, Array]], threads: int) -> None:
-        self.taps = taps
         outputs = [len(indices) for indices, _ in taps]
+        self.taps, self.shape = taps, (shape[0], *outputs, shape[1])
         shrinking = -(-math.prod(shape[2:]) // math.prod(outputs))
-        weight = shrinking * max(indices.shape[1] for indices, _ in taps)
-        super().__init__((shape[0], *outputs, shape[1]), weight, threads)
+        self.bands = _bands(self.shape, shrinking * max(at.shape[1] for at, _ in taps), threads)
 
-    def _band(self, x: Array, out: Array, box: Box, tape: Tape) -> None:
-        taps = [(at[part], by[part]) for (at, by), part in zip(self.taps, box[1:], strict=True)]
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        taps = [(at[part], by[part]) for (at, by), part in zip(self.taps, band[1:], strict=True)]
         reads = [slice(at.min(), at.max() + 1) for at, _ in taps]
-        source, target = x[(box[0], *reads)], out[box]
+        source, target = io.inputs[0][(band[0], *reads)], io.out[band]
         largest = math.prod(map(max, source.shape, target.shape))
         *buffers, gathered = tape.scratch(
             largest, largest, largest * max(at.shape[1] for at, _ in taps)
@@ -105,7 +77,7 @@ class Resizing(_Banded):
         # Inner axes first, while there are few rows to gather short runs from.
         for position in range(len(taps), 0, -1):
             indices, weights = taps[position - 1]
-            indices = _fixed(indices - reads[position - 1].start)
+            indices = memory.constant(indices - reads[position - 1].start)
             outer, inner = source.shape[:position], source.shape[position + 1 :]
             shape = (*outer, len(indices), *inner)
             result = target if position == 1 else memory.shaped(buffers[position % 2], *shape)
@@ -122,19 +94,13 @@ def _blend(tape: Tape, found: Array, weights: Array, out: Array) -> None:
     """Sums (outer, outputs, taps, inner) by weights of (outputs, taps)."""
     out = out.reshape(*found.shape[:2], -1)
     if found.shape[-1] >= 2 * memory.LINE:
-        tape(np.matmul, _fixed(weights[:, None, :]), found, out[:, :, None, :])
+        tape(np.matmul, memory.constant(weights[:, None, :].copy()), found, out[:, :, None, :])
         return
     for tap in range(weights.shape[1]):
         term = found[:, :, tap] if tap else out
-        tape(np.multiply, found[:, :, tap], _fixed(weights[:, tap, None]), term)
+        tape(np.multiply, found[:, :, tap], memory.constant(weights[:, tap, None].copy()), term)
         if tap:
             tape(np.add, out, term, out)
-
-
-def _fixed(array: Array) -> Array:
-    array = np.array(array)
-    array.flags.writeable = False
-    return array
 
 
 def _take(x: Array, indices: Array, axis: int, out: Array) -> None:

@@ -112,6 +112,6 @@ if hasattr(os, "register_at_fork"):
 
 
 def limit_this_thread() -> None:
-    """For good, in a thread of our own. Global counts are left to the caller's `one_thread`."""
+    """Hold a worker's own counts to one. Global counts are left to the caller's `one_thread`."""
     for library in _limit.by_thread():
         _set_count(library, 1)

@@ -9,20 +9,25 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime import team
-from planer_layers_basic._kernels.runtime.geometry import bands
-from planer_layers_basic._support import settings as _settings
 
 FLOAT = np.dtype(np.float32)
+ITEM = FLOAT.itemsize  # bytes
 LINE = 16  # values in a cache line
 HUGE_PAGE = 1 << 19
 CACHED = 1 << 16  # values that stay in a core's cache beside a few temporaries
+ROW = 4096  # NumPy is fast only on long inner loops, so values by channel are repeated to this
 
 
 def empty(shape: Shape, alignment: int = LINE) -> Array:
     """An array that starts on a cache line: products of misaligned ones run at half the speed."""
     raw = np.empty(math.prod(shape) + alignment, FLOAT)
-    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (4 * alignment))
+    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (ITEM * alignment))
+
+
+def constant(array: Array) -> Array:
+    """The array, made read-only. A recording may keep such an array, which is no operand."""
+    array.flags.writeable = False
+    return array
 
 
 def whole_lines(count: int) -> int:
@@ -53,28 +58,21 @@ def split_axis(view: Array, axis: int, size: int, step: int | None = None) -> Ar
     return strided(view, shape, strides)
 
 
-def channels_last(x: Array) -> Array:
-    """NCHW data as a contiguous NHWC array; the kernels' own results need no copy."""
-    moved = channels_at_end(x)
-    if moved.flags.c_contiguous and moved.flags.aligned:
-        return moved
-    out = empty(moved.shape)
-
-    def copy(box: tuple[slice, ...]) -> None:
-        for part in quick_to_copy(box, out.shape[-1]):
-            out[part] = moved[part]
-
-    team.run(copy, copy_bands(out.shape, _settings.current.threads if out.size > 4 * CACHED else 1))
-    return out
+def repeated(values: Array) -> Array:
+    """Values by channel as a constant (pixels, channels), for as many pixels as fill a row."""
+    out = empty((max(1, ROW // len(values)), len(values)))
+    out[:] = values
+    return constant(out)
 
 
-def copy_bands(shape: Shape, threads: int) -> list[tuple[slice, ...]]:
-    return bands(shape[:-1], 4 * CACHED // shape[-1], threads)
-
-
-def quick_to_copy(box: tuple[slice, ...], channels: int) -> list[tuple[Any, ...]]:
-    """NumPy's inner loop follows the output, which for a picture is only three values long."""
-    return [(*box, channel) for channel in range(channels)] if channels <= 4 else [box]
+def in_rows(y: Array) -> Array:
+    """A band as (..., pixels, channels), with as many pixels in a row as fit and divide it."""
+    if y.flags.c_contiguous:
+        y = y.reshape(-1, y.shape[-1])
+    if y.strides[-2] != y.shape[-1] * y.itemsize:
+        return y[..., None, :]
+    most = max(1, ROW // y.shape[-1])
+    return split_axis(y, -2, next(n for n in range(most, 0, -1) if y.shape[-2] % n == 0))
 
 
 def channels_at_end(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Runs a series of kernels as one job, with their intermediate values at fixed places in an arena.
+"""Runs a series of kernels, with their intermediate values at fixed places in an arena.
 
 A call then allocates nothing but its results, makes next to no views, and wakes the threads once.
 """
@@ -8,27 +8,42 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime import memory, team
-from planer_layers_basic._kernels.runtime.tape import Program
+from planer_core import Array
+from planer_layers_basic._kernels.runtime import memory, workers
+from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands
 
-_LARGEST_KEPT = 1 << 26  # values; a larger arena is given back after its call
+_LARGEST_KEPT = 1 << 26  # a larger arena is given back after its call
 
 
-class Operation:
-    """A kernel, ready for one shape. Its program takes inputs, out, workspace, store, constants.
+@dataclass(eq=False)
+class Packed:
+    """A layer's weights, laid out for one kind of kernel."""
 
-    `Kernel` says what the attributes mean.
-    """
+    weight: Array
+    bias: Array
 
-    program: Program
-    shape: Shape
-    constants: Sequence[Array] = ()
-    workspace = store = 0
-    starts_early = continues = False
+
+NO_WEIGHTS = Packed(memory.empty((0,)), memory.empty((0,)))
+
+
+class Launch(NamedTuple):
+    """A kernel in a schedule, with the numbers of the values that it reads."""
+
+    kernel: Kernel
+    reads: Sequence[int]
+    weights: Packed = NO_WEIGHTS
+
+
+class _Buffer(NamedTuple):
+    """A part of the arena that is in use from one launch to another."""
+
+    first: int
+    last: int
+    size: int
 
 
 class _Arena(threading.local):
@@ -36,7 +51,7 @@ class _Arena(threading.local):
 
     def __init__(self) -> None:
         self.buffer = memory.empty((0,))
-        self.bound: weakref.WeakKeyDictionary[Schedule, dict[int, team.Stages]]
+        self.bound: weakref.WeakKeyDictionary[Schedule, dict[int, workers.Stages]]
         self.bound = weakref.WeakKeyDictionary()
 
     def reserve(self, count: int) -> Array:
@@ -53,60 +68,66 @@ _arena = _Arena()
 
 
 class Schedule:
-    """Operations with the values they read. Inputs are numbered first, then each one's result."""
+    """Values are numbered from 0: first the `inputs`, and then the result of each launch."""
 
-    def __init__(
-        self, steps: Sequence[tuple[Operation, Sequence[int]]], inputs: int, results: Sequence[int]
-    ) -> None:
-        self._steps, self._inputs, self._results = steps, inputs, results
-        last_use = {value: time for time, (_, reads) in enumerate(steps) for value in reads}
-        lives: dict[Any, tuple[int, int, int]] = {}
-        self._stores: list[Any] = []
-        for time, (operation, _) in enumerate(steps):
-            self._stores.append(self._stores[-1] if operation.continues else ("store", time))
-            lives[self._stores[-1]] = self._stores[-1][1], time, operation.store
-            lives["workspace", time] = time - operation.starts_early, time, operation.workspace
-            if inputs + time not in results:
-                lives[inputs + time] = time, last_use[inputs + time], math.prod(operation.shape)
-        self._offsets, self._size = _place(lives)
+    def __init__(self, launches: Sequence[Launch], inputs: int, results: Sequence[int]) -> None:
+        self._launches, self._inputs, self._results = launches, inputs, results
+        self._shapes = {value: each.kernel.shape for value, each in enumerate(launches, inputs)}
+        last_use = {value: time for time, each in enumerate(launches) for value in each.reads}
+        buffers: dict[Hashable, _Buffer] = {}
+        self._carried_from: list[int] = []
+        for time, (kernel, _, _) in enumerate(launches):
+            since = self._carried_from[-1] if kernel.continues else time
+            self._carried_from.append(since)
+            buffers["carryover", since] = _Buffer(since, time, kernel.carryover_size)
+            buffers["work", time] = _Buffer(time - kernel.starts_early, time, kernel.workspace_size)
+            if (value := inputs + time) not in results:
+                buffers[value] = _Buffer(time, last_use[value], math.prod(kernel.shape))
+        self._offsets, self._size = _place(buffers)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The results for contiguous, channels-last float32 inputs."""
-        results = [memory.empty(self._steps[n - self._inputs][0].shape) for n in self._results]
+        results = [memory.empty(self._shapes[value]) for value in self._results]
         outside = dict(enumerate(inputs)) | dict(zip(self._results, results, strict=True))
         arena = _arena.reserve(self._size)
         kept = arena is _arena.buffer
         bound = _arena.bound.setdefault(self, {}) if kept else {}
         stages: list[Sequence[Callable[[], object]]] = []
-        for time, (operation, reads) in enumerate(self._steps):
+        for time, (kernel, reads, _) in enumerate(self._launches):
             own = bound.get(time)
             if own is None:
-                values = [*reads, self._inputs + time]
-                lasting = kept and outside.keys().isdisjoint(values)
-                operands = [outside[v] if v in outside else self._view(arena, v) for v in values]
-                operands.append(arena[self._offsets["workspace", time] :][: operation.workspace])
-                operands.append(arena[self._offsets[self._stores[time]] :][: operation.store])
-                own = operation.program.stages([*operands, *operation.constants], lasting)
-                if lasting and operation.program.recorded:
+                lasting = kept and outside.keys().isdisjoint([*reads, self._inputs + time])
+                own = kernel.bind(self._operands(time, arena, outside), lasting)
+                if lasting and kernel.replays is not None:
                     bound[time] = own
-            if operation.starts_early and stages:
+            if kernel.starts_early and stages:
                 # In the middle, where the threads meet: small tasks even out their finish.
                 middle = len(stages[-1]) // 2
                 stages[-1], own = [*stages[-1][:middle], *own[0], *stages[-1][middle:]], own[1:]
             stages += own
-        team.run_stages(stages)
+        workers.run_stages(stages)
         return results
 
-    def _view(self, arena: Array, value: int) -> Array:
-        shape = self._steps[value - self._inputs][0].shape
-        return memory.shaped(arena[self._offsets[value] :], *shape)
+    def _operands(self, time: int, arena: Array, outside: dict[int, Array]) -> Operands:
+        def placed(key: Hashable, *shape: int) -> Array:
+            return memory.shaped(arena[self._offsets[key] :], *shape)
+
+        kernel, reads, weights = self._launches[time]
+        values = [*reads, self._inputs + time]
+        *given, out = (outside[v] if v in outside else placed(v, *self._shapes[v]) for v in values)
+        cut = len(given) - kernel.step_input_count
+        work = placed(("work", time), kernel.workspace_size)
+        carryover = placed(("carryover", self._carried_from[time]), kernel.carryover_size)
+        return Operands(
+            given[:cut], given[cut:], out, weights.weight, weights.bias, work, carryover
+        )
 
 
-def _place(lives: dict[Any, tuple[int, int, int]]) -> tuple[dict[Any, int], int]:
-    """Offsets for buffers of (first step, last step, size), and their extent. Largest go first."""
+def _place(buffers: dict[Hashable, _Buffer]) -> tuple[dict[Hashable, int], int]:
+    """The offset of each buffer, and the size of the arena. The largest are placed first."""
     busy: dict[int, list[tuple[int, int]]] = {}
     offsets, extent = {}, 0
-    for key, (first, last, size) in sorted(lives.items(), key=lambda item: -item[1][2]):
+    for key, (first, last, size) in sorted(buffers.items(), key=lambda item: -item[1].size):
         size, offset, times = memory.whole_lines(size), 0, range(first, last + 1)
         for start, end in sorted({span for time in times for span in busy.get(time, ())}):
             if start - offset >= size:

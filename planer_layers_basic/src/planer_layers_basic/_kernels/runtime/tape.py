@@ -10,19 +10,17 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime import memory, team
+from planer_layers_basic._kernels.runtime import memory
 
-_LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
-TEMPORARY = 96 << 10  # values
-_SHORT_RUN = 512  # bytes
-_BRIEF = 1 << 16  # bytes
+TEMPORARY = 96 << 10  # the size of each of the two arrays at the end of a task's scratch
+_SHORT_RUN = 512  # bytes that are quicker to copy as one item
+_BRIEF = 1 << 16  # bytes that are quicker to clear than to give up the GIL for
 _ZEROS = np.frombuffer(bytes(_BRIEF), np.uint8)
 
 
@@ -44,7 +42,7 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def _root(array: Array) -> Array:
+def as_base(array: Array) -> Array:
     """A view that is the base of every view made from it, which tells whose views they are."""
     return np.asarray(memoryview(array))
 
@@ -58,7 +56,7 @@ class Tape:
     def scratch(self, *counts: int) -> list[Array]:
         """Flat buffers of these sizes, with any contents. A task asks once."""
         sizes = [memory.whole_lines(count) for count in (*counts, 2 * TEMPORARY)]
-        self.memory = _root(_scratch.reserve(sum(sizes))[: sum(sizes)])
+        self.memory = as_base(_scratch.reserve(sum(sizes))[: sum(sizes)])
         return [self.memory[sum(sizes[:n]) :][:size] for n, size in enumerate(sizes[:-1])]
 
     def temporaries(self, shape: Shape) -> list[Array]:
@@ -73,15 +71,15 @@ class Tape:
         axes, run = _shared_run(source, out)
         if out.itemsize < run <= _SHORT_RUN:
             source, out = _as_items(source, axes, run), _as_items(out, axes, run)
-        self(_assign, source, out)
+        self(assign, source, out)
 
     def clear(self, out: Array) -> None:
         """Clears a border as a few long items: NumPy then keeps the GIL, and risks no wait."""
         if out.nbytes > _BRIEF:
-            self(_assign, 0, out.view(np.uint8))
+            self(assign, 0, out.view(np.uint8))
         elif out.size:
             axes, run = _shared_run(out)
-            self(_assign, _as_items(_ZEROS, 0, run), _as_items(out, axes, run))
+            self(assign, _as_items(_ZEROS, 0, run), _as_items(out, axes, run))
 
 
 def _shared_run(*arrays: Array) -> tuple[int, int]:
@@ -98,7 +96,7 @@ def _as_items(x: Array, axes: int, run: int) -> Array:
     return memory.strided(x, x.shape[:axes], x.strides[:axes], f"V{run}")
 
 
-def _assign(source: Any, out: Array) -> None:
+def assign(source: Any, out: Array) -> None:
     out[...] = source
 
 
@@ -116,31 +114,39 @@ class _Recording(Tape):
         self.calls.append((function, arguments))
 
 
-class _Replay:
+class _View(NamedTuple):
+    """Where a recorded argument is within the array that is its `base`."""
+
+    base: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    offset: int
+    strides: Shape
+
+    def within(self, array: Array) -> Array:
+        return np.ndarray(self.shape, self.dtype, array, self.offset, self.strides)
+
+
+class Replay:
     """A recorded task. Its table of arguments has constants, views of scratch, and of operands."""
 
     def __init__(self, task: Task, operands: Sequence[Array]) -> None:
         tape = _Recording()
         task(tape)
         self.size = 0 if tape.memory is None else len(tape.memory)
-        roots = [*operands, tape.memory]
-        slots = {id(root): slot for slot, root in enumerate(roots) if root is not None}
-        groups: tuple[dict[int, Any], ...] = {}, {}, {}
+        bases = [*operands, tape.memory]
+        numbers = {id(base): number for number, base in enumerate(bases) if base is not None}
+        constants, in_scratch, in_operands = groups = [dict[int, Any]() for _ in range(3)]
         for item in (item for _, arguments in tape.calls for item in arguments):
-            slot = slots.get(id(item), slots.get(id(getattr(item, "base", None))))
-            if slot is None:
-                renewable = isinstance(item, np.ndarray) and item.flags.writeable
-                assert not renewable, "a kernel made a copy that replay would not renew"
-                groups[0][id(item)] = item
+            base = numbers.get(id(item), numbers.get(id(getattr(item, "base", None))))
+            if base is None:
+                may_change = isinstance(item, np.ndarray) and item.flags.writeable
+                assert not may_change, "a kernel made a copy that replay would not renew"
+                constants[id(item)] = item
             else:
-                view = (
-                    item.shape,
-                    item.dtype,
-                    slot,
-                    memory.offset_in(roots[slot], item),
-                    item.strides,
-                )
-                groups[1 if slot == len(operands) else 2][id(item)] = view
+                offset = memory.offset_in(bases[base], item)
+                view = _View(base, item.shape, item.dtype, offset, item.strides)
+                (in_scratch if base == len(operands) else in_operands)[id(item)] = view
         self.constants, self.in_scratch, self.in_operands = (list(g.values()) for g in groups)
         places = {key: place for place, key in enumerate(itertools.chain(*groups))}
         self.calls = []
@@ -150,13 +156,13 @@ class _Replay:
             self.calls.append((function, pick, out))
 
     def views(self, operands: Sequence[Array]) -> list[Array]:
-        return [np.ndarray(s, t, operands[n], at, steps) for s, t, n, at, steps in self.in_operands]
+        return [view.within(operands[view.base]) for view in self.in_operands]
 
     def run(self, views: list[Array]) -> None:
         fixed = _scratch.views.get(self)
         if fixed is None:
             buffer = _scratch.reserve(self.size)
-            own = [np.ndarray(s, t, buffer, at, steps) for s, t, _, at, steps in self.in_scratch]
+            own = [view.within(buffer) for view in self.in_scratch]
             fixed = _scratch.views[self] = self.constants + own
         table = fixed + views
         for function, pick, out in self.calls:
@@ -164,34 +170,3 @@ class _Replay:
 
     def run_on(self, operands: Sequence[Array]) -> None:
         self.run(self.views(operands))
-
-
-class Program:
-    """Gives the stages of a kernel for its operands: contiguous float32 arrays of fixed shapes."""
-
-    def __init__(self, build: Callable[[list[Array]], list[list[Task]]]) -> None:
-        self._build = build
-        self._worth_recording = False
-        self._replays: list[list[_Replay]] | None = None
-
-    @property
-    def recorded(self) -> bool:
-        return self._replays is not None
-
-    def stages(self, operands: list[Array], lasting: bool) -> team.Stages:
-        """`lasting` stages will run many times, so their views are made at once."""
-        if self._replays is None:
-            roots = [_root(operand) for operand in operands]
-            stages = self._build(roots)
-            # Not on first use: a script that runs its model once should not pay for recording.
-            if not self._worth_recording:
-                self._worth_recording = sum(map(len, stages)) <= _LONGEST_RECORDING
-                return [[partial(_run_directly, task) for task in tasks] for tasks in stages]
-            self._replays = [[_Replay(task, roots) for task in tasks] for tasks in stages]
-        if lasting:
-            return [[partial(r.run, r.views(operands)) for r in stage] for stage in self._replays]
-        return [[partial(r.run_on, operands) for r in stage] for stage in self._replays]
-
-
-def _run_directly(task: Task) -> None:
-    task(Tape())

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from planer_core import Array, namespace
-from planer_layers_basic._kernels.runtime import team
-from planer_layers_basic._kernels.runtime.geometry import split
-from planer_layers_basic._support import settings as _settings
+from planer_layers_basic._kernels.runtime import memory, workers
+from planer_layers_basic._kernels.runtime.bands import split
+from planer_layers_basic._support import settings
+from planer_layers_basic._support.arrays import along
 
-_BLOCK = 1 << 16  # values that stay in the cache together with a few temporaries
 _WORTH_A_THREAD = 1 << 22  # multiplications
 
 
@@ -25,16 +25,16 @@ def matmul(a: Array, b: Array) -> Array:
     if a.shape[-1] != b.shape[-2] or not out.size:
         return np.matmul(a, b)
     a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (_for_blas(a), _for_blas(b)))
-    threads = _settings.current.threads if out.size * a.shape[-1] > _WORTH_A_THREAD else 1
+    threads = settings.current.threads if out.size * a.shape[-1] > _WORTH_A_THREAD else 1
     sizes = batch if max(batch, default=0) >= threads else out.shape
     axis = sizes.index(max(sizes))
 
     def multiply(part: slice) -> None:
-        at = (*[slice(None)] * axis, part)
+        at = along(axis, part)
         left, right = a if axis == out.ndim - 1 else a[at], b if axis == out.ndim - 2 else b[at]
         np.matmul(left, right, out[at])
 
-    team.run(multiply, split(sizes[axis], sizes[axis], threads))
+    workers.run(multiply, split(sizes[axis], sizes[axis], threads))
     return out
 
 
@@ -48,7 +48,7 @@ def _for_blas(x: Array) -> Array:
 
 def blockwise(function: Callable[[Array], Array], x: Array, inner: int = 0) -> Array:
     """`function(x)`, in cache-sized blocks that keep the last `inner` axes whole."""
-    if type(x) is not np.ndarray or x.size < 2 * _BLOCK or inner >= x.ndim:
+    if type(x) is not np.ndarray or x.size < 2 * memory.CACHED or inner >= x.ndim:
         return function(x)
     outer = x.ndim - inner
     order = [*sorted(range(outer), key=lambda axis: -abs(x.strides[axis])), *range(outer, x.ndim)]
@@ -59,6 +59,6 @@ def blockwise(function: Callable[[Array], Array], x: Array, inner: int = 0) -> A
     def compute(part: slice) -> None:
         out[part] = function(rows[part])
 
-    largest = _BLOCK // math.prod(rows.shape[1:])
-    team.run(compute, split(len(rows), largest, _settings.current.threads))
+    largest = memory.CACHED // math.prod(rows.shape[1:])
+    workers.run(compute, split(len(rows), largest, settings.current.threads))
     return out.reshape(in_memory_order.shape).transpose(np.argsort(order))

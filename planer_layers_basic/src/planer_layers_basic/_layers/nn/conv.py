@@ -21,10 +21,9 @@ from planer_core import (
     namespace,
     parameter,
 )
-from planer_layers_basic._kernels.conv import portable
-from planer_layers_basic._kernels.conv.convolution import Recent, Weights
-from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.geometry import Axis, Geometry
+from planer_layers_basic._kernels.conv.convolution import convolve
+from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._support.windows import Axis
 
 _Sizes = int | Sequence[int]
 _Padding = int | str | Sequence[int | Sequence[int]]
@@ -83,7 +82,6 @@ class Convolution(Layer):
         whole, grouped = channels if self._transposed else channels[::-1]
         self.weight = parameter(whole, grouped // groups, *self.kernel)
         self.bias = parameter(self.out_channels) if bias else None
-        self._recent = Recent()
 
     @property
     def _transposed(self) -> bool:
@@ -108,14 +106,7 @@ class Convolution(Layer):
         if not geometry.batch:
             return xp.zeros(self.output_shape(x.shape), dtype=dtype)
         x = x.astype("float64" if dtype.itemsize > 4 else "float32", copy=False)
-        if type(x) is type(self.weight) is np.ndarray and x.dtype == np.float32:
-            prepared = self._recent.get(geometry, self._form, Weights(self.weight, self.bias))
-            y = memory.channels_first(prepared([memory.channels_last(x)])[0])
-            return y.astype(dtype.name, copy=False)
-        convolve = portable.convolve_transposed if self._transposed else portable.convolve
-        y = convolve(x, self.weight, geometry)
-        if self.bias is not None:
-            y += self.bias.reshape(-1, *[1] * self._rank)
+        y = convolve(x, self.weight, self.bias, geometry, self._transposed)
         return y.astype(dtype.name, copy=False)
 
     def output_shape(self, *shapes: Shape) -> Shape:

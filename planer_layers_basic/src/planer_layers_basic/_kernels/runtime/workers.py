@@ -15,15 +15,15 @@ from typing import TypeVar
 import numpy as np
 
 from planer_layers_basic._kernels.runtime import blas
-from planer_layers_basic._support import settings as _settings
+from planer_layers_basic._support import settings
 
 _T = TypeVar("_T")
 Stages = Sequence[Sequence[Callable[[], object]]]
-"""The tasks of a stage run in any order, and all end before the next stage begins."""
 
 # NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
 _BUFFER = 512
-_POLLS, _BALLAST = 24, bytes(1 << 16)  # under a millisecond in all
+# A checksum of these bytes passes the time without the GIL: under a millisecond for all the polls.
+_POLLS, _FILLER = 24, bytes(1 << 16)
 
 
 def _wait(unfinished: list[int], gate: SimpleQueue[None]) -> None:
@@ -31,12 +31,12 @@ def _wait(unfinished: list[int], gate: SimpleQueue[None]) -> None:
     for _ in range(_POLLS):
         if not unfinished:
             return
-        zlib.crc32(_BALLAST)
+        zlib.crc32(_FILLER)
     gate.get()
 
 
 class _Job:
-    """Stages whose tasks any thread may take. A helper that comes late delays nobody."""
+    """Stages whose tasks any thread may take. A worker that comes late delays nobody."""
 
     def __init__(self, stages: Stages) -> None:
         # For each stage: the tasks not yet taken, a countdown, and a gate that opens at its end.
@@ -45,7 +45,7 @@ class _Job:
             for tasks in stages
             if tasks
         ]
-        self.helpers: list[threading.Lock] = []
+        self.busy_locks: list[threading.Lock] = []
         self.error: BaseException | None = None
 
     def work(self, from_the_end: bool) -> None:
@@ -69,36 +69,40 @@ class _Job:
             gate.put(None)
 
     def assist(self) -> None:
+        """Work on a worker's thread."""
         busy = threading.Lock()
         with busy:
-            self.helpers.append(busy)
+            self.busy_locks.append(busy)
             try:
                 self.work(from_the_end=True)
             except BaseException as error:
                 self.abandon(error)
 
     def lead(self) -> None:
+        """Work on the caller's thread, and return when every task has ended."""
         try:
             self.work(from_the_end=False)
         except BaseException as error:
             self.abandon(error)
         self.stages = []  # lets go of the arrays while the job may still wait in the queue
         if self.error is not None:
-            for busy in self.helpers:  # nothing may still be writing when the caller goes on
+            for busy in self.busy_locks:  # nothing may still be writing when the caller goes on
                 busy.acquire()
             raise self.error
 
 
-class _Team:
+class _Pool:
+    """The threads that work beside the caller's. All nets share them."""
+
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
         self.size = 0
-        self._hiring = threading.Lock()
+        self._growing = threading.Lock()
 
-    def hire(self, wanted: int) -> int:
-        """Start helpers up to this number; return how many there are to ask."""
+    def grow(self, wanted: int) -> int:
+        """Start workers up to this number; return how many there are to ask."""
         if self.size < wanted:
-            with self._hiring, contextlib.suppress(RuntimeError):  # Pyodide has no threads
+            with self._growing, contextlib.suppress(RuntimeError):  # Pyodide has no threads
                 while self.size < wanted:
                     threading.Thread(target=self._serve, name="planer", daemon=True).start()
                     self.size += 1
@@ -112,20 +116,20 @@ class _Team:
             self.jobs.get().assist()
 
 
-_team = _Team()
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_team=_Team()))
+    os.register_at_fork(after_in_child=lambda: globals().update(_pool=_Pool()))
 
 
 def run_stages(stages: Stages) -> None:
     """Run the stages in order, with BLAS held to one thread."""
-    helpers = min(_settings.current.threads, max(map(len, stages))) - 1
+    workers = min(settings.current.threads, max(map(len, stages))) - 1
     previous = np.setbufsize(_BUFFER)
     try:
         with blas.one_thread():
             job = _Job(stages)
-            for _ in range(_team.hire(helpers)):
-                _team.jobs.put(job)
+            for _ in range(_pool.grow(workers)):
+                _pool.jobs.put(job)
             job.lead()
     finally:
         np.setbufsize(previous)

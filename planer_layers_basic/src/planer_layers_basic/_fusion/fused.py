@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from planer_core import Graph, Node, PlanerError, Shape, Value
-from planer_layers_basic._fusion.chains import Link, makes_images
-from planer_layers_basic._kernels.conv.convolution import Prepared, Weights
-from planer_layers_basic._kernels.conv.winograd import Shared
+from planer_layers_basic._fusion.chains import Fused, Prepared, makes_images
+from planer_layers_basic._kernels.conv.choice import Form
+from planer_layers_basic._kernels.conv.convolution import Weights, prepare
+from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
+from planer_layers_basic._kernels.conv.winograd import DenseBlock
 from planer_layers_basic._kernels.ops.averaging import Averaging
 from planer_layers_basic._kernels.ops.combining import Combining
-from planer_layers_basic._kernels.ops.epilogue import WITH_OPERAND, Step
+from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.ops.layer_norm import LayerNormalizing
 from planer_layers_basic._kernels.ops.separable import MaxPooling, Resizing
-from planer_layers_basic._kernels.runtime.geometry import UNIT_AXIS, Axis, Geometry
-from planer_layers_basic._kernels.runtime.schedule import Operation
+from planer_layers_basic._kernels.runtime.kernel import Kernel
 from planer_layers_basic._layers.nn.conv import Convolution
 from planer_layers_basic._layers.nn.dense import Dense
 from planer_layers_basic._layers.nn.normalization import BatchNorm, LayerNorm
@@ -26,14 +27,14 @@ from planer_layers_basic._layers.nn.pooling import GlobalPool, Maxpool
 from planer_layers_basic._layers.nn.resize import UpSample
 from planer_layers_basic._layers.tensor.arithmetic import Add, Mul
 from planer_layers_basic._layers.tensor.shapes import Flatten, Reshape
-from planer_layers_basic._support import settings as _settings
+from planer_layers_basic._support import settings
 
 
-class Fused(Link):
-    """A weighted layer with its steps. Its inputs are `parts` to concatenate, then residuals."""
+class Weighted(Fused):
+    """A layer with weights, and its steps. The first `parts` inputs count as concatenated."""
 
     main: Convolution | Dense | BatchNorm
-    shared: Shared | None = None
+    block: DenseBlock | None = None
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class Fused(Link):
         self.parts, self.weights, self.steps = parts, weights, steps
         self.on_images = not isinstance(main, Dense)
 
-    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
         main, parts = self.main, shapes[: self.parts]
         if len({(len(shape), shape[:1], shape[2:]) for shape in parts}) > 1 or not parts[0]:
             return None
@@ -58,83 +59,87 @@ class Fused(Link):
             result: Any = main.output_shape(joined)
         except PlanerError:
             return None  # the layer that is at fault will say why
-        kinds = [step.kind for step in self.steps if step.kind in WITH_OPERAND]
+        kinds = [step.kind for step in self.steps if step.takes_input]
         others = zip(kinds, shapes[self.parts :], strict=True)
         if any(shape != result for kind, shape in others if kind == "add"):
             return None
+        form: Form
         if isinstance(main, Dense):
-            rows = math.prod(joined[:-1])
-            axes: tuple[Axis, ...] = (UNIT_AXIS._replace(size=rows, out=rows),)
-            geometry = Geometry(1, (main.in_features,), main.out_features, 1, axes)
-            return Prepared(geometry, "dense", self.weights, self.steps), result
-        widths = tuple(shape[1] for shape in parts)
-        if isinstance(main, BatchNorm):
-            axes = tuple(UNIT_AXIS._replace(size=size, out=size) for size in joined[2:])
-            geometry = Geometry(joined[0], widths, joined[1], joined[1], axes)
-            return Prepared(geometry, "scaling", self.weights, self.steps), result
-        geometry = main._geometry(joined)._replace(parts=widths)
-        return Prepared(geometry, main._form, self.weights, self.steps, self.shared), result
+            rows = plain_axis(math.prod(joined[:-1]))
+            form = "dense"
+            geometry = Geometry(1, (main.in_features,), main.out_features, 1, (rows,))
+        elif isinstance(main, BatchNorm):
+            batch, channels, *sizes = joined
+            axes = tuple(map(plain_axis, sizes))
+            form, geometry = "scaling", Geometry(batch, (channels,), channels, channels, axes)
+        else:
+            form = "transposed" if main._transposed else "ordinary"
+            geometry = main._geometry(joined)
+        if len(parts) > 1:
+            geometry = geometry._replace(parts=tuple(shape[1] for shape in parts))
+        kernel, packed = prepare(geometry, form, self.weights, self.steps, self.block)
+        return Prepared(kernel, result, packed)
 
 
-class Resampled(Link):
+class Resampled(Fused):
     """Max pooling or resizing."""
 
     main: Maxpool | UpSample
 
-    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
-        (shape,), threads = shapes, _settings.current.threads
-        operation: Operation
+    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
+        (shape,), threads = shapes, settings.current.threads
+        kernel: Kernel
         if len(shape) < 3:
             return None
-        if isinstance(self.main, Maxpool) and (windows := self.main._windows(shape)):
-            axes = tuple(Axis(n, *window) for n, window in zip(shape[2:], windows, strict=True))
-            operation = MaxPooling(Geometry(shape[0], shape[1:2], shape[1], 1, axes), threads)
+        if isinstance(self.main, Maxpool) and (axes := self.main._spatial_windows(shape)):
+            kernel = MaxPooling(shape, axes, threads)
         elif isinstance(self.main, UpSample) and (taps := self.main._taps(shape)):
-            operation = Resizing(shape, taps, threads)
+            kernel = Resizing(shape, taps, threads)
         else:
             return None
-        return operation, (*shape[:2], *operation.shape[1:-1])
+        return Prepared(kernel, (*shape[:2], *kernel.shape[1:-1]))
 
 
-class Normalized(Link):
+class Normalized(Fused):
     """Layer normalisation."""
 
     main: LayerNorm
     on_images = False
 
-    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
         (shape,), norm = shapes, self.main
         if not norm.affine or norm.statistics or norm.shape != shape[-1:]:
             return None
-        rows, threads = math.prod(shape[:-1]), _settings.current.threads
-        return LayerNormalizing(rows, norm.weight, norm.bias, norm.eps, threads), shape
+        rows, threads = math.prod(shape[:-1]), settings.current.threads
+        return Prepared(LayerNormalizing(rows, norm.weight, norm.bias, norm.eps, threads), shape)
 
 
-class Averaged(Link):
+class Averaged(Fused):
     """Global average pooling, and perhaps the flattening of its result."""
 
     main: GlobalPool
 
-    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
         (shape,) = shapes
         if self.main.mode != "average" or len(shape) < 3:
             return None
         ones = [1] * (len(shape) - 2) if len(self.original.nodes) == 1 else []
-        return Averaging(shape, _settings.current.threads), (*shape[:2], *ones)
+        return Prepared(Averaging(shape, settings.current.threads), (*shape[:2], *ones))
 
 
-class Combined(Link):
+class Combined(Fused):
     """An addition or a product that no convolution took in, such as a channel gate."""
 
-    def operation(self, shapes: Sequence[Shape]) -> tuple[Operation, Shape] | None:
+    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
         other, image = sorted(shapes, key=math.prod)
         if len(image) < 3 or other not in (image, (*image[:2], *[1] * (len(image) - 2))):
             return None
         function = np.add if type(self.main) is Add else np.multiply
-        return Combining(function, image, _settings.current.threads), image
+        return Prepared(Combining(function, image, settings.current.threads), image)
 
 
-_LINKS: dict[Any, tuple[type[Link], int]] = {
+# For each class of layer: its fused layer, and how many inputs it must have.
+_SINGLE: dict[Any, tuple[type[Fused], int]] = {
     Maxpool: (Resampled, 1),
     UpSample: (Resampled, 1),
     LayerNorm: (Normalized, 1),
@@ -144,34 +149,34 @@ _LINKS: dict[Any, tuple[type[Link], int]] = {
 }
 
 
-def link_single_layers(graph: Graph) -> Graph:
+def fuse_single_layers(graph: Graph) -> Graph:
     images = {v for node in graph.nodes if makes_images(node.layer) for v in node.outputs}
     nodes, absorbed = [], set[Node]()
     for node in graph.nodes:
-        if link := _link(graph, node, images):
-            absorbed.update(link.original.nodes)
-            nodes.append(Node.of(link, node.inputs, link.original.results, node.name))
-            images.update(node.outputs if link.on_images else ())
+        if fused := _fuse(graph, node, images):
+            absorbed.update(fused.original.nodes)
+            nodes.append(Node.of(fused, node.inputs, fused.original.results, node.name))
+            images.update(node.outputs if fused.on_images else ())
         elif node not in absorbed:
             nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def _link(graph: Graph, node: Node, images: set[Value]) -> Link | None:
-    """The link that stands for a node, if any. `images` are the values that lie channels-last."""
-    if node.layer is None or type(node.layer) not in _LINKS:
+def _fuse(graph: Graph, node: Node, images: set[Value]) -> Fused | None:
+    """The fused layer for a node, if any. `images` are the values that are channels-last."""
+    if node.layer is None or type(node.layer) not in _SINGLE:
         return None
-    kind, arity = _LINKS[type(node.layer)]
+    kind, arity = _SINGLE[type(node.layer)]
     if (len(node.inputs), len(node.outputs)) != (arity, 1):
         return None
     # These gain less than a change of layout would cost.
     if kind in (Averaged, Combined) and not images.issuperset(node.inputs):
         return None
     members = [node, *_flattening(graph, node)] if kind is Averaged else [node]
-    link = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
+    fused = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
     shapes: list[Any] = [value.shape for value in node.inputs]
     known = all(shape and 0 not in shape for shape in shapes)
-    return link if known and link.operation(shapes) else None
+    return fused if known and fused.prepare(shapes) else None
 
 
 def _flattening(graph: Graph, node: Node) -> list[Node]:

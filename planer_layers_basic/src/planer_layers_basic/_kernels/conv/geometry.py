@@ -1,0 +1,75 @@
+"""The sizes of one convolution, as the kernels see them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from planer_core import Shape
+from planer_layers_basic._support.windows import Axis
+
+Taps = tuple[tuple[int, ...], ...]
+
+
+def plain_axis(size: int) -> Axis:
+    """An axis along which each output reads only the input at its own position."""
+    return Axis(size, kernel=1, out=size)
+
+
+class Geometry(NamedTuple):
+    """Several inputs count as joined along their channels. `parts` holds the channels of each."""
+
+    batch: int
+    parts: tuple[int, ...]
+    filters: int
+    groups: int
+    axes: tuple[Axis, ...]
+
+    @property
+    def channels(self) -> int:
+        return sum(self.parts)
+
+    @property
+    def taps(self) -> int:
+        """The positions in the convolution's window: 9 for 3x3."""
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @property
+    def outputs(self) -> Shape:
+        """The output's shape without its channels."""
+        return (self.batch, *(axis.out for axis in self.axes))
+
+    def channel_ranges(self) -> list[slice]:
+        ends = list(itertools.accumulate(self.parts))
+        return [slice(end - count, end) for end, count in zip(ends, self.parts, strict=True)]
+
+
+class Phase(NamedTuple):
+    """The `outputs` of a transposed convolution that are an `ordinary` one with these `taps`.
+
+    Both are given for each axis. Where an axis has no taps, the outputs are the bias alone.
+    """
+
+    outputs: tuple[slice, ...]
+    taps: Taps
+    ordinary: Geometry
+
+
+def phases(geometry: Geometry) -> Iterator[Phase]:
+    """Splits a transposed convolution, in which input `i` adds to the outputs that `Axis` reads."""
+    for along_axes in itertools.product(*map(_phases_along, geometry.axes)):
+        outputs, taps, axes = zip(*along_axes, strict=True)
+        yield Phase(outputs, taps, geometry._replace(axes=axes))
+
+
+def _phases_along(axis: Axis) -> Iterator[tuple[slice, tuple[int, ...], Axis]]:
+    stride, backwards = axis.stride, range(axis.kernel)[::-1]
+    dilation = axis.dilation // math.gcd(axis.dilation, stride)
+    for first in range(min(stride, axis.out)):
+        reached, count = first + axis.before, len(range(first, axis.out, stride))
+        taps = tuple(tap for tap in backwards if not (reached - tap * axis.dilation) % stride)
+        before = (taps[0] * axis.dilation - reached) // stride if taps else 0
+        ordinary = Axis(axis.size, len(taps), 1, dilation, before, count)
+        yield slice(first, None, stride), taps, ordinary
