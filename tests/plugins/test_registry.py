@@ -221,6 +221,12 @@ def test_the_plugins_command_lists_contributions_failures_and_conflicts(put_on_p
         assert main(["plugins", "--json"]) == 0
         broken, converters, layers, left, right = json.loads(capsys.readouterr().out)
         assert main(["plugins"]) == 0
+        assert "chatty 1.0\n  1 PyTorch converter, 1 layer\nleft" in capsys.readouterr().out
+        assert main(["plugins", "Chatty"]) == 0
+        named = capsys.readouterr().out
+        assert "layers (1): good.double" in named and "broken" not in named
+        assert main(["plugins", "absent"]) == 1
+        assert main(["plugins", "--verbose"]) == 0
     assert (broken["version"], "no licence" in broken["error"]) == ("0.3", True)
     assert layers["layers"] == converters["converters"] == ["good.double"]
     assert (layers["distribution"], layers["error"]) == ("chatty", None)

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import planer
-from planer_core._reports.cards import family_colour, make_cards
-from planer_core._reports.drawing import compose
-from planer_core._reports.layout import arrange
-from planer_core._reports.routing import Router
-from planer_core._reports.scene import text_width
+from planer_core._reports.drawing import diagram
+from planer_drawing import Diagram, Node
+from planer_drawing._cards import family_colour, make_cards
+from planer_drawing._layout import arrange
+from planer_drawing._routing import Router
+from planer_drawing._scene import text_width
 from support.small_nets import UNet, chain
 
 AWKWARD_NAMES = ["<script>&amp;\"'", r"$\frac{$", "$x^2$", "卷积", "a --> b", "]]>"]
@@ -24,8 +25,14 @@ def texts(path):
     return [item.text for item in ElementTree.parse(path).iterfind(".//{*}text")]
 
 
+def compose(net, shapes):
+    return diagram(net.graph, shapes)._scene
+
+
 def routed(net):
-    cards = make_cards(net.to_networkx())
+    network = net.to_networkx()
+    nodes = {key: Node(n["family"], n["kind"], n["name"]) for key, n in network.nodes(data=True)}
+    cards = make_cards(nodes, network.edges)
     layout = arrange(cards)
     return cards, layout, Router(layout).run(0, 0)
 
@@ -61,6 +68,17 @@ def test_png_paints_each_label_where_the_scene_has_it(tmp_path):
             round(zoom * v) for v in (label.y - 6, label.y, left, left + width)
         )
         assert np.ptp(grey[top:bottom, left:right]) > 80, label
+
+
+def test_a_plain_list_of_nodes_and_edges_is_drawn():
+    nodes = {
+        "a": Node("input", "flour"),
+        "b": Node("baking", "oven", "left", ["200 < 220"], "1 kg"),
+    }
+    svg = ElementTree.fromstring(Diagram(nodes, [("a", "b")], "Serves two.").to_svg())
+    shown = [item.text for item in svg.iterfind(".//{*}text")]
+    assert shown == ["flour", "oven", "left", "1 kg", "200 < 220", "baking", "Serves two."]
+    assert len(svg.findall("{*}path")) == 1
 
 
 def test_constant_operands_are_shown():

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import planer
-from planer._cli import _console
+from planer._cli import console
 from support.accuracy import assert_matches
 from support.small_nets import UNet, chain, seeded
 
@@ -173,15 +173,23 @@ def test_an_interrupt_leaves_no_half_result(cli, monkeypatch):
     assert os.listdir("out") == []
 
 
-def test_long_work_shows_progress(cli, monkeypatch):
-    import threading
+def test_long_work_is_logged_in_whole_lines(cli, monkeypatch):
+    monkeypatch.setattr(console, "_LOG_INTERVAL", 1e-9)
+    err = cli("run filter in --tile 8 -o out").err
+    *lines, last = err.splitlines()
+    assert lines[0].endswith("[1/1] in/a.png") and lines[0].startswith("  0%")
+    assert lines[-1].endswith("[1/1] in/a.png: tile 6 of 6") and lines[-1].startswith("100%")
+    assert last == "wrote out/a.npy" and "\r" not in err
+    assert cli("run filter in --tile 8 -o out --quiet").err == ""
 
-    said, call = threading.Event(), planer.Net.__call__
-    say = _console.say
-    monkeypatch.setattr(_console, "_LOG_INTERVAL", 0.001)
-    monkeypatch.setattr(_console, "say", lambda line: (say(line), "[1/1]" in line and said.set()))
-    monkeypatch.setattr(planer.Net, "__call__", lambda *a: said.wait(60) and call(*a))
-    assert "[1/1] in/a.png" in cli("run filter in -o out").err
+
+def test_on_a_terminal_the_bar_makes_way_for_messages(cli, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    Path("in/b.png").write_bytes(b"")
+    err = cli("run filter in -o out", status=1).err
+    assert "50%" in err and "[2/2] in/b.png" in err
+    error, last = (line.rpartition("\r")[2] for line in err.split("\n")[:-1])
+    assert error.startswith("planer: error: in/b.png") and last == "wrote out (1 of 2 inputs)"
 
 
 def test_the_module_runs_without_torch_and_in_any_locale():

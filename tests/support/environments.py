@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-RUNNING = ("numpy", "pluggy", "threadpoolctl")
+RUNNING = ("numpy", "pluggy", "threadpoolctl", "tqdm")
 EVERYTHING = None
 
 

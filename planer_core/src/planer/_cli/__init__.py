@@ -1,4 +1,4 @@
-"""The `planer` command. Each subcommand is a module whose `add_parser` sets `run`."""
+"""The `planer` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,18 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import planer
-from planer._cli._console import explain, say
+from planer._cli.console import say
+from planer._errors import explain
 
-_COMMANDS = ("convert", "run", "inspect", "show", "bench", "plugins", "new_plugin")
+_COMMANDS = {
+    "convert": "convert a model into NAME.json and NAME.npy",
+    "run": "run a model on arrays, pictures or folders of them",
+    "inspect": "list a model's layers with their shapes, parameters and FLOPs",
+    "show": "draw a model, in a window or into a file",
+    "bench": "time a model on random input",
+    "plugins": "list the installed plugins and what they provide",
+    "new-plugin": "write a plugin package with a layer, converters and tests",
+}
 _USAGE, _INTERRUPTED = 2, 130
 
 
@@ -34,8 +43,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="planer", description="Neural-network inference in plain NumPy.")
     parser.add_argument("--version", action="version", version=f"planer {planer.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        importlib.import_module(f"planer._cli.{name}").add_parser(subparsers)
+    for name, about in _COMMANDS.items():
+        module = importlib.import_module(f"planer._cli.{name.replace('-', '_')}")
+        command = subparsers.add_parser(name, help=about, description=about)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
     return parser
 
 

@@ -12,20 +12,19 @@ from typing import Any
 import numpy as np
 
 import planer
-from planer._cli import _modules, _options
-from planer._cli._console import Progress, say
-from planer._images.preparing import read_array
-from planer_core import Array, InputError, Net, read_net
-from planer_core._files import format as _format
-from planer_core._files import loading as _loading
-from planer_core._plugins.registry import READERS, registry
+from planer._cli import options
+from planer._cli.console import Progress, say
+from planer._files import make_parent, protect_inputs
+from planer._images.reading import read_array
+from planer._tasks.checkpoints import build_module
+from planer._tasks.timing import random_input
+from planer_core import Array, InputError, Net
+from planer_core.tools import list_plugins, model_files, read_trusted
 
-_CHECKPOINT_SUFFIXES = (".pth", ".safetensors", ".ckpt", ".bin")
+_CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
 
 
-def add_parser(subparsers: Any) -> None:
-    about = "convert a model into NAME.json and NAME.npy"
-    parser = subparsers.add_parser("convert", help=about, description=about)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a model file, module:callable or file.py:callable")
     add("-o", "--output", metavar="NAME", help="the model to write (default: the file's stem)")
@@ -60,7 +59,6 @@ def add_parser(subparsers: Any) -> None:
         choices=("auto", "trace", "export"),
         help="how a module is captured (default: auto)",
     )
-    parser.set_defaults(run=run)
 
 
 def _keyword(text: str) -> tuple[str, Any]:
@@ -73,29 +71,31 @@ def _keyword(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def run(options: argparse.Namespace) -> None:
-    if options.output is None and not os.path.isfile(options.source):
-        raise InputError(f"{options.source} is not a file, so -o must name the model to write")
-    name = Path(options.source).stem if options.output is None else options.output
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output is None and not os.path.isfile(arguments.source):
+        raise InputError(f"{arguments.source} is not a file, so -o must name the model to write")
+    name = Path(arguments.source).stem if arguments.output is None else arguments.output
     if os.path.isdir(name) or not os.path.basename(name):
         raise InputError(f"-o takes the model's name, such as {os.path.join(name, 'model')}")
     graph_path = Path(name if name.lower().endswith(".json") else f"{name}.json")
-    weights_path = _format.weights_path(graph_path)
-    is_callable = not os.path.isfile(options.source) and re.fullmatch(r".+:[\w.]+", options.source)
-    inputs = [Path(given) for given in (*(options.examples or ()), options.checkpoint) if given]
+    weights_path = graph_path.with_suffix(".npy")
+    is_callable = not os.path.isfile(arguments.source) and re.fullmatch(
+        r".+:[\w.]+", arguments.source
+    )
+    inputs = [Path(given) for given in (*(arguments.examples or ()), arguments.checkpoint) if given]
     if not is_callable:
-        inputs += _options.model_files(options.source, options.checkpoint)
-    _options.refuse_overwriting(inputs, [graph_path, weights_path])
+        inputs += model_files(arguments.source, arguments.checkpoint)
+    protect_inputs(inputs, [graph_path, weights_path])
 
-    examples = tuple(map(_example, options.examples or ()))
-    with Progress(f"converting {options.source}", options.quiet):
+    examples = tuple(map(_example, arguments.examples or ()))
+    with Progress(f"converting {arguments.source}", arguments.quiet):
         if is_callable:
-            net = _from_callable(options, examples, graph_path)
+            net = _from_callable(arguments, examples, graph_path)
         else:
-            net = _from_file(options, examples)
-            graph_path.parent.mkdir(parents=True, exist_ok=True)
-            net.save(graph_path, float16=options.float16)
-    if not options.quiet:
+            net = _from_file(arguments, examples)
+            make_parent(graph_path)
+            net.save(graph_path, float16=arguments.float16)
+    if not arguments.quiet:
         megabytes = weights_path.stat().st_size / 1e6
         say(f"wrote {graph_path} and {weights_path} ({len(net.layers)} layers, {megabytes:.1f} MB)")
 
@@ -105,35 +105,32 @@ def _example(text: str) -> Array:
     try:
         if text.lower().endswith(".npy"):
             return np.array(read_array(Path(text)))
-        return _options.random_input(_options.sizes(shape), dtype)
+        return random_input(options.sizes(shape), dtype)
     except (argparse.ArgumentTypeError, TypeError, InputError) as error:
         raise InputError(f"cannot use the example {text}: {error}") from error
 
 
-def _from_callable(options: argparse.Namespace, examples: tuple[Array, ...], path: Path) -> Net:
+def _from_callable(arguments: argparse.Namespace, examples: tuple[Array, ...], path: Path) -> Net:
     if not examples:
         raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
     torch2planer = planer.torch2planer
-    model = _modules.build(options.source, dict(options.keywords or ()), options.checkpoint)
-    if options.checkpoint is None:
-        say(f"planer: note: no --checkpoint, so the weights are those that {options.source} sets")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    frontend = options.frontend or "auto"
-    return torch2planer(model, path, examples, float16=options.float16, frontend=frontend)
+    model = build_module(arguments.source, dict(arguments.keywords or ()), arguments.checkpoint)
+    if arguments.checkpoint is None:
+        say(f"planer: note: no --checkpoint, so the weights are those that {arguments.source} sets")
+    make_parent(path)
+    frontend = arguments.frontend or "auto"
+    return torch2planer(model, path, examples, float16=arguments.float16, frontend=frontend)
 
 
-def _from_file(options: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
-    if options.keywords:
+def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+    if arguments.keywords:
         raise InputError("--arg is for a module:callable source")
-    path = _loading.find(options.source)
-    readers = registry().named(READERS, path.suffix.lower()[1:])
-    if not readers and path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+    path = model_files(arguments.source)[0]
+    readers = {p["name"] for p in list_plugins(load=False) if p["group"] == "planer.readers"}
+    if path.suffix.lower()[1:] in _CHECKPOINT_SUFFIXES - readers:
         raise InputError(
             f"{path} holds weights but no graph: "
             f"planer convert MODULE:CALLABLE --checkpoint {path} --shape 1x3x224x224"
         )
-    given = {"example": examples, "frontend": options.frontend, "weights": options.checkpoint}
-    given = {key: value for key, value in given.items() if value}
-    if path.suffix.lower() == ".json":
-        return read_net(path, **given)
-    return _loading.offer(path, ("planer_convert", "planer_read"), given)
+    given = {"example": examples, "frontend": arguments.frontend, "weights": arguments.checkpoint}
+    return read_trusted(path, **{key: value for key, value in given.items() if value})

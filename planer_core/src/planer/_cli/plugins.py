@@ -1,78 +1,73 @@
-"""`planer plugins`: what is installed, what each plugin gives, and why any failed to load."""
+"""`planer plugins`: what is installed, what each plugin provides, and why any failed to load."""
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import sys
 import textwrap
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
-from planer_core import PluginError
-from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
+from planer_core import InputError
+from planer_core.tools import list_plugins, printable
 
 _HOOKS = {
     "planer_optimize": "a graph pass",
-    "planer_read": "a reader",
-    "planer_convert": "a reader for `planer convert`",
-    "planer_backend": "a backend",
+    "planer_read": "reads .{}",
+    "planer_convert": "converts .{}",
+    "planer_backend": "the backend {}",
 }
+_LISTS = ("layers", "converters")
 
 
-def add_parser(subparsers: Any) -> None:
-    summary = "list the installed plugins and what they give"
-    parser = subparsers.add_parser("plugins", help=summary, description=summary)
-    parser.add_argument("--json", action="store_true", help="print a JSON list instead")
-    parser.set_defaults(run=run)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="list the contents of this plugin or distribution")
+    add("-v", "--verbose", action="store_true", help="list the contents of every plugin")
+    add("--json", action="store_true", help="print a JSON list, with the contents")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    plugins = sorted(registry().plugins, key=lambda p: (p.release[0] or "", p.group, p.name))
+def run(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):  # a plugin may print while it is imported
-        entries = [_entry(plugin) for plugin in plugins]
-    print(json.dumps(entries, indent=2) if arguments.json else _text(entries))
-    return 0
+        entries = list_plugins()
+    if name := arguments.name:
+        entries = [
+            e for e in entries if _plain(name) in map(_plain, (e["name"], e["distribution"]))
+        ]
+        if not entries:
+            raise InputError(f"no plugin is named {name!r}: `planer plugins` lists them")
+    text = "\n".join(map(printable, _lines(entries, arguments.verbose or bool(name))))
+    print(json.dumps(entries, indent=2) if arguments.json else text or "no plugins are installed")
 
 
-def _entry(plugin: Plugin) -> dict[str, Any]:
-    distribution, version = plugin.release
-    hooks, error = [], None
-    try:
-        hooks = [hook for hook in _HOOKS if plugin.offers(hook)]
-        if plugin.group != READERS:  # several readers may share a suffix
-            registry().only(plugin.group, plugin.name)
-    except PluginError as failure:
-        error = str(failure)
-    return {
-        "distribution": distribution,
-        "version": version,
-        "group": plugin.group,
-        "name": plugin.name,
-        "target": plugin.target,
-        "layers": sorted(join_kind(plugin.name, name) for name in plugin.layers),
-        "converters": [f"{plugin.name}.{name}" for name in plugin.converters],
-        "hooks": hooks,
-        "error": error,
-    }
+def _plain(name: str | None) -> str:
+    return (name or "").lower().replace("_", "-")
 
 
-def _text(entries: list[dict[str, Any]]) -> str:
-    lines, heading = [], None
-    for entry in entries:
-        release = f"{entry['distribution']} {entry['version']}"
-        if release != heading:
-            heading = release
-            lines.append(release if entry["distribution"] else "registered without packaging")
-        lines.append(f"  {entry['group']}: {entry['name']}")
-        gives = [
-            f"{key} ({len(entry[key])}): {', '.join(entry[key])}"
-            for key in ("layers", "converters")
-            if entry[key]
-        ] + [_HOOKS[hook] for hook in entry["hooks"]]
-        if entry["error"]:
-            lines.append(f"    FAILED: {entry['error']}")
-            continue
-        for text in gives or ["nothing"]:
-            lines += textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6)
-    return "\n".join(lines) or "no plugins are installed"
+def _lines(entries: list[dict[str, Any]], with_contents: bool) -> Iterator[str]:
+    for (name, version), group in itertools.groupby(
+        entries, lambda e: (e["distribution"], e["version"])
+    ):
+        members = list(group)
+        yield f"{name} {version}" if name else "registered without packaging"
+        if parts := [part for entry in members if not entry["error"] for part in _provided(entry)]:
+            yield f"  {', '.join(parts)}"
+        for entry in members:
+            if entry["error"]:
+                yield f"  FAILED ({entry['group']}): {entry['error']}"
+            for key in _LISTS if with_contents and not entry["error"] else ():
+                if entry[key]:
+                    text = f"{key} ({len(entry[key])}): {', '.join(entry[key])}"
+                    yield from textwrap.wrap(
+                        text, 100, initial_indent="  ", subsequent_indent="    "
+                    )
+
+
+def _provided(entry: dict[str, Any]) -> list[str]:
+    source = {"planer.converters": "PyTorch ", "planer.onnx": "ONNX "}.get(entry["group"], "")
+    counts = {key: len(entry[key]) for key in _LISTS if entry[key]}
+    parts = [f"{n} {source}{key if n > 1 else key[:-1]}" for key, n in counts.items()]
+    return parts + [_HOOKS[hook].format(entry["name"]) for hook in entry["hooks"]]

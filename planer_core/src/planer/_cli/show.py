@@ -5,31 +5,26 @@ from __future__ import annotations
 import argparse
 import warnings
 from pathlib import Path
-from typing import Any
 
-from planer._cli import _options
-from planer_core import InputError
+from planer._cli import options
+from planer._files import make_parent, protect_inputs
+from planer_core import InputError, read_net
+from planer_core.tools import model_files
 
 
-def add_parser(subparsers: Any) -> None:
-    about = "draw a model, in a window or into a file"
-    parser = subparsers.add_parser("show", help=about, description=about)
-    _options.add_model(parser)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
     parser.add_argument("-o", "--output", type=Path, help="an .svg or .png file")
-    _options.add_shape(parser, "the input shape to label the layers for")
-    parser.set_defaults(run=run)
+    options.add_shape(parser, "the input shape to label the layers for")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from planer_core._reports.drawing import NO_DISPLAY
-
-    net = _options.open_model(arguments)
+    net = read_net(arguments.model, arguments.weights)
     if arguments.output is not None:
-        sources = _options.model_files(arguments.model, arguments.weights)
-        _options.refuse_overwriting(sources, [arguments.output])
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("error", NO_DISPLAY)
+        protect_inputs(model_files(arguments.model, arguments.weights), [arguments.output])
+        make_parent(arguments.output)
+    warnings.filterwarnings("error", "there is no display")
     try:
         net.show(arguments.output, *arguments.shape or ())
     except UserWarning:
-        raise InputError(f"{NO_DISPLAY}: add -o net.svg") from None
+        raise InputError("there is no display to open a window on: add -o net.svg") from None

@@ -1,0 +1,1 @@
+"""Reads and prepares pictures and arrays for a net, and finishes and writes its results."""

@@ -2,93 +2,75 @@
 
 from __future__ import annotations
 
-import argparse
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planer._cli import _options
-from planer._images import pictures as _pictures
-from planer_core import Array, Graph, InputError, PlanerError
-from planer_core._reports.shapes import sized
-from planer_core._run.inputs import shape_problem
-from planer_core._run.specializing import specialize
+from planer._images.reading import pillow, read_array, read_picture
+from planer_core import Array, Graph, InputError, PlanerError, Shape, Value, check_shape
+from planer_core.tools import specialize, with_shapes
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PERCENTILES = (1.0, 99.8)
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("preparing the input, in this order")
-    add, sizes, numbers = group.add_argument, _options.sizes, _options.numbers
-    add("--bgr", action="store_true", help="reverse the colour channels")
-    add("--scale", type=numbers, metavar="F", help="multiply (default: pictures become 0 to 1)")
-    add("--resize", type=sizes, metavar="N|HxW", help="resize the shorter side, or to this size")
-    add("--crop", type=sizes, metavar="N|HxW", help="keep this much of the centre")
-    add(
-        "--normalize",
-        choices=("imagenet", "minmax", "percentile", "standard"),
-        help="by ImageNet's mean and deviation, or by each channel's own statistics",
-    )
-    add("--mean", type=numbers, metavar="M[,M...]", help="subtract: one value, or one a channel")
-    add("--std", type=numbers, metavar="S[,S...]", help="divide: one value, or one a channel")
+@dataclass(frozen=True)
+class Preparation:
+    """What is done to an input, in this order. Each field is an option of `planer run`."""
 
+    bgr: bool = False
+    scale: tuple[float, ...] | None = None
+    resize: Shape | None = None
+    crop: Shape | None = None
+    normalize: str | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
 
-def check_options(options: argparse.Namespace) -> None:
-    for name in "resize", "crop":
-        if len(getattr(options, name) or ()) > 2:
-            raise InputError(f"--{name} takes one size, or a height and a width")
-    if 0 in (options.std or ()):
-        raise InputError("--std cannot be 0")
-    if options.normalize == "imagenet" and (options.mean or options.std):
-        raise InputError("--normalize imagenet sets --mean and --std: give one or the other")
+    def __post_init__(self) -> None:
+        for name in "resize", "crop":
+            if len(getattr(self, name) or ()) > 2:
+                raise InputError(f"--{name} takes one size, or a height and a width")
+        if 0 in (self.std or ()):
+            raise InputError("--std cannot be 0")
+        if self.normalize == "imagenet" and (self.mean or self.std):
+            raise InputError("--normalize imagenet sets --mean and --std: give one or the other")
 
-
-def read_array(path: Path) -> Array:
-    """A `.npy` file, mapped into memory so that it may be larger than memory."""
-    with path.open("rb") as file:
-        if file.read(6) != b"\x93NUMPY":
-            raise InputError("it is not a .npy file")
-    try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise InputError(f"it is damaged, or does not hold plain numbers ({error})") from None
+    def applied(self, x: Array) -> Array:
+        """The prepared array. `x` is float32, and may be overwritten."""
+        if self.bgr:
+            x = x[:, ::-1]
+        if self.scale:
+            x *= _per_channel(self.scale, x, "--scale")
+        if self.resize:
+            x = _resized(x, self.resize)
+        if self.crop:
+            x = _cropped(x, self.crop)
+        return _normalized(x, self)
 
 
 class Preparer:
     """Reads files for one of a graph's inputs."""
 
-    def __init__(self, graph: Graph, position: int, options: argparse.Namespace) -> None:
-        self._graph, self._options = graph, options
-        self._spec = graph.inputs[position]
-        self._usual = self._spec.shape
+    def __init__(self, graph: Graph, spec: Value, steps: Preparation, is_tiled: bool) -> None:
+        self._graph, self._spec, self._steps, self._is_tiled = graph, spec, steps, is_tiled
+        self._usual = spec.shape
         if self._usual is None or None in self._usual[1:2]:  # as in a net built by hand
-            self._usual = sized(graph, None).graph.inputs[position].shape
+            self._usual = with_shapes(graph).inputs[graph.inputs.index(spec)].shape
 
     def read(self, path: Path) -> Array:
-        options = self._options
         if path.suffix.lower() == ".npy":
             x = self._laid_out(read_array(path))
-            names = "bgr", "scale", "resize", "crop", "normalize", "mean", "std"
-            if not any(getattr(options, name) for name in names):
+            if self._steps == Preparation():
                 return x
-            x = x.astype(np.float32)
+            x = self._steps.applied(x.astype(np.float32))
         else:
-            x = self._picture(path)
-        if options.bgr:
-            x = x[:, ::-1]
-        if options.scale:
-            x *= _per_channel(options.scale, x, "--scale")
-        if options.resize:
-            x = _resized(x, options.resize)
-        if options.crop:
-            x = _cropped(x, options.crop)
-        x = _normalized(x, options)
+            x = self._steps.applied(self._picture(path))
         fixed = (self._spec.shape or ())[-2:]
         is_image = x.ndim >= 4 and len(self._spec.shape or ()) == x.ndim
-        if is_image and not options.tile and None not in fixed and fixed != x.shape[-2:]:
+        if is_image and not self._is_tiled and None not in fixed and fixed != x.shape[-2:]:
             raise InputError(
                 f"it is {x.shape[-2]}x{x.shape[-1]}, and the model takes one size: "
                 f"add --resize {fixed[0]}x{fixed[1]}"
@@ -106,9 +88,9 @@ class Preparer:
         return next((x for x in choices if self._accepts(x.shape)), choices[0])
 
     def _accepts(self, shape: tuple[int, ...]) -> bool:
-        if self._spec.shape is not None and shape_problem(self._spec.shape, shape):
-            return False
         try:
+            if self._spec.shape is not None:
+                check_shape(shape, self._spec.shape)
             if len(self._graph.inputs) == 1:
                 specialize(self._graph, [shape])
         except PlanerError:
@@ -116,7 +98,7 @@ class Preparer:
         return True
 
     def _picture(self, path: Path) -> Array:
-        pixels, has_alpha = _pictures.read_picture(path)
+        pixels, has_alpha = read_picture(path)
         usual = self._usual or (None,) * 4
         if len(usual) not in (4, 5):
             raise InputError(f"the model takes {len(usual)} axes, not pictures: give a .npy file")
@@ -129,7 +111,7 @@ class Preparer:
             wanted = own
         x = pixels[:, : own + (has_alpha and wanted == own + 1 != 3)].astype(np.float32)
         wants_floats = self._spec.dtype is None or self._spec.dtype.kind == "f"
-        if pixels.dtype.kind in "iu" and wants_floats and not self._options.scale:
+        if pixels.dtype.kind in "iu" and wants_floats and not self._steps.scale:
             x /= np.iinfo(pixels.dtype).max
         if (own, wanted) == (3, 1):
             x = np.einsum("nchw,c->nhw", x, _LUMA)[:, None]
@@ -150,7 +132,7 @@ def _per_channel(values: tuple[float, ...], x: Array, option: str) -> Array:
 
 def _resized(x: Array, size: tuple[int, ...]) -> Array:
     """Bilinear with antialiasing, and the rounding of sizes, as in torchvision."""
-    library = _pictures.pillow()
+    library = pillow()
     if len(size) == 1:
         size = tuple(side * size[0] // min(x.shape[-2:]) for side in x.shape[-2:])
     planes = [
@@ -168,18 +150,18 @@ def _cropped(x: Array, size: tuple[int, ...]) -> Array:
     return x[..., top : top + height, left : left + width]
 
 
-def _normalized(x: Array, options: argparse.Namespace) -> Array:
-    mean, std = _IMAGENET if options.normalize == "imagenet" else (options.mean, options.std)
-    if options.normalize not in (None, "imagenet"):
+def _normalized(x: Array, steps: Preparation) -> Array:
+    mean, std = _IMAGENET if steps.normalize == "imagenet" else (steps.mean, steps.std)
+    if steps.normalize not in (None, "imagenet"):
         over: dict[str, Any] = {"axis": tuple(range(min(2, x.ndim - 1), x.ndim)), "keepdims": True}
-        if options.normalize == "standard":
+        if steps.normalize == "standard":
             offset, spread = x.mean(**over), x.std(**over)
         else:
-            limits = _PERCENTILES if options.normalize == "percentile" else (0.0, 100.0)
+            limits = _PERCENTILES if steps.normalize == "percentile" else (0.0, 100.0)
             offset, high = np.percentile(x, limits, **over).astype(np.float32)
             spread = high - offset
         x = (x - offset) / np.where(spread > 0, spread, np.float32(1))
-    option = "--normalize imagenet" if options.normalize == "imagenet" else ""
+    option = "--normalize imagenet" if steps.normalize == "imagenet" else ""
     if mean:
         x -= _per_channel(mean, x, option or "--mean")
     if std:

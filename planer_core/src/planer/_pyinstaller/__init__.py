@@ -2,7 +2,7 @@
 
 import os
 
-from planer_core._plugins.registry import CONVERTERS, Plugin, registry
+from planer_core.tools import list_plugins
 
 
 def hook_folders() -> list[str]:
@@ -14,11 +14,12 @@ def collect(for_torch: bool) -> tuple[list[str], list[tuple[str, str]]]:
     """Modules and metadata of the installed plugins: those for converting, or all the others."""
     from PyInstaller.utils.hooks import copy_metadata
 
-    plugins = [p for p in registry().plugins if p.installed and _serves_torch(p) == for_torch]
-    modules = {plugin.target.partition(":")[0].strip() for plugin in plugins}
-    distributions = {str(plugin.release[0]) for plugin in plugins}
+    plugins = [
+        plugin
+        for plugin in list_plugins(load=False)
+        if (name := plugin["distribution"])
+        and (plugin["group"] == "planer.converters" or name == "planer-torch") == for_torch
+    ]
+    modules = {plugin["target"].partition(":")[0].strip() for plugin in plugins}
+    distributions = {plugin["distribution"] for plugin in plugins}
     return sorted(modules), [pair for name in sorted(distributions) for pair in copy_metadata(name)]
-
-
-def _serves_torch(plugin: Plugin) -> bool:
-    return plugin.group == CONVERTERS or plugin.release[0] == "planer-torch"

@@ -1,5 +1,5 @@
 """Runs a net on an array too large for one call, a tile at a time."""
 
-from planer._tiling._run import run_tiled
+from planer._tiling.run import run_tiled
 
 __all__ = ["run_tiled"]

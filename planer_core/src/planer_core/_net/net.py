@@ -225,8 +225,9 @@ class Net:
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""
         from planer_core._reports.network import to_networkx
+        from planer_core._reports.shapes import with_shapes
 
-        return to_networkx(self, shapes or None)
+        return to_networkx(with_shapes(self._graph(), shapes) if shapes else self._graph())
 
     def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> None:
         """Draw the net in a window or notebook, or into an `.svg` or `.png` file.
@@ -235,19 +236,20 @@ class Net:
         """
         from planer_core._reports.drawing import show
 
-        show(self, path, shapes or None)
+        show(self._graph(), path, shapes or None)
 
     def summary(self, *shapes: Shape) -> Summary:
         """A table of the layers with their shapes, parameters and FLOPs."""
         from planer_core._reports.summary import summary
 
-        return summary(self, shapes or None)
+        return summary(self._graph(), shapes or None)
 
     def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Profile:
         """The time of a call, by layer and by kind."""
         from planer_core._reports.profile import profile
 
-        return profile(self, in_order(self._graph().inputs, inputs, named), repeat)
+        graph = self._graph()
+        return profile(graph, in_order(graph.inputs, inputs, named), repeat)
 
 
 def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:

@@ -1,1 +1,1 @@
-"""Ways to look at a net. `Net` imports each on first use, and none knows a concrete layer."""
+"""Ways to look at a graph of layers: a summary, a profile, a networkx graph and a drawing."""

@@ -6,18 +6,15 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from planer_core._contract.arrays import Array, Backend
 from planer_core._contract.errors import InputError
-from planer_core._contract.graph import Node
+from planer_core._contract.graph import Graph, Node
 from planer_core._reports.text import Report, shapes_text, table
 from planer_core._run.executor import Plan, optimize, run_on_backend
-
-if TYPE_CHECKING:
-    from planer_core._net.net import Net
 
 
 class LayerTime(NamedTuple):
@@ -34,10 +31,9 @@ class Profile(Report):
     total: float
 
 
-def profile(net: Net, inputs: Sequence[Any], repeat: int) -> Profile:
+def profile(graph: Graph, inputs: Sequence[Any], repeat: int) -> Profile:
     if not isinstance(repeat, int) or repeat < 1:
         raise InputError(f"repeat must be a whole number of at least 1, not {repeat!r}")
-    graph = net.graph
 
     def measure(arrays: list[Array], backend: Backend | None) -> Profile:
         shapes = [tuple(array.shape) for array in arrays]

@@ -1,17 +1,15 @@
-"""Finds the shapes of a net's values, at the input size that was asked for or at a usual one."""
+"""Chooses the input size that a report is for: the one that was asked for, or a usual one."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
 
-import numpy as np
-
-from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import InputError, PlanerError
-from planer_core._contract.graph import Graph, Node, Value, leaves
-from planer_core._contract.layer import Layer, Shape, apply
+from planer_core._contract.graph import Graph, Value
+from planer_core._contract.layer import Shape
+from planer_core._contract.trees import leaves
 from planer_core._run.inputs import shape_problem
 from planer_core._run.specializing import specialize
 
@@ -19,25 +17,24 @@ _USUAL_SIZES = (224, 256, 64, 512, 416, 32)
 _USUAL_VOLUME_SIZES = (64, 32, 96, 128, 16)
 
 
-class Sized(NamedTuple):
-    """A graph with shapes where they are known. `assumed` if nobody chose the input size."""
+def with_shapes(graph: Graph, shapes: Sequence[Sequence[int]] | None = None) -> Graph:
+    """The graph that summaries and drawings show: specialized, with every shape that can be found.
 
-    graph: Graph
-    assumed: bool
-
-
-def sized(graph: Graph, shapes: Sequence[Sequence[int]] | None) -> Sized:
-    """The graph as it runs at these input shapes; the graph itself if none can be found."""
+    Given shapes are checked against the graph's inputs. Without any, usual sizes are tried, and if
+    the graph accepts none of them it is returned as it is.
+    """
     if shapes is not None:
-        return Sized(_specialized(graph, checked_shapes(graph, shapes)), False)
+        return specialize(graph, checked_shapes(graph, shapes), may_run=lambda layer: True)
     guesses = [list(_guesses(graph, value)) for value in graph.inputs]
     for attempt in range(max(map(len, guesses), default=1)):
-        chosen = [options[attempt % len(options)] for options in guesses]
-        try:
-            return Sized(_specialized(graph, chosen), chosen != [v.shape for v in graph.inputs])
-        except PlanerError:
-            continue
-    return Sized(graph, False)
+        with suppress(PlanerError):
+            return with_shapes(graph, [options[attempt % len(options)] for options in guesses])
+    return graph
+
+
+def is_assumed(source: Graph, shown: Graph, shapes: Sequence[Sequence[int]] | None) -> bool:
+    """Whether `with_shapes` chose an input size that neither the caller nor the model gave."""
+    return shapes is None and [v.shape for v in source.inputs] != [v.shape for v in shown.inputs]
 
 
 def checked_shapes(graph: Graph, shapes: Sequence[Sequence[int]]) -> list[Shape]:
@@ -70,41 +67,3 @@ def _guesses(graph: Graph, value: Value) -> Iterator[Shape]:
             for size in _USUAL_SIZES if rank < 5 else _USUAL_VOLUME_SIZES:
                 usual = (1, channels, *[size] * rank)
                 yield tuple(usual[axis] if n is None else n for axis, n in enumerate(declared))
-
-
-def _specialized(graph: Graph, shapes: Sequence[Shape]) -> Graph:
-    def swapped(source: Graph, change: Any) -> Graph:
-        nodes = [Node.of(change(n.layer), n.inputs, n.outputs, n.name) for n in source.nodes]
-        return Graph(source.inputs, nodes, source.outputs)
-
-    def probed(layer: Layer) -> Layer:
-        silent = type(layer).output_shape is Layer.output_shape
-        special = isinstance(layer, Deferred) or layer.reads_shapes_only
-        return _Probed(layer) if silent and not special else layer
-
-    result = specialize(swapped(graph, probed), shapes)
-    return swapped(result, lambda layer: layer.inner if isinstance(layer, _Probed) else layer)
-
-
-class _Probed(Layer):
-    """Learns the output shape of a layer that does not state it, by running it."""
-
-    def __init__(self, inner: Layer) -> None:
-        self.inner = inner
-        vars(self).update(name=inner.name)
-
-    def forward(self, x: Any) -> Any:
-        return self.inner.forward(x)
-
-    def output_shape(self, *shapes: Shape) -> list[Shape] | None:
-        random = np.random.default_rng(0)
-        found = []
-        # Two different inputs, since a shape that depends on the data must stay unknown.
-        for make in (np.zeros, random.standard_normal):
-            try:
-                with np.errstate(all="ignore"):
-                    result = apply(self.inner, [make(s, dtype=np.float32) for s in shapes], None)
-            except Exception:  # it may want other types or values, which says nothing of shapes
-                return None
-            found.append([array.shape for array in leaves(result, (np.ndarray, np.generic))])
-        return found[0] if found[0] == found[1] else None

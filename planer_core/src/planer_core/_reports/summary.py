@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from planer_core._contract.arrays import Array
-from planer_core._contract.graph import Node
+from planer_core._contract.graph import Graph, Node
 from planer_core._contract.layer import stored_weights
-from planer_core._reports.shapes import sized
+from planer_core._reports.shapes import is_assumed, with_shapes
 from planer_core._reports.text import Report, argument_texts, elided, shapes_text, table
-
-if TYPE_CHECKING:
-    from planer_core._net.net import Net
 
 
 class LayerSummary(NamedTuple):
@@ -25,16 +22,15 @@ class LayerSummary(NamedTuple):
 
 
 class Summary(Report):
-    """The table as text, with its figures as attributes. `flops` sums the layers that tell."""
+    """The table as text, with its figures as attributes. `flops` leaves out unknown counts."""
 
     layers: list[LayerSummary]
     parameters: int
     flops: int
 
 
-def summary(net: Net, shapes: Sequence[Sequence[int]] | None) -> Summary:
-    source = net.graph
-    graph, assumed = sized(source, shapes)
+def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
+    graph = with_shapes(source, shapes)
     layers = [_row(node) for node in graph.nodes]
     parameters = _count(array for node in source.nodes for array in _weights(node))
     flops = sum(row.flops or 0 for row in layers)
@@ -53,11 +49,11 @@ def summary(net: Net, shapes: Sequence[Sequence[int]] | None) -> Summary:
     lines = [table(("Layer", "Kind", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
     declared = shapes_text([value.shape for value in source.inputs])
     accepted = f"; it takes {declared}" if all(value.shape for value in source.inputs) else ""
-    guessed = f" (assumed{accepted})" if assumed else ""
+    guessed = f" (assumed{accepted})" if is_assumed(source, graph, shapes) else ""
     lines.append(f"Input:      {shapes_text([v.shape for v in graph.inputs])}{guessed}")
     lines.append(f"Output:     {shapes_text([v.shape for v in graph.results])}")
-    settled = len(source.nodes) - len(layers)
-    note = f" (and {settled} that need not run at this size)" if settled else ""
+    skipped = len(source.nodes) - len(layers)
+    note = f" (and {skipped} that need not run at this size)" if skipped else ""
     lines.append(f"Layers:     {len(layers):,}{note}")
     lines.append(f"Parameters: {parameters:,}")
     unknown = sum(row.flops is None for row in layers)

@@ -70,7 +70,7 @@ def _literal(value: Any, times: str) -> str:
     return printable(f"{value:.4g}" if isinstance(value, float) else str(value))
 
 
-def columns(text: str) -> int:
+def _columns(text: str) -> int:
     """How many cells of a terminal the text takes."""
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
@@ -78,11 +78,11 @@ def columns(text: str) -> int:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) -> str:
     """Aligned columns under a header. The last `numeric` are set to the right."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(columns, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
 
     def padded(position: int, cell: str) -> str:
-        space = " " * (widths[position] - columns(cell))
+        space = " " * (widths[position] - _columns(cell))
         return space + cell if position >= len(widths) - numeric else cell + space
 
     return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in cells)

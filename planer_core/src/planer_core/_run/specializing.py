@@ -1,9 +1,10 @@
-"""Settles what follows from the input shapes: every known shape, size arithmetic and checks."""
+"""Works out what follows from the input shapes: the other shapes, size arithmetic and checks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,23 @@ import numpy as np
 from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import LayerError
-from planer_core._contract.graph import Graph, Node, Value, map_leaves
+from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer, Shape, apply, failure
+from planer_core._contract.trees import leaves, map_leaves
 
 # A plan keeps what it folds, so large results are left to each call.
 _FOLDING_GROWTH = 1 << 20
+_SAMPLE_SIDE, _LARGEST_SAMPLE = 32, 1 << 26
 
 
-def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
-    """A graph for these input shapes alone. Values keep their names, and get shapes where known."""
+def specialize(
+    graph: Graph, shapes: Sequence[Shape], *, may_run: Callable[[Layer], bool] = lambda layer: False
+) -> Graph:
+    """A graph for these input shapes alone. Values keep their names, and get shapes where known.
+
+    Layers whose results follow from the shapes become constants. A layer without `output_shape`
+    is run on samples to learn its shapes, if `may_run(layer)` allows that.
+    """
     known = {
         old: Value(old.name, tuple(shape), old.dtype)
         for old, shape in zip(graph.inputs, shapes, strict=True)
@@ -31,17 +40,23 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
         outputs = [Value(value.name) for value in node.outputs]
         known.update(zip(node.outputs, outputs, strict=True))
         try:
-            settled = _settle(node.layer, inputs, outputs, node.name)
+            remaining = _fill_outputs(node.layer, inputs, outputs, node.name, may_run)
         except Exception as error:
             raise failure(node.layer, node.name, [v.shape for v in inputs], error) from error
-        if settled is not None:
-            nodes.append(settled)
+        if remaining is not None:
+            nodes.append(remaining)
     results = map_leaves(graph.outputs, Value, lambda value: known.get(value, value))
     return Graph([known[value] for value in graph.inputs], nodes, results).pruned()
 
 
-def _settle(layer: Layer, inputs: list[Value], outputs: list[Value], name: str) -> Node | None:
-    """Fill in the outputs; return the node if it still has to run."""
+def _fill_outputs(
+    layer: Layer,
+    inputs: list[Value],
+    outputs: list[Value],
+    name: str,
+    may_run: Callable[[Layer], bool],
+) -> Node | None:
+    """Give the outputs their shapes or constants. Return the node if it still has to run."""
     if isinstance(layer, Deferred) and all(
         value.constant is not None for value in inputs[layer.data_count :]
     ):
@@ -60,23 +75,64 @@ def _settle(layer: Layer, inputs: list[Value], outputs: list[Value], name: str) 
                 array.flags.writeable = False
                 value.constant, value.shape, value.dtype = array, array.shape, array.dtype
             return None
-    for value, shape in zip(outputs, _shapes_of(layer, shapes), strict=False):
+    lacks_method = type(layer).output_shape is Layer.output_shape and not isinstance(
+        layer, Deferred
+    )
+    find_shapes = _measured_shapes if lacks_method and may_run(layer) else _stated_shapes
+    for value, shape in zip(outputs, find_shapes(layer, shapes), strict=False):
         value.shape = shape
     return node
 
 
-def _shapes_of(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
+def _stated_shapes(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
     found = layer.output_shape(*shapes)
     if found is None:
         return []
     return [tuple(map(int, shape)) for shape in (found if isinstance(found, list) else [found])]
 
 
+def _measured_shapes(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
+    """The shapes that running the layer gives, or an empty list if that does not show them."""
+    samples, left_out = _shortened(layer, shapes)
+    if sum(map(math.prod, samples)) > _LARGEST_SAMPLE:
+        return []
+    found = []
+    # Two different inputs, since a shape that depends on the data must stay unknown.
+    for make in np.zeros, np.random.default_rng(0).standard_normal:
+        try:
+            with np.errstate(all="ignore"):
+                result = apply(layer, [make(sample, dtype=np.float32) for sample in samples], None)
+        except Exception:  # it may want other types or values, which says nothing of shapes
+            return []
+        found.append([array.shape for array in leaves(result, (np.ndarray, np.generic))])
+    return [
+        tuple(size + left_out.get(axis, 0) for axis, size in enumerate(shape, -len(shape)))
+        for shape in (found[0] if found[0] == found[1] else ())
+    ]
+
+
+def _shortened(layer: Layer, shapes: Sequence[Shape]) -> tuple[list[list[int]], dict[int, int]]:
+    """The shapes, cut short where the layer has a footprint, and what each output axis loses."""
+    samples, left_out = [list(shape) for shape in shapes], {}
+    for axis in range(2 - max(map(len, shapes), default=0), 0):
+        footprint = layer.footprint(axis, *shapes)
+        along = [sample for sample in samples if len(sample) >= -axis and sample[axis] > 1]
+        if footprint is None or not along:
+            continue
+        step = Fraction(footprint.step)
+        kept = _SAMPLE_SIDE + abs(footprint.before) + abs(footprint.after)
+        periods = max(0, min(sample[axis] for sample in along) - kept) // step.numerator
+        for sample in along:
+            sample[axis] -= periods * step.numerator
+        left_out[footprint.axis or axis] = periods * step.denominator
+    return samples, left_out
+
+
 def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None:
     """The node's results for constant inputs; None if they exceed the inputs by `growth` values."""
     assert node.layer is not None
     limit = growth + sum(array.size for array in arrays)
-    if sum(map(math.prod, _shapes_of(node.layer, [array.shape for array in arrays]))) > limit:
+    if sum(map(math.prod, _stated_shapes(node.layer, [array.shape for array in arrays]))) > limit:
         return None
     with np.errstate(all="ignore"):
         result = apply(node.layer, arrays, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from planer_core._reports.scene import FONTS, Arrow, Box, Label, Point, Scene
+from planer_drawing._scene import FONTS, Arrow, Box, Label, Point, Scene
 
 
 def to_svg(scene: Scene) -> str:

@@ -14,8 +14,8 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from planer._tiling._layout import Index, Layout, Pieces, join
-from planer._tiling._results import flatten, rebuild, run_on_host
+from planer._tiling.layout import Index, Layout, Pieces, join
+from planer._tiling.results import flatten, rebuild, run_on_host
 from planer_core import Array, Net
 
 

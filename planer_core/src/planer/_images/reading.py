@@ -1,4 +1,4 @@
-"""Reads PNG, JPEG and TIFF files upright and at their full depth."""
+"""Reads arrays, and reads PNG, JPEG and TIFF files upright and at their full depth."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError
-from planer_core._plugins.extras import require
+from planer_core.tools import require
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", *TIFF_SUFFIXES)
 _ORIENTATION = 274
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# A PNG header ends in its bit depth and colour type: grey with alpha, RGB or RGBA.
+_PNG_HEADER, _DEEP_PNG_TYPES = 26, (b"\x10\4", b"\x10\2", b"\x10\6")
 _KEPT_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B")
 
 
@@ -25,11 +27,33 @@ def pillow() -> Any:
     return image
 
 
+def read_array(path: Path) -> Array:
+    """A `.npy` file, mapped into memory so that it may be larger than memory."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"it is not a .npy file of plain numbers, or is damaged ({error})"
+        ) from None
+
+
 def read_picture(path: Path) -> tuple[Array, bool]:
     """(planes, channels, height, width) in the file's type, and whether it ends in alpha."""
     with path.open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_STARTS
-    return _read_tiff(path) if is_tiff else _read_with_pillow(path)
+        header = file.read(_PNG_HEADER)
+    if header.startswith(_TIFF_STARTS):
+        return _read_tiff(path)
+    if header.startswith(b"\x89PNG") and header.endswith(_DEEP_PNG_TYPES):
+        return _read_deep_png(path)
+    return _read_with_pillow(path)
+
+
+def _read_deep_png(path: Path) -> tuple[Array, bool]:
+    """A colour PNG of 16 bits, of which Pillow would keep only 8."""
+    imagecodecs = require("imagecodecs", "reading 16-bit colour PNG files")
+    pixels = np.moveaxis(imagecodecs.png_decode(path.read_bytes()), -1, 0)
+    with pillow().open(path) as image:
+        return _upright(pixels[None], image.getexif().get(_ORIENTATION, 1)), len(pixels) != 3
 
 
 def _read_with_pillow(path: Path, every_page: bool = False) -> tuple[Array, bool]:
@@ -39,7 +63,6 @@ def _read_with_pillow(path: Path, every_page: bool = False) -> tuple[Array, bool
     except library.UnidentifiedImageError:
         raise InputError("it is not a PNG, JPEG or TIFF picture, or is damaged") from None
     with opened as image:
-        low_bytes = _low_bytes(path, image)
         planes = []
         for page in range(getattr(image, "n_frames", 1) if every_page else 1):
             image.seek(page)
@@ -48,26 +71,11 @@ def _read_with_pillow(path: Path, every_page: bool = False) -> tuple[Array, bool
             pixels = np.asarray(plain)
             planes.append(pixels > 0 if plain.mode == "1" else pixels)
         pixels = np.stack([np.atleast_3d(plane) for plane in planes])
-        if low_bytes is not None:
-            pixels = pixels.astype(np.uint16) << 8 | low_bytes
-        elif image.format == "PNG" and image.mode == "I":  # as older Pillows open 16-bit grey
+        if image.format == "PNG" and image.mode == "I":  # as older Pillows open 16-bit grey
             pixels = pixels.astype(np.uint16)
         # Pillow turns a TIFF upright while loading it.
         orientation = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION, 1)
         return _upright(np.moveaxis(pixels, -1, 1), orientation), plain.mode in ("LA", "RGBA")
-
-
-def _low_bytes(path: Path, image: Any) -> Array | None:
-    """Pillow keeps the high bytes of a 16-bit colour PNG. Other raw modes give the low ones."""
-    other_modes = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
-    if image.format != "PNG" or not image.tile or image.tile[0][3] not in other_modes:
-        return None
-    tile = image.tile[0]
-    with pillow().open(path) as again:
-        changed = (*tile[:3], other_modes[tile[3]])
-        again.tile = [type(tile)(*changed) if hasattr(tile, "_fields") else changed]
-        pixels = np.asarray(again)
-    return pixels[..., [1, 1, 1, 3]] if tile[3] == "LA;16B" else pixels
 
 
 def _read_tiff(path: Path) -> tuple[Array, bool]:
@@ -81,14 +89,7 @@ def _read_tiff(path: Path) -> tuple[Array, bool]:
         photometric = getattr(page.photometric, "name", "")
         if photometric not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
             return _read_with_pillow(path, every_page=True)
-        try:
-            pixels, axes = series.asarray(), series.axes
-        except (ValueError, ImportError, NotImplementedError) as error:
-            # Without imagecodecs, tifffile lacks LZW and JPEG. Pillow has them, up to a depth.
-            deep_colour = page.samplesperpixel > 1 and page.bitspersample > 8
-            if "imagecodecs" not in str(error) or deep_colour or "C" in series.axes:
-                raise
-            return _read_with_pillow(path, every_page=True)
+        pixels, axes = series.asarray(), series.axes
         if photometric == "PALETTE":
             pixels, axes = page.colormap.T[pixels.astype(np.intp)], f"{axes}S"
             # An 8-bit palette is stored as 256 or 257 times its values.

@@ -6,15 +6,15 @@ import contextlib
 import mmap
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from planer._files import replacing
 from planer_core import Array, FileError, InputError, Shape
-from planer_core._plugins.extras import require
+from planer_core.tools import require
 
 _ZARR_CHUNK_SIDE = 512
 
@@ -85,37 +85,28 @@ def destination(target: Any, shape: Shape, dtype: np.dtype[Any]) -> Iterator[lis
 
 @contextlib.contextmanager
 def _new_file(path: Path, shape: Shape, dtype: np.dtype[Any]) -> Iterator[list[Array]]:
-    """Fills a file under a side name, so that an interrupted run leaves no half-made result."""
+    """Fills a file under a scratch name, so that an interrupted run leaves no half-made result."""
     if path.suffix not in (".npy", ".zarr"):
         raise InputError(f"out must name a .npy file or a .zarr folder, not {str(path)!r}")
     if path.is_dir():
         raise FileError(f"{path} already exists: remove it, or pass the opened array as out")
-    side = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.part")
-    holder: list[Array] = []
-    try:
-        if path.suffix == ".npy":
-            holder.append(np.lib.format.open_memmap(side, "w+", dtype, shape))
-            _check_space(side)
+    if path.suffix == ".npy":
+        with replacing(path) as scratch:
+            holder: list[Array] = [np.lib.format.open_memmap(scratch, "w+", dtype, shape)]
+            _check_space(scratch)
             yield holder
             holder.pop().flush()  # Windows cannot rename a file that is still mapped
-            os.replace(side, path)
-            holder.append(np.load(path, mmap_mode="r+"))
-        else:
-            zarr = require("zarr", "writing a .zarr folder")
-            side_length = _ZARR_CHUNK_SIDE if len(shape) < 5 else _ZARR_CHUNK_SIDE // 8
-            chunks = tuple(max(1, min(n, side_length if i > 1 else 1)) for i, n in enumerate(shape))
-            holder.append(
-                zarr.open_array(str(side), mode="w-", shape=shape, chunks=chunks, dtype=dtype)
-            )
+        holder.append(np.load(path, mmap_mode="r+"))
+    else:
+        zarr = require("zarr", "writing a .zarr folder")
+        side = _ZARR_CHUNK_SIDE if len(shape) < 5 else _ZARR_CHUNK_SIDE // 8
+        chunks = tuple(max(1, min(n, side if i > 1 else 1)) for i, n in enumerate(shape))
+        with replacing(path) as scratch:
+            holder = [
+                zarr.open_array(str(scratch), mode="w-", shape=shape, chunks=chunks, dtype=dtype)
+            ]
             yield holder
-            os.replace(side, path)
-            holder[0] = zarr.open_array(str(path), mode="r+")
-    except OSError as error:
-        raise FileError(f"{path} was not written: {error}") from error
-    finally:
-        shutil.rmtree(side, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            side.unlink()
+        holder[0] = zarr.open_array(str(path), mode="r+")
 
 
 def _check_space(path: Path) -> None:

@@ -7,22 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, Net
-from planer_core._contract.arrays import to_host
-from planer_core._contract.graph import leaves, map_leaves
+from planer_core import Array, InputError, Net, core, leaves, map_leaves, named_leaves
 
 
 def run_on_host(net: Net, tile: Array) -> Any:
     """The net's results as NumPy arrays, on whichever backend it ran."""
-    return _hosted(net(tile))
-
-
-def _hosted(result: Any) -> Any:
-    if isinstance(result, dict):
-        return {key: _hosted(item) for key, item in result.items()}
-    if isinstance(result, (tuple, list)):
-        return [*map(_hosted, result)] if isinstance(result, list) else (*map(_hosted, result),)
-    return None if result is None else to_host(result)
+    result = net(tile)
+    return map_leaves(result, tuple({type(y) for _, y in named_leaves(result)}), core().asnumpy)
 
 
 def flatten(result: Any) -> list[Array]:

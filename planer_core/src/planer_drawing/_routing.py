@@ -14,9 +14,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from planer_core._reports.cards import Card
-from planer_core._reports.layout import GAP, Layout
-from planer_core._reports.scene import Point
+from planer_drawing._cards import Card
+from planer_drawing._layout import GAP, Layout
+from planer_drawing._scene import Point
 
 Channel: TypeAlias = tuple[int, int]  # a column, and the slot to the right
 _GUTTER = -1

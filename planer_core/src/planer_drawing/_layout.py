@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from planer_core._reports.cards import Card
+from planer_drawing._cards import Card
 
 GAP = 15.0
 _TALLEST_UNFOLDED = 900.0

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from planer._tiling._blended import blended_layout, fixed_layout
-from planer._tiling._exact import exact_layout
-from planer._tiling._layout import Layout, overlap_of
+from planer._tiling.blended import blended_layout, fixed_layout
+from planer._tiling.exact import exact_layout
+from planer._tiling.layout import Layout, overlap_of
 from planer_core import Graph, InputError, Net, Shape, UnsupportedError, check_shape
 
 # Exact tiles are too costly when they are larger than was asked for by both of these.
@@ -22,7 +22,7 @@ def plan(net: Net, shape: Shape, tile: Any, margin: Any) -> Layout:
     """The tiles for an input of this shape."""
     graph, reason = None, ""
     try:
-        graph = net._graph()
+        graph = vars(Net)["graph"].__get__(net)  # a subclass may have its own attribute `graph`
     except UnsupportedError as error:  # a `forward` that cannot be captured can still be blended
         reason = str(error)
     fixed = _accepted_shape(graph, shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from matplotlib.collections import PathCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.textpath import TextToPath
+from numpy.typing import NDArray
 
-from planer_core._contract.arrays import Array
-from planer_core._reports.scene import FONTS, Arrow, Label, Scene
+from planer_drawing._scene import FONTS, Arrow, Label, Scene
 
 _POINTS_PER_INCH = 72
 _MOST_PIXELS, _LONGEST_SIDE = 24e6, 30_000
@@ -23,7 +24,7 @@ _WIDE_SCRIPT_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Wen
 
 def to_png(scene: Scene) -> bytes:
     figure = Figure(figsize=(scene.width / _POINTS_PER_INCH, scene.height / _POINTS_PER_INCH))
-    paint(scene, figure)
+    _paint(scene, figure)
     fitting = max(1.0, math.sqrt(_MOST_PIXELS / (scene.width * scene.height)))
     scale = min(2.0, fitting, _LONGEST_SIDE / max(scene.width, scene.height))
     buffer = io.BytesIO()
@@ -31,7 +32,21 @@ def to_png(scene: Scene) -> bytes:
     return buffer.getvalue()
 
 
-def paint(scene: Scene, figure: Any, line_width: float = 1.0) -> None:
+def open_window(scene: Scene) -> None:
+    from matplotlib import pyplot
+
+    inches = min(1 / _POINTS_PER_INCH, 15 / scene.width, 9 / scene.height)
+    figure = pyplot.figure(figsize=(max(4, scene.width * inches), scene.height * inches))
+    _paint(scene, figure, line_width=max(0.4, _POINTS_PER_INCH * inches))
+    if figure.canvas.required_interactive_framework is None and pyplot.get_backend() == "agg":
+        warnings.warn(
+            "there is no display to open a window on: give a file name such as net.svg",
+            stacklevel=5,  # the caller of Net.show
+        )
+    pyplot.show()
+
+
+def _paint(scene: Scene, figure: Any, line_width: float = 1.0) -> None:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, scene.width), ylim=(scene.height, 0), aspect=1)
     axes.set_axis_off()
     colours = [arrow.colour for arrow in scene.arrows]
@@ -74,7 +89,7 @@ class _Lettering:
         installed = set(font_manager.get_font_names())
         self._families = [FONTS[0], *(name for name in _WIDE_SCRIPT_FONTS if name in installed)]
         self._converter = TextToPath()
-        self._glyphs: dict[tuple[str, bool], tuple[Array, Array, float]] = {}
+        self._glyphs: dict[tuple[str, bool], tuple[NDArray[Any], NDArray[Any], float]] = {}
 
     def outline(self, label: Label) -> Path:
         shapes, codes, advances = zip(
@@ -86,7 +101,7 @@ class _Lettering:
         points[:, 0] -= starts[-1] * label.to_the_left
         return Path(points * (label.size, -label.size) + (label.x, label.y), np.concatenate(codes))
 
-    def _glyph(self, character: str, bold: bool) -> tuple[Array, Array, float]:
+    def _glyph(self, character: str, bold: bool) -> tuple[NDArray[Any], NDArray[Any], float]:
         """Its points, their path codes and its advance, at size 1."""
         if (character, bold) not in self._glyphs:
             converter, weight = self._converter, 700 if bold else 400

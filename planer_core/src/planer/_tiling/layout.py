@@ -1,4 +1,4 @@
-"""Where the tiles lie, and how their results join into blocks of the output.
+"""Where the tiles are, and how their results join into blocks of the output.
 
 All tiles have one shape, so the net plans once. Tile `k` owns block `k` of each output. Where
 tiles are blended, it also adds a fading tail to the start of block `k + 1`.

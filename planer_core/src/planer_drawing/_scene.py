@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
-
-from planer_core._reports.text import columns
 
 Point: TypeAlias = tuple[float, float]
 FONTS = ("DejaVu Sans", "Verdana", "Helvetica", "Arial")
@@ -31,7 +30,7 @@ _WIDTHS = {
 
 
 def text_width(text: str, size: float, bold: bool = False) -> float:
-    ems = sum(_WIDTHS.get(c) or (1.0 if columns(c) == 2 else 0.74) for c in text)
+    ems = sum(_WIDTHS.get(c, 1 if unicodedata.east_asian_width(c) in "WF" else 0.74) for c in text)
     return ems * size * (1.14 if bold else 1.0)
 
 

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from planer._tiling._layout import Cut, Layout, Track, cut_axis, overlap_of
-from planer._tiling._shapes import graph_for
+from planer._tiling.exact import graph_for
+from planer._tiling.layout import Cut, Layout, Track, cut_axis, overlap_of
+from planer._tiling.results import flatten, run_on_host
 from planer_core import Graph, InputError, Net, PlanerError, Shape, UnsupportedError
-from planer_core._contract.graph import map_leaves
 
 # The input grows by a multiple of every likely stride. Growth is free where shapes are computed,
 # and must be small where the net has to run.
@@ -84,9 +84,7 @@ def _computed(graph: Graph | None, shape: Shape) -> Shapes:
 
 
 def _run(net: Net, shape: Shape) -> list[Shape]:
-    shapes: list[Shape] = []
-    map_leaves(net(np.zeros(shape, np.float32)), np.ndarray, lambda y: shapes.append(y.shape))
-    return shapes
+    return [y.shape for y in flatten(run_on_host(net, np.zeros(shape, np.float32)))]
 
 
 def _growth(

@@ -1,20 +1,22 @@
-"""Turns a graph into cards: a layer, with the normalisation and activation that finish it."""
+"""Groups nodes into cards: a layer, with the normalisation and activation that finish it."""
 
 from __future__ import annotations
 
 import zlib
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-from planer_core._reports.scene import text_width
-from planer_core._reports.text import argument_texts, elided, printable, shapes_text
+from planer_drawing._scene import text_width
 
 KIND_SIZE, DETAIL_SIZE = 11.0, 9.5
 LINE, ROW_PADDING, INSET, SPACING = 12.5, 2.0, 9.0, 7.0
 PORT_SPACING = 7.0
 _NARROWEST, _WIDEST = 170.0, 300.0
-_LONGEST_NAME, _LONGEST_SHAPES, _ARGUMENT_LINES = 64, 30, 3
+_ARGUMENT_LINES = 3
 _FINISHING_FAMILIES = ("normalization", "activation")
+END_FAMILIES = ("input", "output")
 
 _COLOURS = {
     "input": "#3b4252",
@@ -38,27 +40,39 @@ _SPARE_COLOURS = ("#d6337f", "#6b8e23", "#b5541c", "#00838f", "#7048a8")
 
 def family_colour(family: str) -> str:
     """The same colour in every drawing, also for a family that a plugin brings."""
-    spare = zlib.crc32(printable(family).encode()) % len(_SPARE_COLOURS)
+    spare = zlib.crc32(family.encode()) % len(_SPARE_COLOURS)
     return _COLOURS.get(family, _SPARE_COLOURS[spare])
+
+
+class Node(NamedTuple):
+    """What a diagram says about one step. Each text is one line of printable characters.
+
+    `family` picks the colour, and `shapes` describes the result. A node of the family
+    "normalization" or "activation" shares the card of its source if their shapes are the same.
+    """
+
+    family: str
+    kind: str
+    name: str = ""
+    arguments: Sequence[str] = ()
+    shapes: str = ""
+    tooltip: str = ""
 
 
 @dataclass
 class Row:
-    """One layer: its kind, name and `corner` on a line, and what does not fit there below."""
+    """One node: its kind, name and `corner` on a line, and what does not fit there below."""
 
-    family: str
-    kind: str
+    node: Node
     name: str
     corner: str
-    arguments: list[str]
-    tooltip: str
     is_head: bool
     lines: list[str] = field(default_factory=list)
     height: float = 0.0
 
     @property
     def name_offset(self) -> float:
-        return INSET + text_width(self.kind, KIND_SIZE, bold=True) + SPACING
+        return INSET + text_width(self.node.kind, KIND_SIZE, bold=True) + SPACING
 
     @property
     def width(self) -> float:
@@ -73,13 +87,13 @@ class Row:
         if self.width > width:
             self.lines, self.name = _broken(self.name, room), ""
         if self.is_head or not self.corner:
-            self.lines += _wrapped(self.arguments, room)
+            self.lines += _wrapped(self.node.arguments, room)
         self.height = LINE * (1 + len(self.lines)) + 2 * ROW_PADDING
 
 
 @dataclass(eq=False)
 class Card:
-    """Rows that run one after the other. The layout fills in where the card lies."""
+    """Rows that run one after the other. The layout fills in the card's position."""
 
     rows: list[Row]
     sources: list[Card] = field(default_factory=list, repr=False)
@@ -96,24 +110,29 @@ class Card:
         return sum(row.height for row in self.rows)
 
 
-def make_cards(network: Any) -> list[Card]:
-    """Cards of one width, in the graph's order."""
+def make_cards(nodes: Mapping[str, Node], edges: Collection[tuple[str, str]]) -> list[Card]:
+    """Cards of one width, in the order of the nodes."""
     cards: list[Card] = []
     homes: dict[str, Card] = {}
-    for key, node in network.nodes(data=True):
-        sources = list(network.predecessors(key))
-        if _finishes(network, node, sources):
-            homes[key] = homes[sources[0]]
-            homes[key].rows.append(_row(node, is_head=False))
+    uses = Counter(source for source, _ in edges)
+    sources: dict[str, list[str]] = {key: [] for key in nodes}
+    for start, end in edges:
+        sources[end].append(start)
+    for key, node in nodes.items():
+        reads = sources[key]
+        if len(reads) == 1 and uses[reads[0]] == 1 and _finishes(node, nodes[reads[0]]):
+            homes[key] = homes[reads[0]]
+            homes[key].rows.append(Row(node, node.name, ", ".join(node.arguments), is_head=False))
             continue
-        homes[key] = card = Card([_row(node, is_head=True)], [homes[name] for name in sources])
+        head = Row(node, node.name, node.shapes, is_head=True)
+        homes[key] = card = Card([head], [homes[name] for name in reads])
         cards.append(card)
         for source in card.sources:
             source.targets.append(card)
 
     rows = [row for card in cards for row in card.rows]
     needs = [row.width for row in rows]
-    needs += [text_width(", ".join(row.arguments), DETAIL_SIZE) + 2 * INSET for row in rows]
+    needs += [text_width(", ".join(row.node.arguments), DETAIL_SIZE) + 2 * INSET for row in rows]
     # A kind and its shapes always share a line; names and arguments can take more lines.
     floor = max(row.width - text_width(row.name, DETAIL_SIZE) for row in rows if row.is_head)
     width = max(_NARROWEST, floor, min(max(needs) + 1, _WIDEST))
@@ -125,39 +144,9 @@ def make_cards(network: Any) -> list[Card]:
     return cards
 
 
-def _finishes(network: Any, node: dict[str, Any], sources: list[str]) -> bool:
-    if node["family"] not in _FINISHING_FAMILIES or len(sources) != 1:
-        return False
-    source = network.nodes[sources[0]]
-    return bool(
-        source["layer"] is not None
-        and network.out_degree(sources[0]) == 1
-        and source["shapes"] == node["shapes"]
-    )
-
-
-def _row(node: dict[str, Any], is_head: bool) -> Row:
-    times = "\N{MULTIPLICATION SIGN}"
-    arguments = [] if node["layer"] is None else argument_texts(node["layer"], times, "→")
-    arguments += [
-        f"{array.item():.4g}"
-        if array.size == 1
-        else f"constant {shapes_text([array.shape], times)}"
-        for array in node["constants"]
-    ]
-    shapes = (
-        shapes_text(node["shapes"], times) if any(s is not None for s in node["shapes"]) else ""
-    )
-    kind, name = printable(node["kind"]), printable(node["name"])
-    return Row(
-        family=node["family"],
-        kind=elided(kind, 24),
-        name="" if name == kind else elided(name, _LONGEST_NAME),
-        corner=elided(shapes, _LONGEST_SHAPES) if is_head else ", ".join(arguments),
-        arguments=arguments,
-        tooltip=f"{name}: {kind}({elided(', '.join(arguments), 400)}) {shapes}".strip(),
-        is_head=is_head,
-    )
+def _finishes(node: Node, source: Node) -> bool:
+    follows_a_layer = source.family not in END_FAMILIES
+    return node.family in _FINISHING_FAMILIES and follows_a_layer and source.shapes == node.shapes
 
 
 def _broken(text: str, room: float) -> list[str]:
@@ -169,7 +158,7 @@ def _broken(text: str, room: float) -> list[str]:
     return [line for line in lines if line]
 
 
-def _wrapped(arguments: list[str], room: float) -> list[str]:
+def _wrapped(arguments: Sequence[str], room: float) -> list[str]:
     lines: list[str] = []
     for argument in arguments:
         if lines and text_width(f"{lines[-1]}, {argument}", DETAIL_SIZE) <= room:

@@ -1,4 +1,4 @@
-"""`run_tiled`."""
+"""Runs the tiles one after another, and writes each block of the result."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from planer._tiling import _storage
-from planer._tiling._layout import Index, Layout, join
-from planer._tiling._planning import plan
-from planer._tiling._results import flatten, matched, rebuild, run_on_host
+import numpy as np
+
+from planer._tiling import storage
+from planer._tiling.layout import Index, Layout, join
+from planer._tiling.planning import plan
+from planer._tiling.results import flatten, matched, rebuild, run_on_host
 from planer_core import Array, InputError, Net
-from planer_core._run.inputs import host_array
 
 
 def run_tiled(
@@ -28,8 +29,8 @@ def run_tiled(
 
     `x` is NCHW or NCDHW: in memory, memory-mapped, Zarr, or a Dask array, which gives lazy
     results. Each tile covers up to `tile` pixels along each spatial axis, and is read with the
-    margin that makes the result exact. Where none does, or it would be too costly, the call is
-    refused unless `margin` gives one to blend over.
+    margin that makes the result exact. Where none does, or it would be too costly, the call
+    raises UnsupportedError, unless `margin` gives one to blend over.
 
     `out` is an array to fill, or the path of a `.npy` file or `.zarr` folder to create; for
     several outputs, a tuple or dict of them. `progress(done, total)` is called after each tile.
@@ -39,7 +40,10 @@ def run_tiled(
     if progress is not None and not callable(progress):
         raise InputError("progress must be a function of (done, total)")
     if not (hasattr(x, "shape") and hasattr(x, "__getitem__")):
-        x = host_array(x, "x")
+        try:
+            x = np.asarray(x)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"input 'x' is not an array: {error}") from error
     if any(size != size for size in x.shape):
         raise InputError("the array's shape is unknown: call x.compute_chunk_sizes() first")
     if 0 in x.shape:
@@ -50,7 +54,7 @@ def run_tiled(
             raise InputError(
                 "a Dask result is lazy: use its own store or to_zarr, and progress bar"
             )
-        from planer._tiling._dask import lazy_result
+        from planer._tiling.lazy import lazy_result
 
         return lazy_result(net, x, layout)
     return _run_here(net, x, layout, out, progress)
@@ -63,13 +67,13 @@ def _run_here(
     with contextlib.ExitStack() as stack:
         for done, index in enumerate(layout.indices(), 1):
             result = run_on_host(net, x[layout.window(index)])
-            _storage.release(x)
+            storage.release(x)
             if done == 1:
                 targets = matched(out, result)
-                _storage.check_apart(x, targets)
+                storage.check_apart(x, targets)
                 for output, (target, y) in enumerate(zip(targets, flatten(result), strict=True)):
                     shape = tuple(edges[-1] for edges in layout.edges(output, y.shape))
-                    holder = stack.enter_context(_storage.destination(target, shape, y.dtype))
+                    holder = stack.enter_context(storage.destination(target, shape, y.dtype))
                     writers.append(_Writer(layout, output, holder))
             for writer, y in zip(writers, flatten(result), strict=True):
                 writer.add(index, y)
@@ -94,4 +98,4 @@ class _Writer:
         edges = self.layout.edges(self.output, result.shape)
         where = tuple(slice(*each[k : k + 2]) for each, k in zip(edges, position, strict=True))
         self.holder[0][where] = block
-        _storage.release(self.holder[0])
+        storage.release(self.holder[0])

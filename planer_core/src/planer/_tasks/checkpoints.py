@@ -11,15 +11,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from planer._cli._console import explain
+from planer._errors import explain
 from planer_core import InputError, MissingFileError, ModelError
-from planer_core._plugins.extras import require
+from planer_core.tools import require
 
 # Where training scripts keep the weights; averaged weights are the ones meant for inference.
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 
 
-def build(source: str, keywords: dict[str, Any], checkpoint: Path | None) -> Any:
+def build_module(source: str, keywords: dict[str, Any], checkpoint: Path | None) -> Any:
     torch = require("torch", "converting a PyTorch model")
     state = None if checkpoint is None else _read_state(torch, checkpoint)
     location, _, attributes = source.rpartition(":")

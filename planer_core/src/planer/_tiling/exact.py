@@ -9,11 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from planer._tiling._layout import Layout, Track, cut_axis, overlap_of
-from planer._tiling._shapes import graph_for
-from planer_core import Footprint, Graph, Node, PlanerError, Shape, UnsupportedError, Value
-from planer_core._contract.layer import stored_weights
-from planer_core._run.specializing import evaluate
+from planer._tiling.layout import Layout, Track, cut_axis, overlap_of
+from planer_core import (
+    Footprint,
+    Graph,
+    Layer,
+    Node,
+    PlanerError,
+    Shape,
+    UnsupportedError,
+    Value,
+    leaves,
+)
+from planer_core.tools import specialize
+
+
+def graph_for(graph: Graph, shape: Shape) -> Graph:
+    """The graph for an input that may be too large to run. Only a footprint allows a small run."""
+    return specialize(
+        graph, [shape], may_run=lambda layer: type(layer).footprint is not Layer.footprint
+    )
 
 
 def exact_layout(graph: Graph, shape: Shape, tiles: Mapping[int, int]) -> Layout:
@@ -87,7 +102,7 @@ def _length(value: Value, axis: int) -> int:
 
 
 def _compare(whole: Graph, part: Graph, cuts: Sequence[tuple[dict[Value, Track], int]]) -> None:
-    """Refuse unless size arithmetic leaves a tile with the same computation as the whole image.
+    """Raise unless size arithmetic leaves a tile with the same computation as the whole image.
 
     Each cut comes with how much shorter a tile is than the image.
     """
@@ -123,9 +138,8 @@ def _same(a: Any, b: Any) -> bool:
 def _same_layer(ours: Node, theirs: Node) -> bool:
     a, b = ours.layer, theirs.layer
     assert a is not None and b is not None
-    return a is b or (
-        a.para() == b.para() and all(map(_same, stored_weights(a), stored_weights(b)))
-    )
+    arrays = (leaves(vars(layer), np.ndarray) for layer in (a, b))
+    return a is b or (a.para() == b.para() and all(map(_same, *arrays)))
 
 
 def _only_moves_values(node: Node) -> bool:
@@ -134,8 +148,9 @@ def _only_moves_values(node: Node) -> bool:
     Both have arguments that differ on a tile, but only the first leaves a flat image as it is.
     """
     shapes: list[Any] = [value.shape for value in node.inputs]
+    assert node.layer is not None
     for level in np.array([-1e12, 0.37, 1e12], np.float32):
-        results = evaluate(node, [np.broadcast_to(level, shape) for shape in shapes], 1 << 62)
-        if not all(np.allclose(result, level, atol=0) for result in results or ()):
+        results = node.layer([np.broadcast_to(level, shape) for shape in shapes])
+        if not all(np.allclose(result, level, atol=0) for result in leaves(results, np.ndarray)):
             return False
     return True

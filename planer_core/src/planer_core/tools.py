@@ -1,0 +1,73 @@
+"""What programs built on Planer, such as the `planer` command, need beyond the plugin contract."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from planer_core._contract.errors import PluginError
+from planer_core._contract.graph import Names
+from planer_core._files.format import weights_path
+from planer_core._files.loading import find, offer, read_net
+from planer_core._net.net import Net
+from planer_core._plugins.extras import require
+from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
+from planer_core._reports.shapes import with_shapes
+from planer_core._reports.text import printable
+from planer_core._run.specializing import specialize
+
+__all__ = [
+    "Names",
+    "list_plugins",
+    "model_files",
+    "printable",
+    "read_trusted",
+    "require",
+    "specialize",
+    "with_shapes",
+]
+
+_HOOKS = ("planer_optimize", "planer_read", "planer_convert", "planer_backend")
+
+
+def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Path]:
+    """The file that `read_net(source, weights)` opens, then the one that may hold its weights."""
+    path = find(source)
+    beside = weights_path(path) if path.suffix.lower() == ".json" else path
+    return [path, beside if weights is None else Path(weights)]
+
+
+def read_trusted(source: str | os.PathLike[str], **options: Any) -> Net:
+    """Like `read_net`, but it also opens files that can run code, as `planer convert` does."""
+    path = find(source)
+    if path.suffix.lower() == ".json":
+        return read_net(path, **options)
+    return offer(path, ("planer_convert", "planer_read"), options)
+
+
+def list_plugins(*, load: bool = True) -> list[dict[str, Any]]:
+    """The entries that `planer plugins --json` prints. `load=False` imports no plugin."""
+    plugins = sorted(registry().plugins, key=lambda p: (p.release[0] or "", p.group, p.name))
+    return [_entry(plugin, load) for plugin in plugins]
+
+
+def _entry(plugin: Plugin, load: bool) -> dict[str, Any]:
+    hooks, error = [], None
+    try:
+        hooks = [hook for hook in _HOOKS if load and plugin.offers(hook)]
+        if load and plugin.group != READERS:  # several readers may share a suffix
+            registry().only(plugin.group, plugin.name)
+    except PluginError as failure:
+        error = str(failure)
+    return {
+        "distribution": plugin.release[0],
+        "version": plugin.release[1],
+        "group": plugin.group,
+        "name": plugin.name,
+        "target": plugin.target,
+        "layers": sorted(join_kind(plugin.name, name) for name in plugin.layers),
+        "converters": [f"{plugin.name}.{name}" for name in plugin.converters],
+        "hooks": hooks,
+        "error": error,
+    }
