@@ -24,9 +24,9 @@ def lists() -> str:
             title = inspect.getdoc(inspect.getmodule(rule.function)) or ""
             names = (op.removeprefix("aten::") for op in ops if op.startswith("aten::"))
             families.setdefault(title.splitlines()[0].rstrip("."), set()).update(names)
-        else:
-            idioms.append(f"| `{name}` | {inspect.getdoc(rule.function)} |")
-    lines = ["## Idioms", "", "| Rule | Becomes one layer |", "|---|---|", *idioms]
+        elif formula := inspect.getdoc(rule.function):  # the page itself lists the activations
+            idioms.append(f"| `{name}` | {formula} |")
+    lines = ["## Other idioms", "", "| Rule | Becomes one layer |", "|---|---|", *idioms]
     lines += ["", "## Ops", "", f"{len(set().union(*families.values()))} ops of `aten`."]
     for title, names in families.items():
         ordered = sorted(names, key=lambda name: (name.strip("_"), name))

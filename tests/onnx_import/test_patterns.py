@@ -36,6 +36,13 @@ RELU6 = "a = Add(x, three) c = Clip(a, zero, %s) p = Mul(x, c) y = Div(p, six)"
         ),
         ("h = HardSigmoid<alpha = 0.16666667>(x) y = Mul(x, h)", "hardswish"),
         (RELU6 % "six", "hardswish"),
+        ("a = Add(x, three) c = Clip(a, zero, six) y = Div(c, six)", "hardsigmoid"),
+        ("e = Exp(x) a = Add(e, one) s = Log(a) t = Tanh(s) y = Mul(t, x)", "mish"),
+        (
+            "c = Mul(x, cubic) q = Mul(c, x) a = Add(q, one) s = Mul(x, k) i = Mul(s, a) "
+            "t = Tanh(i) g = Add(t, one) p = Mul(x, half) y = Mul(p, g)",
+            "gelu",
+        ),
         (NORMALISED % (3, -1) + "p = Mul(n, row) y = Add(p, other)", "layernorm"),
         (NORMALISED % (-1, -1) + "y = Identity(n)", "layernorm"),
         (SHIFTED % -1 + "y = Div(e, s)", "softmax"),
@@ -71,7 +78,17 @@ def test_a_near_miss_keeps_its_own_meaning(body):
     assert len(assert_as_runtime(body, X, CONSTANTS, opset=13)) > 1
 
 
-def test_a_rule_can_be_turned_off(tmp_path):
-    onnx.save(make_model("s = Sigmoid(x) y = Mul(s, x)", X), tmp_path / "silu.onnx")
-    net = planer.read_net(tmp_path / "silu.onnx", disable=["basic.spelled_silu"])
-    assert [layer.name for layer in net.layers.values()] == ["sigmoid", "mul"]
+def test_a_hard_swish_of_integers_keeps_its_rounding():
+    whole = {name: np.array(n, np.int64) for name, n in {"zero": 0, "three": 3, "six": 6}.items()}
+    assert len(assert_as_runtime(RELU6 % "six", {"x": np.arange(-5, 6)}, whole, opset=13)) > 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "gate"),
+    [("spelled_silu", "Sigmoid"), ("spelled_hardswish", "HardSigmoid<alpha = 0.16666667>")],
+)
+def test_a_rule_can_be_turned_off(rule, gate, tmp_path):
+    onnx.save(make_model(f"s = {gate}(x) y = Mul(s, x)", X), tmp_path / "gated.onnx")
+    assert len(planer.read_net(tmp_path / "gated.onnx").layers) == 1
+    net = planer.read_net(tmp_path / "gated.onnx", disable=[f"basic.{rule}"])
+    assert [layer.name for layer in net.layers.values()] == [gate.split("<")[0].lower(), "mul"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from types import ModuleType
-
 from planer_core import Converter, hookimpl
 from planer_torch._converters import (
     activations,
@@ -45,11 +43,8 @@ FAMILIES = (
 )
 
 
-def converters_of(family: ModuleType) -> list[Converter]:
-    return [item for item in vars(family).values() if isinstance(item, Converter)]
-
-
 @hookimpl
 def planer_converters() -> list[Converter]:
     # Idioms come first, since one of a single op would otherwise lose to that op's converter.
-    return [rule for family in (idioms, *FAMILIES) for rule in converters_of(family)]
+    named = [item for family in (idioms, *FAMILIES) for item in vars(family).values()]
+    return [*idioms.ACTIVATIONS, *(item for item in named if isinstance(item, Converter))]

@@ -1,4 +1,4 @@
-"""Spelled-out idioms that become one layer. Each docstring is a row in docs/pytorch-ops.md."""
+"""Spelled-out idioms that become one layer. docs/pytorch-ops.md shows each docstring."""
 
 from __future__ import annotations
 
@@ -6,98 +6,32 @@ import math
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Layer, Node, OneOf, Op, Value
+from planer_core import Builder, Capture, Node, OneOf, Op, Value
+from planer_layers_basic.spelled import activation_converters
 from planer_torch._converters.common import (
     Size,
     literal,
     on_real_numbers,
     rank,
     reshaped,
-    result_dtype,
 )
 
 _X = Capture("x", lambda x: isinstance(x, Value))
 
 
-def _times(first: Any, second: Any) -> Op:
-    return Op("aten::mul", first, second).either_order()
+def _aten(name: str, x: Any, *others: Any) -> Op | OneOf:
+    """ATen's ways to write one step of a spelled-out activation."""
+    if name == "relu6":
+        low, high = others
+        return OneOf(
+            Op("aten::relu6", x),
+            Op(("aten::hardtanh", "aten::clamp", "aten::clip"), x, low, high),
+            Op("aten::clamp", Op("aten::clamp", x, min=low), max=high),
+        )
+    return Op("aten::hardsigmoid", x) if name == "hardsigmoid" else Op(f"aten::{name}", x, *others)
 
 
-def _plus(first: Any, second: Any) -> Op:
-    return Op("aten::add", first, second).either_order()
-
-
-def _over(pattern: Any, divisor: float) -> tuple[Op, Op]:
-    return Op("aten::div", pattern, divisor), _times(pattern, 1 / divisor)
-
-
-def _gated(gate: Any, divisor: float) -> list[Op]:
-    """`x * gate / divisor`, wherever the brackets stand."""
-    return [
-        *_over(_times(_X, gate), divisor),
-        _times(_X, OneOf(*_over(gate, divisor))),
-        _times(OneOf(*_over(_X, divisor)), gate),
-    ]
-
-
-def _activation(builder: Builder, layer: Layer, x: Value) -> Any:
-    # Spelled out, an integer input is promoted on the way, which the single layer would not do.
-    return builder.add(layer, x) if x.dtype == result_dtype(builder) else None
-
-
-_SHIFTED = _plus(_X, 3)
-_RAMP = OneOf(
-    Op("aten::relu6", _SHIFTED),
-    Op(("aten::hardtanh", "aten::clamp", "aten::clip"), _SHIFTED, 0, 6),
-    Op("aten::clamp", Op("aten::clamp", _SHIFTED, min=0), max=6),
-)
-_SOFTPLUS = OneOf(
-    Op("aten::softplus", _X),
-    Op("aten::log1p", Op("aten::exp", _X)),
-    Op("aten::log", _plus(Op("aten::exp", _X), 1)),
-)
-_CUBE = OneOf(Op("aten::pow", _X, 3), _times(_times(_X, _X), _X))
-_CUBIC = OneOf(_times(_CUBE, 0.044715), _times(_times(_times(_X, 0.044715), _X), _X))
-_TANH_ARGUMENT = OneOf(
-    _times(_plus(_X, _CUBIC), math.sqrt(2 / math.pi)),
-    _times(_times(_X, math.sqrt(2 / math.pi)), _plus(_times(_times(_X, 0.044715), _X), 1)),
-)
-
-
-@on_real_numbers(_times(_X, Op("aten::sigmoid", _X)))
-def spelled_silu(builder: Builder, x: Value) -> Any:
-    """`x * sigmoid(x)`"""
-    return _activation(builder, layers.SiLU(), x)
-
-
-@on_real_numbers(*_gated(_RAMP, 6), _times(_X, Op("aten::hardsigmoid", _X)))
-def spelled_hard_swish(builder: Builder, x: Value) -> Any:
-    """`x * relu6(x + 3) / 6` and `x * hardsigmoid(x)`"""
-    return _activation(builder, layers.HardSwish(), x)
-
-
-@on_real_numbers(*_over(_RAMP, 6))
-def spelled_hard_sigmoid(builder: Builder, x: Value) -> Any:
-    """`relu6(x + 3) / 6`"""
-    return _activation(builder, layers.HardSigmoid(), x)
-
-
-@on_real_numbers(_times(_X, Op("aten::tanh", _SOFTPLUS)))
-def spelled_mish(builder: Builder, x: Value) -> Any:
-    """`x * tanh(softplus(x))`"""
-    return _activation(builder, layers.Mish(), x)
-
-
-@on_real_numbers(*_gated(_plus(Op("aten::erf", OneOf(*_over(_X, math.sqrt(2)))), 1), 2))
-def spelled_gelu(builder: Builder, x: Value) -> Any:
-    """`0.5 * x * (1 + erf(x / sqrt(2)))`"""
-    return _activation(builder, layers.GELU(), x)
-
-
-@on_real_numbers(*_gated(_plus(Op("aten::tanh", _TANH_ARGUMENT), 1), 2))
-def spelled_tanh_gelu(builder: Builder, x: Value) -> Any:
-    """`0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))`"""
-    return _activation(builder, layers.GELU("tanh"), x)
+ACTIVATIONS = activation_converters(_aten)
 
 
 def _is_size(builder: Builder, item: Any, x: Value, axis: int) -> bool:
