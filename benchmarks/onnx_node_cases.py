@@ -1,6 +1,7 @@
 """Runs ONNX's own node tests, and counts those that pass, are refused, or give a wrong value.
 
 python benchmarks/onnx_node_cases.py [-v] [WORD ...]   # only the cases whose names hold a word
+python benchmarks/onnx_node_cases.py --record          # list the passing cases for the tests
 """
 
 import argparse
@@ -8,6 +9,7 @@ import functools
 import sys
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,6 +19,7 @@ from planer_core import PlanerError
 from planer_onnx import InferenceSession
 
 PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
+RECORD = Path(__file__).with_suffix(".txt")
 
 
 @functools.cache
@@ -67,15 +70,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*")
     parser.add_argument("-v", "--verbose", action="store_true", help="also list the refusals")
+    parser.add_argument("--record", action="store_true", help=f"rewrite {RECORD.name}")
     options = parser.parse_args()
-    counts = Counter()
+    if options.record and options.words:
+        parser.error("--record runs every case, and takes no words")
+    counts, passed = Counter(), []
     for case in all_cases():
         if not options.words or any(word in case.name for word in options.words):
             result, reason = verdict(case)
             counts[result] += 1
+            passed += [case.name] if result == PASSED else []
             if result == WRONG or (options.verbose and result == REFUSED):
                 print(f"{result} {case.name}: {' '.join(reason.split())[:300]}")
-    print(f"onnx {onnx.__version__}:", *(f"{counts[k]} {k}" for k in (PASSED, REFUSED, WRONG)))
+    totals = f"onnx {onnx.__version__}: " + " ".join(
+        f"{counts[k]} {k}" for k in (PASSED, REFUSED, WRONG)
+    )
+    print(totals)
+    if options.record:
+        RECORD.write_text("\n".join([totals, *sorted(passed), ""]), encoding="utf-8")
     return 1 if counts[WRONG] else 0
 
 

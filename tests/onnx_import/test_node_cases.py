@@ -12,11 +12,31 @@ import onnx
 import pytest
 
 import planer
-from onnx_node_cases import PASSED, REFUSED, WRONG, all_cases, as_array, verdict
+from onnx_node_cases import PASSED, RECORD, REFUSED, WRONG, all_cases, as_array, verdict
+from planer_core import find_converters
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
-TABLE = MANUAL.split("## Supported ops")[1].split("\n## ")[0]
-SUPPORTED = set(re.findall(r"\w+", " ".join(re.findall(r"^\|.*\| (.*) \|$", TABLE, re.M)[1:])))
+SUPPORTED = set(
+    """
+    Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool
+    BatchNormalization BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Cast
+    CastLike CausalConvWithState Ceil Celu CenterCropPad Clip Col2Im Compress Concat Constant
+    ConstantOfShape Conv ConvTranspose Cos Cosh CumProd CumSum DeformConv DepthToSpace Div Dropout
+    Einsum Elu Equal Erf Exp Expand Expm1 EyeLike Flatten Floor GRU Gather GatherElements GatherND
+    GeGLU Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GridSample
+    GroupNormalization GroupedMatMul HammingWindow HannWindow HardSigmoid HardSwish Hardmax Identity
+    InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log
+    Log1p LogCumSumExp LogSoftmax LpNormalization LpPool MatMul Max MaxPool MaxUnpool Mean
+    MeanVarianceNormalization Min Mish Mod Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression
+    NonZero Not OneHot Or PRelu Pad Pow RMSNormalization RNN Range Reciprocal ReduceL1 ReduceL2
+    ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
+    Relu Reshape Resize ReverseSequence RoiAlign RotaryEmbedding Round Scatter ScatterElements
+    ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyLoss
+    Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum SwiGLU Swish Tan Tanh TensorScatter
+    ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor
+    """.split()  # noqa: SIM905
+)
+RECORDED_TOTALS, *RECORDED = RECORD.read_text(encoding="utf-8").splitlines()
 ALL_OPS = sorted({schema.name for schema in onnx.defs.get_all_schemas_with_history()})
 EXCEPTIONS = {
     # ONNX Runtime gives other values than the case expects, so neither can be trusted.
@@ -62,9 +82,17 @@ def verdicts(op):
     return {case.name: verdict(case) for case in cases_by_op()[op]}
 
 
-def test_the_manual_lists_real_ops():
-    assert len(SUPPORTED) > 110
-    assert set(ALL_OPS) >= SUPPORTED
+def test_the_manual_lists_the_supported_ops():
+    table = MANUAL.split("## Supported ops")[1].split("\n## ")[0]
+    cells = re.findall(r"^\|.*\| (.*) \|$", table, re.M)[1:]
+    assert set(re.findall(r"\w+", " ".join(cells))) == SUPPORTED
+
+
+def test_every_op_with_a_converter_is_held_to_its_cases():
+    rules = find_converters("planer.onnx")[0].values()
+    targets = {target for rule in rules for target in rule.targets if isinstance(target, str)}
+    # The converter of `If` only explains why its branch could not be chosen.
+    assert {op for op in ALL_OPS if f"onnx::{op}" in targets} - SUPPORTED == {"If"}
 
 
 @pytest.mark.parametrize("op", ALL_OPS)
@@ -85,7 +113,7 @@ def as_exported(case):
     return dataclasses.replace(case, model=model, data_sets=[(inputs[:1], outputs)])
 
 
-@pytest.mark.parametrize("op", sorted(SUPPORTED))
+@pytest.mark.parametrize("op", sorted(SUPPORTED & set(ALL_OPS)))
 def test_passes_with_constant_weights_and_after_saving(op, tmp_path):
     def saved(content):
         planer.InferenceSession(content).net.save(tmp_path / "model")
@@ -96,11 +124,18 @@ def test_passes_with_constant_weights_and_after_saving(op, tmp_path):
     assert {name: result for name, result in found.items() if result[0] != PASSED} == {}
 
 
-def test_the_manual_gives_the_counts():
-    version, *stated = re.search(
-        r"With onnx ([\d.]+\d), ([\d,]+) pass and ([\d,]+) are refused", MANUAL
-    ).groups()
-    if version != onnx.__version__:
-        pytest.skip(f"the counts are for onnx {version}")
-    counts = Counter(result for op in ALL_OPS for result, _ in verdicts(op).values())
-    assert stated == [f"{counts[PASSED]:,}", f"{counts[REFUSED]:,}"]
+def test_each_case_that_passed_still_passes():
+    """With any release of onnx. Another one than was recorded may lack or rename a few cases."""
+    found = {name: result for op in ALL_OPS for name, (result, _) in verdicts(op).items()}
+    assert [name for name in RECORDED if found.get(name, PASSED) != PASSED] == []
+    assert len(found.keys() & RECORDED) >= 0.85 * len(RECORDED)
+    if RECORDED_TOTALS.startswith(f"onnx {onnx.__version__}:"):
+        passed = sorted(name for name, result in found.items() if result == PASSED)
+        assert passed == RECORDED, "run python benchmarks/onnx_node_cases.py --record"
+        assert f" {Counter(found.values())[REFUSED]} {REFUSED} " in RECORDED_TOTALS
+
+
+def test_the_manual_gives_the_recorded_counts():
+    version, passed, _, refused = RECORDED_TOTALS.replace(":", "").split()[1:5]
+    assert int(passed) == len(RECORDED)
+    assert f"With onnx {version}, {int(passed):,} pass and {int(refused):,} raise" in MANUAL
