@@ -13,6 +13,7 @@ import planer
 import planer_layers_basic as basic
 from planer_core import Builder, Value
 from planer_core._contract import arrays
+from planer_core._plugins import backends
 from support import strict_arrays
 from support.accuracy import assert_matches
 from support.layer_cases import noise
@@ -51,8 +52,8 @@ def test_a_device_array_needs_no_selection(xp, monkeypatch):
     if xp.__name__ == strict_arrays.__name__:
         pytest.skip("only libraries with a plugin are recognised unasked")
     net, x = small_net(), xp.asarray(X)
-    monkeypatch.setattr(_backend, "_by_module", {})
-    monkeypatch.setattr(_backend, "_by_type", {})
+    monkeypatch.setattr(backends, "_by_module", {})
+    monkeypatch.delitem(arrays.BY_ARRAY_TYPE, type(x), raising=False)
     assert type(net(x)) is type(x)
 
 

@@ -3,6 +3,7 @@
 from planer_core._contract.arrays import Array, Backend, namespace
 from planer_core._contract.cache import WeightCache
 from planer_core._contract.converter import Converter, converter
+from planer_core._contract.deferred import Deferred, Slot
 from planer_core._contract.errors import (
     BackendError,
     ConversionError,
@@ -17,20 +18,18 @@ from planer_core._contract.errors import (
 )
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.hooks import hookimpl
-from planer_core._contract.layer import Footprint, Layer, Shape, parameter
+from planer_core._contract.layer import Layer, parameter
 from planer_core._contract.pattern import Capture, Match, OneOf, Op, rewrite
+from planer_core._contract.pickling import keep_pickles
+from planer_core._contract.shapes import Footprint, Shape, check_shape
 from planer_core._contract.trees import leaves, map_leaves, named_leaves
 from planer_core._convert.builder import Builder
 from planer_core._convert.lowering import Lowered, find_converters, lower
-from planer_core._files.loading import read_net
 from planer_core._files.vector import read_vector
-from planer_core._net.net import Net
+from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import core, use_backend
 from planer_core._plugins.registry import register_plugin
-from planer_core._run.executor import Plan
-from planer_core._run.inputs import check_shape
-
-__import__("planer_core._released")
+from planer_core._run.executor import Executor, Plan
 
 __all__ = [
     "Array",
@@ -66,6 +65,7 @@ __all__ = [
     "core",
     "find_converters",
     "hookimpl",
+    "keep_pickles",
     "leaves",
     "lower",
     "map_leaves",
@@ -78,3 +78,8 @@ __all__ = [
     "rewrite",
     "use_backend",
 ]
+
+# Pickled nets name these three classes, and those of release 0.1.0 name these modules.
+_Deferred, _Slot, _Executor = Deferred, Slot, Executor
+del Deferred, Slot, Executor
+keep_pickles(__name__, ["_deferred", "_executor", "_graph"])

@@ -20,8 +20,7 @@ from planer_core._contract.errors import describe
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer, apply, has_own_load
 from planer_core._contract.trees import leaves
-from planer_core._files.loading import read_net
-from planer_core._net.net import Net
+from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import use_backend
 from planer_core._plugins.registry import LAYERS, register_plugin, registry, replaced_registry
 

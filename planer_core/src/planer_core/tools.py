@@ -9,8 +9,8 @@ from typing import Any
 from planer_core._contract.errors import PluginError
 from planer_core._contract.graph import Names
 from planer_core._files.format import weights_path
-from planer_core._files.loading import find, offer, read_net
-from planer_core._net.net import Net
+from planer_core._files.loading import find, offer
+from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
 from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
 from planer_core._reports.shapes import with_shapes
@@ -43,7 +43,7 @@ def read_trusted(source: str | os.PathLike[str], **options: Any) -> Net:
     path = find(source)
     if path.suffix.lower() == ".json":
         return read_net(path, **options)
-    return offer(path, ("planer_convert", "planer_read"), options)
+    return Net.from_graph(offer(path, ("planer_convert", "planer_read"), options))
 
 
 def list_plugins(*, load: bool = True) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Planer's standard layers."""
 
+from planer_core import keep_pickles
 from planer_layers_basic._layers.nn.activations import (
     ELU,
     GELU,
@@ -89,9 +90,8 @@ from planer_layers_basic._layers.tensor.shapes import (
 )
 from planer_layers_basic._layers.tensor.sizes import Arange, Full, Require, Size
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Index, SetIndex, Split, Trilu
+from planer_layers_basic._released import FORMER_MODULES
 from planer_layers_basic._support.settings import configure
-
-__import__("planer_layers_basic._released")
 
 __all__ = [
     "ELU",
@@ -190,3 +190,5 @@ __all__ = [
     "Windows",
     "configure",
 ]
+
+keep_pickles(__name__, FORMER_MODULES)

@@ -1,17 +1,7 @@
-"""Lets the pickles of release 0.1.0 find the private modules that they name."""
+"""The modules that the pickles of release 0.1.0 name."""
 
-import importlib
-import sys
-
-_MOVED = {
-    "_layers.nn": "activations conv dense normalization patches pooling products "
-    "recurrent resize sampling",
-    "_layers.tensor": "arithmetic gather padding reductions shapes sizes slicing",
-}
-for _folder, _names in _MOVED.items():
-    for _name in _names.split():
-        _module = importlib.import_module(f"planer_layers_basic.{_folder}.{_name}")
-        sys.modules[f"planer_layers_basic._{_name}"] = _module
-sys.modules["planer_layers_basic._kernels.convolution"] = importlib.import_module(
-    "planer_layers_basic._kernels.conv.convolution"
+FORMER_MODULES = (
+    *("_activations", "_arithmetic", "_conv", "_dense", "_gather", "_kernels.convolution"),
+    *("_normalization", "_padding", "_patches", "_pooling", "_products", "_recurrent"),
+    *("_reductions", "_resize", "_sampling", "_shapes", "_sizes", "_slicing"),
 )

@@ -1,10 +1,12 @@
 """Planer's detection plugin: YOLO decoding, NMS, region and deformable layers, and a detector."""
 
+from planer_core import keep_pickles
 from planer_layers_detection._decode import AnchorFreeDecode, YoloBoxes, YoloDecode
 from planer_layers_detection._deform_conv import DeformConv2d
 from planer_layers_detection._detector import Detections, Detector
 from planer_layers_detection._drawing import draw_detections
 from planer_layers_detection._nms import NMS, MultiClassNMS
+from planer_layers_detection._released import FORMER_MODULES
 from planer_layers_detection._roi_align import RoiAlign
 from planer_layers_detection._space_to_depth import SpaceToDepth
 
@@ -21,3 +23,5 @@ __all__ = [
     "YoloDecode",
     "draw_detections",
 ]
+
+keep_pickles(__name__, FORMER_MODULES)

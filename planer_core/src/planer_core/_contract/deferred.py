@@ -13,13 +13,14 @@ from typing import Any
 from planer_core._contract.arrays import Array, owner, to_host
 from planer_core._contract.errors import LayerError
 from planer_core._contract.layer import Layer, apply
+from planer_core._contract.pickling import PickledByPublicName, by_public_name
 from planer_core._contract.trees import leaves, map_leaves
 
 WEIGHTS = "$weights"
 
 
 @dataclass(frozen=True)
-class Slot:
+class Slot(PickledByPublicName):
     """Stands for the node's input at this position."""
 
     position: int
@@ -37,7 +38,10 @@ class Deferred(Layer):
     def __init__(self, cls: type[Layer], arguments: dict[str, Any]) -> None:
         self.cls, self.arguments = cls, arguments
         self.data_count = min(slot.position for slot in leaves(arguments, Slot))
-        vars(self).update(name=cls.name, family=cls.family, result_count=None)
+        self.name, self.family, self.result_count = cls.name, cls.family, None
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return by_public_name(Deferred), (by_public_name(self.cls), self.arguments)
 
     def para(self) -> dict[str, Any]:
         return self.arguments

@@ -1,4 +1,6 @@
-"""Every refusal is a PlanerError, and also the built-in error that fits it."""
+"""Planer's errors. Each is a PlanerError, and also the built-in error that fits it."""
+
+from collections.abc import Iterable
 
 
 class PlanerError(Exception):
@@ -10,7 +12,7 @@ class InputError(PlanerError, ValueError):
 
 
 class LayerError(PlanerError, ValueError):
-    """A layer refused its arguments or its weights, or failed on its input."""
+    """A layer rejected its arguments or its weights, or failed on its input."""
 
 
 class ModelError(PlanerError, ValueError):
@@ -48,3 +50,14 @@ def describe(error: BaseException) -> str:
     if isinstance(error, PlanerError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def closest(word: str, options: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The option that a mistyped word most likely means."""
+    from difflib import get_close_matches  # slow to import, and only errors need it
+
+    return next(iter(get_close_matches(word, options, 1, cutoff)), None)
+
+
+def did_you_mean(word: str, options: Iterable[str]) -> str:
+    return f": did you mean {near!r}?" if (near := closest(word, options)) else ""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from planer_core._contract.layer import Layer
-from planer_core._contract.trees import leaves, map_leaves  # noqa: F401
+from planer_core._contract.pickling import PickledByPublicName
+from planer_core._contract.trees import leaves, map_leaves
+
+_VALUES_SHOWN = 6
 
 
 @dataclass(eq=False)
-class Value:
+class Value(PickledByPublicName):
     """An array that flows through a graph. Values are compared by identity.
 
     `shape` is None where even the rank is unknown, and holds None for each size that is unknown
@@ -35,7 +39,7 @@ class Value:
 
 
 @dataclass(eq=False)
-class Node:
+class Node(PickledByPublicName):
     """One operation: a source op such as `aten::relu`, or the use of a layer.
 
     `args` holds every argument by name and in order: values, literals and lists of either.
@@ -64,11 +68,12 @@ class Node:
         return tuple(leaves(dict(self.args), Value))
 
 
-@dataclass(eq=False)
-class Graph:
+@dataclass(eq=False, repr=False)
+class Graph(PickledByPublicName):
     """Nodes in an order in which they can run. Constants are values without a producer.
 
     `outputs` is a value, or tuples, lists and dicts of values. Build a new graph to change one.
+    `print(graph)` shows one line for each node.
     """
 
     inputs: Sequence[Value]
@@ -110,6 +115,60 @@ class Graph:
                 kept.append(node)
                 needed.update(node.inputs)
         return Graph(self.inputs, kept[::-1], self.outputs)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.nodes)} nodes>"
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self))
+
+
+class _Label(str):
+    """A value's name, which stays without quotes inside a printed list."""
+
+    __repr__ = str.__str__
+
+
+def _lines(graph: Graph) -> Iterator[str]:
+    names = Names()
+    labels: dict[Value, str] = {}
+
+    def declared(value: Value) -> str:
+        labels[value] = names.claim(value.name or "value")
+        return f"{labels[value]}: {_type(value)}".removesuffix(": ")
+
+    def label(value: Value) -> _Label:
+        if value in labels or value.constant is None:
+            return _Label(labels.get(value, f"<undefined {value.name}>"))
+        small = value.constant.size <= _VALUES_SHOWN
+        return _Label(value.constant.tolist() if small else f"<constant {_type(value)}>")
+
+    yield _printable(f"graph({', '.join(map(declared, graph.inputs))}):")
+    for node in graph.nodes:
+        shown = {key: repr(map_leaves(item, Value, label)) for key, item in node.args.items()}
+        arguments = [text if key.isdigit() else f"{key}={text}" for key, text in shown.items()]
+        call = f"{node.op if node.layer is None else repr(node.layer)}({', '.join(arguments)})"
+        results = ", ".join(map(declared, node.outputs))
+        named = not node.name or any(value.name == node.name for value in node.outputs)
+        line = f"{results} = {call}" if results else call
+        yield _printable(f"    {line}" if named else f"    {line}  # {node.name}")
+        held = vars(node.layer) if node.layer is not None else {}
+        for inner in leaves([item for key, item in held.items() if key[0] != "_"], Graph):
+            yield from (f"        {line}" for line in _lines(inner))
+    yield _printable(f"    return {map_leaves(graph.outputs, Value, label)!r}")
+
+
+def _type(value: Value) -> str:
+    """Such as `float32[?, 3]`, without the parts that are unknown."""
+    sizes = ", ".join("?" if size is None else str(size) for size in value.shape or ())
+    return ("" if value.dtype is None else value.dtype.name) + (
+        "" if value.shape is None else f"[{sizes}]"
+    )
+
+
+def _printable(line: str) -> str:
+    """A name from a model file must not control the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], line)
 
 
 class Names:

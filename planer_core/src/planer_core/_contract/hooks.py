@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
 
-if TYPE_CHECKING:
-    from planer_core._contract.arrays import Backend
-    from planer_core._contract.converter import Converter
-    from planer_core._contract.graph import Graph
-    from planer_core._contract.layer import Layer, Shape
+from planer_core._contract.arrays import Backend
+from planer_core._contract.converter import Converter
+from planer_core._contract.graph import Graph
+from planer_core._contract.layer import Layer
+from planer_core._contract.shapes import Shape
 
 PLUGIN_API = 1
 """The newest level that this release offers. A plugin states its need as `planer_api = 1`."""

@@ -7,33 +7,20 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from planer_core._contract.arrays import Array, Backend, forget_device_copies, owner, unshared
 from planer_core._contract.errors import LayerError, UnsupportedError, describe
-from planer_core._contract.trees import contains, leaves, map_leaves
+from planer_core._contract.pickling import PickledByPublicName, home_package
+from planer_core._contract.shapes import Footprint, Shape
+from planer_core._contract.trees import contains, leaves, map_leaves, named_leaves
 from planer_core._contract.weights import checked_weight, from_values, frozen, stored_size
 
-Shape: TypeAlias = tuple[int, ...]
 _L = TypeVar("_L", bound="Layer")
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """Along one axis, output `i` reads inputs `floor(i * step) - before` to `... + after`.
-
-    Moving the input by `step.numerator` must move the output by `step.denominator`. `axis` says
-    where the axis lies in the output, counted from the end, if it moves.
-    """
-
-    step: int | Fraction = 1
-    before: int = 0
-    after: int = 0
-    axis: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,11 +48,14 @@ class Recorder(ABC):
     def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any: ...
 
 
-class Layer(ABC):
+class Layer(PickledByPublicName, ABC):
     """One step of a net. Only `forward` is required, and `super().__init__()` is not.
 
     A layer never changes its input, keeps no state between calls, and takes its array library
     from `namespace(x)`.
+
+    The base class records the constructor's arguments and what `load` took, so that the layer can
+    be saved, and counts assignments, so that nets plan again after an edit.
     """
 
     name: str = "layer"
@@ -94,7 +84,7 @@ class Layer(ABC):
         vars(layer)["_arguments"] = args, kwargs
         return layer
 
-    def __init__(self) -> None:  # noqa: B027 - makes a layer without arguments refuse any
+    def __init__(self) -> None:
         pass
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -104,15 +94,33 @@ class Layer(ABC):
             value = value.zeros
         elif name in self._parameters:
             value = checked_weight(value, state[name], f"{type(self).__name__}.{name}")
-        if isinstance(value, np.ndarray) or name in _signature(type(self)).parameters:
+        if isinstance(value, np.ndarray) or not name.startswith("_"):
             state["_revision"] = self._revision + 1
         super().__setattr__(name, value)
 
+    def __copy__(self: _L) -> _L:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        cls = type(self)
+        return _lasting_state(cls, vars(self)) if _is_rebuilt(cls) else vars(self).copy()
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        cls = type(self)
+        if _is_rebuilt(cls):
+            # A subclass's constructor may need what this process lacks: then its state must do.
+            with suppress(Exception):
+                args, kwargs = self._arguments = state["_arguments"]
+                if isinstance(named := Layer.para(self), dict):
+                    args, kwargs = (), cls.upgrade_arguments(named)
+                cls.__init__(self, *args, **kwargs)
+                state = {**_lasting_state(cls, state), "_arguments": (args, kwargs)}
         vars(self).update(state)
         for name in self._parameters:
-            if isinstance(state[name], np.ndarray):
-                state[name].flags.writeable = False
+            if isinstance(weight := vars(self)[name], np.ndarray):
+                weight.flags.writeable = False
 
     @abstractmethod
     def forward(self, x: Any) -> Any:
@@ -135,7 +143,7 @@ class Layer(ABC):
     def para(self) -> Any:
         """The arguments that rebuild this layer: a dict, or a tuple where they have no names."""
         args, kwargs = self._arguments
-        signature = _signature(type(self))
+        signature = constructor_signature(type(self))
         named: dict[str, Any] = {}
         for name, given in signature.bind(self, *args, **kwargs).arguments.items():
             slot = signature.parameters[name]
@@ -187,7 +195,7 @@ class Layer(ABC):
 
     def __repr__(self) -> str:
         try:
-            arguments = self.para()
+            arguments = current_arguments(self)
         except LayerError:
             return f"{type(self).__name__}(...)"
         if isinstance(arguments, dict):
@@ -197,8 +205,52 @@ class Layer(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def current_arguments(layer: Layer) -> Any:
+    """Like `para()`, with the new value of each argument whose attribute was assigned since."""
+    recorded = layer.para()
+    if not isinstance(recorded, dict):
+        return recorded
+    parameters = constructor_signature(type(layer)).parameters
+    given = {name: parameter.default for name, parameter in parameters.items()} | recorded
+    changed = {
+        name: held
+        for name, held in vars(layer).items()
+        if name in given and _is_plain(held) and repr(held) != repr(given[name])
+    }
+    if changed:  # the constructor itself may have changed it, as from 3 to (3, 3)
+        with suppress(Exception):
+            args, kwargs = layer._arguments
+            fresh = vars(type(layer)(*args, **kwargs))
+            return recorded | {k: v for k, v in changed.items() if repr(v) != repr(fresh.get(k))}
+    return recorded
+
+
+def _is_plain(tree: Any) -> bool:
+    return all(isinstance(item, (int, float, str, np.generic)) for _, item in named_leaves(tree))
+
+
+def _is_rebuilt(cls: type[Layer]) -> bool:
+    """Whether the class, or a base that gives it attributes, is unpickled by its constructor."""
+    return any(home_package(base) not in (None, "planer_core") for base in cls.__mro__)
+
+
+def _lasting_state(cls: type[Layer], state: dict[str, Any]) -> dict[str, Any]:
+    """Such a layer's attributes, without those that are its package's own business."""
+
+    def lasts(name: str, held: Any) -> bool:
+        if home_package(cls) and name.startswith("_"):
+            return name in ("_arguments", "_parameters", "_consumed")
+        # A subclass from elsewhere keeps its private attributes, except its base's helper objects.
+        return not any(
+            home_package(item) and not isinstance(item, (type, PickledByPublicName))
+            for _, item in named_leaves(held)
+        )
+
+    return {name: held for name, held in state.items() if lasts(name, held)}
+
+
 @functools.lru_cache(maxsize=1024)
-def _signature(cls: Any) -> inspect.Signature:
+def constructor_signature(cls: Any) -> inspect.Signature:
     return inspect.signature(cls.__init__)
 
 

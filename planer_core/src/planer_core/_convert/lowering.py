@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from planer_core._contract.converter import Converter
-from planer_core._contract.errors import InputError, PluginError, UnsupportedError, describe
+from planer_core._contract.errors import (
+    InputError,
+    PluginError,
+    UnsupportedError,
+    closest,
+    describe,
+)
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.pattern import Op, pattern_size, unhandled_arguments
 from planer_core._convert.builder import Builder
@@ -61,9 +67,7 @@ def lower(source: Graph, group: str = CONVERTERS, disable: Collection[str] = ())
     converters, failures = find_converters(group)
     disabled = {disable} if isinstance(disable, str) else set(disable)
     if unknown := sorted(disabled - converters.keys()):
-        from difflib import get_close_matches
-
-        near = "".join(f", such as {n!r}" for n in get_close_matches(unknown[0], converters, 1))
+        near = f", such as {n!r}" if (n := closest(unknown[0], converters)) else ""
         raise InputError(f"no rule is named {unknown[0]!r}: use a name from the report{near}")
     run = _Lowering(source.pruned(), {k: c for k, c in converters.items() if k not in disabled})
     for node in run.source.nodes:
@@ -212,15 +216,13 @@ def _misnamed(rule: Converter, offered: Collection[str]) -> dict[str, str | None
     unfilled = [p.name for p in named if p.default is p.empty and p.name not in offered]
     if not unfilled:
         return {}
-    from difflib import get_close_matches
-
     spare = [name for name in offered if name not in {p.name for p in named}]
     if len(unfilled) < len(spare) and "module" in spare:  # which a converter need not take
         spare.remove("module")
     meant: dict[str, str | None] = {}
     for name in unfilled:
-        likely = get_close_matches(name, spare, 1, 0.8) or spare
-        meant[name] = spare.pop(spare.index(likely[0])) if likely else None
+        likely = closest(name, spare, 0.8) or next(iter(spare), None)
+        meant[name] = spare.pop(spare.index(likely)) if likely else None
     return meant
 
 

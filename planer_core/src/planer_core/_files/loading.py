@@ -1,4 +1,4 @@
-"""`read_net`: opens Planer's own files, and offers any other to the installed readers."""
+"""Opens Planer's own files, and offers any other to the installed readers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import (
@@ -19,7 +19,7 @@ from planer_core._contract.errors import (
     PluginError,
     describe,
 )
-from planer_core._contract.graph import Value
+from planer_core._contract.graph import Graph, Value
 from planer_core._contract.layer import Layer, has_own_load, stored_weights
 from planer_core._contract.weights import from_values, frozen, stored_size
 from planer_core._files.format import (
@@ -29,9 +29,8 @@ from planer_core._files.format import (
     side_path,
     weights_path,
 )
-from planer_core._files.rows import build_layers, connect, read_flow
+from planer_core._files.rows import build_layers, connect, read_flow, with_unique_names
 from planer_core._files.vector import read_up_to, read_weights
-from planer_core._net.net import Net
 from planer_core._plugins.registry import READERS, registry
 
 _Spans = dict[str, list[tuple[int, int]]]
@@ -40,21 +39,22 @@ _READER_OF |= dict.fromkeys(("json", "pla"), "planer-layers-basic")
 _READER_OF |= dict.fromkeys(("pt", "pt2"), "planer-torch")
 
 
-def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
-    """Open a model. Nothing in it is evaluated, unpickled or imported.
+class Model(NamedTuple):
+    """A graph with unique names, and its layers in the file's order if the file has one."""
 
-    `source` is a path, with or without `.json`, or the JSON as bytes or an open file. `weights`
-    gives the weights in the same ways, where they do not lie beside it. Other options go to the
-    reader of another format.
-    """
+    graph: Graph
+    layers: dict[str, Layer] | None = None
+
+
+def read_model(source: Any, weights: Any, options: dict[str, Any]) -> Model:
     if not _is_path(source):
         return _read_data(source, weights, options)
     path = find(source)
     if path.suffix.lower() == ".json":
         with _naming(str(path)):
-            net = _read_pair(path, weights, options)
-        if net is not None:
-            return net
+            model = _read_pair(path, weights, options)
+        if model is not None:
+            return model
     return _read_foreign(path, weights, options)
 
 
@@ -75,10 +75,10 @@ def find(source: str | os.PathLike[str]) -> Path:
     raise MissingFileError(f"{name}: {problem}{also}")
 
 
-def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Net | None:
-    """The net in a format 1 file; None for other JSON."""
+def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Model | None:
+    """The model in a format 1 file; None for other JSON."""
 
-    def attempt(sources: Sequence[Any]) -> Net | None:
+    def attempt(sources: Sequence[Any]) -> Model | None:
         with _opened(path) as file:
             document = read_document(file)
         return None if document is None else _build(document, sources, options)
@@ -95,7 +95,7 @@ def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Net | None:
         return attempt(beside)
 
 
-def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Net:
+def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Model:
     with _naming(_label(source, "the model data")), _opened(source) as file:
         data = read_up_to(file, MAX_JSON_BYTES + 1)
         document = read_document(io.BytesIO(data))
@@ -107,11 +107,11 @@ def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Net:
             return _read_foreign(path, weights, options)
 
 
-def _read_foreign(path: Path, weights: Any, options: dict[str, Any]) -> Net:
+def _read_foreign(path: Path, weights: Any, options: dict[str, Any]) -> Model:
     if weights is None:
-        return offer(path, ("planer_read",), options)
+        return Model(offer(path, ("planer_read",), options))
     with _naming(str(path)), _as_path(weights, "weights") as weights_path:
-        return offer(path, ("planer_read",), {**options, "weights": weights_path})
+        return Model(offer(path, ("planer_read",), {**options, "weights": weights_path}))
 
 
 @contextmanager
@@ -133,8 +133,8 @@ def _as_path(source: Any, name: str) -> Iterator[Path]:
             raise
 
 
-def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Net:
-    """The net from the first reader of this suffix that does not decline, through these hooks."""
+def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
+    """The graph from the first reader of this suffix that does not decline, through these hooks."""
     suffix = path.suffix.lower().lstrip(".")
     registry().refresh()
     readers = registry().named(READERS, suffix)
@@ -151,7 +151,7 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Net:
                 try:
                     graph = reader.call(hook, path=path, options=options)
                     if graph is not None:
-                        return Net.from_graph(graph)
+                        return with_unique_names(graph)
                 except (PlanerError, OSError) as error:  # the next reader may still know the file
                     refusals.append(error)
                 except Exception as error:
@@ -205,7 +205,7 @@ def _opened(source: Any) -> Iterator[IO[Any]]:
         raise InputError(f"expected a path, bytes or an open file, not {type(source).__name__}")
 
 
-def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, Any]) -> Net:
+def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, Any]) -> Model:
     if options:
         raise InputError(f"a Planer model takes no option {next(iter(options))!r}")
     declared = document["weights"]
@@ -220,7 +220,7 @@ def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, 
         Value(item["name"], _sizes(item["shape"]), item["dtype"]) for item in document["inputs"]
     ]
     flow, outputs = read_flow(document["flow"]), decode_outputs(document["outputs"])
-    return Net()._adopt(connect(layers, flow, inputs, outputs), layers)
+    return Model(connect(layers, flow, inputs, outputs), layers)
 
 
 def _sizes(shape: Any) -> tuple[int | None, ...] | None:

@@ -11,7 +11,7 @@ import numpy as np
 from planer_core._contract.deferred import WEIGHTS, Deferred, Slot
 from planer_core._contract.errors import LayerError, ModelError, describe
 from planer_core._contract.graph import Graph, Names, Node, Value
-from planer_core._contract.layer import Layer, _signature, parameter
+from planer_core._contract.layer import Layer, constructor_signature, parameter
 from planer_core._contract.trees import contains, leaves, map_leaves
 from planer_core._files import strict_json
 from planer_core._files.strict_json import brief
@@ -59,10 +59,10 @@ def build_layer(cls: type[Layer], arguments: Any, saved: bool = False) -> Layer:
         raise LayerError("only the named arguments of a layer can come from inputs")
     named.pop(WEIGHTS, None)
     try:
-        _signature(cls).bind(None, *positional, **named)
+        constructor_signature(cls).bind(None, *positional, **named)
     except TypeError as error:
         hint = " Rows from a 2020 Planer file open with read_net." * ("too many" in str(error))
-        takes = ", ".join(list(_signature(cls).parameters)[1:]) or "none"
+        takes = ", ".join(list(constructor_signature(cls).parameters)[1:]) or "none"
         raise LayerError(f"wrong arguments: {error} (it takes {takes}).{hint}") from None
     return Deferred(cls, arguments) if deferred else cls(*positional, **named)
 
@@ -153,7 +153,7 @@ def connect(
                 nodes.append(Node.of(layer, values, results, name))
             values = results
         bound.update(zip(writes, values, strict=True))
-    return Graph(inputs, nodes, map_leaves(outputs, str, lookup))
+    return with_unique_names(Graph(inputs, nodes, map_leaves(outputs, str, lookup)))
 
 
 def with_unique_names(graph: Graph) -> Graph:

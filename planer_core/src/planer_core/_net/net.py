@@ -12,15 +12,19 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from planer_core._contract.arrays import Array, Backend, to_host
-from planer_core._contract.errors import InputError, LayerError, ModelError, describe
+from planer_core._contract.errors import InputError, LayerError, ModelError, describe, did_you_mean
 from planer_core._contract.graph import Graph, Value
-from planer_core._contract.layer import Layer, Recorder, Shape, failure
+from planer_core._contract.layer import Layer, Recorder, failure
+from planer_core._contract.pickling import PickledByPublicName
+from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves
 from planer_core._contract.weights import frozen
+from planer_core._files.loading import read_model
 from planer_core._files.rows import Constant, build_layers, connect, read_flow, with_unique_names
 from planer_core._net.capture import capture, input_names, replay
+from planer_core._plugins.backends import current
 from planer_core._run.arguments import in_order, unpacked
-from planer_core._run.executor import Executor, run_on_backend
+from planer_core._run.executor import Executor, Plan, run_on_backend
 from planer_core._run.inputs import prepare
 
 if TYPE_CHECKING:
@@ -53,7 +57,7 @@ class _View(Generic[_T]):
         return self if net is None else self._get(net)  # type: ignore[return-value]
 
 
-class Net:
+class Net(PickledByPublicName):
     """A model. Call it with NCHW arrays; any number of threads may share one.
 
     To build one by hand, subclass it, set layers as attributes and write `forward`.
@@ -65,10 +69,9 @@ class Net:
     @classmethod
     def from_graph(cls, graph: Graph) -> Net:
         """The net that runs a graph of layers."""
-        return Net()._adopt(graph)
+        return Net()._adopt(with_unique_names(graph))
 
     def _adopt(self: _N, graph: Graph, layers: dict[str, Layer] | None = None) -> _N:
-        graph = with_unique_names(graph)
         used = {node.name: node.layer for node in graph.nodes if node.layer is not None}
         listed = {n: item for n, item in (layers or {}).items() if type(item) is not Constant}
         self._listed, self._executor = listed or used, Executor(graph)
@@ -197,6 +200,13 @@ class Net:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {len(self._named_layers())} layers>"
 
+    def plan(self, *shapes: Shape) -> Plan:
+        """What runs at these input shapes on the current backend, after fusion. Print it."""
+        from planer_core._reports.shapes import checked_shapes
+
+        executor = Executor(self._graph()) if self._by_hand() else self._built()
+        return executor.plan(tuple(checked_shapes(executor.graph, shapes)), current())
+
     def values(self, names: str | Sequence[str], *inputs: Any, **named: Any) -> Any:
         """The value of this name, or a dict for several names. A layer's name gives its result."""
         graph = self._graph()
@@ -206,9 +216,7 @@ class Net:
 
         def find(name: str) -> Value:
             if name not in known:
-                from difflib import get_close_matches
-
-                hint = "".join(f": did you mean {n!r}?" for n in get_close_matches(name, known, 1))
+                hint = did_you_mean(name, known)
                 raise InputError(f"the net has no value or layer named {name!r}{hint}")
             return known[name]
 
@@ -250,6 +258,16 @@ class Net:
 
         graph = self._graph()
         return profile(graph, in_order(graph.inputs, inputs, named), repeat)
+
+
+def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
+    """Open a model. Nothing in it is evaluated, unpickled or imported.
+
+    `source` is a path, with or without `.json`, or the JSON as bytes or an open file. `weights`
+    gives the weights in the same ways, where they are not in the file beside it. Other options go
+    to the reader of another format.
+    """
+    return Net()._adopt(*read_model(source, weights, options))
 
 
 def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:

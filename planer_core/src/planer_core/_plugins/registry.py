@@ -18,7 +18,7 @@ import pluggy
 
 from planer_core._contract import hooks
 from planer_core._contract.converter import Converter
-from planer_core._contract.errors import InputError, PluginError, describe
+from planer_core._contract.errors import InputError, PluginError, closest, describe
 from planer_core._contract.graph import Names
 from planer_core._contract.layer import Layer
 
@@ -215,10 +215,8 @@ class Registry:
             advice = f"install {distribution}" if distribution else "install or register it"
             raise PluginError(f"layer kind {kind!r} needs the plugin {space!r}: {advice}")
         if name not in plugin.layers:
-            import difflib
-
-            near = difflib.get_close_matches(name.lower(), plugin.layers, 1, 0.5)
-            advice = f"did you mean {join_kind(space, near[0])!r}?" if near else "is it too old?"
+            near = closest(name.lower(), plugin.layers, 0.5)
+            advice = f"did you mean {join_kind(space, near)!r}?" if near else "is it too old?"
             raise PluginError(f"unknown layer kind {kind!r} in {plugin.label}: {advice}")
         return plugin.layers[name]
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 
 from planer_core._contract.errors import InputError, PlanerError
 from planer_core._contract.graph import Graph, Value
-from planer_core._contract.layer import Shape
+from planer_core._contract.shapes import Shape, shape_problem
 from planer_core._contract.trees import leaves
-from planer_core._run.inputs import shape_problem
 from planer_core._run.specializing import specialize
 
 _USUAL_SIZES = (224, 256, 64, 512, 416, 32)

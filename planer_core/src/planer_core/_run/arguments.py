@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from planer_core._contract.errors import InputError
+from planer_core._contract.errors import InputError, did_you_mean
 from planer_core._contract.graph import Value
 from planer_core._contract.layer import Recorder
 
@@ -35,10 +35,7 @@ def in_order(
     for key, argument in named.items():
         members = {key: argument} if key in names else _group(key, argument, names)
         if members is None:
-            from difflib import get_close_matches
-
-            hint = "".join(f": did you mean {n!r}?" for n in get_close_matches(key, names, 1))
-            raise InputError(f"{takes}, and none is named {key!r}{hint}")
+            raise InputError(f"{takes}, and none is named {key!r}{did_you_mean(key, names)}")
         for name, item in members.items():
             if name in given:
                 raise InputError(f"input {name!r} was given twice")

@@ -11,7 +11,9 @@ from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, t
 from planer_core._contract.deferred import Deferred, layer_class
 from planer_core._contract.errors import PluginError, describe
 from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import Layer, Shape, failure, on_device
+from planer_core._contract.layer import Layer, failure, on_device
+from planer_core._contract.pickling import by_public_name
+from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import map_leaves
 from planer_core._plugins.backends import current
 from planer_core._plugins.registry import LAYERS, registry
@@ -54,6 +56,9 @@ class Plan:
             ]
             self._steps.append(Step(node, self._forward(node), *places))
         self._steps.reverse()
+
+    def __str__(self) -> str:
+        return str(self.graph)
 
     def _forward(self, node: Node) -> Callable[[Any], Any]:
         layer, backend = node.layer, self.backend
@@ -156,7 +161,7 @@ class Executor:
         self._plans: dict[Any, Plan] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executor, (self.graph,)
+        return by_public_name(Executor), (self.graph,)
 
     def plan(self, shapes: tuple[Shape, ...], backend: Backend | None) -> Plan:
         revision = sum(layer._revision for layer in self._layers)

@@ -13,7 +13,8 @@ from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import Layer, Shape, apply, failure
+from planer_core._contract.layer import Layer, apply, failure
+from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves, map_leaves
 
 # A plan keeps what it folds, so large results are left to each call.

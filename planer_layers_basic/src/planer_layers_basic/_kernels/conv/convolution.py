@@ -88,6 +88,3 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
         schedule = Schedule([Launch(kernel, [0], packed)], inputs=1, results=[1])
         recent.append((key, schedule))
     return memory.channels_first(schedule([channels_last(x)])[0])
-
-
-Recent = dict  # the pickles of release 0.1.0 name a cache that their layers no longer use
