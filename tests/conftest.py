@@ -1,8 +1,15 @@
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from planer._cli import main
+from planer_core import register_plugin
+from planer_core.testing import isolated_registry
+from support.toys import TOYS
 
 settings.register_profile(
     "seeded",
@@ -22,3 +29,49 @@ def outside_data():
     if not folder:
         pytest.skip("PLANER_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def toys():
+    """The namespace `toy`, for one test."""
+    with isolated_registry():
+        register_plugin("toy", TOYS)
+        yield
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a `planer` command line in a scratch folder, which is also the test's own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("PLANER_DEBUG", raising=False)
+
+    def run(line, status=0):
+        outcome = Outcome(main(line.split()), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Checks that a command fails with one line, and changes no file."""
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def run(line, message, status=1):
+        before = contents()
+        err = cli(line, status).err
+        assert err.startswith("planer: error: ") and err.count("\n") == 1, err
+        assert message in err
+        assert {p: data for p, data in contents().items() if p.suffix != ".pyc"} == before
+
+    return run

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from plugins.test_our_layers import CHECKS
 from torch import nn
 
 import planer
 from planer_core import Graph, Node, Value
 from planer_layers_detection import Detector, YoloDecode
-from plugins.test_our_layers import CHECKS
 from support.layer_cases import noise
 
 HERE = Path(__file__).parent

@@ -10,7 +10,7 @@ import numpy as np
 
 from planer import Net
 
-FIXTURES = Path(__file__).parents[1] / "files" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "core" / "files" / "fixtures"
 IMAGE = np.random.default_rng(0).normal(size=(1, 3, 6, 8)).astype(np.float32)
 COUNT = 4 * 27 + 4 + 2 * 4 + 2
 
@@ -42,8 +42,8 @@ def edit(path, keys, value):
 
 
 def run_script(name, *arguments):
-    """What a script in tests/files prints, in a process of its own with one thread."""
-    settings = {"PYTHONPATH": str(FIXTURES.parents[1]), "OPENBLAS_NUM_THREADS": "1"}
+    """What a script in tests/core/files prints, in a process of its own with one thread."""
+    settings = {"PYTHONPATH": str(FIXTURES.parents[2]), "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, FIXTURES.parent / name, *map(str, arguments)]
     done = subprocess.run(
         command, env=os.environ | settings, capture_output=True, text=True, timeout=300

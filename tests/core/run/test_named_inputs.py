@@ -7,6 +7,8 @@ import pytest
 
 from planer_core import InputError, Net, read_net
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 A, B, C = np.float32([[1, 2], [30, 50], [700, 1100]])
 EXPECTED = (A - B) / C
 

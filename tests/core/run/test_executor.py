@@ -12,6 +12,8 @@ from planer_core import hookimpl
 from support.accuracy import assert_matches
 from support.toys import Affine
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 X = np.float32([1, 2])
 
 

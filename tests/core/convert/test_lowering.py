@@ -21,6 +21,8 @@ from planer_core import (
 )
 from support.toys import Affine, Halves, Length, Plus, Positive, Source
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 GROUP = "planer.toys"
 X = Capture("input")
 INPUT = np.float32([1, 2, 3, 4])

@@ -19,6 +19,8 @@ from planer import (
 from support.accuracy import NETWORK, assert_matches
 from support.toys import Affine, Scale
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 X = np.float32([1, 2])
 
 

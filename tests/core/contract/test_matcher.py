@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from planer_core import Capture, Graph, Net, Node, OneOf, Op, PlanerError, Value, rewrite
 from support.toys import Affine, Plus, Source
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 X = Capture("x")
 SWISH = Op("mul", X, Op("sigmoid", X))
 

@@ -10,6 +10,8 @@ from planer import Dense, Layer, LayerError, Net, PlanerError, read_net, registe
 from planer_core import parameter
 from support.toys import Affine, Plus, Scale
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 X = np.float32([1, 2])
 
 

@@ -8,6 +8,8 @@ import pytest
 import planer
 import planer_core
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 LAYERS = (
     "Conv2d Dense BatchNorm ReLU LeakyReLU Sigmoid Softmax Flatten Maxpool UpSample Concatenate"
 )

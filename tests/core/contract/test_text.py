@@ -6,6 +6,8 @@ import pytest
 import planer
 from planer_core import Graph, Node, Value
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 
 def test_repr_follows_an_edited_argument():
     leaky, conv = planer.LeakyReLU(), planer.Conv2d(3, 4, 3)

@@ -21,6 +21,8 @@ from planer import (
 from planer_core import Builder, Value
 from support.accuracy import assert_matches
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 X = np.random.default_rng(0).uniform(0.5, 2, (2, 3, 4, 4)).astype(np.float32)
 MATRIX = X[0, 0]
 relu = ReLU()

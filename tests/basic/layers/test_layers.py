@@ -54,7 +54,7 @@ def test_footprint_is_true(case):
 
 
 def test_every_layer_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/layers.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/layers.md").read_text("utf-8")
     layers = [name for name in basic.__all__ if isinstance(getattr(basic, name), type)]
     assert [name for name in layers if not re.search(rf"`{name}[`(]", manual)] == []
 

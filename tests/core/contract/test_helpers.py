@@ -20,6 +20,8 @@ from planer_core import (
     read_vector,
 )
 
+pytestmark = pytest.mark.usefixtures("toys")
+
 Point = namedtuple("Point", "x y")
 
 

@@ -17,7 +17,7 @@ from skimage import filters, measure
 from planer import read_net
 from support.tiling_models import assert_tiles_exactly
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 PICTURE = np.asarray(Image.open(EXAMPLES / "nuclei.png"))
 
 
