@@ -8,13 +8,17 @@ READY := .venv/ready
 UV := .venv-uv/bin/uv
 INSTALL := $(UV) pip install -q --compile-bytecode --python
 
-.PHONY: demo test lint dist bench
+.PHONY: demo test quick lint dist bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --dist loadfile
+
+# The tests that are neither slow nor download anything, in under two minutes.
+quick: $(READY)
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow and not download"
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -27,8 +31,10 @@ dist: .venv-demo/ready
 	.venv-demo/bin/pip wheel -q -w $(DIST) ./planer_core ./planer_layers_basic
 	.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx
 
+# BENCH takes the names of models, and options.
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
+	$(INSTALL) .venv ncnn pnnx
+	$(BIN)/python benchmarks/speed.py $(BENCH)
 
 .PHONY: check-onnx
 # Whole networks from both of PyTorch's exporters and from Planer 0.35, against ONNX Runtime.
@@ -116,7 +122,12 @@ test-newest-torch: $(TORCH_ENV)/ready
 		$(filter-out %planer_onnx,$(FOLDERS:%=--editable=./%))
 	touch $@
 
-.PHONY: zoo
+.PHONY: zoo check-real-models
+# Small models from MONAI, spandrel, Ultralytics and transformers, at sizes other than the example's.
+check-real-models: $(TORCH_ENV)/ready
+	$(INSTALL) $(TORCH_ENV) monai spandrel ultralytics
+	$(TORCH_ENV)/bin/python benchmarks/real_models.py
+
 # torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
 zoo: $(TORCH_ENV)/ready
 	$(TORCH_ENV)/bin/python benchmarks/zoo.py $(ZOO)
