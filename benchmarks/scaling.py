@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import planer
-from speed import HERE, NAMES, prepare
+from speed import HERE, prepare
+from speed_report import REFERENCE
 from speed_worker import peak_megabytes
 
 
@@ -26,7 +27,7 @@ def serve(stem: Path, shape: tuple[int, ...], pipe) -> None:
 
 
 def growth(stem: Path, turns: int) -> str:
-    batch, channels, height, width = np.load(f"{stem}.input.npy").shape
+    batch, channels, height, width = np.load(f"{stem}.feeds.npz")["x"].shape
     shapes = [
         (n * batch, channels, h * height, w * width)
         for n, h, w in ((1, 1, 1), (1, 2, 5), (10, 1, 1))
@@ -49,7 +50,7 @@ def growth(stem: Path, turns: int) -> str:
 def many_sizes(stem: Path) -> list[float]:
     """The peak after every 50 of 200 different sizes."""
     net, rng = planer.read_net(stem), np.random.default_rng(0)
-    channels = np.load(f"{stem}.input.npy").shape[1]
+    channels = np.load(f"{stem}.feeds.npz")["x"].shape[1]
     peaks = []
     for count, number in enumerate(rng.permutation(200), 1):
         shape = 1, channels, 64 + 9 * (number // 10), 64 + 19 * (number % 10)
@@ -61,20 +62,20 @@ def many_sizes(stem: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NAMES))
+    parser.add_argument("models", nargs="*", default=list(REFERENCE))
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     print("| Model | 10x pixels: time | memory | 10x batch: time | memory |\n" + "|---" * 5 + "|")
     for name in options.models:
-        prepare(name, ["planer"], options.folder)
-        print(f"| {NAMES[name]} | {growth(options.folder / name, options.turns)} |", flush=True)
+        prepare(name, ["numpy"], options.folder)
+        print(f"| {REFERENCE[name]} | {growth(options.folder / name, options.turns)} |", flush=True)
     for name in (name for name in ("resnet18", "unet") if name in options.models):
         with multiprocessing.Pool(1) as pool:
             peaks = pool.apply(many_sizes, (options.folder / name,))
         shown = ", ".join(f"{peak:.0f}" for peak in peaks)
-        print(f"{NAMES[name]}, peak MB after 50, 100, 150 and 200 sizes: {shown}")
+        print(f"{REFERENCE[name]}, peak MB after 50, 100, 150 and 200 sizes: {shown}")
 
 
 if __name__ == "__main__":

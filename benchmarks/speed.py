@@ -1,4 +1,4 @@
-"""Planer against ONNX Runtime, PyTorch eager and ncnn: time, peak memory and cold start.
+"""Planer against ONNX Runtime, ncnn and PyTorch eager: time, new sizes, start-up and memory.
 
 Each engine has its own process, since idle threads spin, and they take turns on the same cores.
 """
@@ -15,38 +15,26 @@ import sys
 import time
 from pathlib import Path
 
+from speed_report import ENGINES, OTHERS, OURS, REFERENCE, SHIPPED, draw, head, means, row
+
 HERE = Path(__file__).parent
-SHOWCASE = {
-    "hed": "HED",
-    "craft": "CRAFT",
-    "unet": "U-Net",
-    "esrgan": "ESRGAN",
-    "yolov3": "YOLOv3",
-    "resnet18": "ResNet18",
-}
-NAMES = SHOWCASE | {"mobilenet_v1": "MobileNet v1"}
-OTHERS = [
-    "resnet50",
-    "mobilenet_v3_large",
-    "efficientnet_b0",
-    "convnext_tiny",
-    "vit_b_16",
-    "unet3d",
-]
-ENGINES = {"planer": "Planer", "onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "ncnn": "ncnn"}
+NEW_SIZES = "ocr_rec", "minilm"
+START_UP = "resnet18", "ocr_rec", "magika", "minilm"
+PARTS = "warm", "sizes", "start"
+# The modules that each engine needs, where it may be absent.
+NEEDS = {"native": ["planer_native"], "ncnn": ["ncnn", "pnnx"]}
 ERROR_LIMIT = 3e-4
 PATIENCE = 150  # seconds for pnnx, which does not finish on ESRGAN
-SETTLE = 0.25  # seconds in which the last engine's threads stop spinning
+PAUSE = 0.25  # seconds in which the last engine's threads stop spinning
 
 
 def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
     """Write the model's files unless they exist; return the engines that can run it."""
     command = [sys.executable, str(HERE / "speed_models.py"), name, str(folder)]
-    if not (folder / f"{name}.input.npy").exists():
+    if not (folder / f"{name}.feeds.npz").exists():
         subprocess.run(command, check=True)
-    files = {"onnxruntime": folder / f"{name}.onnx", "ncnn": folder / "ncnn" / f"{name}.ncnn.bin"}
     tried = folder / f"{name}.pnnx.log"
-    if "ncnn" in engines and name in NAMES and not tried.exists():
+    if "ncnn" in engines and name in REFERENCE and not tried.exists():
         with tried.open("w") as log:
             pnnx = subprocess.Popen(
                 [*command, "--ncnn"], stdout=log, stderr=log, start_new_session=True
@@ -58,7 +46,11 @@ def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
             finally:
                 if pnnx.poll() is None:
                     os.killpg(pnnx.pid, signal.SIGKILL)
-    return [engine for engine in engines if engine not in files or files[engine].exists()]
+    able = {
+        "ncnn": (folder / "ncnn" / f"{name}.ncnn.bin").exists(),
+        "pytorch": name not in SHIPPED,
+    }
+    return [engine for engine in engines if able.get(engine, True)]
 
 
 def start(engine: str, name: str, options: argparse.Namespace) -> tuple[subprocess.Popen, float]:
@@ -72,104 +64,85 @@ def start(engine: str, name: str, options: argparse.Namespace) -> tuple[subproce
     return worker, time.perf_counter() - began
 
 
-def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[str, dict]:
-    workers = {engine: start(engine, name, options)[0] for engine in engines}
-    found = {engine: {"times": [], "cold": []} for engine in engines}
-    for _ in range(options.turns):
-        for engine, worker in workers.items():
-            time.sleep(SETTLE)
-            print(options.seconds, file=worker.stdin, flush=True)
-            report = json.loads(worker.stdout.readline())
-            if engine == "planer" and not report["error"] <= ERROR_LIMIT:
-                sys.exit(f"Planer is wrong on {name}: error {report['error']:.1e}")
-            found[engine] |= {**report, "times": found[engine]["times"] + report["times"]}
-    for worker in workers.values():
-        worker.communicate()
-    # PyTorch's worker builds its model from code, so its start says nothing.
-    for _ in range(options.starts if name == "resnet18" else 0):
-        for engine in (engine for engine in engines if engine != "pytorch"):
-            worker, seconds = start(engine, name, options)
+def take_turn(worker: subprocess.Popen, request: object, engine: str, figures: dict) -> None:
+    time.sleep(PAUSE)
+    print(request, file=worker.stdin, flush=True)
+    report = json.loads(worker.stdout.readline())
+    if engine in OURS and not report["error"] <= ERROR_LIMIT:
+        sys.exit(f"{ENGINES[engine]} is wrong: error {report['error']:.1e}")
+    figures |= {**report, "times": figures["times"] + report["times"]}
+
+
+def measure(part: str, name: str, engines: list[str], options: argparse.Namespace) -> dict:
+    """For each engine: the median time and its spread, and perhaps the error and the memory."""
+    if part != "warm":  # PyTorch's worker builds its model from code, so its start says nothing
+        engines = [engine for engine in engines if engine != "pytorch"]
+    found = {engine: {"times": []} for engine in engines}
+    if part == "warm":
+        workers = {engine: start(engine, name, options)[0] for engine in engines}
+        for _ in range(options.turns):
+            for engine, worker in workers.items():
+                take_turn(worker, options.seconds, engine, found[engine])
+        for worker in workers.values():
             worker.communicate()
-            found[engine]["cold"].append(seconds)
+    else:
+        for _ in range(options.starts if part == "start" else options.turns):
+            for engine in engines:
+                worker, seconds = start(engine, name, options)
+                if part == "start":
+                    found[engine]["times"].append(seconds)
+                else:
+                    take_turn(worker, "new sizes", engine, found[engine])
+                worker.communicate()
     for figures in found.values():
-        low, figures["median"], high = statistics.quantiles(figures.pop("times"))
+        low, figures["median"], high = statistics.quantiles(figures.pop("times") * 2)
         figures["spread"] = (high - low) / 2 / figures["median"]
     return found
 
 
-def ratio(found: dict[str, dict], engine: str, key: str = "median") -> float:
-    return found["planer"][key] / found[engine][key]
-
-
-def row(name: str, found: dict[str, dict]) -> str:
-    cells = [NAMES.get(name, name)]
-    for engine in ENGINES:
-        figures = found.get(engine)
-        cells.append(f"{figures['median'] * 1e3:.1f} ±{figures['spread']:.0%}" if figures else "")
-        if figures and not figures["error"] <= ERROR_LIMIT:
-            cells[-1] += f" (error {figures['error']:.0e})"
-    cells += [f"{ratio(found, peer):.2f}" if peer in found else "" for peer in list(ENGINES)[1:]]
-    cells.append(" / ".join(f"{found[e]['peak']:.0f}" for e in list(ENGINES)[:2] if e in found))
-    return f"| {' | '.join(cells)} | {found['planer']['error']:.0e} |"
-
-
-def draw(results: dict[str, dict], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    names = [name for name in NAMES if "onnxruntime" in results.get(name, ())]
-    engines = [engine for engine in ENGINES if any(engine in results[name] for name in names)]
-    colours = dict(zip(ENGINES, ("#0b62b5", "#555555", "#b5b5b5", "#e3b25c"), strict=True))
-    figure = Figure(figsize=(8.5, 3.2), layout="constrained")
-    axes, width = figure.subplots(), 0.84 / len(engines)
-    for position, engine in enumerate(engines):
-        present = [(n, results[name]) for n, name in enumerate(names) if engine in results[name]]
-        heights = [found[engine]["median"] / found["onnxruntime"]["median"] for _, found in present]
-        places = [n - 0.42 + width * (position + 0.5) for n, _ in present]
-        bars = axes.bar(places, heights, width, label=ENGINES[engine], color=colours[engine])
-        if engine == "planer":
-            axes.bar_label(bars, fmt="%.2f", fontsize=7.5, color=colours[engine])
-    axes.set_xticks(range(len(names)), [NAMES[name] for name in names])
-    axes.set_ylabel("time / ONNX Runtime's\n(lower is faster)")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=len(engines), loc="upper left")
-    figure.savefig(path, dpi=110)
-
-
-def main() -> None:
+def read_options() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    has_ncnn = all(map(importlib.util.find_spec, ("ncnn", "pnnx")))
+    installed = [e for e in ENGINES if all(map(importlib.util.find_spec, NEEDS.get(e, ())))]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*NAMES, *OTHERS])
-    parser.add_argument("--engines", nargs="+", default=list(ENGINES)[: 3 + has_ncnn])
+    parser.add_argument("models", nargs="*", default=[*REFERENCE, *SHIPPED, *OTHERS])
+    parser.add_argument("--engines", nargs="+", choices=installed, default=installed)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.4, help="length of a turn")
-    parser.add_argument("--starts", type=int, default=9, help="cold starts of ResNet18")
+    parser.add_argument("--starts", type=int, default=9, help="process starts for each model")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = read_options()
     options.folder.mkdir(parents=True, exist_ok=True)
-    # As `pip install` does and an editable install may not, so that cold starts are a user's.
-    for package in "planer", "planer_core", "planer_layers_basic":
-        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
+    # As `pip install` does and an editable install may not, so that start-up is a user's.
+    for source in HERE.parent.glob("planer_*/src"):
+        compileall.compile_dir(source, quiet=1)
     engines = {name: prepare(name, options.engines, options.folder) for name in options.models}
-    heads = [f"{label} ms" for label in ENGINES.values()]
-    heads += [f"÷ {label}" for label in list(ENGINES.values())[1:]]
-    print(f"| Model | {' | '.join(heads)} | Peak MB, Planer / ONNX Runtime | Error |")
-    print("|---" * (len(heads) + 3) + "|")
+    tables = {
+        "The reference networks": ("warm", REFERENCE),
+        "The shipped models": ("warm", SHIPPED),
+        "Other architectures": ("warm", OTHERS),
+        "A new size on each call": ("sizes", NEW_SIZES),
+        "Process start to first result": ("start", START_UP),
+    }
     results = {}
-    for name in options.models:
-        results[name] = measure(name, engines[name], options)
-        print(row(name, results[name]), flush=True)
-    if all("onnxruntime" in results.get(name, ()) for name in SHOWCASE):
-        mean = statistics.geometric_mean(ratio(results[name], "onnxruntime") for name in SHOWCASE)
-        print(f"\nGeometric mean of the first six, Planer ÷ ONNX Runtime: {mean:.2f}")
-        draw(results, options.folder / "speed.png")
-        print(f"Chart: {options.folder / 'speed.png'}")
-    for engine, figures in results.get("resnet18", {}).items():
-        if figures["cold"]:
-            cold = statistics.median(figures["cold"])
-            print(f"{ENGINES[engine]}, process start to ResNet18's first result: {cold:.3f} s")
+    for title, (part, members) in tables.items():
+        names = [name for name in members if name in engines and part in options.parts]
+        if names:
+            print(f"\n### {title}\n\n{head(options.engines)}")
+            results[title] = table = {}
+            for name in names:
+                table[name] = measure(part, name, engines[name], options)
+                print(row(name, table[name], options.engines), flush=True)
+            print(means(table, options.engines))
     (options.folder / "speed.json").write_text(json.dumps(results, indent=1))
+    if len(results) == len(tables) and "onnxruntime" in options.engines:
+        draw(results, options.folder / "speed.png")
+        print(f"\nChart: {options.folder / 'speed.png'}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import os
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -13,8 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import reference_models
-
-TORCHVISION = ("resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "vit_b_16")
+import shipped_models
 
 
 class UNet3d(nn.Module):
@@ -67,21 +67,35 @@ def build(name: str) -> tuple[nn.Module, Tensor]:
     return model.eval(), x
 
 
-def write(name: str, folder: Path) -> None:
-    from planer import torch2planer
-
+def write_onnx(name: str, folder: Path) -> dict[str, np.ndarray]:
+    """Write NAME.onnx, and return its inputs."""
+    path = folder / f"{name}.onnx"
+    if name in shipped_models.MODELS:
+        shutil.copy(shipped_models.onnx_file(name, folder / "sources"), path)
+        return shipped_models.feeds(name)
     model, x = build(name)
-    with torch.no_grad():
-        y = model(x)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ViT is held to one size
-        torch2planer(model, folder / name, x, verify=False)  # the benchmark checks the results
-    np.savez(folder / f"{name}.expected.npz", *(y if isinstance(y, tuple) else (y,)))
-    if name in reference_models.MODELS:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-            warnings.simplefilter("ignore")
-            torch.onnx.export(model, (x,), folder / f"{name}.onnx", dynamo=False)
-    np.save(folder / f"{name}.input.npy", x)
+    # Free sizes where the model allows them, for scaling.py.
+    free = {"x": {0: "batch", 2: "height", 3: "width"}} if name in reference_models.MODELS else {}
+    torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"], dynamic_axes=free)
+    if free:  # ONNX Runtime gets the fixed sizes, which it can only gain from
+        path.replace(folder / f"{name}.free.onnx")
+        torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"])
+    return {"x": x.numpy()}
+
+
+def write(name: str, folder: Path) -> None:
+    import onnxruntime
+
+    import planer
+
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        feeds = write_onnx(name, folder)
+    source = folder / f"{name}{'.free' * (name in reference_models.MODELS)}.onnx"
+    planer.read_net(source).save(folder / name)
+    session = onnxruntime.InferenceSession(folder / f"{name}.onnx")
+    np.savez(folder / f"{name}.expected.npz", *session.run(None, feeds))
+    np.savez(folder / f"{name}.feeds.npz", **feeds)
 
 
 def write_ncnn(name: str, folder: Path) -> None:

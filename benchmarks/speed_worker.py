@@ -1,10 +1,12 @@
 """One engine in a process of its own: `python speed_worker.py ENGINE NAME FOLDER THREADS`.
 
 It prints a line when its first result is ready. Then each line of input asks for a turn of that
-many seconds, and gets the times of the calls, the error and the peak memory as a line of JSON.
+many seconds, or for "new sizes", and gets the times of the calls, the error and the peak memory as
+a line of JSON.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,14 +14,22 @@ from typing import Any
 
 import numpy as np
 
-Runner = Callable[[np.ndarray], Any]
+Feeds = dict[str, np.ndarray]
+Runner = Callable[[Feeds], Any]
+NEW_SIZES = 40
 
 
-def load_planer(stem: str, threads: int) -> Runner:
+def load_native(stem: str, threads: int) -> Runner:
     import planer
 
     planer.configure(threads=threads)
-    return planer.read_net(stem)
+    net = planer.read_net(stem)
+    return lambda feeds: net(*feeds.values())
+
+
+def load_numpy(stem: str, threads: int) -> Runner:
+    os.environ["PLANER_OPTIMIZERS_OFF"] = "native"
+    return load_native(stem, threads)
 
 
 def load_onnxruntime(stem: str, threads: int) -> Runner:
@@ -28,8 +38,7 @@ def load_onnxruntime(stem: str, threads: int) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(f"{stem}.onnx", options, ["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})
+    return lambda feeds: session.run(None, feeds)
 
 
 def load_pytorch(stem: str, threads: int) -> Runner:
@@ -39,7 +48,7 @@ def load_pytorch(stem: str, threads: int) -> Runner:
 
     torch.set_num_threads(threads)
     model = build(stem.rpartition("/")[2])[0]
-    return torch.inference_mode()(lambda x: model(torch.from_numpy(x)))
+    return torch.inference_mode()(lambda feeds: model(torch.from_numpy(feeds["x"])))
 
 
 def load_ncnn(stem: str, threads: int) -> Runner:
@@ -52,9 +61,9 @@ def load_ncnn(stem: str, threads: int) -> Runner:
     net.load_param(f"{folder}/ncnn/{name}.ncnn.param")
     net.load_model(f"{folder}/ncnn/{name}.ncnn.bin")
 
-    def run(x: np.ndarray) -> list[np.ndarray]:
+    def run(feeds: Feeds) -> list[np.ndarray]:
         with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(x[0]).clone())
+            extractor.input("in0", ncnn.Mat(feeds["x"][0]).clone())
             return [np.array(extractor.extract(n)[1])[None] for n in sorted(net.output_names())]
 
     return run
@@ -70,23 +79,41 @@ def peak_megabytes() -> float:
 
 
 def largest_error(result: Any, stem: str) -> float:
-    results = result if isinstance(result, (tuple, list)) else [result]
+    results = list(result.values()) if isinstance(result, dict) else result
+    results = results if isinstance(results, (tuple, list)) else [results]
     pairs = zip(map(np.asarray, results), np.load(f"{stem}.expected.npz").values(), strict=True)
     return float(np.max([abs(y - true).max() / abs(true).max() for y, true in pairs]))
 
 
+def other_lengths(feeds: Feeds) -> list[Feeds]:
+    """Inputs at batch 1 with ever shorter last axes, down to 3/8, in a seeded order."""
+    full = next(iter(feeds.values())).shape[-1]
+    lengths = np.linspace(full * 3 // 8, full - 1, NEW_SIZES).astype(int)
+    return [
+        {name: x[:1, ..., :length].copy() for name, x in feeds.items()}
+        for length in np.random.default_rng(0).permutation(lengths)
+    ]
+
+
+def seconds_for(run: Runner, feeds: Feeds) -> float:
+    start = time.perf_counter()
+    run(feeds)
+    return time.perf_counter() - start
+
+
 def main(engine: str, name: str, folder: str, threads: str) -> None:
     stem = f"{folder}/{name}"
-    run, x = globals()[f"load_{engine}"](stem, int(threads)), np.load(f"{stem}.input.npy")
-    result = run(x)
+    run, feeds = globals()[f"load_{engine}"](stem, int(threads)), dict(np.load(f"{stem}.feeds.npz"))
+    run(feeds)
     print("ready", flush=True)
     for line in sys.stdin:
-        run(x)  # the other engines have had the caches since the last turn
-        times, end = [], time.perf_counter() + float(line)
-        while len(times) < 2 or time.perf_counter() < end:
-            start = time.perf_counter()
-            result = run(x)
-            times.append(time.perf_counter() - start)
+        result = run(feeds)  # also warms the caches, which the other engines have had
+        if line.strip() == "new sizes":
+            times = [sum(seconds_for(run, each) for each in other_lengths(feeds)) / NEW_SIZES]
+        else:
+            times, end = [], time.perf_counter() + float(line)
+            while len(times) < 2 or time.perf_counter() < end:
+                times.append(seconds_for(run, feeds))
         report = {"times": times, "peak": peak_megabytes(), "error": largest_error(result, stem)}
         print(json.dumps(report), flush=True)
 
