@@ -1,7 +1,5 @@
 """What programs built on Planer, such as the `planer` command, need beyond the plugin contract."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any
@@ -14,14 +12,12 @@ from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
 from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
 from planer_core._reports.shapes import with_shapes
-from planer_core._reports.text import printable
 from planer_core._run.specializing import specialize
 
 __all__ = [
     "Names",
     "list_plugins",
     "model_files",
-    "printable",
     "read_trusted",
     "require",
     "specialize",

@@ -1,6 +1,16 @@
-"""Draws a list of nodes and edges as SVG, as PNG or in a window. It imports nothing of Planer."""
+"""Presents plain data as text tables and as diagrams. It imports nothing of Planer."""
 
 from planer_drawing._cards import Node
 from planer_drawing._diagram import Diagram
+from planer_drawing._text import Report, argument_texts, elided, printable, shapes_text, table
 
-__all__ = ["Diagram", "Node"]
+__all__ = [
+    "Diagram",
+    "Node",
+    "Report",
+    "argument_texts",
+    "elided",
+    "printable",
+    "shapes_text",
+    "table",
+]

@@ -1,7 +1,5 @@
 """Lays out nodes and edges as a scene of boxes, labels and arrows."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 from planer_drawing import _cards

@@ -1,7 +1,5 @@
 """Paints a scene with Matplotlib, for PNG files and for windows."""
 
-from __future__ import annotations
-
 import io
 import math
 import warnings

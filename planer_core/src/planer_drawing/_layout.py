@@ -1,7 +1,5 @@
 """Places cards in ranks along the flow, branches side by side, and folds tall nets in columns."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict

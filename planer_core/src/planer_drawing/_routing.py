@@ -6,8 +6,6 @@ slot, and one more, the gutter, left of each column. Where a neighbour blocks th
 connection passes through the gap between two ranks.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable

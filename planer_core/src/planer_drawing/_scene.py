@@ -1,7 +1,5 @@
 """A drawing as plain shapes, in pixels from the top left, which each output format paints."""
 
-from __future__ import annotations
-
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence

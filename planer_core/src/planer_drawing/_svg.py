@@ -1,7 +1,5 @@
 """Writes a scene as SVG, in which names stay text that can be searched."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from html import escape
 

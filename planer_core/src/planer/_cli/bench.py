@@ -1,7 +1,5 @@
 """`planer bench`: times a model."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import statistics
@@ -13,6 +11,7 @@ from planer._cli.console import Progress
 from planer._tasks.timing import random_input, time_calls
 from planer_core import InputError, read_net, use_backend
 from planer_core.tools import with_shapes
+from planer_drawing import shapes_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     if profile:
         print(profile, end="\n\n")
     assumed = not arguments.shape and shapes != [value.shape for value in net.graph.inputs]
-    sizes = ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
-    print(f"Input:      {sizes}{' (assumed; set it with --shape)' * assumed}")
+    print(f"Input:      {shapes_text(shapes)}{' (assumed; set it with --shape)' * assumed}")
     print(f"Load:       {loading * 1e3:.1f} ms")
     print(f"First call: {first * 1e3:.2f} ms")
     print(

@@ -1,14 +1,12 @@
 """Messages and progress, on standard error so that results can be piped."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from typing import Any, TextIO
 
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from planer_core.tools import printable
+from planer_drawing import printable
 
 _LOG_INTERVAL = 5.0
 _BAR = "{percentage:3.0f}%|{bar:16}| {elapsed}<{remaining} {desc}"

@@ -1,7 +1,5 @@
 """`planer convert`: from a file that a plugin reads, or a PyTorch module, to a Planer model."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import os

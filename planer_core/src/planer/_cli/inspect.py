@@ -1,7 +1,5 @@
 """`planer inspect`: a model's layers, shapes, parameters and FLOPs."""
 
-from __future__ import annotations
-
 import argparse
 import json
 

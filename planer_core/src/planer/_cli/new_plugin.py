@@ -1,7 +1,5 @@
 """`planer new-plugin`: starts a plugin package."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from pathlib import Path

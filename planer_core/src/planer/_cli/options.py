@@ -1,7 +1,5 @@
 """Option types, and the options that several commands share."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import re

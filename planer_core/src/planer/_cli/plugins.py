@@ -1,7 +1,5 @@
 """`planer plugins`: what is installed, what each plugin provides, and why any failed to load."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import json
@@ -12,7 +10,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from planer_core import InputError
-from planer_core.tools import list_plugins, printable
+from planer_core.tools import list_plugins
+from planer_drawing import printable
 
 _HOOKS = {
     "planer_optimize": "a graph pass",

@@ -20,7 +20,8 @@ from planer._images.writing import FORMATS, TABLE_SUFFIXES, classes_text, write_
 from planer._tasks.jobs import Job, plan_jobs
 from planer._tasks.running import Runner, narrowed
 from planer_core import FileError, InputError, PluginError, read_net, use_backend
-from planer_core.tools import model_files, printable
+from planer_core.tools import model_files
+from planer_drawing import printable
 
 _DEFAULT_TOP = 5
 

@@ -1,7 +1,5 @@
 """`planer show`: draws a model."""
 
-from __future__ import annotations
-
 import argparse
 import warnings
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From a net's output to probabilities, label images or its best classes."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From a file to a net's input: layout, channels, size and normalisation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads arrays, and reads PNG, JPEG and TIFF files upright and at their full depth."""
 
-from __future__ import annotations
-
 import logging
 import math
 from pathlib import Path

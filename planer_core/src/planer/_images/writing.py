@@ -1,7 +1,5 @@
 """Writes results as arrays, pictures or tables of classes."""
 
-from __future__ import annotations
-
 import csv
 import json
 import warnings
@@ -13,7 +11,8 @@ import numpy as np
 from planer._files import make_parent, replacing
 from planer._images.reading import TIFF_SUFFIXES, pillow
 from planer_core import Array, InputError
-from planer_core.tools import printable, require
+from planer_core.tools import require
+from planer_drawing import printable
 
 TABLE_SUFFIXES = (".csv", ".json", ".txt")
 FORMATS = ("npy", "npz", "png", "jpg", "jpeg", "tif", "tiff")

@@ -1,7 +1,5 @@
 """Builds a PyTorch module from `module:callable` and a checkpoint."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

@@ -1,7 +1,5 @@
 """Which files `planer run` reads, and where each result goes."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs a net from input files to result files."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable
 from dataclasses import dataclass

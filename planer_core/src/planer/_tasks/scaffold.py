@@ -1,7 +1,5 @@
 """Writes a complete plugin package to start from."""
 
-from __future__ import annotations
-
 import os
 import re
 from importlib import resources

@@ -1,7 +1,5 @@
 """Tiles for a net that cannot be tiled exactly, from how its shapes grow with the input's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Works out, from the layers' footprints, the tiles that give the whole image's result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction

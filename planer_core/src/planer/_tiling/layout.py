@@ -4,8 +4,6 @@ All tiles have one shape, so the net plans once. Tile `k` owns block `k` of each
 tiles are blended, it also adds a fading tail to the start of block `k + 1`.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

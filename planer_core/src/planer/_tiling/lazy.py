@@ -1,7 +1,5 @@
 """The same tiles as a lazy Dask array. Dask does all of the scheduling."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Sequence

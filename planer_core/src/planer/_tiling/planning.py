@@ -1,7 +1,5 @@
 """Chooses between exact and blended tiles, and says why when it is not the first."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import operator

@@ -1,7 +1,5 @@
 """A net's results, whatever their structure, as a flat list and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs the tiles one after another, and writes each block of the result."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Reads tiles from, and writes blocks to, arrays in memory or on disk."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import os

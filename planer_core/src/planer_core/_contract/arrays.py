@@ -1,7 +1,5 @@
 """Arrays of NumPy and of other libraries: where they are, and how they move between the two."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The `converter` decorator, which ties a function to the source ops that it converts."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass

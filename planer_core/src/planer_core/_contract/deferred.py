@@ -4,15 +4,13 @@ Layer classes take plain arguments only. This wrapper builds one when the missin
 while planning if they follow from the input shapes, and otherwise on each call.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from planer_core._contract.arrays import Array, owner, to_host
 from planer_core._contract.errors import LayerError
-from planer_core._contract.layer import Layer, apply
+from planer_core._contract.layer import Layer, apply, constructor_signature
 from planer_core._contract.pickling import PickledByPublicName, by_public_name
 from planer_core._contract.trees import leaves, map_leaves
 
@@ -76,3 +74,8 @@ def assign_weights(layer: Layer, weights: dict[str, Array]) -> None:
 
 def layer_class(layer: Layer) -> type[Layer]:
     return layer.cls if isinstance(layer, Deferred) else type(layer)
+
+
+def default_arguments(layer: Layer) -> dict[str, Any]:
+    parameters = constructor_signature(layer_class(layer)).parameters
+    return {name: parameter.default for name, parameter in parameters.items()}

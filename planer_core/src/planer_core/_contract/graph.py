@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -120,7 +119,9 @@ class Graph(PickledByPublicName):
         return f"<Graph of {len(self.nodes)} nodes>"
 
     def __str__(self) -> str:
-        return "\n".join(_lines(self))
+        from planer_drawing import printable  # a name from a file must not control the terminal
+
+        return "\n".join(map(printable, _lines(self)))
 
 
 class _Label(str):
@@ -143,7 +144,7 @@ def _lines(graph: Graph) -> Iterator[str]:
         small = value.constant.size <= _VALUES_SHOWN
         return _Label(value.constant.tolist() if small else f"<constant {_type(value)}>")
 
-    yield _printable(f"graph({', '.join(map(declared, graph.inputs))}):")
+    yield f"graph({', '.join(map(declared, graph.inputs))}):"
     for node in graph.nodes:
         shown = {key: repr(map_leaves(item, Value, label)) for key, item in node.args.items()}
         arguments = [text if key.isdigit() else f"{key}={text}" for key, text in shown.items()]
@@ -151,11 +152,11 @@ def _lines(graph: Graph) -> Iterator[str]:
         results = ", ".join(map(declared, node.outputs))
         named = not node.name or any(value.name == node.name for value in node.outputs)
         line = f"{results} = {call}" if results else call
-        yield _printable(f"    {line}" if named else f"    {line}  # {node.name}")
+        yield f"    {line}" if named else f"    {line}  # {node.name}"
         held = vars(node.layer) if node.layer is not None else {}
         for inner in leaves([item for key, item in held.items() if key[0] != "_"], Graph):
             yield from (f"        {line}" for line in _lines(inner))
-    yield _printable(f"    return {map_leaves(graph.outputs, Value, label)!r}")
+    yield f"    return {map_leaves(graph.outputs, Value, label)!r}"
 
 
 def _type(value: Value) -> str:
@@ -164,11 +165,6 @@ def _type(value: Value) -> str:
     return ("" if value.dtype is None else value.dtype.name) + (
         "" if value.shape is None else f"[{sizes}]"
     )
-
-
-def _printable(line: str) -> str:
-    """A name from a model file must not control the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], line)
 
 
 class Names:

@@ -1,6 +1,4 @@
-"""Everything a plugin can offer. An implementation may leave out arguments it does not need."""
-
-from __future__ import annotations
+"""The hooks that a plugin can implement. It may leave out arguments that it does not need."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,34 +21,57 @@ hookspec = pluggy.HookspecMarker("planer")
 
 @hookspec
 def planer_layers() -> Sequence[type[Layer]] | None:
-    """Group `planer.layers`: the layer classes of this namespace."""
+    """Return the plugin's layer classes. Entry-point group: `planer.layers`.
+
+    Called once, when a model first needs the plugin. Files name each class as `ENTRY.name`, where
+    ENTRY is the entry point's name and `name` is the class's attribute.
+    """
 
 
 @hookspec
 def planer_optimize(
     graph: Graph, shapes: Sequence[Shape], xp: Any, profiling: bool
 ) -> Graph | None:
-    """Group `planer.layers`: a faster graph for these input shapes on array library `xp`.
+    """Return a faster graph with the same results, or None. Entry-point group: `planer.layers`.
 
-    When `profiling`, each node will be timed, so costly layers should stay apart.
+    Called when a net that uses one of the plugin's layers is planned for new input `shapes`. `xp`
+    is the array library that will run it. When `profiling`, each node will be timed, so costly
+    layers should stay apart. Do not change `graph` or its layers: build a new graph.
     """
 
 
 @hookspec
 def planer_converters() -> Sequence[Converter] | None:
-    """Group `planer.converters`, or another importer's group: op and pattern converters."""
+    """Return the plugin's `@converter` functions, in the order in which to try them.
+
+    Entry-point group: `planer.converters` for PyTorch, `planer.onnx` for ONNX, or that of another
+    importer. Called once, when the first model of that format is converted.
+    """
 
 
 @hookspec
 def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
-    """Group `planer.readers`: this file's graph of layers, or None to decline. Runs no code."""
+    """Return the graph of layers in a file, or None to leave the file to the next reader.
+
+    Entry-point group: `planer.readers`, with the file suffix as the entry's name. `read_net` calls
+    it, with its own keyword arguments as `options`. It must not run any code from the file.
+    """
 
 
 @hookspec
 def planer_convert(path: Path, options: Mapping[str, Any]) -> Graph | None:
-    """Group `planer.readers`: the same for a file that can run code. `read_net` never calls it."""
+    """Return the graph of layers in a file whose format can run code, or None to decline.
+
+    Entry-point group: `planer.readers`, with the file suffix as the entry's name. `planer convert`
+    calls it, and `read_net` never does. `options` holds `example`, `frontend` and `weights`, where
+    the user gave them.
+    """
 
 
 @hookspec
 def planer_backend() -> Backend | None:
-    """Group `planer.backends`: how to use the array library that the entry is named after."""
+    """Return a `Backend`: an array library, and how to move arrays to its device and back.
+
+    Entry-point group: `planer.backends`, with the library's module name as the entry's name.
+    Called when the library is first used. Raise BackendError if there is no device.
+    """

@@ -54,8 +54,9 @@ class Layer(PickledByPublicName, ABC):
     A layer never changes its input, keeps no state between calls, and takes its array library
     from `namespace(x)`.
 
-    The base class records the constructor's arguments and what `load` took, so that the layer can
-    be saved, and counts assignments, so that nets plan again after an edit.
+    The base class does three things unasked. It records the constructor's arguments and the values
+    that `load` took, so that the layer can be saved. It checks an array that is assigned to a
+    declared weight. It counts assignments, so that nets plan again after an edit.
     """
 
     name: str = "layer"

@@ -1,4 +1,4 @@
-"""The one pattern matcher, for fusion passes and for every importer."""
+"""Finds patterns of nodes in a graph, for converters and for graph passes."""
 
 from __future__ import annotations
 

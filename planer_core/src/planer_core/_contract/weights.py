@@ -4,8 +4,6 @@ A float32 array takes one value an element. Any other takes one value, 0 to 255,
 little-endian bytes, which is exact even where the vector is stored as float16.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from planer_core._contract.arrays import Array

@@ -1,7 +1,5 @@
 """Turns an importer's graph of source ops into a graph of layers, through the converters."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -92,7 +90,7 @@ class _Lowering:
         self.applied: dict[Node, _Conversion] = {}
         self.faults: dict[str, str] = {}
         self.computed = set(source.inputs)
-        self.refused: dict[Node, list[str]] = {}
+        self.unconverted: dict[Node, list[str]] = {}
         self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
         rules = [(name, c, target) for name, c in converters.items() for target in c.targets]
         for rule in sorted(rules, key=lambda rule: -(pattern_size(rule[2]) or 1)):
@@ -116,7 +114,7 @@ class _Lowering:
                 self.faults[name] = describe(error)
                 reasons.append(f"{name} failed: {describe(error)}")
             del self.builder._nodes[mark:]
-        self.refused[node] = reasons
+        self.unconverted[node] = reasons
         self.computed.update(node.outputs)  # a pattern will replace them, or the conversion fails
 
     def attempt(self, node: Node, rule: Converter, target: str | Op) -> tuple[Node, ...]:
@@ -163,7 +161,7 @@ class _Lowering:
             earlier = self.applied[inner].covered if inner in self.applied else ()
             rest = [node for node in earlier if node not in covered]
             absorbed = {n for r in rest if r in self.applied for n in self.applied[r].covered}
-            if any(node in self.refused and node not in absorbed for node in rest):
+            if any(node in self.unconverted and node not in absorbed for node in rest):
                 return True
         return False
 
@@ -196,8 +194,8 @@ class _Lowering:
                 rule, covered, _ = self.applied[node]
                 superseded.update(covered[1:])
                 report.append(Applied(rule, tuple(n.op for n in reversed(covered)), node.name))
-        if refused := {n: why for n, why in self.refused.items() if n not in superseded}:
-            raise UnsupportedError(_explain(refused, failures))
+        if unconverted := {n: why for n, why in self.unconverted.items() if n not in superseded}:
+            raise UnsupportedError(_explain(unconverted, failures))
         faults = tuple(f"the rule {rule} was skipped: {why}" for rule, why in self.faults.items())
         for fault in faults:
             import logging
@@ -238,15 +236,15 @@ def _show(argument: Any) -> str:
     return "<tensor>" if isinstance(argument, Value) else repr(argument)
 
 
-def _explain(refused: dict[Node, list[str]], failures: list[PluginError]) -> str:
-    counts = Counter(node.op for node in refused)
+def _explain(unconverted: dict[Node, list[str]], failures: list[PluginError]) -> str:
+    counts = Counter(node.op for node in unconverted)
     lines = [f"the model has {len(counts)} unsupported op{'s' * (len(counts) > 1)}:"]
     for op, count in counts.items():
-        nodes = [node for node in refused if node.op == op]
+        nodes = [node for node in unconverted if node.op == op]
         places = list(dict.fromkeys(node.name or "the top level" for node in nodes))
         more = f" and {len(places) - 3} more" if len(places) > 3 else ""
         lines.append(f"  {op} ({count}x) in {', '.join(places[:3])}{more}")
-        reasons = dict.fromkeys(reason for node in nodes for reason in refused[node])
+        reasons = dict.fromkeys(reason for node in nodes for reason in unconverted[node])
         lines += [f"    {reason}" for reason in list(reasons)[:5]]
     lines += [f"A converter may be missing because {failure}" for failure in failures]
     return "\n".join([*lines, _GUIDE])

@@ -1,7 +1,5 @@
 """The structure of a format 1 document. `schema.json` says the same for other readers."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import IO, Any

@@ -139,7 +139,7 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
     registry().refresh()
     readers = registry().named(READERS, suffix)
     notes = []
-    refusals: list[Exception] = []
+    errors: list[Exception] = []
     with _naming(str(path)):
         for reader in readers:
             try:
@@ -153,13 +153,13 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
                     if graph is not None:
                         return with_unique_names(graph)
                 except (PlanerError, OSError) as error:  # the next reader may still know the file
-                    refusals.append(error)
+                    errors.append(error)
                 except Exception as error:
                     notes.append(f"{reader.label} failed: {describe(error)}")
             if "planer_convert" not in hooks and reader.offers("planer_convert"):
                 notes.append("such a file can run code, so only `planer convert` opens it")
-        if refusals:
-            raise refusals[0]
+        if errors:
+            raise errors[0]
         if not readers and suffix in _READER_OF:
             notes.append(f"install {_READER_OF[suffix]}")
         if suffix == "json":

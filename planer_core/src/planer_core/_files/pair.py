@@ -1,7 +1,5 @@
 """Replaces a pair of files so that, at every moment, the path opens as the old or the new model."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

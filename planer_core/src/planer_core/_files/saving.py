@@ -1,4 +1,4 @@
-"""Turns a net into the text and the vector of a format 1 pair, refusing what would be lost."""
+"""Turns a net into the text and the vector of a format 1 pair, and checks that nothing is lost."""
 
 from __future__ import annotations
 
@@ -182,7 +182,7 @@ def _equal(first: Any, second: Any) -> bool:
 
 
 def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, list[list[int]]]]:
-    """The flat vector, and where each layer's weights lie. Shared memory is stored once."""
+    """The flat vector, and where each layer's weights are. Shared memory is stored once."""
     placed: dict[Any, tuple[str, int, Array]] = {}
     spans: dict[str, list[list[int]]] = {}
     count = 0

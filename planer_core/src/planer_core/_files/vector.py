@@ -1,7 +1,5 @@
 """The weights file: one flat vector in NumPy's `.npy` format, checked before it is read."""
 
-from __future__ import annotations
-
 import io
 import os
 import zlib

@@ -17,14 +17,14 @@ from planer_core._convert.builder import Builder
 from planer_core._plugins.registry import registry
 
 
-def _refusal(what: str) -> UnsupportedError:
+def _cannot_capture(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"cannot capture {what} in forward. The net still runs; to save, draw or tile it, use "
         "only layers, arithmetic and basic indexing, and put the rest in a Layer"
     )
 
 
-class _Tape:
+class _Recording:
     def __init__(self, inputs: list[Value], names: Mapping[int, str]) -> None:
         self.inputs, self.names = inputs, names
         self.nodes: list[Node] = []
@@ -34,7 +34,7 @@ class _Tape:
             return item._value
         kind = np.asarray(item).dtype.kind
         if kind not in "biuf":
-            raise _refusal(f"a constant that is not real numbers ({type(item).__name__})")
+            raise _cannot_capture(f"a constant that is not real numbers ({type(item).__name__})")
         return Builder().constant(item, np.float32 if kind == "f" else None)
 
     def add(self, layer: Layer, inputs: Sequence[Any], count: int, name: str = "") -> list[Proxy]:
@@ -58,18 +58,18 @@ def _arithmetic(kind: str, *arguments: Any) -> tuple[Callable[..., Any], ...]:
 
     def in_place(self: Proxy, other: Any) -> Proxy:
         if self._shares_memory:
-            raise _refusal("a write in place to an array that shares memory with a slice")
+            raise _cannot_capture("a write in place to an array that shares memory with a slice")
         self._value = plain(self, other)._value
         return self
 
     return plain, reflected, in_place
 
 
-def _refusing(what: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise _refusal(what)
+def _unsupported(what: str) -> Callable[..., NoReturn]:
+    def fail(*args: Any, **kwargs: Any) -> NoReturn:
+        raise _cannot_capture(what)
 
-    return refuse
+    return fail
 
 
 class Proxy(Recorder):
@@ -77,13 +77,13 @@ class Proxy(Recorder):
 
     __array_ufunc__ = None  # makes `array * proxy` defer to the proxy
 
-    def __init__(self, tape: _Tape, value: Value) -> None:
-        self._tape, self._value, self._shares_memory = tape, value, False
+    def __init__(self, recording: _Recording, value: Value) -> None:
+        self._recording, self._value, self._shares_memory = recording, value, False
 
     def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any:
         if layer.result_count is None:
-            raise _refusal(f"{layer!r}, whose number of results depends on its input,")
-        results = self._tape.add(layer, inputs, layer.result_count)
+            raise _cannot_capture(f"{layer!r}, whose number of results depends on its input,")
+        results = self._recording.add(layer, inputs, layer.result_count)
         return results[0] if layer.result_count == 1 else tuple(results)
 
     __add__, __radd__, __iadd__ = _arithmetic("add")
@@ -94,14 +94,14 @@ class Proxy(Recorder):
     __mod__, __rmod__, __imod__ = _arithmetic("mod")
     __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
     __pow__, __rpow__, __ipow__ = _arithmetic("pow")
-    __bool__ = __float__ = __int__ = _refusing("a Python value taken from an array")
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refusing("a comparison")
-    __iter__ = __len__ = _refusing("len(), or unpacking a layer that lacks a result_count,")
-    __array__ = __array_function__ = _refusing("a NumPy function")
-    __setitem__ = _refusing("assignment to a slice")
+    __bool__ = __float__ = __int__ = _unsupported("a Python value taken from an array")
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _unsupported("a comparison")
+    __iter__ = __len__ = _unsupported("len(), or unpacking a layer that lacks a result_count,")
+    __array__ = __array_function__ = _unsupported("a NumPy function")
+    __setitem__ = _unsupported("assignment to a slice")
 
     def __pos__(self) -> Proxy:
-        return Proxy(self._tape, self._value)
+        return Proxy(self._recording, self._value)
 
     def __neg__(self) -> Any:
         return self._record(_basic("neg"), [self])
@@ -123,7 +123,9 @@ class Proxy(Recorder):
         at = places[0]
         positions = np.asarray(parts[at])
         if len(places) > 1 or positions.dtype.kind not in "iu":
-            raise _refusal("indexing by a mask, or by a list together with integers or other lists")
+            raise _cannot_capture(
+                "indexing by a mask, or by a list together with integers or other lists"
+            )
         axis = at - len(parts) if any(part is ... for part in parts[:at]) else at
         parts[at] = slice(None)
         sliced = self._record(_basic("index", [_index_entry(part) for part in parts]), [self])
@@ -132,7 +134,7 @@ class Proxy(Recorder):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise _refusal(f"`.{name}`")
+        raise _cannot_capture(f"`.{name}`")
 
 
 def _index_entry(part: Any) -> Any:
@@ -143,22 +145,22 @@ def _index_entry(part: Any) -> Any:
     if part is None or part is ...:
         return part and "..."
     if isinstance(part, bool) or not isinstance(part, (int, np.integer)):
-        raise _refusal(f"indexing by a {type(part).__name__}")
+        raise _cannot_capture(f"indexing by a {type(part).__name__}")
     return int(part)
 
 
 def capture(forward: Callable[..., Any], layers: Mapping[str, Layer]) -> Graph:
     inputs = [Value(name) for name in input_names(forward)]
-    tape = _Tape(inputs, {id(layer): name for name, layer in layers.items()})
+    recording = _Recording(inputs, {id(layer): name for name, layer in layers.items()})
     try:
-        result = forward(*[Proxy(tape, value) for value in inputs])
+        result = forward(*[Proxy(recording, value) for value in inputs])
     except PlanerError:
         raise
     except Exception as error:
-        raise _refusal(f"what raised {describe(error)}") from error
+        raise _cannot_capture(f"what raised {describe(error)}") from error
     _check_result(result)
-    outputs = map_leaves(result, (Proxy, np.ndarray), tape.value)
-    return Graph(inputs, tape.nodes, outputs).pruned()
+    outputs = map_leaves(result, (Proxy, np.ndarray), recording.value)
+    return Graph(inputs, recording.nodes, outputs).pruned()
 
 
 def _check_result(result: Any) -> None:
@@ -166,7 +168,7 @@ def _check_result(result: Any) -> None:
         for item in result.values() if isinstance(result, dict) else result:
             _check_result(item)
     elif not isinstance(result, (Proxy, np.ndarray)):
-        raise _refusal(f"a result of type {type(result).__name__}")
+        raise _cannot_capture(f"a result of type {type(result).__name__}")
 
 
 def input_names(forward: Callable[..., Any]) -> list[str]:
@@ -177,18 +179,20 @@ def input_names(forward: Callable[..., Any]) -> list[str]:
 
 def replay(graph: Graph, inputs: Sequence[Any]) -> Any:
     """Record a whole graph: a loaded net that is called inside a net built by hand."""
-    tape = next(leaves(inputs, Proxy))._tape
+    recording = next(leaves(inputs, Proxy))._recording
     bound = {
-        spec: _conforming(Proxy(tape, tape.value(given)), spec)
+        spec: _conforming(Proxy(recording, recording.value(given)), spec)
         for spec, given in zip(graph.inputs, inputs, strict=True)
     }
 
     def proxy(value: Value) -> Proxy:
-        return Proxy(tape, bound[value]._value if value in bound else value)
+        return Proxy(recording, bound[value]._value if value in bound else value)
 
     for node in graph.nodes:
         assert node.layer is not None
-        results = tape.add(node.layer, list(map(proxy, node.inputs)), len(node.outputs), node.name)
+        results = recording.add(
+            node.layer, list(map(proxy, node.inputs)), len(node.outputs), node.name
+        )
         bound.update(zip(node.outputs, results, strict=True))
     return map_leaves(graph.outputs, Value, proxy)
 
@@ -196,7 +200,7 @@ def replay(graph: Graph, inputs: Sequence[Any]) -> Any:
 def _conforming(given: Proxy, spec: Value) -> Proxy:
     """An inner net's input, with the cast and the conditions that calling that net applies."""
     value = given._value
-    if value.shape is None and value in given._tape.inputs:
+    if value.shape is None and value in given._recording.inputs:
         value.shape = spec.shape
     for axis, size in enumerate(spec.shape or ()):
         if size is not None and value.shape != spec.shape:

@@ -1,7 +1,5 @@
 """CuPy: NVIDIA and AMD GPUs."""
 
-from __future__ import annotations
-
 from planer_core._contract.arrays import Backend
 from planer_core._contract.errors import BackendError, describe
 from planer_core._contract.hooks import hookimpl

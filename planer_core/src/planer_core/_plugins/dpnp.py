@@ -1,7 +1,5 @@
 """dpnp: OpenCL and SYCL devices."""
 
-from __future__ import annotations
-
 from planer_core._contract.arrays import Backend
 from planer_core._contract.errors import BackendError
 from planer_core._contract.hooks import hookimpl

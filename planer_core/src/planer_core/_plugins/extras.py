@@ -1,7 +1,5 @@
 """Imports optional packages when they are used, and says what to install when they are absent."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

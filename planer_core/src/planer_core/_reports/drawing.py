@@ -1,20 +1,18 @@
 """Describes a graph's layers to planer_drawing, and shows or saves the diagram."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from planer_core._contract.deferred import default_arguments
 from planer_core._contract.errors import FileError, InputError
 from planer_core._contract.graph import Graph
 from planer_core._plugins.extras import require
 from planer_core._reports.network import to_networkx
 from planer_core._reports.shapes import is_assumed, with_shapes
-from planer_core._reports.text import argument_texts, elided, printable, shapes_text
-from planer_drawing import Diagram, Node
+from planer_drawing import Diagram, Node, argument_texts, elided, printable, shapes_text
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _LONGEST_KIND, _LONGEST_NAME, _LONGEST_SHAPES, _LONGEST_ARGUMENTS = 24, 64, 30, 400
@@ -56,7 +54,8 @@ def diagram(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Diagram:
 
 
 def _described(node: dict[str, Any]) -> Node:
-    arguments = [] if node["layer"] is None else argument_texts(node["layer"], _TIMES, "→")
+    defaults = {} if node["layer"] is None else default_arguments(node["layer"])
+    arguments = argument_texts(node["arguments"], defaults, _TIMES, "→")
     arguments += [
         f"{c.item():.4g}" if c.size == 1 else f"constant {shapes_text([c.shape], _TIMES)}"
         for c in node["constants"]

@@ -13,8 +13,8 @@ import numpy as np
 from planer_core._contract.arrays import Array, Backend
 from planer_core._contract.errors import InputError
 from planer_core._contract.graph import Graph, Node
-from planer_core._reports.text import Report, shapes_text, table
 from planer_core._run.executor import Plan, optimize, run_on_backend
+from planer_drawing import Report, shapes_text, table
 
 
 class LayerTime(NamedTuple):

@@ -1,7 +1,5 @@
 """Chooses the input size that a report is for: the one that was asked for, or a usual one."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,15 +1,14 @@
 """A table of a net's layers with their shapes, parameters and FLOPs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from planer_core._contract.arrays import Array
+from planer_core._contract.deferred import default_arguments
 from planer_core._contract.graph import Graph, Node
 from planer_core._contract.layer import stored_weights
 from planer_core._reports.shapes import is_assumed, with_shapes
-from planer_core._reports.text import Report, argument_texts, elided, shapes_text, table
+from planer_drawing import Report, argument_texts, elided, shapes_text, table
 
 
 class LayerSummary(NamedTuple):
@@ -74,7 +73,7 @@ def _row(node: Node) -> LayerSummary:
     return LayerSummary(
         node.name,
         layer.name,
-        ", ".join(argument_texts(layer)),
+        ", ".join(argument_texts(layer.para(), default_arguments(layer))),
         tuple(value.shape for value in node.outputs),
         _count(_weights(node)),
         None if flops is None else int(flops),

@@ -1,7 +1,5 @@
 """Matches the arguments of a call, by position and by name, with a graph's inputs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Takes arrays as people pass them, and says what is wrong with those that cannot work."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Works out what follows from the input shapes: the other shapes, size arithmetic and checks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction

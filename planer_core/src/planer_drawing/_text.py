@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from planer_core._contract.deferred import layer_class
-from planer_core._contract.layer import Layer
 
 
 def printable(text: str) -> str:
@@ -34,16 +30,16 @@ def shapes_text(shapes: Sequence[Sequence[int | None] | None], times: str = "x")
     return ", ".join(map(one, shapes))
 
 
-def argument_texts(layer: Layer, times: str = "x", arrow: str = "->") -> list[str]:
+def argument_texts(
+    arguments: Any, defaults: Mapping[str, Any], times: str = "x", arrow: str = "->"
+) -> list[str]:
     """The arguments without their defaults. `in_size=3, out_size=8` becomes `3->8`."""
-    arguments = layer.para()
     if not isinstance(arguments, dict):
         given = arguments if isinstance(arguments, (tuple, list)) else [arguments]
         return [_literal(value, times) for value in given if arguments is not None]
-    slots = inspect.signature(layer_class(layer).__init__).parameters
     texts = {}
     for name, value in arguments.items():
-        default = slots[name].default if name in slots else None
+        default = defaults.get(name)
         if type(default) is not int or _repeated(value) != default:
             texts[name] = f"{printable(str(name))}={_literal(value, times)}"
         if (start := re.sub("^out_", "in_", str(name))) != name and start in texts:
