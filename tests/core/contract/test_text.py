@@ -19,6 +19,17 @@ def test_repr_follows_an_edited_argument():
     assert repr(conv) == "Conv2d(in_channels=3, out_channels=4, kernel=3, stride=(2, 2))"
 
 
+def test_repr_gives_an_array_argument_by_its_shape():
+    class Lookup(planer.Layer):
+        def __init__(self, table):
+            self.table = table
+
+        def forward(self, x):
+            return self.table[x]
+
+    assert repr(Lookup(np.zeros((9, 2), "int8"))) == "Lookup(table=<array int8[9, 2]>)"
+
+
 def test_a_graph_of_source_ops():
     x, y, z = Value("x", (None, 3), "float32"), Value(), Value(shape=(2,))
     small, large = Value(constant=np.float32([1, 2])), Value(constant=np.zeros((4, 4), "int8"))
@@ -44,5 +55,6 @@ def test_a_plan_shows_shapes_and_what_was_fused():
     assert len(plan.graph.nodes) == 1
     assert lines[0] == "graph(x: float32[1, 3, 8, 8]):"
     assert any(line.startswith(8 * " ") and "[1, 4, 8, 8] = ReLU()(c)" in line for line in lines)
+    assert "array(" not in str(plan), "a plan must not print its weights"
     with pytest.raises(planer.InputError, match="one shape for each input"):
         net.plan()

@@ -196,7 +196,7 @@ class Layer(PickledByPublicName, ABC):
 
     def __repr__(self) -> str:
         try:
-            arguments = current_arguments(self)
+            arguments = map_leaves(current_arguments(self), np.ndarray, _ArrayLabel)
         except LayerError:
             return f"{type(self).__name__}(...)"
         if isinstance(arguments, dict):
@@ -204,6 +204,16 @@ class Layer(PickledByPublicName, ABC):
         else:
             shown = [repr(value) for value in arguments or ()]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class _ArrayLabel:
+    """Prints an array among a layer's arguments by its type and shape, without its values."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __repr__(self) -> str:
+        return f"<array {self._array.dtype}{list(self._array.shape)}>"
 
 
 def current_arguments(layer: Layer) -> Any:
