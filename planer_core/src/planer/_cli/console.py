@@ -4,7 +4,7 @@ import sys
 import threading
 from typing import Any, TextIO
 
-from tqdm import tqdm  # type: ignore[import-untyped]
+from tqdm import tqdm
 
 from planer_drawing import printable
 
@@ -19,14 +19,14 @@ def say(message: str, file: TextIO | None = None) -> None:
     file.flush()
 
 
-class Progress(tqdm):  # type: ignore[misc]
+class Progress(tqdm):  # type: ignore[type-arg]  # only its stubs are generic
     """A bar on a terminal, and a line every few seconds in a log."""
 
     monitor_interval, _lock = 0, threading.RLock()  # tqdm then needs no thread and no semaphore
 
     def __init__(self, status: str, quiet: bool = False) -> None:
         wait = 0 if sys.stderr.isatty() else _LOG_INTERVAL
-        timing = {"delay": wait, "mininterval": wait, "miniters": 0, "smoothing": 0}
+        timing: Any = {"delay": wait, "mininterval": wait, "miniters": 0, "smoothing": 0}
         super().__init__(
             None, printable(status), 1, False, bar_format="{desc}", disable=quiet, **timing
         )
