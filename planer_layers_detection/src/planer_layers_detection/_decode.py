@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Layer, LayerError, Shape, check_shape, namespace
-from planer_layers_detection._arguments import choice, inputs, two, whole, whole_pair
+from planer_core import Array, LayerError, Shape, check_shape, namespace
+from planer_layers_basic.arguments import choice, flag, integer, integers, number
+from planer_layers_detection._base import DetectionLayer, inputs
 
 _DEFAULT_SCALE_XY = {"v3": 1.0, "v5": 2.0}
 _FLOPS_PER_VALUE = 4
@@ -32,17 +33,24 @@ def _cells(like: Array, height: int, width: int) -> Array:
     return cells
 
 
-def _cell_size(stride: Any, x: Any) -> Array:
-    """A cell's width and height in pixels: as given, or the image's size over the map's."""
+def _stride(given: Any) -> Any:
+    """None, a number, or a (height, width) pair of numbers."""
+    if isinstance(given, (list, tuple)) and len(given) == 2:
+        return number("stride", given[0]), number("stride", given[1])
+    return None if given is None else number("stride", given)
+
+
+def _map_and_cell_size(stride: Any, x: Any) -> tuple[Array, Array]:
+    """The input map, and a cell's width and height in pixels: as given, or from the image."""
     if stride is None:
         raw, image = inputs(x, "[map, image] unless it has a stride", 2)
         high, wide = (image.shape[axis] / raw.shape[axis] for axis in (-2, -1))
     else:
-        (raw,), (high, wide) = inputs(x, "one map", 1), two("stride", stride)
-    return namespace(raw).asarray([wide, high], dtype=raw.dtype)
+        (raw,), (high, wide) = inputs(x, "one map", 1), np.broadcast_to(stride, 2).tolist()
+    return raw, namespace(raw).asarray([wide, high], dtype=raw.dtype)
 
 
-class YoloBoxes(Layer):
+class YoloBoxes(DetectionLayer):
     """The arithmetic of anchor-based heads, on a grid that the model supplies.
 
     Takes [raw, grid, stride, anchors]. `raw` is (..., 5 + classes), and the others broadcast to
@@ -52,7 +60,6 @@ class YoloBoxes(Layer):
     """
 
     name = "yolo_boxes"
-    family = "detection"
 
     def __init__(
         self,
@@ -62,7 +69,8 @@ class YoloBoxes(Layer):
         activated: bool = False,
     ) -> None:
         self.convention = choice("convention", convention, _DEFAULT_SCALE_XY)
-        self.scale_xy, self.shift, self.activated = float(scale_xy), float(shift), activated
+        self.scale_xy, self.shift = number("scale_xy", scale_xy), number("shift", shift)
+        self.activated = flag("activated", activated)
         if activated and convention == "v3":
             raise LayerError("convention 'v3' takes raw sizes, so its input cannot be activated")
 
@@ -84,7 +92,7 @@ class YoloBoxes(Layer):
         return _FLOPS_PER_VALUE * math.prod(shapes[0])
 
 
-class YoloDecode(Layer):
+class YoloDecode(DetectionLayer):
     """A map (batch, anchors * (5 + classes), height, width) to (batch, boxes, 5 + classes).
 
     `anchors` are (width, height) pairs in pixels. `stride` is a cell's size in pixels; without it,
@@ -95,7 +103,6 @@ class YoloDecode(Layer):
     """
 
     name = "yolo"
-    family = "detection"
 
     def __init__(
         self,
@@ -111,15 +118,16 @@ class YoloDecode(Layer):
     ) -> None:
         if np.ndim(anchors) != 2 or np.shape(anchors)[1] != 2:
             raise LayerError(f"anchors must be (width, height) pairs, and are {anchors!r}")
-        self.anchors = [(float(width), float(height)) for width, height in anchors]
-        self.classes, self.stride = whole("classes", classes, 0), stride
+        self.anchors = [(number("anchors", w), number("anchors", h)) for w, h in anchors]
+        self.classes, self.stride = integer("classes", classes, 0), _stride(stride)
         self.order = choice("order", order, ("anchor", "cell"))
-        self.image_size = None if image_size is None else whole_pair("image_size", image_size)
-        scale = _DEFAULT_SCALE_XY.get(convention, 1.0) if scale_xy is None else scale_xy
+        self.image_size = None if image_size is None else integers("image_size", image_size, 1, 2)
+        usual = _DEFAULT_SCALE_XY[choice("convention", convention, _DEFAULT_SCALE_XY)]
+        scale = usual if scale_xy is None else number("scale_xy", scale_xy)
         self._boxes = YoloBoxes(convention, scale, (1 - scale) / 2, activated)
 
     def forward(self, x: Any) -> Array:
-        cell_size, raw = _cell_size(self.stride, x), x[0] if isinstance(x, list) else x
+        raw, cell_size = _map_and_cell_size(self.stride, x)
         shape = self.output_shape(raw.shape)
         batch, _, height, width = raw.shape
         raw = raw.reshape(batch, len(self.anchors), shape[-1], height, width)
@@ -141,7 +149,7 @@ class YoloDecode(Layer):
         return self._boxes.flops(*shapes)
 
 
-class AnchorFreeDecode(Layer):
+class AnchorFreeDecode(DetectionLayer):
     """YOLOv8's map (batch, 4 * bins + classes, height, width) to (batch, boxes, 5 + classes).
 
     The distance from a cell's centre to each side (left, top, right, bottom) is the mean of a
@@ -150,19 +158,15 @@ class AnchorFreeDecode(Layer):
     """
 
     name = "yolo_anchor_free"
-    family = "detection"
 
     def __init__(
         self, classes: int, stride: float | Sequence[float] | None = None, *, bins: int = 16
     ) -> None:
-        self.classes, self.stride, self.bins = (
-            whole("classes", classes),
-            stride,
-            whole("bins", bins),
-        )
+        self.classes, self.bins = integer("classes", classes, 1), integer("bins", bins, 1)
+        self.stride = _stride(stride)
 
     def forward(self, x: Any) -> Array:
-        cell_size, raw = _cell_size(self.stride, x), x[0] if isinstance(x, list) else x
+        raw, cell_size = _map_and_cell_size(self.stride, x)
         xp, shape = namespace(raw), self.output_shape(raw.shape)
         batch, _, height, width = raw.shape
         sides = raw[:, : 4 * self.bins].reshape(batch, 4, self.bins, height * width)

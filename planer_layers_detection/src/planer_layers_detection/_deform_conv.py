@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from planer_core import Array, Layer, LayerError, Shape, check_shape, namespace, parameter
-from planer_layers_detection._arguments import inputs, two, whole, whole_pair
+from planer_core import Array, LayerError, Shape, check_shape, namespace, parameter
+from planer_layers_basic.arguments import flag, integer, integers, pairs
+from planer_layers_detection._base import DetectionLayer, inputs
 from planer_layers_detection._roi_align import gather_budget
 
 
@@ -46,7 +47,7 @@ class _Sampler:
         return before.astype("int64"), positions - before
 
 
-class DeformConv2d(Layer):
+class DeformConv2d(DetectionLayer):
     """torchvision's DeformConv2d, on [x, offset] or [x, offset, mask].
 
     `offset` is (batch, 2 * offset groups * taps, out height, out width), with each tap's y before
@@ -68,15 +69,21 @@ class DeformConv2d(Layer):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self.in_channels = whole("in_channels", in_channels)
-        self.out_channels = whole("out_channels", out_channels)
-        self.kernel, self.stride = whole_pair("kernel", kernel), whole_pair("stride", stride)
-        self.padding = [whole_pair("padding", sides, 0) for sides in two("padding", padding)]
-        self.dilation, self.groups = whole_pair("dilation", dilation), whole("groups", groups)
+        self.in_channels = integer("in_channels", in_channels, 1)
+        self.out_channels = integer("out_channels", out_channels, 1)
+        self.kernel, self.stride = (
+            integers("kernel", kernel, 1, 2),
+            integers("stride", stride, 1, 2),
+        )
+        self.padding = list(pairs("padding", padding, 0, 2))
+        self.dilation, self.groups = (
+            integers("dilation", dilation, 1, 2),
+            integer("groups", groups, 1),
+        )
         if in_channels % groups or out_channels % groups:
             raise LayerError(f"both channel counts must be multiples of groups, {groups}")
         self.weight = parameter(out_channels, in_channels // groups, *self.kernel)
-        self.bias = parameter(out_channels) if bias else None
+        self.bias = parameter(out_channels) if flag("bias", bias) else None
 
     def forward(self, x: list[Array]) -> Array:
         images, offset, *mask = inputs(x, "[x, offset] or [x, offset, mask]", 2, 3)
@@ -87,9 +94,7 @@ class DeformConv2d(Layer):
         moves = offset.reshape(batch, offset_groups, taps, 2, places).transpose(3, 0, 4, 2, 1)
         gains = [m.reshape(batch, offset_groups, taps, places).transpose(0, 3, 2, 1) for m in mask]
         ys, xs = self._resting_positions(offset, height, width)
-        weight = self.weight.astype(images.dtype, copy=False)
-        weight = weight.reshape(self.groups, channels // self.groups, -1, taps)
-        weight = weight.transpose(0, 3, 2, 1).reshape(self.groups, -1, channels // self.groups)
+        matrices = self._matrices(images.dtype)
         result = xp.empty((batch, places, channels), dtype=images.dtype)
         at_once = max(gather_budget(images) // (4 * taps * self.in_channels), 64)
         for item in range(batch):
@@ -98,13 +103,24 @@ class DeformConv2d(Layer):
                 band = slice(start, start + at_once)
                 moved = ys[band] + moves[0, item, band], xs[band] + moves[1, item, band]
                 samples = sampler.read(*moved, gains[0][item, band] if gains else None)
-                samples = samples.reshape(-1, taps, self.groups, self.in_channels // self.groups)
-                columns = samples.transpose(2, 0, 1, 3).reshape(self.groups, -1, weight.shape[1])
-                products = xp.matmul(columns, weight)
-                result[item, band] = products.transpose(1, 0, 2).reshape(-1, channels)
+                result[item, band] = self._convolved(samples, matrices)
         if self.bias is not None:
             result += self.bias.astype(images.dtype, copy=False)
         return result.reshape(batch, height, width, channels).transpose(0, 3, 1, 2)
+
+    def _matrices(self, dtype: Any) -> Array:
+        """The weights as (group, tap and input channel, output channel)."""
+        filters, weight = self.out_channels // self.groups, self.weight.astype(dtype, copy=False)
+        weight = weight.reshape(self.groups, filters, -1, math.prod(self.kernel))
+        return weight.transpose(0, 3, 2, 1).reshape(self.groups, -1, filters)
+
+    def _convolved(self, samples: Array, matrices: Array) -> Array:
+        """From samples in the order (place, tap, channel) to (place, output channel)."""
+        groups, taps = self.groups, math.prod(self.kernel)
+        samples = samples.reshape(-1, taps, groups, self.in_channels // groups)
+        columns = samples.transpose(2, 0, 1, 3).reshape(groups, -1, matrices.shape[1])
+        products = namespace(columns).matmul(columns, matrices)
+        return products.transpose(1, 0, 2).reshape(-1, self.out_channels)
 
     def _resting_positions(self, like: Array, height: int, width: int) -> list[Array]:
         """The y and the x that each tap reads before it moves, each as (place, tap, 1)."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, InputError, ModelError, Net, PlanerError, core, read_net
-from planer_layers_detection._arguments import choice, whole, whole_pair
+from planer_layers_basic.arguments import choice, integer, integers
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._nms import corners, suppress
 from planer_layers_detection._pictures import letterbox, pixels
@@ -56,14 +56,14 @@ class Detector:
         if len(shape) != 4 or shape[1] not in (None, 1, 3):
             raise ModelError(f"a detector's net takes grey or RGB pictures as NCHW, not {shape}")
         self._channels = shape[1] or 3
-        self.size = whole_pair("size", self._own_size(shape) if size is None else size)
+        self.size = integers("size", self._own_size(shape) if size is None else size, 1, 2)
         for name, threshold in ("score", score_threshold), ("iou", iou_threshold):
             if not 0 <= threshold <= 1:
-                raise InputError(f"{name}_threshold must lie in 0..1, and is {threshold}")
+                raise InputError(f"{name}_threshold must be from 0 to 1, and is {threshold}")
         self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
         self.per_class, self.layout = per_class, choice("layout", layout, _LAYOUTS)
         unlimited = max_detections is None
-        self.max_detections = None if unlimited else whole("max_detections", max_detections)
+        self.max_detections = None if unlimited else integer("max_detections", max_detections, 1)
 
     def _own_size(self, shape: Sequence[int | None]) -> Sequence[int | None]:
         if None not in shape[2:]:

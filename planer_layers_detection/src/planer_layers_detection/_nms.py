@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Layer, check_shape, core, namespace
-from planer_layers_detection._arguments import inputs
+from planer_core import Array, check_shape, core, namespace
+from planer_layers_basic.arguments import flag, integer, number
+from planer_layers_detection._base import DetectionLayer, inputs
 
 # Candidates are judged a block at a time, so no overlap table exceeds _RIVALS x _BLOCK.
 _BLOCK, _RIVALS = 128, 256
@@ -82,7 +83,7 @@ def corners(boxes: Array) -> Array:
     return np.concatenate([centres - halves, centres + halves], axis=-1)
 
 
-class NMS(Layer):
+class NMS(DetectionLayer):
     """torchvision's `nms` on [boxes, scores], or its `batched_nms` on [boxes, scores, classes].
 
     Boxes are (count, 4) rows of x1, y1, x2, y2. Gives the indices of those that stay, best first.
@@ -90,10 +91,9 @@ class NMS(Layer):
     """
 
     name = "nms"
-    family = "detection"
 
     def __init__(self, iou_threshold: float = 0.5) -> None:
-        self.iou_threshold = float(iou_threshold)
+        self.iou_threshold = number("iou_threshold", iou_threshold)
 
     def forward(self, x: list[Array]) -> Array:
         given = inputs(x, "[boxes, scores] or [boxes, scores, classes]", 2, 3)
@@ -104,7 +104,7 @@ class NMS(Layer):
         return namespace(x).asarray(suppress(boxes, scores, self.iou_threshold, *classes))
 
 
-class MultiClassNMS(Layer):
+class MultiClassNMS(DetectionLayer):
     """ONNX's NonMaxSuppression, on [boxes (batch, count, 4), scores (batch, classes, count)].
 
     Boxes are two opposite corners, or a centre and a size if `centered`. Gives rows of (batch,
@@ -112,7 +112,6 @@ class MultiClassNMS(Layer):
     """
 
     name = "multiclass_nms"
-    family = "detection"
 
     def __init__(
         self,
@@ -121,9 +120,11 @@ class MultiClassNMS(Layer):
         max_per_class: int | None = None,
         centered: bool = False,
     ) -> None:
-        self.iou_threshold, self.score_threshold = float(iou_threshold), score_threshold
-        self.max_per_class = None if max_per_class is None else max(max_per_class, 0)
-        self.centered = centered
+        self.iou_threshold = number("iou_threshold", iou_threshold)
+        floor, limit = score_threshold, max_per_class
+        self.score_threshold = None if floor is None else number("score_threshold", floor)
+        self.max_per_class = None if limit is None else max(integer("max_per_class", limit), 0)
+        self.centered = flag("centered", centered)
 
     def forward(self, x: list[Array]) -> Array:
         boxes, scores = map(core().asnumpy, inputs(x, "[boxes, scores]", 2))

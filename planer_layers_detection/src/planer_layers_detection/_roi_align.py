@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from planer_core import Array, Layer, LayerError, Shape, check_shape, core, namespace
-from planer_layers_detection._arguments import choice, inputs, whole_pair
+from planer_core import Array, LayerError, Shape, check_shape, core, namespace
+from planer_layers_basic.arguments import choice, flag, integers, number
+from planer_layers_detection._base import DetectionLayer, inputs
 
 # How many values are gathered at a time: what fits a processor's cache, or keeps a device busy.
 _HOST_VALUES, _DEVICE_VALUES = 1 << 18, 1 << 24
@@ -29,7 +30,7 @@ def _taps(start: Array, step: Array, bins: Array, samples: int, size: int) -> tu
     return pixels, np.hstack([1 - (positions - low), positions - low]) * inside
 
 
-class RoiAlign(Layer):
+class RoiAlign(DetectionLayer):
     """Pools regions of (batch, channels, height, width) to (regions, channels, *output_size).
 
     Takes [x, regions] with rows of (image, x1, y1, x2, y2), or [x, boxes, images] with those
@@ -48,9 +49,10 @@ class RoiAlign(Layer):
         aligned: bool = False,
         mode: str = "average",
     ) -> None:
-        self.output_size = whole_pair("output_size", output_size)
-        self.spatial_scale, self.sampling_ratio = float(spatial_scale), int(sampling_ratio)
-        self.aligned, self.mode = aligned, choice("mode", mode, ("average", "max"))
+        self.output_size = integers("output_size", output_size, 1, 2)
+        self.spatial_scale = number("spatial_scale", spatial_scale)
+        self.sampling_ratio = int(number("sampling_ratio", sampling_ratio))
+        self.aligned, self.mode = flag("aligned", aligned), choice("mode", mode, ("average", "max"))
 
     def forward(self, x: list[Array]) -> Array:
         maps, *regions = inputs(x, "[x, regions] or [x, boxes, images]", 2, 3)
@@ -101,9 +103,8 @@ class RoiAlign(Layer):
         boxes = boxes.astype(np.promote_types(boxes.dtype, np.float32))
         scaled = boxes[:, [1, 0, 3, 2]] * self.spatial_scale - (0.5 if self.aligned else 0.0)
         start, size = scaled[:, :2], scaled[:, 2:] - scaled[:, :2]
-        step = (size if self.aligned else np.maximum(size, 1)) / np.array(
-            self.output_size, size.dtype
-        )
+        bins = np.array(self.output_size, size.dtype)
+        step = (size if self.aligned else np.maximum(size, 1)) / bins
         fixed = self.sampling_ratio > 0
         samples = np.full(step.shape, self.sampling_ratio) if fixed else np.ceil(step)
         return start, step, samples.astype(np.int64)

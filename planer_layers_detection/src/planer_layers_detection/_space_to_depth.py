@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, check_shape
-from planer_layers_detection._arguments import choice, whole
+from planer_core import Array, Footprint, LayerError, Shape, check_shape
+from planer_layers_basic.arguments import choice, integer
+from planer_layers_detection._base import DetectionLayer
 
 # Where the output's channels come from, in an input seen as (batch, channel, y, dy, x, dx).
 _CHANNEL_AXES = {"dcr": (3, 5, 1), "crd": (1, 3, 5), "focus": (5, 3, 1), "reorg": (3, 5, 1)}
 
 
-class SpaceToDepth(Layer):
+class SpaceToDepth(DetectionLayer):
     """Moves each `block` x `block` patch into the channels.
 
     `order` is "dcr" (ONNX, TensorFlow), "crd" (PyTorch's pixel_unshuffle), "focus" (YOLOv5's
@@ -20,7 +21,7 @@ class SpaceToDepth(Layer):
     family = "resampling"
 
     def __init__(self, block: int = 2, order: str = "dcr") -> None:
-        self.block, self.order = whole("block", block), choice("order", order, _CHANNEL_AXES)
+        self.block, self.order = integer("block", block, 1), choice("order", order, _CHANNEL_AXES)
 
     def forward(self, x: Array) -> Array:
         shape, block = self.output_shape(x.shape), self.block

@@ -1,0 +1,1 @@
+"""The public layers. Each `forward` defines what its layer means, on any array library."""

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from planer_core import Graph, InputError, hookimpl
-from planer_layers_basic._legacy._planer_2020 import read_2020
+from planer_core import Graph, InputError, MissingFileError, hookimpl
 from planer_layers_basic._legacy.v03 import KEYS, read_archive, read_pair
+from planer_layers_basic._legacy.v2020 import read_2020
 
 
 @hookimpl
@@ -31,4 +31,7 @@ def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
 def _weights_path(path: Path, options: Mapping[str, Any]) -> Path:
     if unknown := sorted(options.keys() - {"weights"}):
         raise InputError(f"a Planer model takes no option {unknown[0]!r}")
-    return Path(options.get("weights") or path.with_suffix(".npy"))
+    weights = Path(options.get("weights") or path.with_suffix(".npy"))
+    if not weights.is_file():
+        raise MissingFileError(f"{weights}: no such file")
+    return weights

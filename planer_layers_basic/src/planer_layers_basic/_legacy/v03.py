@@ -7,10 +7,7 @@ The `.npy` holds the bytes of all its constants, in the order of `inits`.
 from __future__ import annotations
 
 import json
-import math
-import os
 import reprlib
-import tokenize
 import zipfile
 from pathlib import Path
 from typing import IO, Any
@@ -20,12 +17,13 @@ import numpy as np
 from planer_core import (
     Builder,
     Graph,
-    MissingFileError,
     ModelError,
     PlanerError,
     UnsupportedError,
     Value,
+    read_vector,
 )
+from planer_layers_basic._legacy.shared import names_in, rows_of
 from planer_layers_basic._legacy.v03_kinds import KINDS, result_type
 
 KEYS = frozenset(("input", "inits", "layers", "flow"))
@@ -43,16 +41,14 @@ def read_archive(path: Path) -> Graph:
             if not isinstance(document, dict) or not document.keys() >= KEYS:
                 raise ModelError(f"its {graph.filename} is not a Planer 0.3x graph")
             with archive.open(weights) as file:
-                return _graph(document, _constants(document, file, weights.file_size))
+                return _graph(document, _constants(document, file))
     except (zipfile.BadZipFile, json.JSONDecodeError, EOFError) as error:
         raise ModelError(f"it is truncated, damaged or not a .pla archive ({error})") from error
 
 
 def read_pair(document: dict[str, Any], weights: Path) -> Graph:
-    if not weights.is_file():
-        raise MissingFileError(f"{weights}: no such file")
     with weights.open("rb") as file:
-        return _graph(document, _constants(document, file, os.path.getsize(weights)))
+        return _graph(document, _constants(document, file))
 
 
 def _member(archive: zipfile.ZipFile, suffix: str) -> zipfile.ZipInfo:
@@ -62,17 +58,10 @@ def _member(archive: zipfile.ZipFile, suffix: str) -> zipfile.ZipInfo:
     return found[0]
 
 
-def _rows(document: dict[str, Any], key: str) -> list[list[Any]]:
-    rows = document[key]
-    if not isinstance(rows, list) or any(type(row) is not list or len(row) != 3 for row in rows):
-        raise ModelError(f"its {key!r} entry is not a list of rows with three parts each")
-    return rows
-
-
-def _constants(document: dict[str, Any], file: IO[bytes], size: int) -> list[Value]:
+def _constants(document: dict[str, Any], file: IO[bytes]) -> list[Value]:
     """The constants in order. Their sizes are checked against the file before any is read."""
     layout = []
-    for name, shape, dtype in _rows(document, "inits"):
+    for name, shape, dtype in rows_of(document, "inits"):
         try:
             like = np.broadcast_to(np.zeros((), np.dtype(str(dtype))), tuple(shape))
         except (TypeError, ValueError) as error:
@@ -81,23 +70,16 @@ def _constants(document: dict[str, Any], file: IO[bytes], size: int) -> list[Val
             raise ModelError(f"constant {name!r} is of type {dtype}, not of numbers")
         layout.append((str(name), like))
     try:
-        if np.lib.format.read_magic(file) != (1, 0):
-            raise ValueError("its version is not 1.0")
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:
-        raise ModelError(f"its weights are truncated, or not a .npy file ({error})") from None
-    needed = sum(like.nbytes for _, like in layout)
-    if dtype != np.uint8 or shape != (needed,):
-        raise ModelError(
-            f"the graph needs {needed} bytes of uint8, and the weights are {math.prod(shape)} "
-            f"values of {dtype}: they are from another model"
-        )
-    if size - file.tell() != needed:
-        raise ModelError("its weights are truncated, or have more bytes after them")
-    return [
-        Value(name, constant=np.frombuffer(file.read(like.nbytes), like.dtype).reshape(like.shape))
-        for name, like in layout
-    ]
+        data = read_vector(file, sum(like.nbytes for _, like in layout), "uint8")
+    except ModelError as error:
+        raise ModelError(f"its weights file is wrong: {error}") from None
+    constants = []
+    for name, like in layout:
+        part, data = data[: like.nbytes], data[like.nbytes :]
+        # A copy, since a constant in the file need not start at a multiple of its type's size.
+        array = np.frombuffer(part.tobytes(), like.dtype).reshape(like.shape)
+        constants.append(Value(name, constant=array))
+    return constants
 
 
 class _NamingBuilder(Builder):
@@ -109,44 +91,38 @@ class _NamingBuilder(Builder):
         return super().add(layer, *inputs, label=self.label, **options)
 
 
-def _listed(part: Any) -> list[str]:
-    return [str(name) for name in part] if isinstance(part, list) else [str(part)]
-
-
 def _graph(document: dict[str, Any], constants: list[Value]) -> Graph:
-    layers, flow = _rows(document, "layers"), _rows(document, "flow")
+    layers, flow = rows_of(document, "layers"), rows_of(document, "flow")
     if unknown := sorted({str(row[1]) for row in layers} - {*KINDS, "return"}):
         raise UnsupportedError(f"unknown layer kinds in a 0.3x file: {', '.join(unknown)}")
     bound = {value.name: value for value in constants}
     float32 = np.dtype(np.float32)
     inputs = [
-        Value(name, dtype=float32) for name in _listed(document["input"]) if name not in bound
+        Value(name, dtype=float32) for name in names_in(document["input"]) if name not in bound
     ]
     bound.update((value.name, value) for value in inputs)
-    # 0.3x repeats names where ONNX nodes had none, or batch norms shared a scale. Order tells.
-    rows, folded = (
-        _ByOrder([(row[0], row) for row in layers]),
-        _ByOrder([(value.name, value) for value in constants]),
-    )
+    # 0.3x repeats a name where ONNX nodes had none, or where batch norms shared a scale.
+    rows = _ByOrder([(row[0], row) for row in layers])
+    folded = _ByOrder([(value.name, value) for value in constants])
     builder = _NamingBuilder()
     values: list[Any] = []
     for reads, chain, writes in flow:
-        names = _listed(reads)
+        names = names_in(reads)
         if undefined := [name for name in names if name not in bound and name not in _ABSENT]:
             raise ModelError(f"value {undefined[0]!r} is undefined: no earlier row writes it")
         values = [bound.get(name) for name in names]
-        for name in _listed(chain):
+        for name in names_in(chain):
             _, kind, arguments = rows.take(name)
             if kind == "return":
                 return _finished(builder, inputs, names, values)
             if kind == "batchnorm":
                 values[1:] = [folded.take(constant) for constant in names[1:]]
             builder.label = name or kind
-            values = _apply(builder, kind, arguments, values, len(_listed(writes)))
-        if len(values) < len(_listed(writes)):
+            values = _apply(builder, kind, arguments, values, len(names_in(writes)))
+        if len(values) < len(names_in(writes)):
             raise ModelError(f"layer {builder.label!r} does not give {reprlib.repr(writes)}")
-        bound.update(zip(_listed(writes), values, strict=False))
-    return _finished(builder, inputs, _listed(flow[-1][2]) if flow else [], values)
+        bound.update(zip(names_in(writes), values, strict=False))
+    return _finished(builder, inputs, names_in(flow[-1][2]), values)
 
 
 class _ByOrder:

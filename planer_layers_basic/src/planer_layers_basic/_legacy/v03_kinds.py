@@ -178,9 +178,8 @@ def _lstm(
     if biases is not None:
         arrays["bias_ih"], arrays["bias_hh"] = np.split(b.known(biases), 2, axis=1)
     directions, _, hidden = arrays["weight_hh"].shape
-    rows = (
-        np.arange(4 * hidden).reshape(4, -1)[[0, 2, 3, 1]].reshape(-1)
-    )  # i, o, f, g to i, f, g, o
+    # ONNX orders the gates input, output, forget, cell. PyTorch has the output gate last.
+    rows = np.arange(4 * hidden).reshape(4, -1)[[0, 2, 3, 1]].reshape(-1)
     if (h is None) != (c is None):
         raise UnsupportedError("it has only one of its two initial states: open the ONNX file")
     layer = basic.LSTM(

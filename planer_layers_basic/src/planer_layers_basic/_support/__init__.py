@@ -1,0 +1,1 @@
+"""What layers and kernels share: argument checks, array helpers, windows and settings."""

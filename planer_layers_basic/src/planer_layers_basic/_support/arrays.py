@@ -24,21 +24,17 @@ def listed(x: Any, least: int = 1, most: int | None = None) -> list[Array]:
             least if least == most else f"{least} or more" if not most else f"{least} to {most}"
         )
         raise LayerError(f"it takes {wanted} inputs, and was given {len(arrays)}")
-    return [np.asarray(item) if _is_scalar(item) else item for item in arrays]
-
-
-def _is_scalar(item: Any) -> bool:
-    return isinstance(item, (int, float, np.generic))
+    return [np.asarray(a) if isinstance(a, (int, float, np.generic)) else a for a in arrays]
 
 
 def common_dtype(arrays: Sequence[Array]) -> Any:
     """PyTorch's promotion: the highest category wins, and within it 0-d arrays count last."""
 
-    def standing(array: Array) -> tuple[int, bool]:
+    def priority(array: Array) -> tuple[int, bool]:
         return _CATEGORIES[array.dtype.kind], array.ndim > 0
 
-    top = max(map(standing, arrays))
-    return functools.reduce(np.promote_types, [a.dtype for a in arrays if standing(a) == top])
+    top = max(map(priority, arrays))
+    return functools.reduce(np.promote_types, [a.dtype for a in arrays if priority(a) == top])
 
 
 def cast(x: Array, dtype: Any) -> Array:
@@ -54,7 +50,7 @@ def promoted(arrays: Sequence[Array]) -> list[Array]:
 
 def widened(x: Array) -> Array:
     """The array in a type fit for computing: float64 stays, and all else becomes float32."""
-    return x if x.dtype == np.float64 else cast(x, np.float32)
+    return cast(x, np.float64 if x.dtype.kind == "f" and x.dtype.itemsize > 4 else np.float32)
 
 
 def narrowed(y: Array, like: Array) -> Array:
@@ -63,7 +59,7 @@ def narrowed(y: Array, like: Array) -> Array:
 
 
 def extreme(dtype: Any, highest: bool) -> Any:
-    """The value that no other of this type lies beyond."""
+    """The highest or the lowest value of a type."""
     if dtype.kind == "f":
         return math.inf if highest else -math.inf
     if dtype.kind == "b":
@@ -101,7 +97,7 @@ def take(x: Array, indices: Array, axis: int) -> Array:
     xp = namespace(x)
     if xp is not np:
         return xp.take(x, xp.asarray(np.ascontiguousarray(indices)), axis=axis)
-    # np.take works in C order, so show it the axes as they lie.
+    # np.take works in C order, so give it the axes in their order in memory.
     order = sorted(range(x.ndim), key=lambda other: -abs(x.strides[other]))
     return np.take(x.transpose(order), indices, order.index(axis)).transpose(np.argsort(order))
 

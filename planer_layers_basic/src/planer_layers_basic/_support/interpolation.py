@@ -103,7 +103,7 @@ def _pytorch(rule: Rule, axis: Stretch, real: type) -> Taps:
     places: Array = np.arange(axis.outputs, dtype=real)
     if rule.mode.startswith("nearest"):
         return _single(np.floor((places + (0.5 if rule.mode == "nearest-exact" else 0)) * step))
-    if rule.antialias:  # Pillow's filters, which ignore what lies outside
+    if rule.antialias:  # Pillow's filters, which ignore what is outside the image
         pillow = rule._replace(cubic_coefficient=-0.5, exclude_outside=True)
         return _filtered(pillow, axis.size, (places + 0.5) * step - 0.5, float(step))
     centres = places * step if rule.align_corners else (places + 0.5) * step - 0.5

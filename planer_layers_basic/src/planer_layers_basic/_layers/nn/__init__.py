@@ -1,0 +1,1 @@
+"""The layers of neural networks: convolution, pooling, norms, activations and resampling."""

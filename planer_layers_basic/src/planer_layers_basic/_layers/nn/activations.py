@@ -14,7 +14,7 @@ from planer_core import Array, LayerError, namespace, parameter
 from planer_layers_basic._kernels.ops import gates
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Pointwise, ShapeKeeping
-from planer_layers_basic._support import special as _special
+from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import axis_in, choice, integer, number
 from planer_layers_basic._support.arrays import extreme, narrowed, on_axis, total, widened
 
@@ -71,7 +71,7 @@ class Sigmoid(Pointwise):
     _cost = 4
 
     def _compute(self, xp: Any, x: Array) -> Array:
-        return _special.sigmoid(xp, x)
+        return special.sigmoid(xp, x)
 
 
 class Tanh(Pointwise):
@@ -106,9 +106,9 @@ class GELU(Pointwise):
             gates.gelu(gates.at_once, xp, x, xp.empty_like(x), y, y)
             return y
         if self.approximate == "none":
-            y = _special.erfc(xp, x * -math.sqrt(0.5))
+            y = special.erfc(xp, x * -math.sqrt(0.5))
         else:
-            y = _special.odd_tanh(xp, x, _GELU_TANH)
+            y = special.odd_tanh(xp, x, _GELU_TANH)
             y += 1
         y *= 0.5
         y *= x
@@ -191,7 +191,7 @@ class Softplus(Pointwise):
 
     def _compute(self, xp: Any, x: Array) -> Array:
         scaled = x * self.beta
-        return xp.where(scaled > self.threshold, x, _special.softplus(xp, scaled) / self.beta)
+        return xp.where(scaled > self.threshold, x, special.softplus(xp, scaled) / self.beta)
 
 
 class Threshold(Pointwise):

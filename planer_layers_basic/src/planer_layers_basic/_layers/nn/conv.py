@@ -14,7 +14,6 @@ from planer_core import (
     Array,
     Footprint,
     InputError,
-    Layer,
     LayerError,
     Shape,
     check_shape,
@@ -23,79 +22,55 @@ from planer_core import (
 )
 from planer_layers_basic._kernels.conv.convolution import convolve
 from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._layers.nn.dense import Biased
+from planer_layers_basic._support.arguments import SAME, choice, flag, integer, integers, pairs
 from planer_layers_basic._support.windows import Axis
 
 _Sizes = int | Sequence[int]
 _Padding = int | str | Sequence[int | Sequence[int]]
-_SAME = ("same_upper", "same_lower")
 
 
-def whole_number(value: Any, what: str, least: float = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or value < least:
-        bound = f" of at least {least}" if math.isfinite(least) else ""
-        raise LayerError(f"{what} must be a whole number{bound}, not {value!r}")
-    return int(value)
-
-
-def _per_axis(value: Any, rank: int, what: str) -> list[Any]:
-    items = list(value) if isinstance(value, (list, tuple)) else [value] * rank
-    if len(items) != rank:
-        raise LayerError(f"{what} needs one value or {rank}, not {value!r}")
-    return items
-
-
-class Convolution(Layer):
+class Convolution(Biased):
     """What ordinary and transposed convolutions share."""
 
     family = "convolution"
     _rank: ClassVar[int]
     _form: ClassVar[str] = "ordinary"
-    weight: Array
-    bias: Array
+    padding: Any
 
     def _declare(
         self,
         channels: tuple[int, int],
         kernel: _Sizes,
         stride: _Sizes,
-        padding: _Padding | None,
         dilation: _Sizes,
         groups: int,
         bias: bool,
     ) -> None:
-        self.in_channels = whole_number(channels[0], "in_channels")
-        self.out_channels = whole_number(channels[1], "out_channels")
-        self.groups = whole_number(groups, "groups")
+        self.in_channels = integer("in_channels", channels[0], 1)
+        self.out_channels = integer("out_channels", channels[1], 1)
+        self.groups = integer("groups", groups, 1)
         if self.in_channels % groups or self.out_channels % groups:
             raise LayerError(f"groups={groups} must divide both channel counts, {channels}")
-        self.kernel, self.stride = self._sizes(kernel, "kernel"), self._sizes(stride, "stride")
-        self.dilation = self._sizes(dilation, "dilation")
-        if padding is None:
-            padding = [d * (k // 2) for d, k in zip(self.dilation, self.kernel, strict=True)]
-        self.padding: Any = padding
-        if self._transposed or padding not in _SAME:
-            least = -math.inf if self._transposed else 0
-            self.padding = tuple(
-                tuple(whole_number(n, "padding", least) for n in _per_axis(ends, 2, "padding"))
-                for ends in _per_axis(padding, self._rank, "padding")
-            )
+        self.kernel = integers("kernel", kernel, 1, self._rank)
+        self.stride = integers("stride", stride, 1, self._rank)
+        self.dilation = integers("dilation", dilation, 1, self._rank)
         whole, grouped = channels if self._transposed else channels[::-1]
         self.weight = parameter(whole, grouped // groups, *self.kernel)
-        self.bias = parameter(self.out_channels) if bias else None
+        self.bias = parameter(self.out_channels) if flag("bias", bias) else None
 
     @property
     def _transposed(self) -> bool:
         return self._form == "transposed"
 
-    def _sizes(self, value: _Sizes, what: str, least: int = 1) -> tuple[int, ...]:
-        return tuple(whole_number(n, what, least) for n in _per_axis(value, self._rank, what))
-
     @abstractmethod
-    def _axis(self, position: int, size: int) -> Axis: ...
+    def _fitted(self, axis: Axis, position: int) -> Axis:
+        """One spatial axis, with its padding and its number of outputs filled in."""
 
     def _geometry(self, shape: Shape) -> Geometry:
         check_shape(shape, (None, self.in_channels, *[None] * self._rank))
-        axes = tuple(self._axis(position, size) for position, size in enumerate(shape[2:]))
+        bare = map(Axis, shape[2:], self.kernel, self.stride, self.dilation)
+        axes = tuple(self._fitted(axis, position) for position, axis in enumerate(bare))
         if any(axis.out < 1 or axis.size < 1 for axis in axes):
             raise InputError(f"size {tuple(shape[2:])} is too small for the kernel {self.kernel}")
         return Geometry(shape[0], (self.in_channels,), self.out_channels, self.groups, axes)
@@ -141,18 +116,16 @@ class _Ordinary(Convolution):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self._declare((in_channels, out_channels), kernel, stride, padding, dilation, groups, bias)
-
-    def _axis(self, position: int, size: int) -> Axis:
-        axis = Axis(
-            size, self.kernel[position], self.stride[position], self.dilation[position], 0, 0
-        )
-        if self.padding in _SAME:
-            total = max((size - 1) // axis.stride * axis.stride + axis.reach - size, 0)
-            before = (total + (self.padding == "same_lower")) // 2
+        self._declare((in_channels, out_channels), kernel, stride, dilation, groups, bias)
+        if padding is None:
+            padding = [d * (k // 2) for d, k in zip(self.dilation, self.kernel, strict=True)]
+        if isinstance(padding, str):
+            self.padding = choice("padding", padding, SAME)
         else:
-            before, total = self.padding[position][0], sum(self.padding[position])
-        return axis._replace(before=before, out=(size + total - axis.reach) // axis.stride + 1)
+            self.padding = pairs("padding", padding, 0, self._rank)
+
+    def _fitted(self, axis: Axis, position: int) -> Axis:
+        return axis.padded(self.padding if self.padding in SAME else self.padding[position])
 
 
 class _Transposed(Convolution):
@@ -171,15 +144,13 @@ class _Transposed(Convolution):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self._declare((in_channels, out_channels), kernel, stride, padding, dilation, groups, bias)
-        self.output_padding = self._sizes(output_padding, "output_padding", 0)
+        self._declare((in_channels, out_channels), kernel, stride, dilation, groups, bias)
+        self.padding = pairs("padding", padding, count=self._rank)
+        self.output_padding = integers("output_padding", output_padding, 0, self._rank)
 
-    def _axis(self, position: int, size: int) -> Axis:
+    def _fitted(self, axis: Axis, position: int) -> Axis:
         before, after = self.padding[position]
-        axis = Axis(
-            size, self.kernel[position], self.stride[position], self.dilation[position], 0, 0
-        )
-        full = (size - 1) * axis.stride + axis.reach + self.output_padding[position]
+        full = (axis.size - 1) * axis.stride + axis.reach + self.output_padding[position]
         return axis._replace(before=before, out=full - before - after)
 
 

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from planer_core import Array, Footprint, Layer, Shape, check_shape, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
-from planer_layers_basic._layers.nn.conv import whole_number
+from planer_layers_basic._support.arguments import flag, integer
+from planer_layers_basic._support.arrays import cast, narrowed, widened
 
 
-class Dense(Layer):
+class Biased(Layer):
+    """A layer with a `weight`, and with a `bias` unless its argument of that name is false."""
+
+    weight: Array
+    bias: Array
+
+    @classmethod
+    def upgrade_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        # Release 0.1.0 took any true value, even "false", and saved a bias with it.
+        return {name: bool(given) if name == "bias" else given for name, given in arguments.items()}
+
+
+class Dense(Biased):
     """`x @ weight.T + bias` over the last axis, with `weight` (out, in) and `bias` (out,)."""
 
     family = "dense"
 
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True) -> None:
-        self.in_features = whole_number(in_features, "in_features")
-        self.out_features = whole_number(out_features, "out_features")
+        self.in_features = integer("in_features", in_features, 1)
+        self.out_features = integer("out_features", out_features, 1)
         self.weight = parameter(out_features, in_features)
-        self.bias = parameter(out_features) if bias else None
+        self.bias = parameter(out_features) if flag("bias", bias) else None
 
     def forward(self, x: Array) -> Array:
         shape = self.output_shape(x.shape)
-        dtype = x.dtype.name if x.dtype.kind == "f" else "float32"
-        rows = x.reshape(math.prod(shape[:-1]), self.in_features)
-        rows = rows.astype("float64" if dtype == "float64" else "float32", copy=False)
-        y = matmul(rows, self.weight.astype(rows.dtype, copy=False).T)
+        rows = widened(x.reshape(math.prod(shape[:-1]), self.in_features))
+        y = matmul(rows, cast(self.weight, rows.dtype).T)
         if self.bias is not None:
             y += self.bias
-        return y.reshape(shape).astype(dtype, copy=False)
+        return narrowed(y.reshape(shape), x)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         check_shape(shapes[0], (*[None] * (len(shapes[0]) - 1), self.in_features))

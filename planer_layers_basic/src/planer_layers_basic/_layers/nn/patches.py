@@ -12,7 +12,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.nn.sliding import Sliding
-from planer_layers_basic._layers.tensor.shapes import Rearranging
+from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from
 from planer_layers_basic._support.arguments import choice, integer, integers
 from planer_layers_basic._support.arrays import empty_as
 
@@ -99,7 +99,7 @@ class ChannelShuffle(Rearranging):
         return shapes[0]
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
-        return None if axis + len(shapes[0]) == 1 else Footprint()
+        return apart_from(1, axis, shapes[0])
 
 
 class _Patches(Sliding):

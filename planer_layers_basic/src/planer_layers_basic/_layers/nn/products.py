@@ -204,9 +204,7 @@ class Attention(Layer):
     def output_shape(self, *shapes: Shape) -> Shape:
         q, k, v, *mask = shapes
         if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
-            raise LayerError(
-                "keys must have the queries' size, and as many values as there are keys"
-            )
+            raise LayerError("keys must have the queries' size, and each must have a value")
         for shape in mask:
             if np.broadcast_shapes(shape[-2:], (q[-2], k[-2])) != (q[-2], k[-2]):
                 raise LayerError("the mask does not fit the queries and keys")

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 from planer_core import Array, Layer, LayerError, Shape, namespace, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
-from planer_layers_basic._support import special as _special
+from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, number
 from planer_layers_basic._support.arrays import cast, listed, narrowed, widened
 
 _ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
-    "sigmoid": _special.sigmoid,
+    "sigmoid": special.sigmoid,
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: xp.maximum(x, 0),
 }
@@ -81,29 +81,35 @@ class _Recurrent(Layer):
         xp, (_, *state_shapes) = namespace(given), self.output_shape(*(a.shape for a in given))
         lengths = given.pop().reshape(-1, 1) if self.lengths else None
         sequence = widened(given[0].transpose(1, 0, 2) if self.batch_first else given[0])
-        (steps, samples, _), dtype = sequence.shape, sequence.dtype
-        initial = [cast(state, dtype) for state in given[1:]]
-        initial += [xp.zeros(shape, dtype=dtype) for shape in state_shapes[len(initial) :]]
-        sides, _, size = state_shapes[0]
-        y = xp.empty((steps, samples, sides, size), dtype=dtype)
-        rows, finals = sequence.reshape(steps * samples, self.input_size), []
-        for side, backwards in enumerate(_BACKWARDS[self.direction]):
-            drives = matmul(rows, cast(self.weight_ih[side], dtype).T) + self.bias_ih[side]
-            drives = drives.reshape(steps, samples, drives.shape[-1])
-            states = [state[side] for state in initial]
-            for time in reversed(range(steps)) if backwards else range(steps):
-                new = self._step(xp, side, drives[time], *states)
-                if lengths is None:
-                    states, y[time, :, side] = list(new), new[0]
-                else:  # beyond its length a sequence keeps its states, and gives zeros
-                    live = lengths > time
-                    states = [xp.where(live, *pair) for pair in zip(new, states, strict=True)]
-                    y[time, :, side] = xp.where(live, new[0], xp.zeros((), dtype=dtype))
-            finals.append(states)
-        y = y.reshape(steps, samples, sides * size)
-        results = [y.transpose(1, 0, 2) if self.batch_first else y]
-        results += [xp.stack(state) for state in zip(*finals, strict=True)]
+        states = [cast(state, sequence.dtype) for state in given[1:]]
+        states += [xp.zeros(shape, dtype=sequence.dtype) for shape in state_shapes[len(states) :]]
+        sweeps = [
+            self._sweep(xp, side, sequence, [state[side] for state in states], lengths)
+            for side in range(len(_BACKWARDS[self.direction]))
+        ]
+        outputs, *finals = zip(*sweeps, strict=True)
+        y = outputs[0] if len(outputs) == 1 else xp.concatenate(outputs, axis=2)
+        results = y.transpose(1, 0, 2) if self.batch_first else y, *map(xp.stack, finals)
         return tuple(narrowed(result, given[0]) for result in results)
+
+    def _sweep(
+        self, xp: Any, side: int, x: Array, states: Sequence[Array], lengths: Array | None
+    ) -> tuple[Array, ...]:
+        """The outputs and the last states of one direction, for x of (time, batch, features)."""
+        steps, samples, _ = x.shape
+        rows = x.reshape(steps * samples, self.input_size)
+        drives = matmul(rows, cast(self.weight_ih[side], x.dtype).T) + self.bias_ih[side]
+        drives = drives.reshape(steps, samples, drives.shape[-1])
+        y = xp.empty((steps, *states[0].shape), dtype=x.dtype)
+        for time in reversed(range(steps)) if _BACKWARDS[self.direction][side] else range(steps):
+            new = self._step(xp, side, drives[time], *states)
+            if lengths is None:
+                states, y[time] = new, new[0]
+            else:  # beyond its length a sequence keeps its states, and gives zeros
+                live = lengths > time
+                states = [xp.where(live, *pair) for pair in zip(new, states, strict=True)]
+                y[time] = xp.where(live, new[0], xp.zeros((), dtype=x.dtype))
+        return y, *states
 
     def output_shape(self, *shapes: Shape) -> list[Shape]:
         sequence, *states = shapes[: len(shapes) - self.lengths]

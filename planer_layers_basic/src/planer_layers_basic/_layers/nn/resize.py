@@ -74,8 +74,8 @@ class UpSample(Layer):
         self.size = None if size is None else per_axis("size", size, 0)
         self.mode = choice("mode", mode, _MODES)
         self.axes = None if axes is None else integers("axes", axes)
-        self.align_corners = flag("align_corners", align_corners or False)
-        self.recompute_scale = flag("recompute_scale", recompute_scale or False)
+        self.align_corners = flag("align_corners", align_corners)
+        self.recompute_scale = flag("recompute_scale", recompute_scale)
         self.antialias = flag("antialias", antialias)
         self.coordinates = choice("coordinates", coordinates, _COORDINATES)
         self.rounding = choice("rounding", rounding, ROUNDINGS)
@@ -172,13 +172,18 @@ class UpSample(Layer):
         # Shrink first. Grow the inner axes early, while there are few rows to gather from.
         for axis in sorted(changes, key=lambda a: (shape[a] > x.shape[a], -a)):
             y = _resample(xp, y, axis, changes[axis], blends)
+        y = self._filled(xp, y, changes)
+        if blends and x.dtype.kind in "iu":
+            y = xp.clip(xp.rint(y), float(extreme(x.dtype, False)), float(extreme(x.dtype, True)))
+        return cast(y, x.dtype)
+
+    def _filled(self, xp: Any, y: Array, changes: dict[int, Taps]) -> Array:
+        """y with `fill` wherever `roi` reaches outside the image."""
         for axis, found in changes.items():
             if found.outside is not None:
                 outside = on_axis(xp.asarray(found.outside), axis, y.ndim)
                 y = xp.where(outside, xp.asarray(np.array(self.fill).astype(y.dtype)), y)
-        if blends and x.dtype.kind in "iu":
-            y = xp.clip(xp.rint(y), float(extreme(x.dtype, False)), float(extreme(x.dtype, True)))
-        return cast(y, x.dtype)
+        return y
 
     def output_shape(self, *shapes: Shape) -> Shape:
         stretches = self._stretches(shapes[0])

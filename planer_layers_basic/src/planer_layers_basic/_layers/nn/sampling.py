@@ -20,6 +20,20 @@ _TAP_COUNTS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 
 _CUBIC_COEFFICIENT = -0.75
 
 
+def _blended(xp: Any, rows: Array, sizes: Shape, by_axis: list[list[tuple[Array, Array]]]) -> Array:
+    """The weighted sum of the pixels in `rows`, over every choice of one tap from each axis."""
+    samples, points = by_axis[0][0][0].shape
+    y = xp.zeros((samples * points, rows.shape[1]), dtype=rows.dtype)
+    for corner in itertools.product(*by_axis):
+        row = xp.arange(samples, dtype=np.int64).reshape(samples, 1)
+        for size, (index, _) in zip(sizes, corner, strict=True):
+            row = row * size + index
+        part = xp.take(rows, row.reshape(-1), axis=0)
+        part *= functools.reduce(xp.multiply, [weight for _, weight in corner]).reshape(-1, 1)
+        y += part
+    return y
+
+
 class GridSample(Layer):
     """From `[x, grid]`: x of shape (N, C, ...) at the positions in grid, (N, ..., axes).
 
@@ -81,14 +95,7 @@ class GridSample(Layer):
         rows = xp.ascontiguousarray(rows)
         grid = cast(grid, rows.dtype).reshape(samples, math.prod(points), len(sizes))
         by_axis = [self._axis_taps(xp, grid[..., -1 - i], size) for i, size in enumerate(sizes)]
-        y = xp.zeros((samples * math.prod(points), channels), dtype=rows.dtype)
-        for corner in itertools.product(*by_axis):
-            row = xp.arange(samples, dtype=np.int64).reshape(samples, 1)
-            for size, (index, _) in zip(sizes, corner, strict=True):
-                row = row * size + index
-            part = xp.take(rows, row.reshape(-1), axis=0)
-            part *= functools.reduce(xp.multiply, [weight for _, weight in corner]).reshape(-1, 1)
-            y += part
+        y = _blended(xp, rows, sizes, by_axis)
         return cast(xp.moveaxis(y.reshape(samples, *points, channels), -1, 1), image.dtype)
 
     def output_shape(self, *shapes: Shape) -> Shape:

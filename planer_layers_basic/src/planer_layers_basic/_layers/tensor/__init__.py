@@ -1,0 +1,1 @@
+"""General operations on arrays: arithmetic, shapes, indexing and reductions."""

@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array, LayerError, Shape, namespace
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Broadcasting, ShapeKeeping
-from planer_layers_basic._support import special as _special
+from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import choice, dtype_name
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened
 
@@ -38,10 +38,10 @@ _UNARY_FLOAT: dict[str, _Function] = {
         f"a{name}": _library(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
     "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
-    "erf": _special.erf,
-    "erfc": _special.erfc,
+    "erf": special.erf,
+    "erfc": special.erfc,
     "softsign": lambda xp, x: x / (1 + xp.abs(x)),
-    "logsigmoid": lambda xp, x: -_special.softplus(xp, -x),
+    "logsigmoid": lambda xp, x: -special.softplus(xp, -x),
 }
 _UNARY_EXACT: dict[str, _Function] = {
     **_same_names("abs square invert isnan isinf isfinite"),
@@ -186,7 +186,7 @@ class Pow(_Operator):
 
     def _combine(self, xp: Any, a: Array, b: Array) -> Array:
         if a.dtype.kind == "i":
-            # NumPy refuses negative powers of integers; PyTorch truncates them.
+            # NumPy raises for negative powers of integers, and PyTorch truncates them.
             vanishes = (b < 0) & (xp.abs(a) != 1)
             return xp.where(vanishes, xp.zeros((), dtype=a.dtype), xp.power(a, xp.abs(b)))
         if xp is np and b.ndim == 0 and b in (2, 3):  # the general power is many times slower

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace, parameter
-from planer_layers_basic._layers.tensor.shapes import Rearranging, carried
+from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._layers.tensor.slicing import fitted
 from planer_layers_basic._support.arguments import axes_in, axis_in, choice, flag, integer, integers
 from planer_layers_basic._support.arrays import cast, listed, on_axis
@@ -124,9 +124,8 @@ class GatherElements(_AlongAxis):
 
 def _lined_up(axis: int, indexed: int, shapes: Sequence[Shape]) -> Footprint | None:
     """The footprint along an axis on which all inputs correspond entry by entry."""
-    rank = len(shapes[0])
     equal = len({shape[axis] for shape in shapes if shape}) == 1
-    return Footprint() if equal and axis + rank != axis_in(indexed, rank) else None
+    return apart_from(indexed, axis, shapes[0]) if equal else None
 
 
 class Scatter(_AlongAxis):
@@ -147,7 +146,12 @@ class Scatter(_AlongAxis):
         if updates.ndim:
             updates = updates[tuple(slice(size) for size in indices.shape)]
         values = fitted(updates, indices.shape, source.dtype).reshape(-1)
-        y = source.reshape(-1).copy()
+        return self._scattered(xp, source.reshape(-1).copy(), positions, values).reshape(
+            source.shape
+        )
+
+    def _scattered(self, xp: Any, y: Array, positions: Array, values: Array) -> Array:
+        """The flat array `y`, which this changes, with the values written or combined into it."""
         reduce = "sum" if self.reduce == "mean" else self.reduce
         if reduce and not self.include_self:
             neutral = {"sum": xp.zeros_like, "prod": xp.ones_like}.get(reduce)
@@ -158,7 +162,7 @@ class Scatter(_AlongAxis):
             _write(xp, counts, positions, xp.ones_like(positions), "sum")
             divide = xp.divide if y.dtype.kind == "f" else xp.floor_divide
             y = divide(y, cast(xp.maximum(counts, 1), y.dtype))
-        return y.reshape(source.shape)
+        return y
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]

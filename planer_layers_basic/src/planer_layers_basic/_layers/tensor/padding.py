@@ -62,11 +62,15 @@ class Pad(Rearranging):
 
     def forward(self, x: Array) -> Array:
         shape, amounts = self.output_shape(x.shape), self._amounts(x.ndim)
-        if self.mode != "constant":
-            for axis, pair in enumerate(amounts):
-                if pair != (0, 0):
-                    x = take(x, self._sources(x.shape[axis], *pair), axis)
-            return x
+        if self.mode == "constant":
+            return self._framed(x, shape, amounts)
+        for axis, pair in enumerate(amounts):
+            if pair != (0, 0):
+                x = take(x, self._sources(x.shape[axis], *pair), axis)
+        return x
+
+    def _framed(self, x: Array, shape: Shape, amounts: list[tuple[int, ...]]) -> Array:
+        """What cropping leaves of x, inside margins that hold `value`."""
         y, value = empty_as(x, shape), np.array(self.value).astype(x.dtype).item()
         sources, targets = [], []
         for axis, (before, _) in enumerate(amounts):

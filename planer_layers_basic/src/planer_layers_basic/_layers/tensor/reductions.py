@@ -11,7 +11,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.tensor.shapes import carried
+from planer_layers_basic._layers.tensor.shapes import apart_from, carried
 from planer_layers_basic._support.arguments import (
     axes_in,
     axis_in,
@@ -192,17 +192,18 @@ class Accumulate(ShapeKeeping):
     def forward(self, x: Array) -> Array:
         xp, (axis,) = namespace(x), self._mixed(x.ndim)
         order = along(axis, slice(None, None, -1 if self.reverse else 1))
-        values = _summable(x.reshape(x.shape or (1,)))[order]
-        # Like PyTorch on the processor, which keeps a running float32 total in double precision.
-        running = np.float64 if xp is np and x.dtype.kind == "f" else values.dtype
-        if self.function == "logsumexp":
-            y = _running_logsumexp(xp, values.astype(running), axis)
-        else:
-            y = getattr(xp, f"cum{self.function}")(values, axis=axis, dtype=running)
+        y = self._running(xp, _summable(x.reshape(x.shape or (1,)))[order], axis)
         if self.exclusive and y.size:
             y = xp.roll(y, 1, axis=axis)
             y[along(axis, 0)] = _NEUTRAL[self.function]
         return narrowed(y[order], x).reshape(x.shape)
+
+    def _running(self, xp: Any, x: Array, axis: int) -> Array:
+        # Like PyTorch on the processor, which keeps a running float32 total in double precision.
+        dtype = np.float64 if xp is np and x.dtype.kind == "f" else x.dtype
+        if self.function == "logsumexp":
+            return _running_logsumexp(xp, x.astype(dtype), axis)
+        return getattr(xp, f"cum{self.function}")(x, axis=axis, dtype=dtype)
 
 
 class TopK(Layer):
@@ -236,4 +237,4 @@ class TopK(Layer):
         return [resized(shapes[0], axis, size if self.k is None else self.k)] * 2
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
-        return None if axis + len(shapes[0]) == axis_in(self.axis, len(shapes[0])) else Footprint()
+        return apart_from(self.axis, axis, shapes[0])

@@ -39,6 +39,11 @@ def carried(axis: int, position: int | None, rank: int) -> Footprint | None:
     return Footprint() if position - rank == axis else Footprint(axis=position - rank)
 
 
+def apart_from(mixed: int, axis: int, shape: Shape) -> Footprint | None:
+    """The footprint along `axis` of a layer that mixes values along the axis `mixed` only."""
+    return None if axis + len(shape) == axis_in(mixed, len(shape)) else Footprint()
+
+
 class _Reshaping(Rearranging):
     @abstractmethod
     def _plan(self, shape: Shape) -> list[tuple[int, int | None]]:
@@ -100,7 +105,7 @@ class Reshape(_Reshaping):
             sizes[sizes.index(-1)] = math.prod(shape) // -math.prod(sizes)
         if -1 in sizes or math.prod(sizes) != math.prod(shape):
             raise LayerError(f"its values do not fill the shape {self.shape}")
-        # An axis survives where it keeps its size, and as many values lie within each step of it.
+        # An axis survives where it keeps its size, and as many values are within each step of it.
         survivors = {
             (n, math.prod(shape[axis + 1 :])): axis for axis, n in enumerate(shape) if n > 1
         }
@@ -256,10 +261,8 @@ class Windows(Rearranging):
         axis = axis_in(self.axis, len(shapes[0]))
         if shapes[0][axis] < self.size:
             raise LayerError(f"a window of {self.size} does not fit axis {axis}")
-        return (
-            *resized(shapes[0], axis, (shapes[0][axis] - self.size) // self.step + 1),
-            self.size,
-        )
+        count = (shapes[0][axis] - self.size) // self.step + 1
+        return (*resized(shapes[0], axis, count), self.size)
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint:
         if axis + len(shapes[0]) == axis_in(self.axis, len(shapes[0])):

@@ -11,7 +11,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.tensor.shapes import Rearranging, carried
+from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._support.arguments import axis_in, flag, integer, is_list, per_axis
 from planer_layers_basic._support.arrays import along, cast, empty_as, listed, promoted, resized
 
@@ -148,8 +148,7 @@ class Concatenate(Rearranging):
         return resized(parts[0], axis, sum(shape[axis] for shape in parts))
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
-        rank = max(map(len, shapes))
-        return None if axis + rank == axis_in(self.axis, rank) else Footprint()
+        return apart_from(self.axis, axis, max(shapes, key=len))
 
 
 class Split(Rearranging):
@@ -191,7 +190,7 @@ class Split(Rearranging):
         return [resized(shapes[0], axis, size) for size in self._pieces(shapes[0][axis])]
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
-        return None if axis + len(shapes[0]) == axis_in(self.axis, len(shapes[0])) else Footprint()
+        return apart_from(self.axis, axis, shapes[0])
 
 
 class Trilu(ShapeKeeping):

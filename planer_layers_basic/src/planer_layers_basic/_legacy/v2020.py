@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import planer_layers_basic as basic
-from planer_core import Array, Graph, Layer, LayerError, MissingFileError, ModelError, Node, Value
+from planer_core import Graph, Layer, LayerError, ModelError, Node, Value, read_vector
+from planer_layers_basic._legacy.shared import names_in, rows_of
 
 _NO_INPUT = "None"
 _Step: TypeAlias = Layer | Value | None
@@ -62,24 +63,20 @@ _WEIGHTS = ("weight", "bias", "mean", "variance")
 
 
 def read_2020(document: dict[str, Any], weights: Path) -> Graph:
-    steps = _steps(_rows(document, "layers"))
-    graph = _connect(steps, _rows(document, "flow"))
+    steps = _steps(rows_of(document, "layers"))
+    graph = _connect(steps, rows_of(document, "flow"))
     layers = [step for step in steps.values() if isinstance(step, Layer)]
     count = sum(getattr(x, name).size for x in layers for name in _WEIGHTS if hasattr(x, name))
-    vector = _read_vector(weights, count)
+    try:
+        with weights.open("rb") as file:
+            vector = read_vector(file, count, "float32", "float16", "float64")
+    except ModelError as error:
+        raise ModelError(f"{weights}: {error}") from None
+    vector = vector.astype(np.float32, copy=False)
+    vector.flags.writeable = False  # lets the layers keep views of it
     for layer in layers:
         vector = vector[layer.load(vector) :]
     return graph
-
-
-def _rows(document: dict[str, Any], key: str) -> list[list[Any]]:
-    rows = document[key]
-    if not isinstance(rows, list) or not rows:
-        raise ModelError(f"its {key!r} entry is not a list of rows")
-    for row in rows:
-        if not isinstance(row, list) or len(row) != 3:
-            raise ModelError(f"a row of {key!r} has three parts, unlike {reprlib.repr(row)}")
-    return rows
 
 
 def _steps(rows: list[list[Any]]) -> dict[str, _Step]:
@@ -109,15 +106,8 @@ def _steps(rows: list[list[Any]]) -> dict[str, _Step]:
     return steps
 
 
-def _names(part: Any) -> list[str]:
-    names = part if isinstance(part, list) else [part]
-    if not all(isinstance(name, str) for name in names):
-        raise ModelError(f"a flow row holds names, not {reprlib.repr(part)}")
-    return names
-
-
 def _connect(steps: dict[str, _Step], rows: list[list[Any]]) -> Graph:
-    flow = [[_names(part) for part in row] for row in rows]
+    flow = [[names_in(part) for part in row] for row in rows]
     first = next((name for row in flow for name in row[0] if name != _NO_INPUT), None)
     if first is None:
         raise ModelError("its flow reads no input")
@@ -147,29 +137,3 @@ def _connect(steps: dict[str, _Step], rows: list[list[Any]]) -> Graph:
                 values = [result]
         bound[writes[0]] = values
     return Graph([image], nodes, values[0] if len(values) == 1 else tuple(values))
-
-
-def _read_vector(path: Path, count: int) -> Array:
-    if not path.is_file():
-        raise MissingFileError(f"{path}: no such file")
-    try:
-        # Mapping checks the header against the file's size, and refuses object arrays.
-        mapped = np.lib.format.open_memmap(path, mode="r")
-    except OSError:
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"{path}: it is empty, truncated or not a .npy file of numbers ({error})"
-        ) from None
-    if mapped.dtype.kind != "f":
-        raise ModelError(f"{path}: it is an array of {mapped.dtype.name}, not of float32")
-    if mapped.shape != (count,):
-        raise ModelError(
-            f"{path}: it has shape {mapped.shape}, and the graph needs {count} values: "
-            "these weights are from another model"
-        )
-    if path.stat().st_size != mapped.offset + mapped.nbytes:
-        raise ModelError(f"{path}: it was altered: there are more bytes after its weights")
-    vector = np.fromfile(path, mapped.dtype, offset=mapped.offset).astype(np.float32, copy=False)
-    vector.flags.writeable = False
-    return vector
