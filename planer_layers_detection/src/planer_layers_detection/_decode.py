@@ -53,10 +53,13 @@ def _map_and_cell_size(stride: Any, x: Any) -> tuple[Array, Array]:
 class YoloBoxes(DetectionLayer):
     """The arithmetic of anchor-based heads, on a grid that the model supplies.
 
-    Takes [raw, grid, stride, anchors]. `raw` is (..., 5 + classes), and the others broadcast to
-    (..., 2). With s the sigmoid, a centre is `(s(raw) * scale_xy + shift + grid) * stride`. A size
-    is `exp(raw) * anchors` in convention "v3", and `(2 s(raw))^2 * anchors` in "v5".
-    `activated` says that the sigmoid has already been applied.
+    Takes `[raw, grid, stride, anchors]`. `raw` and the result are (..., 5 + classes), and the
+    others broadcast to (..., 2). Below, s is the sigmoid.
+
+    Args:
+        convention: A size is `exp(raw) * anchors` in "v3", and `(2 s(raw))^2 * anchors` in "v5".
+        scale_xy, shift: A centre is `(s(raw) * scale_xy + shift + grid) * stride`.
+        activated: Whether the sigmoid has already been applied, which only "v5" allows.
     """
 
     name = "yolo_boxes"
@@ -95,11 +98,16 @@ class YoloBoxes(DetectionLayer):
 class YoloDecode(DetectionLayer):
     """A map (batch, anchors * (5 + classes), height, width) to (batch, boxes, 5 + classes).
 
-    `anchors` are (width, height) pairs in pixels. `stride` is a cell's size in pixels; without it,
-    the layer takes [map, image] and divides their sizes. Convention "v3" is also v4's, with its
-    `scale_xy`. Rows run over anchors and then cells (`order="anchor"`, as in PyTorch ports) or
-    the other way ("cell", as in Darknet). `image_size` is only a note for `Detector`: the
-    (height, width) that the model was made for.
+    Args:
+        anchors: (width, height) pairs in pixels.
+        classes: How many classes there are.
+        stride: A cell's size in pixels, as a number or (height, width). Without it, the layer
+            takes `[map, image]` and divides their sizes.
+        convention, activated: As in YoloBoxes. YOLOv4 is "v3" with a `scale_xy`.
+        scale_xy: How many cells a centre can range over. The default is 1, or 2 for "v5".
+        order: "anchor" lists all cells of one anchor together, as PyTorch ports do. "cell" lists
+            all anchors of one cell together, as Darknet does.
+        image_size: The (height, width) that the model was made for. Only Detector reads it.
     """
 
     name = "yolo"
@@ -152,9 +160,12 @@ class YoloDecode(DetectionLayer):
 class AnchorFreeDecode(DetectionLayer):
     """YOLOv8's map (batch, 4 * bins + classes, height, width) to (batch, boxes, 5 + classes).
 
-    The distance from a cell's centre to each side (left, top, right, bottom) is the mean of a
-    softmax over `bins` cells, or the value itself if `bins` is 1. Such a head has no objectness,
-    so that column is 1. `stride` is as in `YoloDecode`.
+    Such a head has no objectness, so that column is 1.
+
+    Args:
+        classes, stride: As in YoloDecode.
+        bins: The distance from a cell's centre to each side (left, top, right, bottom) is the
+            mean of a softmax over this many cells, or the value itself if this is 1.
     """
 
     name = "yolo_anchor_free"

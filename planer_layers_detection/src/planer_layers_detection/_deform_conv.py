@@ -48,10 +48,14 @@ class _Sampler:
 
 
 class DeformConv2d(DetectionLayer):
-    """torchvision's DeformConv2d, on [x, offset] or [x, offset, mask].
+    """torchvision's deformable convolution, on `[x, offset]` or `[x, offset, mask]`.
 
-    `offset` is (batch, 2 * offset groups * taps, out height, out width), with each tap's y before
-    its x; `mask` has half as many channels. An entry of `padding` may be a (before, after) pair.
+    x is (N, C, H, W), and `weight` is (out, in / groups, kH, kW). `offset` is (N, 2 * offset
+    groups * taps, out H, out W), with each tap's y before its x. `mask` has half as many channels.
+
+    Args:
+        in_channels, out_channels, kernel, stride, dilation, groups, bias: As in Conv2d.
+        padding: An integer, or an integer or a (before, after) pair for each axis.
     """
 
     name = "deform_conv"

@@ -86,8 +86,10 @@ def corners(boxes: Array) -> Array:
 class NMS(DetectionLayer):
     """torchvision's `nms` on [boxes, scores], or its `batched_nms` on [boxes, scores, classes].
 
-    Boxes are (count, 4) rows of x1, y1, x2, y2. Gives the indices of those that stay, best first.
-    A box goes if its overlap with a better one that stays is above `iou_threshold`.
+    Boxes are (count, 4) rows of x1, y1, x2, y2. Gives the indices of those kept, best first.
+
+    Args:
+        iou_threshold: A box is dropped if it overlaps a better, kept one by more than this.
     """
 
     name = "nms"
@@ -107,8 +109,13 @@ class NMS(DetectionLayer):
 class MultiClassNMS(DetectionLayer):
     """ONNX's NonMaxSuppression, on [boxes (batch, count, 4), scores (batch, classes, count)].
 
-    Boxes are two opposite corners, or a centre and a size if `centered`. Gives rows of (batch,
-    class, box) for the boxes that score above `score_threshold` and stay. None sets no limit.
+    Gives a row of (batch, class, box) for each box that is kept.
+
+    Args:
+        iou_threshold: As in NMS.
+        score_threshold: A box must score above this. None sets no limit.
+        max_per_class: How many boxes of each class to keep in each image. None sets no limit.
+        centered: Whether a box is a centre and a size, not two opposite corners.
     """
 
     name = "multiclass_nms"

@@ -33,9 +33,15 @@ def _taps(start: Array, step: Array, bins: Array, samples: int, size: int) -> tu
 class RoiAlign(DetectionLayer):
     """Pools regions of (batch, channels, height, width) to (regions, channels, *output_size).
 
-    Takes [x, regions] with rows of (image, x1, y1, x2, y2), or [x, boxes, images] with those
-    columns apart. Arguments are torchvision's. Mode "max" is ONNX's: the largest of the weighted
-    pixels that a bin's samples read.
+    Takes `[x, regions]` with rows of (image, x1, y1, x2, y2), or `[x, boxes, images]` with the
+    first column as an array of its own.
+
+    Args:
+        output_size: The bins of a region, as one integer or (height, width).
+        spatial_scale: The factor from the regions' coordinates to the map's.
+        sampling_ratio: The samples along each side of a bin. 0 or less takes about one a pixel.
+        aligned: Whether coordinates are moved back by half a pixel, as in torchvision.
+        mode: "average", or ONNX's "max": the largest of the weighted pixels that a bin reads.
     """
 
     name = "roi_align"

@@ -11,10 +11,12 @@ _CHANNEL_AXES = {"dcr": (3, 5, 1), "crd": (1, 3, 5), "focus": (5, 3, 1), "reorg"
 
 
 class SpaceToDepth(DetectionLayer):
-    """Moves each `block` x `block` patch into the channels.
+    """Moves patches into channels, from (N, C, H * b, W * b) to (N, C * b * b, H, W).
 
-    `order` is "dcr" (ONNX, TensorFlow), "crd" (PyTorch's pixel_unshuffle), "focus" (YOLOv5's
-    stem) or "reorg" (Darknet's, which also moves values between distant positions).
+    Args:
+        block: b, the side of a patch.
+        order: "dcr" (ONNX, TensorFlow), "crd" (PyTorch's pixel_unshuffle), "focus" (YOLOv5's
+            stem) or "reorg" (Darknet's, which also moves values between distant positions).
     """
 
     name = "space_to_depth"

@@ -46,7 +46,7 @@ class LeakyReLU(Pointwise):
 
 
 class Clip(Pointwise):
-    """x held between `low` and `high`, either of which may be None."""
+    """x held between `low` and `high`, either of which may be None for no bound."""
 
     _cost = 2
 
@@ -93,7 +93,7 @@ class SiLU(Pointwise):
 
 
 class GELU(Pointwise):
-    """x times the normal distribution function; `approximate="tanh"` is PyTorch's other form."""
+    """x times the normal distribution function. `approximate` is "none", or "tanh" as in PyTorch."""
 
     _cost = 8
 
@@ -122,7 +122,7 @@ def _ramp(xp: Any, x: Array, alpha: float, beta: float) -> Array:
 
 
 class HardSigmoid(Pointwise):
-    """clip(alpha * x + beta, 0, 1)."""
+    """`clip(alpha * x + beta, 0, 1)`. The defaults are PyTorch's."""
 
     _cost = 4
 
@@ -161,7 +161,7 @@ class Mish(Pointwise):
 
 
 class ELU(Pointwise):
-    """scale * (x if x > 0 else alpha * expm1(input_scale * x)), which covers SELU and CELU."""
+    """`scale * (x if x > 0 else alpha * expm1(input_scale * x))`, which covers SELU and CELU."""
 
     _cost = 4
 
@@ -218,7 +218,11 @@ class Shrink(Pointwise):
 
 
 class PReLU(ShapeKeeping):
-    """A leaky ReLU with a learned slope: one in all, or one for each channel on axis 1."""
+    """A leaky ReLU whose slopes are learned, on x of shape (N, C, ...).
+
+    Args:
+        channels: The length of `weight`: C for a slope in each channel, or 1 for one in all.
+    """
 
     family = "activation"
     _cost = 2

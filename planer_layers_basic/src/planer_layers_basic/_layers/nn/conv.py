@@ -155,7 +155,11 @@ class _Transposed(Convolution):
 
 
 class Conv1d(_Ordinary):
-    """`Conv2d` for (N, C, L)."""
+    """Convolves (N, C, L) with `weight` (out, in / groups, kL), and adds `bias` (out,).
+
+    `in_channels`, `out_channels`, `kernel`, `stride`, `padding`, `dilation`, `groups` and `bias`
+    are as in Conv2d, for one axis.
+    """
 
     _rank = 1
 
@@ -163,8 +167,14 @@ class Conv1d(_Ordinary):
 class Conv2d(_Ordinary):
     """Convolves (N, C, H, W) with `weight` (out, in / groups, kH, kW), and adds `bias` (out,).
 
-    `padding` is a number, a number or a (before, after) pair for each axis, "same_upper" or
-    "same_lower". It defaults to `dilation * (kernel // 2)`.
+    Args:
+        in_channels, out_channels: The channels of the input and of the result.
+        kernel: The size of the window: one integer, or one for each axis.
+        stride, dilation: The distance between windows, and between the taps of one window.
+        padding: The zeros around the input: an integer, an integer or a (before, after) pair for
+            each axis, "same_upper" or "same_lower". The default is `dilation * (kernel // 2)`.
+        groups: How many equal runs of channels are convolved separately.
+        bias: Whether there is a bias.
     """
 
     name = "conv"
@@ -172,25 +182,48 @@ class Conv2d(_Ordinary):
 
 
 class Conv3d(_Ordinary):
-    """`Conv2d` for (N, C, D, H, W)."""
+    """Convolves (N, C, D, H, W) with `weight` (out, in / groups, kD, kH, kW), and adds `bias`.
+
+    `in_channels`, `out_channels`, `kernel`, `stride`, `padding`, `dilation`, `groups` and `bias`
+    are as in Conv2d, for three axes.
+    """
 
     _rank = 3
 
 
 class ConvTranspose1d(_Transposed):
-    """`ConvTranspose2d` for (N, C, L)."""
+    """The transposed convolution of (N, C, L), with `weight` (in, out / groups, kL).
+
+    `in_channels`, `out_channels`, `kernel`, `stride`, `padding`, `output_padding`, `dilation`,
+    `groups` and `bias` are as in ConvTranspose2d, for one axis.
+    """
 
     _rank = 1
 
 
 class ConvTranspose2d(_Transposed):
-    """As in PyTorch, with `weight` (in, out / groups, kH, kW). Padding may be (before, after)."""
+    """The transposed convolution of (N, C, H, W), with `weight` (in, out / groups, kH, kW).
+
+    Args:
+        in_channels, out_channels: The channels of the input and of the result.
+        kernel: The size of the window: one integer, or one for each axis.
+        stride, dilation: The distance in the result between windows, and between their taps.
+        padding: What is cut off the result: an integer, or an integer or a (before, after) pair
+            for each axis. A negative amount extends the result.
+        output_padding: What is added at the end of each axis.
+        groups: How many equal runs of channels are convolved separately.
+        bias: Whether `bias`, of shape (out,), is added.
+    """
 
     _rank = 2
 
 
 class ConvTranspose3d(_Transposed):
-    """`ConvTranspose2d` for (N, C, D, H, W)."""
+    """The transposed convolution of (N, C, D, H, W), with `weight` (in, out / groups, kD, kH, kW).
+
+    `in_channels`, `out_channels`, `kernel`, `stride`, `padding`, `output_padding`, `dilation`,
+    `groups` and `bias` are as in ConvTranspose2d, for three axes.
+    """
 
     _rank = 3
 

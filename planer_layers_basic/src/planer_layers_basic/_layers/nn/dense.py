@@ -24,7 +24,12 @@ class Biased(Layer):
 
 
 class Dense(Biased):
-    """`x @ weight.T + bias` over the last axis, with `weight` (out, in) and `bias` (out,)."""
+    """`x @ weight.T + bias`, from (..., in_features) to (..., out_features).
+
+    Args:
+        in_features, out_features: The sizes of the last axis. `weight` is (out, in).
+        bias: Whether there is a bias, of shape (out,).
+    """
 
     family = "dense"
 

@@ -27,7 +27,12 @@ def _check_channels(shape: Shape, channels: int | None) -> None:
 
 
 class BatchNorm(_Norm):
-    """(x - mean) / sqrt(variance + eps) * weight + bias, with stored statistics along axis 1."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, on x of shape (N, C, ...).
+
+    Args:
+        channels: C, the length of the stored `weight`, `bias`, `mean` and `variance`.
+        eps: What is added to the variance.
+    """
 
     _cost = 2
 
@@ -89,11 +94,24 @@ class _GroupedNorm(_Norm):
 
 
 class InstanceNorm(_GroupedNorm):
-    """Normalises each channel of each sample over its spatial axes."""
+    """Normalises each channel of each sample of (N, C, ...) over its spatial axes.
+
+    Args:
+        channels: C. Without `affine` it may be None, for any number.
+        eps: What is added to the variance.
+        affine: Whether `weight` and `bias`, both (C,), then scale and shift the result.
+    """
 
 
 class GroupNorm(_GroupedNorm):
-    """Normalises each of `groups` runs of channels in each sample."""
+    """Normalises each sample of (N, C, ...) over its spatial axes and each group of channels.
+
+    Args:
+        groups: How many equal runs the channels form.
+        channels: C. Without `affine` it may be None, for any number.
+        eps: What is added to the variance.
+        affine: Whether `weight` and `bias`, both (C,), then scale and shift the result.
+    """
 
     def __init__(
         self, groups: int, channels: int | None, eps: float = 1e-5, affine: bool = True
@@ -128,7 +146,15 @@ class _TrailingNorm(_Norm):
 
 
 class LayerNorm(_TrailingNorm):
-    """Normalises over the last axes. With `statistics`, also gives their mean and 1 / deviation."""
+    """Normalises x of shape (..., *shape) over its last axes.
+
+    Args:
+        shape: One size or a list of them. Without `affine`, None stands for any size.
+        eps: What is added to the variance.
+        affine: Whether `weight`, of that shape, scales the result.
+        bias: Whether, with `affine`, a bias of that shape is added.
+        statistics: Whether to give (y, mean, 1 / deviation), with size 1 on the normalised axes.
+    """
 
     def __init__(
         self,
@@ -169,7 +195,13 @@ class LayerNorm(_TrailingNorm):
 
 
 class RMSNorm(_TrailingNorm):
-    """Divides by the root mean square of the last axes. `eps` defaults to the type's epsilon."""
+    """Divides x of shape (..., *shape) by the root mean square of its last axes.
+
+    Args:
+        shape: One size or a list of them. Without `affine`, None stands for any size.
+        eps: What is added to the mean square. The default is the epsilon of float32 or float64.
+        affine: Whether `weight`, of that shape, scales the result.
+    """
 
     _cost = 4
 
@@ -190,7 +222,12 @@ class RMSNorm(_TrailingNorm):
 
 
 class LRN(_Norm):
-    """x / (k + alpha * mean(x ** 2)) ** beta, over `size` channels from `before` channels back."""
+    """Local response normalisation of (N, C, ...): `x / (k + alpha * mean(x ** 2)) ** beta`.
+
+    Args:
+        size: How many neighbouring channels the mean covers.
+        before: How many of them come before a channel's own. The default is `size // 2`.
+    """
 
     def __init__(
         self,

@@ -37,7 +37,12 @@ class _PixelLayer(Rearranging):
 
 
 class PixelShuffle(_PixelLayer):
-    """(..., C * f * f, H, W) to (..., C, H * f, W * f). "crd" is PyTorch's channel order."""
+    """Moves channels into space, from (..., C * f * f, H, W) to (..., C, H * f, W * f).
+
+    Args:
+        factor: f.
+        order: "crd" reads the channels as (C, f, f), like PyTorch, and "dcr" as (f, f, C).
+    """
 
     def forward(self, x: Array) -> Array:
         shape, f = self.output_shape(x.shape), self.factor
@@ -57,7 +62,12 @@ class PixelShuffle(_PixelLayer):
 
 
 class PixelUnshuffle(_PixelLayer):
-    """The inverse of PixelShuffle."""
+    """Moves space into channels, from (..., C, H * f, W * f) to (..., C * f * f, H, W).
+
+    Args:
+        factor: f.
+        order: "crd" writes the channels as (C, f, f), like PyTorch, and "dcr" as (f, f, C).
+    """
 
     def forward(self, x: Array) -> Array:
         shape, f = self.output_shape(x.shape), self.factor
@@ -77,7 +87,7 @@ class PixelUnshuffle(_PixelLayer):
 
 
 class ChannelShuffle(Rearranging):
-    """Interleaves `groups` runs of channels on axis 1."""
+    """Interleaves `groups` equal runs of the channels of (N, C, ...)."""
 
     family = "resampling"
 
@@ -134,7 +144,13 @@ class _Patches(Sliding):
 
 
 class Unfold(_Patches):
-    """An image's patches as columns: (N, C, ...) to (N, C * kernel volume, positions)."""
+    """An image's patches as columns, from (N, C, ...) to (N, C * kernel volume, positions).
+
+    Args:
+        kernel: The size of a patch: an integer for all axes after the first two, or a list for
+            the last axes.
+        stride, padding, dilation: As in Conv2d.
+    """
 
     def forward(self, x: Array) -> Array:
         patches = namespace(x).zeros(sum(self._layout(x.shape), ()), dtype=x.dtype)
@@ -150,7 +166,12 @@ class Unfold(_Patches):
 
 
 class Fold(_Patches):
-    """Sums columns of patches into an image of `size`: the transpose of Unfold."""
+    """Sums columns of patches, (N, C * kernel volume, positions), into an image (N, C, *size).
+
+    Args:
+        size: The image's spatial sizes.
+        kernel, stride, padding, dilation: Those of the Unfold that would give these columns.
+    """
 
     def __init__(
         self, size: Sequence[int], kernel: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1

@@ -93,11 +93,18 @@ class _SlidingPool(Sliding):
 
 
 class Maxpool(_SlidingPool):
-    """The maximum of each window. The stride defaults to the kernel.
+    """The maximum of each window of (N, C, ...).
 
-    With `indices` it also gives flat positions: "spatial" within each plane as in PyTorch, or
-    "global" or "global_column_major" as in ONNX. With `partial`, here and in Avgpool, an axis that
-    is shorter than the window by less than a stride is one window, as in ONNX Runtime.
+    Args:
+        kernel: The size of the window: an integer for all axes after the first two, or a list
+            for the last axes.
+        stride: The distance between windows. The default is the kernel.
+        padding, dilation: As in Conv2d, but padding never counts as the maximum.
+        ceil_mode: Whether to keep a last window that reaches past the end.
+        indices: Gives (y, flat positions), counted within each plane as in PyTorch ("spatial"),
+            or in the whole array as in ONNX ("global" or "global_column_major").
+        partial: Whether an axis that is shorter than the window by less than a stride is one
+            window, as in ONNX Runtime.
     """
 
     def __init__(
@@ -136,7 +143,13 @@ class Maxpool(_SlidingPool):
 
 
 class Avgpool(_SlidingPool):
-    """The mean of each window, or its sum over `divisor`. The stride defaults to the kernel."""
+    """The mean of each window of (N, C, ...).
+
+    Args:
+        kernel, stride, padding, dilation, ceil_mode, partial: As in Maxpool.
+        count_include_pad: Whether the zeros of the padding count in the mean.
+        divisor: What to divide each sum by, in place of its count.
+    """
 
     def __init__(
         self,
@@ -175,7 +188,14 @@ class Avgpool(_SlidingPool):
 
 
 class AdaptivePool(Layer):
-    """The "average" or "max" of windows chosen to give `size`, in which None keeps an axis."""
+    """Pools (N, C, ...) with windows that are chosen to give a size.
+
+    Args:
+        size: An integer for all axes after the first two, or a list for the last axes, in which
+            None keeps an axis.
+        mode: "average" or "max".
+        indices: Whether "max" gives (y, flat positions within each plane).
+    """
 
     family = "pooling"
 
@@ -228,7 +248,7 @@ class AdaptivePool(Layer):
 
 
 class GlobalPool(Layer):
-    """The "average" or "max" over all axes after the first two, which stay with size 1."""
+    """Pools (N, C, ...) to (N, C, 1, ...), with `mode` "average" or "max"."""
 
     family = "pooling"
 

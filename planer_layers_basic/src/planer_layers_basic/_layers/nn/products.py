@@ -56,7 +56,10 @@ class MatMul(Layer):
 
 
 class Einsum(Layer):
-    """The Einstein sum of its inputs, contracted from left to right by matrix products."""
+    """The Einstein sum of its inputs by `equation`, such as "bij,bjk->bik".
+
+    The inputs are contracted from left to right, by matrix products.
+    """
 
     family = "dense"
 
@@ -153,10 +156,16 @@ def _contracted(a: Array, in_a: str, b: Array, in_b: str, needed: str) -> tuple[
 
 
 class Attention(Layer):
-    """Scaled dot-product attention of `[q, k, v]` or `[q, k, v, mask]`, (..., heads, length, size).
+    """Scaled dot-product attention of `[q, k, v]` or `[q, k, v, mask]`.
 
-    A boolean mask is true where a query may attend; any other is added to the scores. Keys and
-    values with fewer heads are shared by runs of query heads. `softcap` bounds the scores by tanh.
+    q, k, v and the result are (..., heads, length, size). Keys and values with fewer heads are
+    shared by runs of query heads. The mask broadcasts to (..., queries, keys). A boolean one is
+    true where a query may attend, and any other is added to the scores.
+
+    Args:
+        scale: The factor of the scores. The default is 1 / sqrt(size).
+        causal: Whether query i attends only to the keys up to i.
+        softcap: Bounds the scores, as `softcap * tanh(scores / softcap)`.
     """
 
     family = "attention"

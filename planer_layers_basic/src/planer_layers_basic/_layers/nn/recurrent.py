@@ -22,11 +22,7 @@ _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, 
 
 
 class _Recurrent(Layer):
-    """Takes `[x, *states]`, then the sequence lengths if `lengths`; gives `(y, *states)`.
-
-    x and y are (time, batch, features), or (batch, time, features) if `batch_first`. States are
-    (directions, batch, size), and start at zero unless given.
-    """
+    """What RNN, GRU and LSTM share. RNN describes the arguments and layouts."""
 
     family = "recurrent"
     _gates: ClassVar[int]
@@ -128,7 +124,20 @@ class _Recurrent(Layer):
 
 
 class RNN(_Recurrent):
-    """Elman's recurrent layer. Takes `[x, h]` or x alone, and gives `(y, h)`."""
+    """Elman's recurrent layer. Takes `[x, h]` or x alone, and gives `(y, h)`.
+
+    x is (time, batch, input_size), and y is (time, batch, directions * hidden_size). A state is
+    (directions, batch, size), and starts at zero unless it is given. `weight_ih`, `weight_hh`,
+    `bias_ih` and `bias_hh` are PyTorch's, with a first axis of directions.
+
+    Args:
+        input_size, hidden_size: The features of x and of the state.
+        direction: "forward", "reverse" or "bidirectional".
+        batch_first: Whether x and y start with (batch, time).
+        activations: A list of "sigmoid", "tanh" or "relu", in ONNX's order. Here it has one.
+        clip: A bound on the size of each gate's input.
+        lengths: Whether a last input, (batch,), gives the length of each sequence.
+    """
 
     _gates = 1
     _usual_activations = ("tanh",)
@@ -138,9 +147,14 @@ class RNN(_Recurrent):
 
 
 class GRU(_Recurrent):
-    """A gated recurrent unit, with gates reset, update, new. Its arguments are those of RNN.
+    """A gated recurrent unit. Takes `[x, h]` or x alone, and gives `(y, h)`, laid out as in RNN.
 
-    `linear_before_reset` is PyTorch's form; without it the state is reset before its product.
+    The weights hold the gates in the order reset, update, new.
+
+    Args:
+        input_size, hidden_size, direction, batch_first, clip, lengths: As in RNN.
+        activations: Two names: for the gates, and for the new state.
+        linear_before_reset: True is PyTorch's form. False resets the state before its product.
     """
 
     _gates = 3
@@ -167,9 +181,16 @@ class GRU(_Recurrent):
 
 
 class LSTM(_Recurrent):
-    """Long short-term memory, with gates input, forget, cell, output. Takes `[x, h, c]` or fewer.
+    """Long short-term memory. Takes `[x, h, c]` or fewer, and gives `(y, h, c)`, as in RNN.
 
-    Its arguments are those of RNN. `projection` is PyTorch's `proj_size`; `peepholes` are ONNX's.
+    The weights hold the gates in the order input, forget, cell, output.
+
+    Args:
+        input_size, hidden_size, direction, batch_first, clip, lengths: As in RNN.
+        activations: Three names: for the gates, for the cell's input and for its output.
+        projection: PyTorch's `proj_size`. Adds `weight_hr`, (directions, projection, hidden_size).
+        peepholes: Whether the input, forget and output gates also see the cell, as in ONNX.
+            Adds `weight_peephole`, (directions, 3, hidden_size).
     """
 
     _gates = 4

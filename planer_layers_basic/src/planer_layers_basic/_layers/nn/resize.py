@@ -36,11 +36,24 @@ _LONGEST_PERIOD = 64
 
 
 class UpSample(Layer):
-    """Resizes by `scale` or to `size`, up or down.
+    """Resizes (N, C, ...) up or down, as PyTorch's `interpolate` or as ONNX's Resize.
 
-    A number is for all axes after the first two, and a list for the last axes or for `axes`.
-    Without `coordinates` the arguments mean what they do in PyTorch's `interpolate`. With one of
-    ONNX's coordinate rules they mean what they do in Resize.
+    Args:
+        scale, size: The factor or the new size, of which one must be given. A number is for all
+            axes after the first two, and a list for the last axes.
+        mode: "nearest", "nearest-exact", "linear" (or "bilinear", "trilinear"), "cubic" (or
+            "bicubic"), "lanczos" or "area".
+        axes: The axes to resize, in place of those.
+        antialias: Whether to widen the filter when shrinking.
+        align_corners, recompute_scale: As in `interpolate`.
+        coordinates: One of Resize's coordinate rules, such as "half_pixel". With it the layer
+            follows ONNX, and takes the arguments below.
+        rounding: How "nearest" rounds: Resize's `nearest_mode`.
+        cubic_coefficient: The parameter of the cubic filter.
+        exclude_outside: Whether taps outside the image are left out.
+        roi, fill: For "tf_crop_and_resize", the region as all starts and then all ends, from 0
+            to 1, and the value outside the image.
+        aspect: How `size` is met: "stretch", "not_larger" or "not_smaller".
     """
 
     family = "resampling"

@@ -35,9 +35,14 @@ def _blended(xp: Any, rows: Array, sizes: Shape, by_axis: list[list[tuple[Array,
 
 
 class GridSample(Layer):
-    """From `[x, grid]`: x of shape (N, C, ...) at the positions in grid, (N, ..., axes).
+    """From `[x, grid]`: x of shape (N, C, ...) at the positions in grid, (N, *points, axes).
 
-    Positions run from -1 to 1, and give the last axis first, as in PyTorch and ONNX.
+    The result is (N, C, *points). Positions run from -1 to 1, and give the last axis first.
+
+    Args:
+        mode: "nearest", "linear" (or "bilinear") or "cubic" (or "bicubic").
+        padding: What is outside the image: "zeros", "border" or "reflection".
+        align_corners: Whether -1 and 1 are the centres of the end pixels, not their outer edges.
     """
 
     family = "resampling"
@@ -110,7 +115,12 @@ class GridSample(Layer):
 
 
 class AffineGrid(Layer):
-    """The grid that matrices (N, axes, axes + 1) give for an image of `size`, (N, C, ...)."""
+    """From affine matrices (N, axes, axes + 1) to a grid for GridSample, (N, ..., axes).
+
+    Args:
+        size: The whole shape of the image to be made, (N, C, ...).
+        align_corners: As in GridSample.
+    """
 
     family = "resampling"
 

@@ -69,7 +69,7 @@ _RELATIONS = {
 
 
 class Unary(ShapeKeeping):
-    """A mathematical function of each value, by name: "exp", "abs", "erf", "isnan" and so on."""
+    """A `function` of each value, by name: "exp", "abs", "erf", "isnan" and so on."""
 
     family = "arithmetic"
 
@@ -94,7 +94,7 @@ class Neg(ShapeKeeping):
 
 
 class Cast(ShapeKeeping):
-    """x as another type. Floats become integers by truncation."""
+    """x as the type that `dtype` names, such as "int64". Floats become integers by truncation."""
 
     family = "arithmetic"
     _cost = 0
@@ -195,7 +195,7 @@ class Pow(_Operator):
 
 
 class Binary(_Operator):
-    """A function of two arrays, by name: "maximum", "atan2", "and", "bitwise_or" and so on."""
+    """A `function` of `[a, b]`, by name: "maximum", "atan2", "and", "bitwise_or" and so on."""
 
     def __init__(self, function: str) -> None:
         self.function = choice("function", function, [*_BINARY_EXACT, *_BINARY_FLOAT])
@@ -208,7 +208,7 @@ class Binary(_Operator):
 
 
 class Compare(_Operator):
-    """Whether a stands in `relation` to b: "eq", "ne", "lt", "le", "gt" or "ge"."""
+    """Compares `[a, b]` by `relation`: "eq", "ne", "lt", "le", "gt" or "ge"."""
 
     def __init__(self, relation: str) -> None:
         self.relation = choice("relation", relation, _RELATIONS)

@@ -131,7 +131,11 @@ def _lined_up(axis: int, indexed: int, shapes: Sequence[Shape]) -> Footprint | N
 class Scatter(_AlongAxis):
     """From `[x, indices, updates]`: a copy of x with the updates written, as `torch.scatter`.
 
-    `reduce` combines the updates that meet, and with `include_self` the old value too.
+    Args:
+        axis: The axis along which the indices count. All three arrays have the same rank.
+        reduce: How updates at one place combine: "sum", "prod", "max", "min" or "mean". With
+            None the last one wins.
+        include_self: Whether the old value takes part in `reduce`.
     """
 
     def __init__(self, axis: int = 0, reduce: str | None = None, include_self: bool = True) -> None:
@@ -205,7 +209,11 @@ class _ByArrays(Rearranging):
 
 
 class ArrayIndex(_ByArrays):
-    """From `[x, *indices]`: NumPy's indexing by integer arrays or masks, from `axes`."""
+    """From `[x, *indices]`: NumPy's indexing by integer arrays or masks.
+
+    Args:
+        axes: For each index array, the first axis that it indexes. The default is in order from 0.
+    """
 
     def forward(self, x: Any) -> Array:
         source, *arrays = listed(x, 2)
@@ -213,7 +221,13 @@ class ArrayIndex(_ByArrays):
 
 
 class SetArrayIndex(_ByArrays):
-    """From `[x, *indices, values]`: a copy of x with the values where ArrayIndex would read."""
+    """From `[x, *indices, values]`: a copy of x with the values where ArrayIndex would read.
+
+    Args:
+        axes: As in ArrayIndex.
+        reduce: How values combine with what is there: "sum", "prod", "max" or "min". With None
+            the last one wins.
+    """
 
     def __init__(self, axes: Sequence[int] | None = None, reduce: str | None = None) -> None:
         super().__init__(axes)
@@ -234,7 +248,11 @@ class SetArrayIndex(_ByArrays):
 
 
 class Embedding(Rearranging):
-    """The rows of `weight`, (count, features), that integers name."""
+    """From integers (...) to those rows of `weight`, (..., features).
+
+    Args:
+        count, features: The shape of `weight`.
+    """
 
     family = "indexing"
 
@@ -254,7 +272,7 @@ class Embedding(Rearranging):
 
 
 class NonZero(Rearranging):
-    """The positions of the values that are not zero, one in each row."""
+    """The positions of the values that are not zero, as int64 of shape (count, axes)."""
 
     family = "indexing"
 

@@ -28,9 +28,14 @@ _MODES: dict[str, Any] = {
 
 
 class Pad(Rearranging):
-    """Adds (before, after) to the last axes, or to `axes`. A negative amount crops.
+    """Pads or crops the ends of axes.
 
-    One integer pads all axes after the first two.
+    Args:
+        padding: An integer for all axes after the first two, or a (before, after) pair for each
+            of the last axes, in their own order. A negative amount crops.
+        mode: "constant", "reflect", "edge" (or "replicate") or "wrap" (or "circular").
+        value: What "constant" fills in.
+        axes: The axes to pad, in place of the last ones.
     """
 
     family = "resampling"

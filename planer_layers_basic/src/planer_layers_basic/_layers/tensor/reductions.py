@@ -80,9 +80,14 @@ class _Reduction(Layer):
 
 
 class Reduce(_Reduction):
-    """A function of all values along `axes`, or along all axes: "sum", "mean", "max" and so on.
+    """A function of all values along some axes.
 
-    "var" and "std" divide by the count less `correction`.
+    Args:
+        function: "sum", "mean", "prod", "max", "min", "any", "all", "var", "std", "l1", "l2" or
+            "logsumexp".
+        axes: One axis or a list. None is all of them.
+        keepdims: Whether those axes stay, with size 1.
+        correction: "var" and "std" divide by the count minus this.
     """
 
     def __init__(
@@ -148,13 +153,19 @@ class _Arg(_Reduction):
 
 
 class ArgMax(_Arg):
-    """Where the first maximum lies along `axis`, or the `last`. Without an axis, in flat order."""
+    """The position of the maximum, as int64.
+
+    Args:
+        axis: The axis to search. With None, positions count through the flattened array.
+        keepdims: Whether that axis stays, with size 1.
+        last: Whether the last of equal values wins, not the first.
+    """
 
     _function = "argmax"
 
 
 class ArgMin(_Arg):
-    """Where the first minimum lies along `axis`, or the `last`. Without an axis, in flat order."""
+    """The position of the minimum, as int64. `axis`, `keepdims` and `last` are as in ArgMax."""
 
     _function = "argmin"
 
@@ -175,7 +186,14 @@ def _running_logsumexp(xp: Any, y: Array, axis: int) -> Array:
 
 
 class Accumulate(ShapeKeeping):
-    """The running "sum", "prod" or "logsumexp". `exclusive` leaves out each place's own value."""
+    """A running total, of the same shape as x.
+
+    Args:
+        function: "sum", "prod" or "logsumexp".
+        axis: The axis along which it runs.
+        exclusive: Whether each place leaves out its own value.
+        reverse: Whether it starts at the end.
+    """
 
     family = "reduction"
 
@@ -207,9 +225,14 @@ class Accumulate(ShapeKeeping):
 
 
 class TopK(Layer):
-    """The `k` largest or smallest values along `axis`, sorted, and their indices.
+    """The largest or smallest values, sorted, and their indices, as `(values, indices)`.
 
-    Without `k` it sorts them all. Equal values keep their order, and NaN counts as largest.
+    Equal values keep their order, and NaN counts as largest.
+
+    Args:
+        k: How many to keep. None sorts them all.
+        axis: The axis to sort.
+        largest: Whether the largest come first, not the smallest.
     """
 
     family = "reduction"

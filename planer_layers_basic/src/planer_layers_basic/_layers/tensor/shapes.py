@@ -89,7 +89,7 @@ class Flatten(_Reshaping):
 
 
 class Reshape(_Reshaping):
-    """x with another shape, in which -1 takes what is left.
+    """x with another `shape`, in which -1 takes what is left.
 
     With `copy_zeros`, 0 stands for the input's size on that axis, as in ONNX.
     """
@@ -124,7 +124,7 @@ class Squeeze(_Reshaping):
 
 
 class Unsqueeze(_Reshaping):
-    """Adds axes of size 1 at these positions of the result."""
+    """Adds axes of size 1, at the positions `axes` of the result."""
 
     def __init__(self, axes: int | Sequence[int]) -> None:
         self.axes = integers("axes", axes)
@@ -189,7 +189,7 @@ class Tile(Rearranging):
 
 
 class Repeat(Rearranging):
-    """Repeats each entry along `axis`, all equally often or each by its own count."""
+    """Repeats each entry along `axis`. `repeats` is one count for all, or a count for each."""
 
     def __init__(self, repeats: int | Sequence[int], axis: int) -> None:
         self.repeats, self.axis = per_axis("repeats", repeats, 0), integer("axis", axis)
@@ -233,7 +233,7 @@ class Flip(_Reordering):
 
 
 class Roll(_Reordering):
-    """Shifts along `axes`; what leaves at one end enters at the other."""
+    """Moves values by `shifts` along `axes`. What leaves at one end enters at the other."""
 
     def __init__(self, shifts: int | Sequence[int], axes: int | Sequence[int]) -> None:
         super().__init__(axes)

@@ -14,7 +14,7 @@ from planer_layers_basic._support.arguments import axis_in, dtype_name, integer,
 
 
 class Size(Rearranging):
-    """The size of one axis, or the whole shape, as an int64 array on the host."""
+    """The size of `axis`, or without it the whole shape, as an int64 array on the host."""
 
     reads_shapes_only = True
 
@@ -30,7 +30,7 @@ class Size(Rearranging):
 
 
 class Require(Rearranging):
-    """Has no result, and refuses with `message` unless its input is all true."""
+    """Has no result, and raises an InputError with `message` unless its input is all true."""
 
     result_count = 0
 
@@ -49,7 +49,7 @@ class Require(Rearranging):
 
 
 class Arange(Rearranging):
-    """The numbers from `start` up to `stop`, `step` apart. It has no input."""
+    """The numbers from `start` up to `stop`, `step` apart, of type `dtype`. It has no input."""
 
     def __init__(self, start: float, stop: float, step: float = 1, dtype: str = "int64") -> None:
         self.start, self.stop = number("start", start), number("stop", stop)
@@ -68,7 +68,7 @@ class Arange(Rearranging):
 
 
 class Full(Rearranging):
-    """An array of `shape` that holds `value` everywhere. It has no input."""
+    """An array of `shape` and `dtype` that holds `value` everywhere. It has no input."""
 
     def __init__(self, shape: Sequence[int], value: float = 0, dtype: str = "float32") -> None:
         self.shape = integers("shape", shape, 0)

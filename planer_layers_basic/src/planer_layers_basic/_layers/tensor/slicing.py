@@ -70,7 +70,7 @@ class _Indexed(Rearranging):
 
 
 class Index(_Indexed):
-    """x[index], where an entry is an integer, None, "..." or a [start, stop, step] list."""
+    """`x[index]`, where an entry is an integer, None, "..." or a [start, stop, step] list."""
 
     def forward(self, x: Array) -> Array:
         return x[self._key(x.shape)]
@@ -99,7 +99,7 @@ def fitted(values: Array, shape: Shape, dtype: Any) -> Array:
 
 
 class SetIndex(_Indexed):
-    """From `[x, values]`: a copy of x in which `x[index] = values`."""
+    """From `[x, values]`: a copy of x in which `x[index] = values`. `index` is as in Index."""
 
     def forward(self, x: Any) -> Array:
         source, values = listed(x, 2, 2)
@@ -152,9 +152,12 @@ class Concatenate(Rearranging):
 
 
 class Split(Rearranging):
-    """Cuts along `axis` into pieces of `sizes`: a list, or one size for all but the last.
+    """Cuts x into a tuple of pieces.
 
-    `count` is the number of pieces that must result. Alone, it makes them as equal as they can be.
+    Args:
+        sizes: A list of sizes, or one size for all pieces but the last.
+        axis: The axis to cut.
+        count: How many pieces must result. Without `sizes`, they are cut as by `torch.chunk`.
     """
 
     def __init__(
@@ -194,7 +197,12 @@ class Split(Rearranging):
 
 
 class Trilu(ShapeKeeping):
-    """The upper or lower triangle of the last two axes, from `diagonal`, with zeros elsewhere."""
+    """A triangle of the last two axes, with zeros elsewhere.
+
+    Args:
+        upper: Whether to keep the upper triangle, not the lower.
+        diagonal: The last diagonal that is kept. 0 is the main one, and positive ones are above.
+    """
 
     family = "indexing"
     _cost = 0
