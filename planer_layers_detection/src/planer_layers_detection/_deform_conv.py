@@ -75,15 +75,11 @@ class DeformConv2d(DetectionLayer):
     ) -> None:
         self.in_channels = integer("in_channels", in_channels, 1)
         self.out_channels = integer("out_channels", out_channels, 1)
-        self.kernel, self.stride = (
-            integers("kernel", kernel, 1, 2),
-            integers("stride", stride, 1, 2),
-        )
+        self.kernel = integers("kernel", kernel, 1, 2)
+        self.stride = integers("stride", stride, 1, 2)
         self.padding = list(pairs("padding", padding, 0, 2))
-        self.dilation, self.groups = (
-            integers("dilation", dilation, 1, 2),
-            integer("groups", groups, 1),
-        )
+        self.dilation = integers("dilation", dilation, 1, 2)
+        self.groups = integer("groups", groups, 1)
         if in_channels % groups or out_channels % groups:
             raise LayerError(f"both channel counts must be multiples of groups, {groups}")
         self.weight = parameter(out_channels, in_channels // groups, *self.kernel)

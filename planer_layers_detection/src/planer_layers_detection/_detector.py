@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, InputError, ModelError, Net, PlanerError, core, read_net
-from planer_layers_basic.arguments import choice, integer, integers
+from planer_layers_basic.arguments import choice, flag, integer, integers
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._nms import corners, suppress
 from planer_layers_detection._pictures import letterbox, pixels
@@ -61,7 +61,8 @@ class Detector:
             if not 0 <= threshold <= 1:
                 raise InputError(f"{name}_threshold must be from 0 to 1, and is {threshold}")
         self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
-        self.per_class, self.layout = per_class, choice("layout", layout, _LAYOUTS)
+        self.per_class = flag("per_class", per_class)
+        self.layout = choice("layout", layout, _LAYOUTS)
         unlimited = max_detections is None
         self.max_detections = None if unlimited else integer("max_detections", max_detections, 1)
 

@@ -65,9 +65,9 @@ def test_an_altered_or_foreign_archive_is_refused(tmp_path):
     ("damage", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), "truncated"),
-        (lambda path: path.write_bytes(b""), "truncated"),
+        (lambda path: path.write_bytes(b""), "empty"),
         (lambda path: np.save(path, np.zeros(5, np.uint8)), "another model"),
-        (lambda path: np.save(path, np.array([{}])), "another model"),
+        (lambda path: np.save(path, np.array([{}])), "array of object"),
         (lambda path: path.unlink(), "no such file"),
     ],
 )

@@ -72,7 +72,7 @@ def test_the_originals_graphs(name, outside_data, tmp_path):
         (lambda path: path.write_bytes(path.read_bytes() + b"more"), "altered"),
         (lambda path: np.save(path, VECTOR[1:]), "another model"),
         (lambda path: np.save(path, np.tile(VECTOR, 2)), "another model"),
-        (lambda path: np.save(path, VECTOR.astype(object)), "Python objects"),
+        (lambda path: np.save(path, VECTOR.astype(object)), "array of object"),
         (lambda path: np.save(path, VECTOR.astype("i4")), "array of int32"),
     ],
 )

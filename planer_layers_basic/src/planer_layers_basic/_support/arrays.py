@@ -27,7 +27,7 @@ def listed(x: Any, least: int = 1, most: int | None = None) -> list[Array]:
     return [np.asarray(a) if isinstance(a, (int, float, np.generic)) else a for a in arrays]
 
 
-def common_dtype(arrays: Sequence[Array]) -> Any:
+def _common_dtype(arrays: Sequence[Array]) -> Any:
     """PyTorch's promotion: the highest category wins, and within it 0-d arrays count last."""
 
     def priority(array: Array) -> tuple[int, bool]:
@@ -44,7 +44,7 @@ def cast(x: Array, dtype: Any) -> Array:
 def promoted(arrays: Sequence[Array]) -> list[Array]:
     if all(array.dtype == arrays[0].dtype for array in arrays):
         return list(arrays)
-    dtype = common_dtype(arrays)
+    dtype = _common_dtype(arrays)
     return [cast(array, dtype) for array in arrays]
 
 
@@ -55,7 +55,7 @@ def widened(x: Array) -> Array:
 
 def narrowed(y: Array, like: Array) -> Array:
     """Undo `widened` for float input."""
-    return cast(y, like.dtype) if like.dtype.kind == "f" else y
+    return cast(y, like.dtype.type) if like.dtype.kind == "f" else y
 
 
 def extreme(dtype: Any, highest: bool) -> Any:

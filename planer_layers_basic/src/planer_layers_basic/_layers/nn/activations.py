@@ -15,8 +15,9 @@ from planer_layers_basic._kernels.ops import gates
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Pointwise, ShapeKeeping
 from planer_layers_basic._support import special
-from planer_layers_basic._support.arguments import axis_in, choice, integer, number
+from planer_layers_basic._support.arguments import choice, integer, number
 from planer_layers_basic._support.arrays import extreme, narrowed, on_axis, total, widened
+from planer_layers_basic._support.axes import axis_in
 
 _GELU_TANH = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
@@ -93,7 +94,7 @@ class SiLU(Pointwise):
 
 
 class GELU(Pointwise):
-    """x times the normal distribution function. `approximate` is "none", or "tanh" as in PyTorch."""
+    """x times the normal distribution function. `approximate` is "none" or "tanh"."""
 
     _cost = 8
 

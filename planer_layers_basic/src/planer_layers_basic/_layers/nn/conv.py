@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
-import numpy as np
-
 from planer_core import (
     Array,
     Footprint,
@@ -24,6 +22,7 @@ from planer_layers_basic._kernels.conv.convolution import convolve
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._layers.nn.dense import Biased
 from planer_layers_basic._support.arguments import SAME, choice, flag, integer, integers, pairs
+from planer_layers_basic._support.arrays import narrowed, widened
 from planer_layers_basic._support.windows import Axis
 
 _Sizes = int | Sequence[int]
@@ -35,7 +34,7 @@ class Convolution(Biased):
 
     family = "convolution"
     _rank: ClassVar[int]
-    _form: ClassVar[str] = "ordinary"
+    _transposed: ClassVar[bool] = False
     padding: Any
 
     def _declare(
@@ -59,10 +58,6 @@ class Convolution(Biased):
         self.weight = parameter(whole, grouped // groups, *self.kernel)
         self.bias = parameter(self.out_channels) if flag("bias", bias) else None
 
-    @property
-    def _transposed(self) -> bool:
-        return self._form == "transposed"
-
     @abstractmethod
     def _fitted(self, axis: Axis, position: int) -> Axis:
         """One spatial axis, with its padding and its number of outputs filled in."""
@@ -76,13 +71,10 @@ class Convolution(Biased):
         return Geometry(shape[0], (self.in_channels,), self.out_channels, self.groups, axes)
 
     def forward(self, x: Array) -> Array:
-        xp, geometry = namespace(x), self._geometry(x.shape)
-        dtype = x.dtype if x.dtype.kind == "f" else np.dtype("float32")
+        wide, geometry = widened(x), self._geometry(x.shape)
         if not geometry.batch:
-            return xp.zeros(self.output_shape(x.shape), dtype=dtype)
-        x = x.astype("float64" if dtype.itemsize > 4 else "float32", copy=False)
-        y = convolve(x, self.weight, self.bias, geometry, self._transposed)
-        return y.astype(dtype.name, copy=False)
+            return narrowed(namespace(x).zeros(self.output_shape(x.shape), dtype=wide.dtype), x)
+        return narrowed(convolve(wide, self.weight, self.bias, geometry, self._transposed), x)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         batch, *sizes = self._geometry(shapes[0]).outputs
@@ -129,7 +121,7 @@ class _Ordinary(Convolution):
 
 
 class _Transposed(Convolution):
-    _form = "transposed"
+    _transposed = True
 
     def __init__(
         self,

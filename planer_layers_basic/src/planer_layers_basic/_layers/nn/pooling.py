@@ -10,19 +10,13 @@ import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
 from planer_layers_basic._layers.nn.sliding import Sliding
-from planer_layers_basic._support.arguments import (
-    choice,
-    flag,
-    integer,
-    is_list,
-    optional_sizes,
-    spatial_axes,
-    spread,
-)
+from planer_layers_basic._support.arguments import choice, flag, integer, is_list, optional_sizes
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
+from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.windows import Axis, adaptive_spans, reduce_spans, reduce_windows
 
 _MODES = "average", "max"
+_NUMBERINGS = None, "spatial", "global", "global_column_major"
 
 
 def _divide(y: Array, axis: int, counts: list[int]) -> Array:
@@ -47,7 +41,7 @@ def _located_maxima(
     where = xp.broadcast_to(where, x.shape)
     for axis in reversed(axes):
         if not all(spans[axis]):
-            raise LayerError("a window lies wholly in the padding, so its maximum has no index")
+            raise LayerError("a window is wholly in the padding, so its maximum has no index")
         # Short windows repeat their last input, which changes no maximum.
         longest = max(map(len, spans[axis]))
         taps = np.array([[*span, *[span[-1]] * (longest - len(span))] for span in spans[axis]]).T
@@ -118,13 +112,8 @@ class Maxpool(_SlidingPool):
         partial: bool = False,
     ) -> None:
         super().__init__(kernel, stride, padding, dilation, ceil_mode, partial)
-        self.indices = choice(
-            "indices", indices, (None, "spatial", "global", "global_column_major")
-        )
+        self.indices = choice("indices", indices, _NUMBERINGS)
         self.result_count = 2 if indices else 1
-
-    def _windows(self, shape: Shape) -> list[tuple[int, ...]]:
-        return [axis[1:] for axis in self._spatial_windows(shape) or ()]
 
     def _spatial_windows(self, shape: Shape) -> list[Axis] | None:
         """The spatial axes for the pooling kernel, or None if it cannot do this layer's work."""
@@ -180,9 +169,8 @@ class Avgpool(_SlidingPool):
             y = reduce_windows(y, axis, window, "sum")
         if self.divisor is not None:
             return narrowed(y / self.divisor, x)
-        for axis, padding in zip(
-            windows, spread("padding", self.padding, len(windows)), strict=True
-        ):
+        paddings = spread("padding", self.padding, len(windows))
+        for axis, padding in zip(windows, paddings, strict=True):
             y = _divide(y, axis, self._counts(windows[axis], padding))
         return narrowed(y, x)
 

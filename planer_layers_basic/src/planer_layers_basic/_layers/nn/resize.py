@@ -10,17 +10,9 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
-from planer_layers_basic._support.arguments import (
-    choice,
-    flag,
-    integers,
-    is_list,
-    number,
-    per_axis,
-    spatial_axes,
-    spread,
-)
+from planer_layers_basic._support.arguments import choice, flag, integers, is_list, number, per_axis
 from planer_layers_basic._support.arrays import cast, extreme, on_axis, take, widened
+from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.interpolation import ROUNDINGS, Rule, Stretch, Taps, taps
 
 _MODES = {

@@ -5,16 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from planer_core import Layer, LayerError, Shape
-from planer_layers_basic._support.arguments import (
-    SAME,
-    choice,
-    integer,
-    is_list,
-    pairs,
-    per_axis,
-    spatial_axes,
-    spread,
-)
+from planer_layers_basic._support.arguments import SAME, choice, integer, is_list, pairs, per_axis
+from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.windows import Axis
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -110,9 +109,10 @@ class _Operator(Broadcasting):
     """A function of two arrays of one type. If it is associative, it takes any number."""
 
     _most_inputs: int | None = 2
+    _ufunc: str  # the array library's name for it, unless `_combine` is overridden
 
-    @abstractmethod
-    def _combine(self, xp: Any, a: Array, b: Array) -> Array: ...
+    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
+        return getattr(xp, self._ufunc)(a, b)
 
     def forward(self, x: Any) -> Array:
         arrays = promoted(listed(x, 2, self._most_inputs))
@@ -123,25 +123,20 @@ class Add(_Operator):
     """The sum of two or more arrays."""
 
     _most_inputs = None
-
-    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
-        return xp.add(a, b)
+    _ufunc = "add"
 
 
 class Sub(_Operator):
     """a - b."""
 
-    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
-        return xp.subtract(a, b)
+    _ufunc = "subtract"
 
 
 class Mul(_Operator):
     """The product of two or more arrays."""
 
     _most_inputs = None
-
-    def _combine(self, xp: Any, a: Array, b: Array) -> Array:
-        return xp.multiply(a, b)
+    _ufunc = "multiply"
 
 
 def _floats(x: Array) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, namespace, parameter
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._layers.tensor.slicing import fitted
-from planer_layers_basic._support.arguments import axes_in, axis_in, choice, flag, integer, integers
+from planer_layers_basic._support.arguments import choice, flag, integer, integers
 from planer_layers_basic._support.arrays import cast, listed, on_axis
+from planer_layers_basic._support.axes import axes_in, axis_in
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -150,9 +151,8 @@ class Scatter(_AlongAxis):
         if updates.ndim:
             updates = updates[tuple(slice(size) for size in indices.shape)]
         values = fitted(updates, indices.shape, source.dtype).reshape(-1)
-        return self._scattered(xp, source.reshape(-1).copy(), positions, values).reshape(
-            source.shape
-        )
+        y = self._scattered(xp, source.reshape(-1).copy(), positions, values)
+        return y.reshape(source.shape)
 
     def _scattered(self, xp: Any, y: Array, positions: Array, values: Array) -> Array:
         """The flat array `y`, which this changes, with the values written or combined into it."""

@@ -9,16 +9,9 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape
 from planer_layers_basic._layers.tensor.shapes import Rearranging
-from planer_layers_basic._support.arguments import (
-    choice,
-    integer,
-    integers,
-    is_list,
-    number,
-    pairs,
-    spatial_axes,
-)
+from planer_layers_basic._support.arguments import choice, integer, integers, is_list, number, pairs
 from planer_layers_basic._support.arrays import along, empty_as, take
+from planer_layers_basic._support.axes import spatial_axes
 
 _MODES: dict[str, Any] = {
     **{mode: mode for mode in ("constant", "reflect", "edge", "wrap")},

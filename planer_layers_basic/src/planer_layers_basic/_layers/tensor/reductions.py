@@ -12,15 +12,7 @@ import numpy as np
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._layers.tensor.shapes import apart_from, carried
-from planer_layers_basic._support.arguments import (
-    axes_in,
-    axis_in,
-    choice,
-    flag,
-    integer,
-    integers,
-    number,
-)
+from planer_layers_basic._support.arguments import choice, flag, integer, integers, number
 from planer_layers_basic._support.arrays import (
     along,
     cast,
@@ -31,6 +23,7 @@ from planer_layers_basic._support.arrays import (
     total,
     widened,
 )
+from planer_layers_basic._support.axes import axes_in, axis_in
 
 _EXACT = "sum", "prod", "max", "min", "any", "all", "l1"
 _FLOAT = "mean", "var", "std", "l2", "logsumexp"

@@ -11,16 +11,9 @@ import numpy as np
 
 from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._support.arguments import (
-    axes_in,
-    axis_in,
-    flag,
-    integer,
-    integers,
-    per_axis,
-    spread,
-)
+from planer_layers_basic._support.arguments import flag, integer, integers, per_axis
 from planer_layers_basic._support.arrays import resized, take
+from planer_layers_basic._support.axes import axes_in, axis_in, spread
 
 
 class Rearranging(Layer):

@@ -10,7 +10,8 @@ import numpy as np
 
 from planer_core import Array, InputError, LayerError, Shape, namespace
 from planer_layers_basic._layers.tensor.shapes import Rearranging
-from planer_layers_basic._support.arguments import axis_in, dtype_name, integer, integers, number
+from planer_layers_basic._support.arguments import dtype_name, integer, integers, number
+from planer_layers_basic._support.axes import axis_in
 
 
 class Size(Rearranging):

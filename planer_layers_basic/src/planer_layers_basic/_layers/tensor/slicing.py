@@ -12,8 +12,9 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
-from planer_layers_basic._support.arguments import axis_in, flag, integer, is_list, per_axis
+from planer_layers_basic._support.arguments import flag, integer, is_list, per_axis
 from planer_layers_basic._support.arrays import along, cast, empty_as, listed, promoted, resized
+from planer_layers_basic._support.axes import axis_in
 
 
 def _entry(given: Any) -> Any:
