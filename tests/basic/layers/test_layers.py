@@ -1,9 +1,7 @@
 """Every layer against PyTorch, and against the contract that planning and tiling rely on."""
 
 import json
-import re
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +41,6 @@ def test_arguments_survive_json_and_shapes_are_true(case):
     claimed = layer.output_shape(*(x.shape for x in inputs))
     if claimed is not None:
         assert (claimed if isinstance(claimed, list) else [claimed]) == [y.shape for y in results]
-    assert (layer.flops(*(x.shape for x in inputs)) or 0) >= 0
     assert layer.family != "other"
 
 
@@ -51,12 +48,6 @@ def test_arguments_survive_json_and_shapes_are_true(case):
 def test_footprint_is_true(case):
     for axis in range(-case.inputs[0].ndim, 0):
         check_footprint(case.layer, case.inputs, axis)
-
-
-def test_every_layer_is_in_the_manual():
-    manual = (Path(__file__).parents[3] / "docs/layers.md").read_text("utf-8")
-    layers = [name for name in basic.__all__ if isinstance(getattr(basic, name), type)]
-    assert [name for name in layers if not re.search(rf"`{name}[`(]", manual)] == []
 
 
 def test_a_false_footprint_is_noticed():

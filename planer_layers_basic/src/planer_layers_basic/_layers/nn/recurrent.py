@@ -18,6 +18,7 @@ _ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: xp.maximum(x, 0),
 }
+_MATRICES = "weight_ih", "weight_hh", "weight_hr"
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -120,7 +121,8 @@ class _Recurrent(Layer):
         return [(*sequence[:2], sides * wanted[0][2]), *wanted]
 
     def flops(self, *shapes: Shape) -> int:
-        return int(2 * math.prod(shapes[0][:2]) * (self.weight_ih.size + self.weight_hh.size))
+        matrices = [getattr(self, name) for name in _MATRICES if name in self._parameters]
+        return 2 * math.prod(shapes[0][:2]) * sum(int(matrix.size) for matrix in matrices)
 
 
 class RNN(_Recurrent):
