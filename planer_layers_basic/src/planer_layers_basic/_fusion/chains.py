@@ -12,8 +12,10 @@ import numpy as np
 from planer_core import Array, Graph, Layer, Node, Plan, Shape, Value
 from planer_layers_basic._kernels.ops.interleaving import Interleaving, channels_last
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.kernel import Kernel
-from planer_layers_basic._kernels.runtime.schedule import NO_WEIGHTS, Launch, Packed, Schedule
+from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Packed
+from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
+from planer_layers_basic._layers.nn.dense import Dense
+from planer_layers_basic._layers.nn.normalization import LayerNorm
 from planer_layers_basic._support import settings
 
 
@@ -28,12 +30,10 @@ class Prepared(NamedTuple):
 class Fused(Layer):
     """Stands for the layers of `original`, which one kernel can compute from float32 inputs."""
 
-    on_images = True
-    """Whether its arrays have their channels on axis 1, and not last."""
-
     def __init__(self, original: Graph, main: Layer) -> None:
         self.name, self.family = main.name, main.family
         self.original, self.main = original, main
+        self.on_images = not isinstance(main, (Dense, LayerNorm))  # channels on axis 1, not last
 
     @abstractmethod
     def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 import numpy as np
 
-from planer_core import Graph, Node, WeightCache
+from planer_core import Capture, Graph, Match, Node, OneOf, Op, WeightCache, rewrite
 from planer_layers_basic._fusion.convolutions import with_norm
 from planer_layers_basic._fusion.idle import drop_idle
 from planer_layers_basic._kernels.conv.convolution import Weights
-from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.kernel import Packed
 from planer_layers_basic._layers.nn.conv import ORDINARY
 from planer_layers_basic._layers.nn.normalization import BatchNorm
 
+_CONVOLVED = OneOf(*(Op(kind, Capture("x")).named("convolution") for kind in ORDINARY))
+_NORMALIZED = Op(BatchNorm, _CONVOLVED).named("norm")
 # Shared by the plans for all input shapes, so that the weights move to a device only once.
 _folded = WeightCache(weak=True)
 
@@ -25,30 +26,16 @@ def _fold(weights: Weights) -> Packed:
         return Packed(weights.weight * scale.reshape(-1, *[1] * (weights.weight.ndim - 1)), shift)
 
 
-def _folded_layer(convolution: Any, norm: BatchNorm) -> Any:
-    weights = with_norm(Weights(convolution.weight, convolution.bias), norm)
+def _without_norm(match: Match) -> list[Node] | None:
+    convolution, norm = match["convolution"], match["norm"]
+    if norm.layer.channels != convolution.layer.out_channels:
+        return None
+    layer = copy.copy(convolution.layer)
+    weights = with_norm(Weights(layer.weight, layer.bias), norm.layer)
     folded = _folded.get(weights.arrays, lambda: _fold(weights), weights.eps)
-    layer = copy.copy(convolution)
     vars(layer).update(weight=folded.weight, bias=folded.bias, _folded=folded)
-    return layer
+    return [Node.of(layer, convolution.inputs, norm.outputs, convolution.name)]
 
 
 def optimize_for_device(graph: Graph) -> Graph:
-    graph = drop_idle(graph)
-    replacements: dict[Node, list[Node]] = {}
-    for node in graph.nodes:
-        convolution: Any = node.layer
-        if type(convolution) not in ORDINARY or len(node.outputs) != 1:
-            continue
-        user, *others = graph.consumers(node.outputs[0])
-        if (
-            user is not None
-            and not others
-            and type(user.layer) is BatchNorm
-            and user.layer.channels == convolution.out_channels
-        ):
-            layer = _folded_layer(convolution, user.layer)
-            replacements[node] = []
-            replacements[user] = [Node.of(layer, node.inputs, user.outputs, node.name)]
-    nodes = [new for node in graph.nodes for new in replacements.get(node, (node,))]
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return rewrite(drop_idle(graph), _NORMALIZED, _without_norm)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Graph, Node, PlanerError, Shape, Value
+from planer_core import Graph, Layer, Node, PlanerError, Shape, Value
 from planer_layers_basic._fusion.chains import Fused, Prepared, makes_images
 from planer_layers_basic._kernels.conv.choice import Form
 from planer_layers_basic._kernels.conv.convolution import Weights, prepare
@@ -37,16 +37,10 @@ class Weighted(Fused):
     block: DenseBlock | None = None
 
     def __init__(
-        self,
-        original: Graph,
-        main: Convolution | Dense | BatchNorm,
-        parts: int,
-        weights: Weights,
-        steps: tuple[Step, ...],
+        self, original: Graph, main: Layer, parts: int, weights: Weights, steps: tuple[Step, ...]
     ) -> None:
         super().__init__(original, main)
         self.parts, self.weights, self.steps = parts, weights, steps
-        self.on_images = not isinstance(main, Dense)
 
     def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
         main, parts = self.main, shapes[: self.parts]
@@ -81,72 +75,39 @@ class Weighted(Fused):
         return Prepared(kernel, result, packed)
 
 
-class Resampled(Fused):
-    """Max pooling or resizing."""
-
-    main: Maxpool | UpSample
+class Single(Fused):
+    """A layer with a kernel of its own. Global pooling also takes in a flattening of its result."""
 
     def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
-        (shape,), threads = shapes, settings.current.threads
-        kernel: Kernel
-        if len(shape) < 3:
+        layer, threads = self.main, settings.current.threads
+        shape = sorted(shapes, key=math.prod)[-1]
+        if isinstance(layer, LayerNorm):
+            if not layer.affine or layer.statistics or layer.shape != shape[-1:]:
+                return None
+            rows = math.prod(shape[:-1])
+            norm = LayerNormalizing(rows, layer.weight, layer.bias, layer.eps, threads)
+            return Prepared(norm, shape)
+        if len(shape) < 3 or (kernel := _image_kernel(layer, shapes, threads)) is None:
             return None
-        if isinstance(self.main, Maxpool) and (axes := self.main._spatial_windows(shape)):
-            kernel = MaxPooling(shape, axes, threads)
-        elif isinstance(self.main, UpSample) and (taps := self.main._taps(shape)):
-            kernel = Resizing(shape, taps, threads)
-        else:
-            return None
-        return Prepared(kernel, (*shape[:2], *kernel.shape[1:-1]))
+        flattened = len(self.original.nodes) > 1
+        return Prepared(kernel, shape[:2] if flattened else (*shape[:2], *kernel.shape[1:-1]))
 
 
-class Normalized(Fused):
-    """Layer normalisation."""
-
-    main: LayerNorm
-    on_images = False
-
-    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
-        (shape,), norm = shapes, self.main
-        if not norm.affine or norm.statistics or norm.shape != shape[-1:]:
-            return None
-        rows, threads = math.prod(shape[:-1]), settings.current.threads
-        return Prepared(LayerNormalizing(rows, norm.weight, norm.bias, norm.eps, threads), shape)
-
-
-class Averaged(Fused):
-    """Global average pooling, and perhaps the flattening of its result."""
-
-    main: GlobalPool
-
-    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
-        (shape,) = shapes
-        if self.main.mode != "average" or len(shape) < 3:
-            return None
-        ones = [1] * (len(shape) - 2) if len(self.original.nodes) == 1 else []
-        return Prepared(Averaging(shape, settings.current.threads), (*shape[:2], *ones))
+def _image_kernel(layer: Layer, shapes: Sequence[Shape], threads: int) -> Kernel | None:
+    *smaller, shape = sorted(shapes, key=math.prod)
+    if isinstance(layer, Maxpool) and (axes := layer._spatial_windows(shape)):
+        return MaxPooling(shape, axes, threads)
+    if isinstance(layer, UpSample) and (taps := layer._taps(shape)):
+        return Resizing(shape, taps, threads)
+    if isinstance(layer, GlobalPool) and layer.mode == "average":
+        return Averaging(shape, threads)
+    by_channel = (*shape[:2], *[1] * (len(shape) - 2))
+    if isinstance(layer, (Add, Mul)) and smaller[0] in (shape, by_channel):
+        return Combining(np.add if isinstance(layer, Add) else np.multiply, shape, threads)
+    return None
 
 
-class Combined(Fused):
-    """An addition or a product that no convolution took in, such as a channel gate."""
-
-    def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
-        other, image = sorted(shapes, key=math.prod)
-        if len(image) < 3 or other not in (image, (*image[:2], *[1] * (len(image) - 2))):
-            return None
-        function = np.add if type(self.main) is Add else np.multiply
-        return Prepared(Combining(function, image, settings.current.threads), image)
-
-
-# For each class of layer: its fused layer, and how many inputs it must have.
-_SINGLE: dict[Any, tuple[type[Fused], int]] = {
-    Maxpool: (Resampled, 1),
-    UpSample: (Resampled, 1),
-    LayerNorm: (Normalized, 1),
-    GlobalPool: (Averaged, 1),
-    Add: (Combined, 2),
-    Mul: (Combined, 2),
-}
+_INPUT_COUNTS = {Maxpool: 1, UpSample: 1, LayerNorm: 1, GlobalPool: 1, Add: 2, Mul: 2}
 
 
 def fuse_single_layers(graph: Graph) -> Graph:
@@ -164,16 +125,14 @@ def fuse_single_layers(graph: Graph) -> Graph:
 
 def _fuse(graph: Graph, node: Node, images: set[Value]) -> Fused | None:
     """The fused layer for a node, if any. `images` are the values that are channels-last."""
-    if node.layer is None or type(node.layer) not in _SINGLE:
-        return None
-    kind, arity = _SINGLE[type(node.layer)]
-    if (len(node.inputs), len(node.outputs)) != (arity, 1):
+    kind = type(node.layer)
+    if node.layer is None or (len(node.inputs), len(node.outputs)) != (_INPUT_COUNTS.get(kind), 1):
         return None
     # These gain less than a change of layout would cost.
-    if kind in (Averaged, Combined) and not images.issuperset(node.inputs):
+    if kind in (GlobalPool, Add, Mul) and not images.issuperset(node.inputs):
         return None
-    members = [node, *_flattening(graph, node)] if kind is Averaged else [node]
-    fused = kind(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
+    members = [node, *_flattening(graph, node)] if kind is GlobalPool else [node]
+    fused = Single(Graph(node.inputs, members, members[-1].outputs[0]), node.layer)
     shapes: list[Any] = [value.shape for value in node.inputs]
     known = all(shape and 0 not in shape for shape in shapes)
     return fused if known and fused.prepare(shapes) else None

@@ -1,4 +1,4 @@
-"""The two settings of the NumPy kernels. They hold for the whole process."""
+"""The two settings of the NumPy kernels. They apply to the whole process."""
 
 from __future__ import annotations
 

@@ -10,8 +10,7 @@ from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.ops import epilogue
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
-from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands
-from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands, Packed
 from planer_layers_basic._kernels.runtime.tape import Tape
 from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis

@@ -18,7 +18,8 @@ from planer_layers_basic._kernels.conv.winograd import DenseBlock
 from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.ops.interleaving import channels_last
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.schedule import Launch, Packed, Schedule
+from planer_layers_basic._kernels.runtime.kernel import Packed
+from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
 from planer_layers_basic._support import settings
 
 _SCHEDULES_KEPT = 4  # for the weights of a layer that is called directly

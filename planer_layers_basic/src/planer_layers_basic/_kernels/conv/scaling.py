@@ -13,8 +13,7 @@ from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands
-from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
-from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
 from planer_layers_basic._kernels.runtime.tape import Tape
 
 _BAND = 2 * memory.CACHED

@@ -16,8 +16,7 @@ from planer_layers_basic._kernels.conv.portable import phase_weights
 from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands
-from planer_layers_basic._kernels.runtime.kernel import Operands
-from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.kernel import Operands, Packed
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 

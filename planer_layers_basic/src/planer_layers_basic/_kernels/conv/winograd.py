@@ -23,8 +23,7 @@ from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.ops.product import Product
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import split
-from planer_layers_basic._kernels.runtime.kernel import Operands
-from planer_layers_basic._kernels.runtime.schedule import Packed
+from planer_layers_basic._kernels.runtime.kernel import Operands, Packed
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 _BAND = 600_000  # transformed values, in and out

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,17 @@ from planer_layers_basic._kernels.runtime.tape import Replay, Tape, Task, as_bas
 from planer_layers_basic._kernels.runtime.workers import Stages
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
+
+
+@dataclass(eq=False)
+class Packed:
+    """A layer's weights, laid out for one kind of kernel."""
+
+    weight: Array
+    bias: Array
+
+
+NO_WEIGHTS = Packed(np.empty(0, np.float32), np.empty(0, np.float32))
 
 
 class Operands(NamedTuple):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,21 @@ def empty(shape: Shape, alignment: int = LINE) -> Array:
     """An array that starts on a cache line: products of misaligned ones run at half the speed."""
     raw = np.empty(math.prod(shape) + alignment, FLOAT)
     return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (ITEM * alignment))
+
+
+class PerThread(threading.local):
+    """A buffer for each thread that grows on demand, with the `views` that users keep into it."""
+
+    def __init__(self, slack: int = 0, alignment: int = LINE) -> None:
+        self._slack, self._alignment, self._buffer = slack, alignment, empty((0,))
+        self.views = weakref.WeakKeyDictionary[Any, Any]()
+
+    def reserve(self, count: int) -> Array:
+        if len(self._buffer) < count:
+            self.views.clear()
+            self._buffer = empty((0,))  # freed before its successor is made
+            self._buffer = empty((count + self._slack,), self._alignment)
+        return self._buffer
 
 
 def constant(array: Array) -> Array:

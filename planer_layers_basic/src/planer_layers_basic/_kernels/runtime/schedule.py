@@ -6,28 +6,15 @@ A call then allocates nothing but its results, makes next to no views, and wakes
 from __future__ import annotations
 
 import math
-import threading
-import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from planer_core import Array
 from planer_layers_basic._kernels.runtime import memory, workers
-from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands
+from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Operands, Packed
 
 _LARGEST_KEPT = 1 << 26  # a larger arena is given back after its call
-
-
-@dataclass(eq=False)
-class Packed:
-    """A layer's weights, laid out for one kind of kernel."""
-
-    weight: Array
-    bias: Array
-
-
-NO_WEIGHTS = Packed(memory.empty((0,)), memory.empty((0,)))
+_arena = memory.PerThread()  # all nets share it; its views are the bound stages of each schedule
 
 
 class Launch(NamedTuple):
@@ -44,27 +31,6 @@ class _Buffer(NamedTuple):
     first: int
     last: int
     size: int
-
-
-class _Arena(threading.local):
-    """A calling thread's memory, which all its nets share, and the stages that are bound to it."""
-
-    def __init__(self) -> None:
-        self.buffer = memory.empty((0,))
-        self.bound: weakref.WeakKeyDictionary[Schedule, dict[int, workers.Stages]]
-        self.bound = weakref.WeakKeyDictionary()
-
-    def reserve(self, count: int) -> Array:
-        if count > _LARGEST_KEPT:
-            return memory.empty((count,))
-        if len(self.buffer) < count:
-            self.bound.clear()
-            self.buffer = None  # freed before its successor is made
-            self.buffer = memory.empty((count,))
-        return self.buffer
-
-
-_arena = _Arena()
 
 
 class Schedule:
@@ -89,9 +55,9 @@ class Schedule:
         """The results for contiguous, channels-last float32 inputs."""
         results = [memory.empty(self._shapes[value]) for value in self._results]
         outside = dict(enumerate(inputs)) | dict(zip(self._results, results, strict=True))
-        arena = _arena.reserve(self._size)
-        kept = arena is _arena.buffer
-        bound = _arena.bound.setdefault(self, {}) if kept else {}
+        kept = self._size <= _LARGEST_KEPT
+        arena = _arena.reserve(self._size) if kept else memory.empty((self._size,))
+        bound: dict[int, workers.Stages] = _arena.views.setdefault(self, {}) if kept else {}
         stages: list[Sequence[Callable[[], object]]] = []
         for time, (kernel, reads, _) in enumerate(self._launches):
             own = bound.get(time)

@@ -7,8 +7,6 @@ sleeps for as long as a whole NumPy call lasts. Replay leaves next to no Python 
 from __future__ import annotations
 
 import itertools
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -22,24 +20,8 @@ TEMPORARY = 96 << 10  # the size of each of the two arrays at the end of a task'
 _SHORT_RUN = 512  # bytes that are quicker to copy as one item
 _BRIEF = 1 << 16  # bytes that are quicker to clear than to give up the GIL for
 _ZEROS = np.frombuffer(bytes(_BRIEF), np.uint8)
-
-
-class _Scratch(threading.local):
-    """A thread's working memory, and the views into it that recorded tasks use."""
-
-    def __init__(self) -> None:
-        self.buffer = memory.empty((0,))
-        self.views: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-
-    def reserve(self, count: int) -> Array:
-        if len(self.buffer) < count:
-            self.views.clear()
-            # NumPy asks for huge pages from 4 MB on. Only what is touched takes up memory.
-            self.buffer = memory.empty((count + 2 * memory.HUGE_PAGE,), memory.HUGE_PAGE)
-        return self.buffer
-
-
-_scratch = _Scratch()
+# NumPy asks for huge pages from 4 MB on. Only what is touched takes up memory.
+_scratch = memory.PerThread(slack=2 * memory.HUGE_PAGE, alignment=memory.HUGE_PAGE)
 
 
 def as_base(array: Array) -> Array:
