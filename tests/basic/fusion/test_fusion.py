@@ -11,7 +11,7 @@ import planer
 from planer_core import Builder, Value
 from planer_core._run.executor import optimize
 from planer_layers_basic._kernels.conv import convolution
-from planer_layers_basic._kernels.ops import averaging, combining, separable
+from planer_layers_basic._kernels.ops import pixelwise, resampling
 from planer_layers_basic._kernels.runtime import blas
 from support.accuracy import assert_matches
 
@@ -131,7 +131,7 @@ def test_pooling_and_resizing(case, band):
     except planer.PlanerError:
         assume(False)
     builder, x = Builder(), Value("x")
-    with mock.patch.object(separable, "_BAND", band):
+    with mock.patch.object(resampling, "_BAND", band):
         check(builder.graph([x], [builder.add(layer, x)]), shape, np.random.default_rng(0))
 
 
@@ -158,8 +158,8 @@ def test_a_gated_classifier_is_one_chain(sizes, batch, channels, combine, gate_f
     graph, shape = builder.graph([x], [scores, features, gated]), (batch, 2, *sizes)
     assert len(optimize(graph, [shape], None).nodes) == 1
     with (
-        mock.patch.multiple(averaging, _RUN=limits[0], _BAND=limits[1]),
-        mock.patch.object(combining, "_BAND", limits[1]),
+        mock.patch.multiple(resampling, _LONGEST_SUM=limits[0], _AVERAGED_BAND=limits[1]),
+        mock.patch.object(pixelwise, "_BAND", limits[1]),
     ):
         check(graph, shape, rng)
 

@@ -15,8 +15,8 @@ from planer_layers_basic._kernels.conv import convolution, depthwise, im2col, po
 from planer_layers_basic._kernels.conv.convolution import Weights, prepare
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS
 from planer_layers_basic._kernels.ops import product
-from planer_layers_basic._kernels.ops.epilogue import Step
-from planer_layers_basic._kernels.ops.interleaving import channels_last
+from planer_layers_basic._kernels.ops.pixelwise import channels_last
+from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._kernels.runtime import blas, memory
 from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
 from support.accuracy import assert_matches

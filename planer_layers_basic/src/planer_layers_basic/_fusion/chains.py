@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, Graph, Layer, Node, Plan, Shape, Value
-from planer_layers_basic._kernels.ops.interleaving import Interleaving, channels_last
+from planer_layers_basic._kernels.ops.pixelwise import Interleaving, channels_last
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Packed
 from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule

@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array, Capture, Graph, Layer, Node, Op, Value
 from planer_layers_basic._fusion.fused import Weighted
 from planer_layers_basic._kernels.conv.convolution import Weights
-from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._layers.elementwise import Pointwise
 from planer_layers_basic._layers.nn import activations
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS

@@ -14,11 +14,9 @@ from planer_layers_basic._kernels.conv.choice import Form
 from planer_layers_basic._kernels.conv.convolution import Weights, prepare
 from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
 from planer_layers_basic._kernels.conv.winograd import DenseBlock
-from planer_layers_basic._kernels.ops.averaging import Averaging
-from planer_layers_basic._kernels.ops.combining import Combining
-from planer_layers_basic._kernels.ops.epilogue import Step
-from planer_layers_basic._kernels.ops.layer_norm import LayerNormalizing
-from planer_layers_basic._kernels.ops.separable import MaxPooling, Resizing
+from planer_layers_basic._kernels.ops.pixelwise import Combining, LayerNormalizing
+from planer_layers_basic._kernels.ops.resampling import Averaging, MaxPooling, Resizing
+from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._kernels.runtime.kernel import Kernel
 from planer_layers_basic._layers.nn.conv import Convolution
 from planer_layers_basic._layers.nn.dense import Dense
@@ -107,7 +105,7 @@ def _image_kernel(layer: Layer, shapes: Sequence[Shape], threads: int) -> Kernel
     return None
 
 
-_INPUT_COUNTS = {Maxpool: 1, UpSample: 1, LayerNorm: 1, GlobalPool: 1, Add: 2, Mul: 2}
+_ARITY: dict[type, int] = {Maxpool: 1, UpSample: 1, LayerNorm: 1, GlobalPool: 1, Add: 2, Mul: 2}
 
 
 def fuse_single_layers(graph: Graph) -> Graph:
@@ -126,7 +124,7 @@ def fuse_single_layers(graph: Graph) -> Graph:
 def _fuse(graph: Graph, node: Node, images: set[Value]) -> Fused | None:
     """The fused layer for a node, if any. `images` are the values that are channels-last."""
     kind = type(node.layer)
-    if node.layer is None or (len(node.inputs), len(node.outputs)) != (_INPUT_COUNTS.get(kind), 1):
+    if node.layer is None or (len(node.inputs), len(node.outputs)) != (_ARITY.get(kind), 1):
         return None
     # These gain less than a change of layout would cost.
     if kind in (GlobalPool, Add, Mul) and not images.issuperset(node.inputs):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 
-from planer_core import Array, Shape
+from planer_core import Array
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.ops import epilogue
+from planer_layers_basic._kernels.ops.steps import Step, take_steps
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
 from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands, Packed
@@ -16,16 +18,24 @@ from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis
 
 
+@dataclass(eq=False)
 class ConvKernel(Kernel):
     """A convolution and the steps after it. It holds no weights, so equal layers share it."""
 
-    layout: Hashable
+    geometry: Geometry
+    steps: Sequence[Step]
+    threads: int
+    layout: Hashable = field(init=False)
     """Kernels with equal layouts pack a layer's weights alike."""
 
-    def __init__(self, geometry: Geometry, steps: Sequence[epilogue.Step], threads: int) -> None:
-        self.geometry, self.steps, self.threads = geometry, steps, threads
-        self.shape = (*geometry.outputs, geometry.filters)
-        self.step_input_count = sum(step.takes_input for step in steps)
+    def __post_init__(self) -> None:
+        self.shape = (*self.geometry.outputs, self.geometry.filters)
+        self.step_input_count = sum(step.takes_input for step in self.steps)
+        self.set_up(self.geometry, self.threads)
+
+    @abstractmethod
+    def set_up(self, geometry: Geometry, threads: int) -> None:
+        """Divide the work, and choose the `layout`."""
 
     @abstractmethod
     def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
@@ -35,15 +45,15 @@ class ConvKernel(Kernel):
         self, tape: Tape, io: Operands, y: Array, band: Band, bias: Array, scratch: Array
     ) -> None:
         """Add the bias to `y`, which stands for this band of the output, and take the steps."""
-        epilogue.finish(tape, y, bias, self.steps, [x[band] for x in io.step_inputs], scratch)
+        take_steps(tape, y, bias, self.steps, [x[band] for x in io.step_inputs], scratch)
 
-    def padded_shape(self, band: Band) -> Shape:
-        extents = (read.extent for read in inputs_of(band, self.geometry.axes))
-        return (length(band[0]), *extents, self.geometry.channels)
+    def padded_size(self, band: Band) -> int:
+        extents, _, _ = inputs_of(band, self.geometry.axes)
+        return length(band[0]) * math.prod(extents) * self.geometry.channels
 
     def padded(self, tape: Tape, io: Operands, band: Band, scratch: Array) -> Array:
         """What a band of outputs reads: a view, or a copy of the inputs, joined and padded."""
-        extents, insides, ranges = zip(*inputs_of(band, self.geometry.axes), strict=True)
+        extents, insides, ranges = inputs_of(band, self.geometry.axes)
         sources = [x[(band[0], *ranges)] for x in io.inputs]
         shape = (length(band[0]), *extents, self.geometry.channels)
         if sources[0].shape == shape:

@@ -8,14 +8,13 @@ from typing import Literal
 
 from planer_layers_basic._kernels.conv import winograd
 from planer_layers_basic._kernels.conv.base import ConvKernel
-from planer_layers_basic._kernels.conv.depthwise import Depthwise
+from planer_layers_basic._kernels.conv.depthwise import Depthwise, Scaling
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.conv.im2col import Im2col, Rows, UnpackedRows
-from planer_layers_basic._kernels.conv.scaling import Scaling
 from planer_layers_basic._kernels.conv.transposed import Transposed
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS, TAPS
 from planer_layers_basic._kernels.conv.winograd_tiles import undilated
-from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._kernels.runtime import blas
 from planer_layers_basic._support.settings import Settings
 
@@ -30,6 +29,7 @@ _TILE = 1500  # the small products for each position of a tile
 _FEWEST_FILTERS = 8  # a product with fewer takes just as long
 _HEAVY = 1_300_000  # transformed weights that are too many to fetch again for each band
 _SMALL_MAP = 1000  # pixels; here, fetching the weights is most of each thread's work
+_HEAVY_ON_SMALL_MAP = _HEAVY // 2
 _MANY_ROWS = 16  # from here on, a Dense gains from packed weights
 _GROWTH = 4  # a dense block's channels, over the filters of one of its layers
 
@@ -57,7 +57,7 @@ def choose(
     cost, m = min((_winograd_cost(judged, m), m) for m in POINTS)
     if cost >= _direct_cost(judged):
         return Im2col(*common)
-    heavy = _HEAVY if math.prod(geometry.outputs) > _SMALL_MAP else _HEAVY // 2
+    heavy = _HEAVY if math.prod(geometry.outputs) > _SMALL_MAP else _HEAVY_ON_SMALL_MAP
     if not block and (m + 2) ** 2 * _depth(geometry) * geometry.filters > heavy:
         return winograd.Heavy(*common, m)
     return winograd.Light(*common, m, block)

@@ -15,8 +15,8 @@ from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.choice import Form, choose
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.conv.winograd import DenseBlock
-from planer_layers_basic._kernels.ops.epilogue import Step
-from planer_layers_basic._kernels.ops.interleaving import channels_last
+from planer_layers_basic._kernels.ops.pixelwise import channels_last
+from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.kernel import Packed
 from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule

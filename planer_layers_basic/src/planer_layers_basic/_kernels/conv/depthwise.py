@@ -1,16 +1,14 @@
-"""Depthwise convolution: one `einsum` over a sliding view, whose rows span many pixels."""
+"""The kernels in which each channel of the result depends only on the same channel of the input."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel, sliding
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
@@ -21,13 +19,15 @@ _SHORT_ROW = 192  # below this, a longer row is better than one that divides the
 _FEW_CHANNELS = 64  # too few to be a row on their own
 _BAND = 400_000  # input values
 _WORTH_A_THREAD = 200_000  # multiplications
+_SCALED_BAND = 2 * memory.CACHED
 
 
 class Depthwise(ConvKernel, Banded):
+    """One `einsum` over a sliding view, whose rows span many pixels."""
+
     layout = "depthwise"
 
-    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
-        super().__init__(geometry, steps, threads)
+    def set_up(self, geometry: Geometry, threads: int) -> None:
         threads = threads if math.prod(self.shape) * geometry.taps > _WORTH_A_THREAD else 1
         per_output = geometry.channels * math.prod(axis.stride for axis in geometry.axes)
         self.bands = bands(geometry.outputs, _BAND // per_output, threads)
@@ -41,7 +41,7 @@ class Depthwise(ConvKernel, Banded):
         return Packed(packed, memory.repeated(shift))
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
-        y, size = io.out[band], math.prod(self.padded_shape(band))
+        y, size = io.out[band], self.padded_size(band)
         *outer, last = self.geometry.axes
         (width, channels), across = y.shape[-2:], len(band) - 1
         padded, gathered, scratch = tape.scratch(size, size * last.kernel, y.size)
@@ -69,4 +69,24 @@ class Depthwise(ConvKernel, Banded):
                 first = memory.strided(view, (start + 1, 1), (strides[across], memory.ITEM))[start]
                 rows = y[..., start : start + count * pixels, :].reshape(*shape[: across + 1], -1)
                 tape(np.einsum, self.subscripts, memory.strided(first, shape, steps), taps, rows)
+        self.finish(tape, io, y, band, io.bias, scratch)
+
+
+class Scaling(ConvKernel, Banded):
+    """A scale and a shift for each channel: batch normalisation that follows no convolution."""
+
+    layout = "scaling"
+
+    def set_up(self, geometry: Geometry, threads: int) -> None:
+        threads = threads if math.prod(self.shape) > _SCALED_BAND else 1
+        self.bands = bands(geometry.outputs, _SCALED_BAND // geometry.channels, threads)
+
+    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
+        return Packed(memory.repeated(scale), memory.repeated(shift))
+
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        y = io.out[band]
+        (scratch,) = tape.scratch(y.size)
+        rows = memory.in_rows(self.padded(tape, io, band, scratch))
+        tape(np.multiply, rows, io.weight[: rows.shape[-2]], memory.in_rows(y))
         self.finish(tape, io, y, band, io.bias, scratch)

@@ -6,23 +6,21 @@ A 1x1 convolution is the case in which the input already is that matrix.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel, sliding
 from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
-from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.ops.product import Product
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands
-from planer_layers_basic._kernels.runtime.kernel import Operands, Packed
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
+_REPACKING = 3  # how many times more it should serve where BLAS repacks them
 # Weights that are worth fetching again for each row of the image, without and with repacking.
 _LIGHT_IN_PLACE, _LIGHT_REPACKED = 1 << 17, 1 << 14
 _WIDE = 24  # outputs in a row that are enough for a product of their own
@@ -30,11 +28,12 @@ _WORTH_A_THREAD = 3_000_000  # multiplications
 _FETCH, _COPY = 10, 16  # multiplications that take as long as fetching a weight, or moving a value
 
 
-class Im2col(ConvKernel):
+class Im2col(ConvKernel, Banded):
+    """Its bands have a range of each group's filters as their last axis."""
+
     product_of = staticmethod(Product.of)
 
-    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
-        super().__init__(geometry, steps, threads)
+    def set_up(self, geometry: Geometry, threads: int) -> None:
         groups, filters, pixels = geometry.groups, geometry.filters, math.prod(geometry.outputs)
         depth, vertical = geometry.taps * geometry.channels, geometry.axes[0]
         self.product = self.product_of(depth // groups, filters // groups)
@@ -50,14 +49,15 @@ class Im2col(ConvKernel):
         if (pixels + _FETCH) * weights + _COPY * pixels * (depth + filters) < _WORTH_A_THREAD:
             threads = 1
         copied = depth * vertical.stride // vertical.kernel if self.by_columns else depth
-        most = max(_BAND // (copied + filters), _FEWEST_PIXELS * (1 if self.product.small else 3))
+        fewest = _FEWEST_PIXELS * (1 if self.product.small else _REPACKING)
+        most = max(_BAND // (copied + filters), fewest)
         # On a small map each thread takes some of the filters, and so fetches only their weights.
-        by_filters = groups == 1 and pixels <= 2 * most and pixels < filters
-        self.columns = self.product.column_ranges(threads if by_filters else 1)
-        if len(self.columns) > 1:
-            self.bands = bands(geometry.outputs, 2 * most)
-        else:
-            self.bands = bands(geometry.outputs, most, threads)
+        small_map = 2 * most
+        by_filters = groups == 1 and pixels <= small_map and pixels < filters
+        columns = self.product.column_ranges(threads if by_filters else 1)
+        if len(columns) > 1:
+            most, threads = small_map, 1
+        self.bands = [(*b, at) for at in columns for b in bands(geometry.outputs, most, threads)]
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
         groups, taps = self.geometry.groups, self.geometry.taps
@@ -70,18 +70,14 @@ class Im2col(ConvKernel):
 
         return Packed(self.product.pack(groups, fill), memory.repeated(shift))
 
-    def stages(self, io: Operands) -> list[list[Task]]:
-        return [
-            [partial(self._compute, io, band, at) for at in self.columns for band in self.bands]
-        ]
-
-    def _compute(self, io: Operands, band: Band, columns: slice, tape: Tape) -> None:
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        band, columns = band[:-1], band[-1]
         geometry, groups = self.geometry, self.geometry.groups
         channels = columns if groups == 1 else slice(None)
         target = io.out[(*band, channels)]
         pixels = math.prod(target.shape[:-1])
         padded, patches, result, scratch = tape.scratch(
-            math.prod(self.padded_shape(band)),
+            self.padded_size(band),
             pixels * geometry.taps * geometry.channels,
             target.size,
             max(self.product.scratch_for(target.size), target.size),

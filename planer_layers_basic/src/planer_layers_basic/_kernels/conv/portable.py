@@ -10,6 +10,7 @@ from planer_layers_basic._kernels.conv.geometry import Geometry, Taps, phases
 from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length
 
 _PATCH_VALUES = 1 << 26  # bounds the memory of one band; devices want few, large operations
+_MOST_GROWTH = 2  # filters for each channel, beyond which `_sums_rows` moves more memory
 _ROWS_PER_EXTRA = 8  # output rows that pay for each extra row that `_sums_rows` multiplies
 
 
@@ -29,7 +30,7 @@ def convolve(x: Array, weight: Array, geometry: Geometry) -> Array:
 
 def _convolve_band(xp: Any, x: Array, matrix: Array, geometry: Geometry, band: Band) -> Array:
     count, *sizes = map(length, band)
-    extents, insides, ranges = zip(*inputs_of(band, geometry.axes), strict=True)
+    extents, insides, ranges = inputs_of(band, geometry.axes)
     window = x[(band[0], slice(None), *ranges)]
     padded_shape = (count, geometry.channels, *extents)
     if tuple(window.shape) != padded_shape:
@@ -72,7 +73,7 @@ def _sums_rows(geometry: Geometry, sizes: list[int]) -> bool:
     return (
         rows.stride == 1
         and rows.kernel > 1
-        and geometry.filters <= 2 * geometry.channels
+        and geometry.filters <= _MOST_GROWTH * geometry.channels
         and sizes[0] >= _ROWS_PER_EXTRA * (rows.reach - 1)
     )
 
@@ -93,7 +94,6 @@ def convolve_transposed(x: Array, weight: Array, geometry: Geometry) -> Array:
     out = namespace(x).zeros(shape, dtype=x.dtype)
     for outputs, taps, ordinary in phases(geometry):
         if all(taps):
-            out[(..., *outputs)] = convolve(
-                x, phase_weights(weight, geometry.groups, taps), ordinary
-            )
+            own = phase_weights(weight, geometry.groups, taps)
+            out[(..., *outputs)] = convolve(x, own, ordinary)
     return out

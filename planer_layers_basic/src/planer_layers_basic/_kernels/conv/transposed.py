@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.geometry import Geometry, Taps, phases
 from planer_layers_basic._kernels.conv.im2col import Im2col
 from planer_layers_basic._kernels.conv.portable import phase_weights
-from planer_layers_basic._kernels.ops.epilogue import Step
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands
 from planer_layers_basic._kernels.runtime.kernel import Operands, Packed
@@ -23,12 +21,11 @@ from planer_layers_basic._kernels.runtime.tape import Tape, Task
 class Transposed(ConvKernel):
     """The packed weights of the phases follow each other in one flat array."""
 
-    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int) -> None:
-        super().__init__(geometry, steps, threads)
+    def set_up(self, geometry: Geometry, threads: int) -> None:
         self.phases = list(phases(geometry))
         # No two phases have a tap in common.
         self.kernels = {
-            p.taps: Im2col(p.ordinary, steps, threads) for p in self.phases if all(p.taps)
+            p.taps: Im2col(p.ordinary, self.steps, threads) for p in self.phases if all(p.taps)
         }
         self.layout = tuple((taps, kernel.layout) for taps, kernel in self.kernels.items())
 
@@ -52,7 +49,8 @@ class Transposed(ConvKernel):
             at = (slice(None), *outputs)
             own = io._replace(out=io.out[at], step_inputs=[x[at] for x in io.step_inputs])
             if taps in self.kernels:
-                tasks += self.kernels[taps].stages(own._replace(weight=matrices[taps]))[0]
+                (stage,) = self.kernels[taps].stages(own._replace(weight=matrices[taps]))
+                tasks += stage
             else:
                 parts = bands(ordinary.outputs, memory.CACHED // ordinary.filters)
                 tasks += [functools.partial(self._bias_only, own, band) for band in parts]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +18,7 @@ from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
-from planer_layers_basic._kernels.conv.winograd_tiles import Block, Tiles
-from planer_layers_basic._kernels.ops.epilogue import Step
+from planer_layers_basic._kernels.conv.winograd_tiles import Block, Pair, Tiles
 from planer_layers_basic._kernels.ops.product import Product
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import split
@@ -28,6 +27,8 @@ from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
 _BAND = 600_000  # transformed values, in and out
 _FEWEST_TILES = 64  # that a fetch of the weights should serve
+_REPACKING = 2  # how many times more it should serve where BLAS repacks them
+_FAR = 3  # and how many times more again for heavy weights, which come from beyond the cache
 _ROUND = 4_000_000  # transformed values, in and out, that a fetch of heavy weights serves
 _MANY_TILES = 100  # from here on, transforming the weights is a small part of a call
 _WEIGHT_RUN = 1024  # the most weights that one product transforms
@@ -45,19 +46,21 @@ class DenseBlock(NamedTuple):
     total: int
 
 
+@dataclass(eq=False)
 class _Winograd(ConvKernel):
-    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int, m: int) -> None:
-        super().__init__(geometry, steps, threads)
-        self.tiles = Tiles(geometry, m)
+    m: int
+
+    def set_up(self, geometry: Geometry, threads: int) -> None:
+        self.tiles = Tiles(geometry, self.m)
         self.depth = geometry.channels * self.tiles.planes.kernel
         self.product = Product.of(self.depth, geometry.filters)
         self.per_tile = self.tiles.positions * (self.depth + geometry.filters)
-        self.fewest_tiles = _FEWEST_TILES * (1 if self.product.small else 2)
-        self.layout = "winograd", m, self.product
+        self.fewest_tiles = _FEWEST_TILES * (1 if self.product.small else _REPACKING)
+        self.layout = "winograd", self.m, self.product
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
         """A matrix for each position, or for each tap where the first stage transforms them."""
-        matrix = transforms(self.tiles.m).weight
+        matrix = transforms(self.m).weight
         by_tap = weight.reshape(len(weight), -1, self.tiles.planes.kernel, TAPS).T
 
         def fill(columns: slice, out: Array) -> None:
@@ -77,34 +80,26 @@ class _Winograd(ConvKernel):
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, sums: Array) -> None:
         self.product.multiply(tape, a, weights, out, sums, slice(0, self.geometry.filters))
 
-    def _back(
-        self, tape: Tape, io: Operands, block: Block, results: Array, scratch: list[Array]
-    ) -> None:
+    def _back(self, tape: Tape, io: Operands, block: Block, results: Array, scratch: Pair) -> None:
         band = self.tiles.band(block)
         self.tiles.transform_back(tape, results, io.bias, block, io.out[band], scratch)
-        self.finish(tape, io, io.out[band], band, None, scratch[0])
+        self.finish(tape, io, io.out[band], band, None, scratch.first)
 
 
+@dataclass(eq=False)
 class Light(_Winograd):
     """For light weights: a thread takes a block of tiles all the way, within its own cache."""
 
-    def __init__(
-        self,
-        geometry: Geometry,
-        steps: Sequence[Step],
-        threads: int,
-        m: int,
-        dense: DenseBlock | None = None,
-    ) -> None:
-        super().__init__(geometry, steps, threads, m)
-        tiles, self.dense = self.tiles, dense
+    dense: DenseBlock | None = None
+
+    def set_up(self, geometry: Geometry, threads: int) -> None:
+        super().set_up(geometry, threads)
+        tiles, dense = self.tiles, self.dense
         if dense is None:
             self.blocks = tiles.blocks(max(_BAND // self.per_tile, self.fewest_tiles), threads)
         else:  # the same for every layer that shares the carryover
-            self.blocks = tiles.blocks(2 * _FEWEST_TILES, threads)
-            self.carryover_size = sum(
-                tiles.size(block.tiles * dense.total) for block in self.blocks
-            )
+            self.blocks = tiles.blocks(_REPACKING * _FEWEST_TILES, threads)
+            self.carryover_size = sum(tiles.size(b.tiles * dense.total) for b in self.blocks)
             self.continues = dense.known > 0
         # Transformed weights are 2 to 7 times as large. Where they serve many tiles, making them
         # anew on each call costs no more than fetching them from memory would.
@@ -122,9 +117,8 @@ class Light(_Winograd):
             early.append(self._weight_tasks(io.weight.reshape(TAPS, size), weights))
             io = io._replace(weight=weights.reshape(-1, *self.product.packed_shape))
         total = self.dense.total if self.dense else 0
-        starts = itertools.accumulate(
-            (self.tiles.size(b.tiles * total) for b in self.blocks), initial=0
-        )
+        sizes = (self.tiles.size(block.tiles * total) for block in self.blocks)
+        starts = itertools.accumulate(sizes, initial=0)
         return [*early, [partial(self._compute, io, b, next(starts)) for b in self.blocks]]
 
     def _weight_tasks(self, taps: Array, weights: Array) -> list[Task]:
@@ -132,7 +126,7 @@ class Light(_Winograd):
         source, target = (memory.split_axis(x, 1, run).swapaxes(0, 1) for x in (taps, weights))
 
         def transform(part: slice, tape: Tape) -> None:
-            tape(np.matmul, transforms(self.tiles.m).weight, source[part], target[part])
+            tape(np.matmul, transforms(self.m).weight, source[part], target[part])
 
         parts = split(len(source), _BAND // (run * len(weights)), self.threads)
         return [partial(transform, part) for part in parts]
@@ -147,21 +141,23 @@ class Light(_Winograd):
         results = tiles.by_position(second, block.tiles, filters)
         parts = zip(io.inputs, self.geometry.channel_ranges(), strict=True)
         new = [part for part, channels in parts if channels.start >= known]
-        tiles.transform(tape, new, block, inputs[..., known:], [first, second])
+        tiles.transform(tape, new, block, inputs[..., known:], Pair(first, second))
         self._multiply(tape, inputs, io.weight, results, sums)
-        self._back(tape, io, block, results, [first, second])
+        self._back(tape, io, block, results, Pair(first, second))
 
 
 class Heavy(_Winograd):
     """For heavy weights: the threads transform many tiles, and then share out the positions.
 
-    Each weight is then fetched once, by one thread, for a whole round of tiles.
+    A round is the blocks that go through these stages together. Each weight is fetched once for a
+    round, by one thread.
     """
 
-    def __init__(self, geometry: Geometry, steps: Sequence[Step], threads: int, m: int) -> None:
-        super().__init__(geometry, steps, threads, m)
-        self.blocks = self.tiles.blocks(max(2 * _BAND // self.per_tile, _SMALLEST_BLOCK), threads)
-        count = -(-self.tiles.count // max(_ROUND // self.per_tile, 3 * self.fewest_tiles))
+    def set_up(self, geometry: Geometry, threads: int) -> None:
+        super().set_up(geometry, threads)
+        most = 2 * _BAND // self.per_tile  # a task holds only one of "in" and "out"
+        self.blocks = self.tiles.blocks(max(most, _SMALLEST_BLOCK), threads)
+        count = -(-self.tiles.count // max(_ROUND // self.per_tile, _FAR * self.fewest_tiles))
         sets = -(-len(self.blocks) // threads)  # of one block for each thread
         ranges = split(sets, -(-sets // count))
         self.rounds = [self.blocks[part.start * threads : part.stop * threads] for part in ranges]
@@ -178,7 +174,7 @@ class Heavy(_Winograd):
         results = tiles.by_position(io.workspace[tiles.size(count * self.depth) :], count, filters)
 
         def there(block: Block, start: int, tape: Tape) -> None:
-            scratch = tape.scratch(*[tiles.size(block.tiles * self.depth)] * 2)
+            scratch = Pair(*tape.scratch(*[tiles.size(block.tiles * self.depth)] * 2))
             tiles.transform(tape, io.inputs, block, inputs[:, start : start + block.tiles], scratch)
 
         def multiply(at: slice, tape: Tape) -> None:
@@ -186,7 +182,7 @@ class Heavy(_Winograd):
             self._multiply(tape, inputs[at], io.weight[at], results[at], sums)
 
         def back(block: Block, start: int, tape: Tape) -> None:
-            scratch = tape.scratch(*[tiles.size(block.tiles * filters)] * 2)
+            scratch = Pair(*tape.scratch(*[tiles.size(block.tiles * filters)] * 2))
             self._back(tape, io, block, results[:, start : start + block.tiles], scratch)
 
         places = list(zip(blocks, starts, strict=True))

@@ -23,12 +23,13 @@ from planer_core import Array
 from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
 from planer_layers_basic._kernels.conv.winograd_matrices import transforms
 from planer_layers_basic._kernels.runtime import blas, memory
-from planer_layers_basic._kernels.runtime.bands import Band, length, overlap, split
+from planer_layers_basic._kernels.runtime.bands import Band, equal_parts, length, overlap, split
 from planer_layers_basic._kernels.runtime.memory import shaped, split_axis
 from planer_layers_basic._kernels.runtime.tape import Tape
 from planer_layers_basic._support.windows import Axis
 
 _WIDEST = 4096  # columns of a product whose operands stay in the core's cache
+_SEARCH = 8  # runs of columns may be this many times narrower, so as to be equal
 
 
 class Block(NamedTuple):
@@ -46,6 +47,13 @@ class Block(NamedTuple):
     @property
     def tiles(self) -> int:
         return math.prod(self.counts)
+
+
+class Pair(NamedTuple):
+    """Two flat buffers of scratch, for the two passes of a transform."""
+
+    first: Array
+    second: Array
 
 
 def undilated(geometry: Geometry) -> Geometry | None:
@@ -113,14 +121,9 @@ class Tiles:
         return split_axis(spaced[:, : rows * width], 1, width)
 
     def transform(
-        self,
-        tape: Tape,
-        inputs: Sequence[Array],
-        block: Block,
-        out: Array,
-        scratch: Sequence[Array],
+        self, tape: Tape, inputs: Sequence[Array], block: Block, out: Array, scratch: Pair
     ) -> None:
-        """Fill `out` (positions, tiles, depth). It may be in `scratch[0]`, of the two."""
+        """Fill `out` (positions, tiles, depth). It may be in `scratch.first`."""
         m, n, matrix = self.m, self.n, transforms(self.m).input
         (images, rows, columns), depth = block.counts, out.shape[-1]
         copied, half = (shaped(flat, n, images, rows * m + 2, columns, depth) for flat in scratch)
@@ -128,12 +131,13 @@ class Tiles:
         if self.lined_up:
             _wide_product(tape, matrix, copied.reshape(n, -1), half.reshape(n, -1))
         gaps = not out[0].flags.c_contiguous  # for other channels
-        target = self.by_position(scratch[0], block.tiles, depth) if gaps and self.lined_up else out
+        copies = gaps and self.lined_up
+        target = self.by_position(scratch.first, block.tiles, depth) if copies else out
         apart = columns if gaps and not self.lined_up else 1
         windows = split_axis(half.reshape(*half.shape[:3], apart, -1), 2, n, m).swapaxes(3, 4)
         by_tile_row = target.reshape(n, n, images, rows, apart, -1).transpose(1, 2, 3, 4, 0, 5)
         tape(np.matmul, matrix, windows, by_tile_row)
-        if target is not out:
+        if copies:
             tape.copy(target, out)
 
     def _along_rows(self, tape: Tape, inputs: Sequence[Array], block: Block, out: Array) -> None:
@@ -188,28 +192,22 @@ class Tiles:
         return (*block.sample, block.images, *pixels)  # type: ignore[arg-type]
 
     def transform_back(
-        self,
-        tape: Tape,
-        results: Array,
-        bias: Array,
-        block: Block,
-        y: Array,
-        scratch: Sequence[Array],
+        self, tape: Tape, results: Array, bias: Array, block: Block, y: Array, scratch: Pair
     ) -> None:
         """Fill `y`, a block's `band`, from `results` (positions, tiles, filters), which it changes.
 
-        `results` may be in `scratch[1]`, the second of two buffers.
+        `results` may be in `scratch.second`.
         """
         m, n, matrix = self.m, self.n, transforms(self.m).output
         (images, rows, columns), filters = block.counts, y.shape[-1]
         # The position of the point 1, both ways, adds equally to every output of its tile.
         tape(np.add, results[n + 1], bias, results[n + 1])
-        half = shaped(scratch[0], n, images, rows, m, columns * filters)
+        half = shaped(scratch.first, n, images, rows, m, columns * filters)
         source = results.reshape(n, n, images, rows, -1).transpose(1, 2, 3, 0, 4)
         tape(np.matmul, matrix, source, half)
         tiles = half.reshape(n, images, rows * m, columns, filters)
         if self.lined_up:
-            tiles = shaped(scratch[1], m, *tiles.shape[1:])
+            tiles = shaped(scratch.second, m, *tiles.shape[1:])
             _wide_product(tape, matrix, half.reshape(n, -1), tiles.reshape(m, -1))
         tiles = np.moveaxis(tiles, 0, 3)[:, : y.shape[1]]
         whole, rest = divmod(y.shape[2], m)
@@ -226,7 +224,6 @@ class Tiles:
 def _wide_product(tape: Tape, matrix: Array, x: Array, out: Array) -> None:
     """`out = matrix @ x` in runs of columns, since BLAS clears `out` in a pass of its own."""
     columns = x.shape[1]
-    fewest = -(-columns // _WIDEST)
-    count = next((k for k in range(fewest, 8 * fewest) if columns % k == 0), 1)
+    count = equal_parts(columns, _WIDEST, _SEARCH) or 1
     source, target = (split_axis(a, 1, columns // count).swapaxes(0, 1) for a in (x, out))
     tape(np.matmul, matrix, source, target)

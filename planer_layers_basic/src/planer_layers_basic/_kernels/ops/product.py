@@ -1,7 +1,8 @@
 """Multiplies by weights that were laid out once, in the blocks that this machine's BLAS likes.
 
 Most BLAS kernels repack both matrices on every call, and want one large product. OpenBLAS on
-AVX-512 does small products in place, a third faster, so there the weights are kept as panels.
+AVX-512 does small products in place, a third faster, so there the weights are kept as panels:
+strips of columns, each contiguous in memory.
 """
 
 from __future__ import annotations
@@ -14,16 +15,19 @@ import numpy as np
 
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime import blas, memory, workers
-from planer_layers_basic._kernels.runtime.bands import length, split
-from planer_layers_basic._kernels.runtime.memory import CACHED, split_axis
+from planer_layers_basic._kernels.runtime.bands import equal_parts, length, split
+from planer_layers_basic._kernels.runtime.memory import split_axis
 from planer_layers_basic._kernels.runtime.tape import Tape
 
 _SMALL = 1_000_000  # OpenBLAS's limit, in multiplications
 _PANEL, _ROWS = 64, 6  # the block that its kernel holds in registers
 _DEEPEST = 1024  # a deeper product is summed from chunks
+_SEARCH = 4  # chunks and blocks of rows may be this many times smaller than is best
 _FEW_WEIGHTS = 128 * _PANEL  # too few to gain from panels
 # In rows' worth of time: fetching the weights again from the core's cache, or from beyond it.
 _REFETCH_NEAR, _REFETCH_FAR = 4, 22
+_NEAR = 2 * memory.CACHED  # weights that stay in the core's cache
+_PAIR = 4  # in rows' worth of time: a pass over the panel for one or two rows that are left over
 _OVERLAP = 8  # rows; blocks may overlap by fewer than this
 
 # In C order, every block of rows meets one panel before the next panel is fetched.
@@ -41,10 +45,7 @@ class Product(NamedTuple):
 
     @classmethod
     def of(cls, depth: int, columns: int) -> Product:
-        chunks = 1
-        if depth > _DEEPEST:
-            fewest = -(-2 * depth // _DEEPEST)
-            chunks = next((n for n in range(fewest, 4 * fewest) if depth % n == 0), 0)
+        chunks = 1 if depth <= _DEEPEST else equal_parts(depth, _DEEPEST // 2, _SEARCH)
         if not chunks or not blas.favours_small_products():
             return cls(depth, columns, columns, 1, small=False)
         narrow = columns < 2 * _PANEL or depth * columns <= _FEW_WEIGHTS
@@ -99,9 +100,8 @@ class Product(NamedTuple):
         count, rest = divmod(length(columns), self.width)
         if count:
             panels = split_axis(out[..., : count * self.width], -1, self.width).swapaxes(-2, -3)
-            self._by_rows(
-                tape, a[..., None, :, :], packed[..., first : first + count, :, :], panels
-            )
+            weights = packed[..., first : first + count, :, :]
+            self._by_rows(tape, a[..., None, :, :], weights, panels)
         if rest:
             self._by_rows(tape, a, packed[..., first + count, :, :rest], out[..., -rest:])
 
@@ -110,9 +110,8 @@ class Product(NamedTuple):
         if not self.small or rows <= most or most < _ROWS:
             tape(_matmul_by_panel, a, b, out)
             return
-        block, step = _row_blocks(
-            rows, most, _REFETCH_FAR if b.size > 2 * CACHED else _REFETCH_NEAR
-        )
+        refetch = _REFETCH_FAR if b.size > _NEAR else _REFETCH_NEAR
+        block, step = _row_blocks(rows, most, refetch)
         a_blocks, out_blocks = (split_axis(x, -2, block, step) for x in (a, out))
         tape(_matmul_by_panel, a_blocks, b[..., None, :, :], out_blocks)
         done = (rows - block) // step * step + block
@@ -125,14 +124,13 @@ def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
     """The height and step of the blocks that waste least. Overlap can save a call for the rest."""
 
     def passes(block: int) -> int:
-        """In rows' worth of time: a pass over the panel for one or two rows costs four."""
-        return block // _ROWS * _ROWS + 4 * -(-(block % _ROWS) // 2) + 1
+        return block // _ROWS * _ROWS + _PAIR * -(-(block % _ROWS) // 2) + 1
 
     def cost(option: tuple[int, int]) -> int:
         block, step = option
         more, rest = divmod(rows - block, step)
         return (more + 1) * passes(block) + (passes(rest) + refetch if rest else 0)
 
-    heights = range(most, max(_ROWS - 1, most // 4), -1)
+    heights = range(most, max(_ROWS - 1, most // _SEARCH), -1)
     options = ((n, step) for n in heights for step in range(n, max(n - _OVERLAP, 0), -1))
     return min(options, key=cost)

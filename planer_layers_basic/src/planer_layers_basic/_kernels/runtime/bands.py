@@ -24,6 +24,12 @@ def split(total: int, largest: int, multiple: int = 1) -> list[slice]:
     return [slice(total * n // count, total * (n + 1) // count) for n in range(count)]
 
 
+def equal_parts(total: int, largest: int, search: int) -> int:
+    """How many equal parts of at most `largest`, or 0 if they would be `search` times too many."""
+    fewest = -(-total // largest)
+    return next((count for count in range(fewest, search * fewest) if total % count == 0), 0)
+
+
 def bands(shape: Shape, largest: int, multiple: int = 1) -> list[Band]:
     """Bands of at most `largest` cells that cover `shape`, each contiguous in C order.
 
@@ -59,6 +65,8 @@ def overlap(start: int, extent: int, size: int) -> Overlap:
     return Overlap(extent, slice(first, last), source)
 
 
-def inputs_of(band: Band, axes: Sequence[Axis]) -> list[Overlap]:
-    """What a band of (samples, *outputs) reads along each axis, padding included."""
-    return [overlap(*axis.span(at), axis.size) for axis, at in zip(axes, band[1:], strict=True)]
+def inputs_of(band: Band, axes: Sequence[Axis]) -> tuple[Shape, Band, Band]:
+    """What a band of (samples, *outputs) reads: the extents, insides and sources of its axes."""
+    found = (overlap(*axis.span(at), axis.size) for axis, at in zip(axes, band[1:], strict=True))
+    extents, insides, sources = zip(*found, strict=True)
+    return extents, insides, sources

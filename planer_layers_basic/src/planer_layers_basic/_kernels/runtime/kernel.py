@@ -40,6 +40,12 @@ class Operands(NamedTuple):
     workspace: Array  # for one stage to pass values to the next
     carryover: Array  # for one kernel to pass values to the next, apart from its result
 
+    @property
+    def x(self) -> Array:
+        """The input of a kernel that has only one."""
+        (only,) = self.inputs
+        return only
+
     def arrays(self) -> list[Array]:
         inputs, step_inputs, *others = self
         return [*inputs, *step_inputs, *others]

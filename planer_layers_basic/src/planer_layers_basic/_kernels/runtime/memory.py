@@ -15,7 +15,7 @@ from planer_core import Array, Shape
 FLOAT = np.dtype(np.float32)
 ITEM = FLOAT.itemsize  # bytes
 LINE = 16  # values in a cache line
-HUGE_PAGE = 1 << 19
+HUGE_PAGE = 1 << 19  # values in 2 MB
 CACHED = 1 << 16  # values that stay in a core's cache beside a few temporaries
 ROW = 4096  # NumPy is fast only on long inner loops, so values by channel are repeated to this
 

@@ -6,7 +6,7 @@ A call then allocates nothing but its results, makes next to no views, and wakes
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from planer_core import Array
@@ -46,7 +46,8 @@ class Schedule:
             since = self._carried_from[-1] if kernel.continues else time
             self._carried_from.append(since)
             buffers["carryover", since] = _Buffer(since, time, kernel.carryover_size)
-            buffers["work", time] = _Buffer(time - kernel.starts_early, time, kernel.workspace_size)
+            start = time - kernel.starts_early
+            buffers["workspace", time] = _Buffer(start, time, kernel.workspace_size)
             if (value := inputs + time) not in results:
                 buffers[value] = _Buffer(time, last_use[value], math.prod(kernel.shape))
         self._offsets, self._size = _place(buffers)
@@ -58,7 +59,7 @@ class Schedule:
         kept = self._size <= _LARGEST_KEPT
         arena = _arena.reserve(self._size) if kept else memory.empty((self._size,))
         bound: dict[int, workers.Stages] = _arena.views.setdefault(self, {}) if kept else {}
-        stages: list[Sequence[Callable[[], object]]] = []
+        stages: list[workers.Stage] = []
         for time, (kernel, reads, _) in enumerate(self._launches):
             own = bound.get(time)
             if own is None:
@@ -68,8 +69,9 @@ class Schedule:
                     bound[time] = own
             if kernel.starts_early and stages:
                 # In the middle, where the threads meet: small tasks even out their finish.
-                middle = len(stages[-1]) // 2
-                stages[-1], own = [*stages[-1][:middle], *own[0], *stages[-1][middle:]], own[1:]
+                before, (early, *own) = stages.pop(), own
+                middle = len(before) // 2
+                stages.append([*before[:middle], *early, *before[middle:]])
             stages += own
         workers.run_stages(stages)
         return results
@@ -78,15 +80,14 @@ class Schedule:
         def placed(key: Hashable, *shape: int) -> Array:
             return memory.shaped(arena[self._offsets[key] :], *shape)
 
-        kernel, reads, weights = self._launches[time]
+        kernel, reads, packed = self._launches[time]
         values = [*reads, self._inputs + time]
         *given, out = (outside[v] if v in outside else placed(v, *self._shapes[v]) for v in values)
         cut = len(given) - kernel.step_input_count
-        work = placed(("work", time), kernel.workspace_size)
+        workspace = placed(("workspace", time), kernel.workspace_size)
         carryover = placed(("carryover", self._carried_from[time]), kernel.carryover_size)
-        return Operands(
-            given[:cut], given[cut:], out, weights.weight, weights.bias, work, carryover
-        )
+        inputs, step_inputs = given[:cut], given[cut:]
+        return Operands(inputs, step_inputs, out, packed.weight, packed.bias, workspace, carryover)
 
 
 def _place(buffers: dict[Hashable, _Buffer]) -> tuple[dict[Hashable, int], int]:

@@ -32,8 +32,7 @@ def as_base(array: Array) -> Array:
 class Tape:
     """Runs one task's calls. Every call writes to its last argument, as `out`."""
 
-    def __init__(self) -> None:
-        self.memory: Array = None
+    memory: Array = None  # the task's scratch, once it has asked for some
 
     def scratch(self, *counts: int) -> list[Array]:
         """Flat buffers of these sizes, with any contents. A task asks once."""
@@ -89,7 +88,6 @@ class _Recording(Tape):
     """Notes the calls, and makes none."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:

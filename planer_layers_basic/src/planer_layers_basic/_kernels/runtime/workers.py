@@ -18,28 +18,29 @@ from planer_layers_basic._kernels.runtime import blas
 from planer_layers_basic._support import settings
 
 _T = TypeVar("_T")
-Stages = Sequence[Sequence[Callable[[], object]]]
+Stage = Sequence[Callable[[], object]]
+Stages = Sequence[Stage]
 
 # NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
-_BUFFER = 512
+_UFUNC_BUFFER = 512
 # A checksum of these bytes passes the time without the GIL: under a millisecond for all the polls.
 _POLLS, _FILLER = 24, bytes(1 << 16)
 
 
-def _wait(unfinished: list[int], gate: SimpleQueue[None]) -> None:
+def _wait(unfinished: list[int], ended: SimpleQueue[None]) -> None:
     """Waking a thread takes as long as a small task, so stay awake a little, outside the GIL."""
     for _ in range(_POLLS):
         if not unfinished:
             return
         zlib.crc32(_FILLER)
-    gate.get()
+    ended.get()
 
 
 class _Job:
     """Stages whose tasks any thread may take. A worker that comes late delays nobody."""
 
     def __init__(self, stages: Stages) -> None:
-        # For each stage: the tasks not yet taken, a countdown, and a gate that opens at its end.
+        # For each stage: the tasks not yet taken, a countdown, and a queue that signals its end.
         self.stages = [
             (deque(tasks), list(range(len(tasks))), SimpleQueue[None]())
             for tasks in stages
@@ -49,24 +50,24 @@ class _Job:
         self.error: BaseException | None = None
 
     def work(self, from_the_end: bool) -> None:
-        for waiting, unfinished, gate in self.stages:
+        for waiting, unfinished, ended in self.stages:
             # Threads start at opposite ends, so each keeps to the half of the image in its cache.
             take = waiting.pop if from_the_end else waiting.popleft
             while self.error is None:
                 try:
                     task = take()
                 except IndexError:
-                    _wait(unfinished, gate)
+                    _wait(unfinished, ended)
                     break
                 task()
                 if not unfinished.pop():
                     break
-            gate.put(None)  # for the next thread that waits there
+            ended.put(None)  # for the next thread that waits there
 
     def abandon(self, error: BaseException) -> None:
         self.error = self.error or error
-        for _, _, gate in self.stages:
-            gate.put(None)
+        for _, _, ended in self.stages:
+            ended.put(None)
 
     def assist(self) -> None:
         """Work on a worker's thread."""
@@ -110,7 +111,7 @@ class _Pool:
 
     def _serve(self) -> None:
         np.seterr(all="ignore")
-        np.setbufsize(_BUFFER)
+        np.setbufsize(_UFUNC_BUFFER)
         blas.limit_this_thread()
         while True:
             self.jobs.get().assist()
@@ -124,7 +125,7 @@ if hasattr(os, "register_at_fork"):
 def run_stages(stages: Stages) -> None:
     """Run the stages in order, with BLAS held to one thread."""
     workers = min(settings.current.threads, max(map(len, stages))) - 1
-    previous = np.setbufsize(_BUFFER)
+    previous = np.setbufsize(_UFUNC_BUFFER)
     try:
         with blas.one_thread():
             job = _Job(stages)

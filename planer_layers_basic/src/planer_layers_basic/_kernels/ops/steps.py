@@ -36,7 +36,7 @@ def _row_of(value: float) -> Array:
     return memory.constant(np.full(memory.ROW, value, np.float32))
 
 
-def finish(
+def take_steps(
     tape: Tape,
     y: Array,
     bias: Array | None,
