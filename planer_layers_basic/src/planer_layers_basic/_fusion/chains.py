@@ -62,7 +62,7 @@ class Chain(Layer):
     def forward(self, x: Any) -> list[Array]:
         inputs = x if isinstance(x, list) else [x]
         planar = [self._on_images and _is_planar(array) for array in inputs]
-        key = [(array.shape, array.dtype) for array in inputs], planar, settings.current
+        key = [(array.shape, array.dtype) for array in inputs], planar, settings.current()
         known, planned = self._last
         if key != known:
             floats = all(array.dtype == memory.FLOAT and array.size for array in inputs)
@@ -88,7 +88,7 @@ class Chain(Layer):
         launches = []
         for number, value in enumerate(self.graph.inputs):
             if planar[number]:
-                interleaving = Interleaving(shapes[number], settings.current.threads)
+                interleaving = Interleaving(shapes[number], settings.current().threads)
                 launches.append(Launch(interleaving, [number]))
                 numbers[value] = len(shapes)
                 shapes.append(shapes[number])

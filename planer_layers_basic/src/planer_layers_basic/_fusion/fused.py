@@ -77,7 +77,7 @@ class Single(Fused):
     """A layer with a kernel of its own. Global pooling also takes in a flattening of its result."""
 
     def prepare(self, shapes: Sequence[Shape]) -> Prepared | None:
-        layer, threads = self.main, settings.current.threads
+        layer, threads = self.main, settings.current().threads
         shape = sorted(shapes, key=math.prod)[-1]
         if isinstance(layer, LayerNorm):
             if not layer.affine or layer.statistics or layer.shape != shape[-1:]:

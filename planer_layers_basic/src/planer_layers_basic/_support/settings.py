@@ -1,41 +1,69 @@
-"""The two settings of the NumPy kernels. They apply to the whole process."""
+"""The settings that kernels obey: those of the process, and a caller's own thread count."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from planer_core import InputError
+from planer_layers_basic._support.cores import usable_cores
 
 
 class Settings(NamedTuple):
+    """How many `threads` may compute, and whether convolutions may use Winograd's method."""
+
     threads: int
     winograd: bool
 
 
 def _default_threads() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     # The threads take turns at the interpreter between NumPy calls, so many more only queue.
-    return min(cores, int(asked) if asked.isdecimal() and int(asked) else 8)
+    return min(usable_cores(), int(asked) if asked.isdecimal() and int(asked) else 8)
 
 
-current = Settings(_default_threads(), winograd=True)
+_process = Settings(_default_threads(), winograd=True)
+_own_threads = ContextVar("planer_threads", default=0)
+
+
+def current() -> Settings:
+    """The settings in force for the caller. They may differ from one call of a net to the next."""
+    threads = _own_threads.get()
+    return Settings(threads, _process.winograd) if threads else _process
+
+
+def _checked(threads: int) -> int:
+    if not isinstance(threads, int) or threads < 0:
+        raise InputError(f"threads must be a whole number, 0 for the default, not {threads!r}")
+    return threads
 
 
 def configure(*, threads: int | None = None, winograd: bool | None = None) -> dict[str, int]:
     """Change the given settings, and return all as they were, for `configure(**previous)`.
 
     `threads` is how many compute at once; 0 restores the default. `winograd=False` allows direct
-    convolution only, which is slower but keeps a NaN or a huge value within the kernel's reach.
+    convolution only, which is slower and has smaller rounding errors.
     """
-    global current
-    if threads is not None and (not isinstance(threads, int) or threads < 0):
-        raise InputError(f"threads must be a whole number, 0 for the default, not {threads!r}")
-    previous = current
-    current = Settings(
-        previous.threads if threads is None else threads or _default_threads(),
+    global _process
+    previous = _process
+    _process = Settings(
+        previous.threads if threads is None else _checked(threads) or _default_threads(),
         previous.winograd if winograd is None else bool(winograd),
     )
     return previous._asdict()
+
+
+@contextlib.contextmanager
+def use_threads(threads: int) -> Iterator[None]:
+    """Compute on this many threads within the block, or with 0 on as many as `configure` says.
+
+    Other threads and other asyncio tasks keep their own count.
+    """
+    token = _own_threads.set(_checked(threads))
+    try:
+        yield
+    finally:
+        _own_threads.reset(token)

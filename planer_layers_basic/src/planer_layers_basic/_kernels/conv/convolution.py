@@ -63,7 +63,7 @@ def prepare(
     block: DenseBlock | None = None,
 ) -> tuple[ConvKernel, Packed]:
     """The kernel for the current settings, and the weights as it needs them."""
-    key = geometry, form, steps, settings.current, block
+    key = geometry, form, steps, settings.current(), block
     kernel = _kernels.get(key) or _kernels.setdefault(key, choose(*key))
     return kernel, _packings.get(
         weights.arrays,
@@ -82,7 +82,7 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
     form: Form = "transposed" if transposed else "ordinary"
     recent: deque[tuple[Hashable, Schedule]]
     recent = _schedules.get((weight, bias), lambda: deque(maxlen=_SCHEDULES_KEPT), form)
-    key = geometry, settings.current
+    key = geometry, settings.current()
     schedule = dict(recent.copy()).get(key)  # a copy, since another thread may add to it
     if schedule is None:
         kernel, packed = prepare(geometry, form, Weights(weight, bias))

@@ -68,7 +68,7 @@ def channels_last(x: Array) -> Array:
     if moved.flags.c_contiguous and moved.flags.aligned:
         return moved
     out = memory.empty(moved.shape)
-    kernel = Interleaving(x.shape, settings.current.threads if x.size > _BAND else 1)
+    kernel = Interleaving(x.shape, settings.current().threads if x.size > _BAND else 1)
     workers.run(partial(_copy, assign, moved, out), kernel.bands)
     return out
 

@@ -25,7 +25,7 @@ def matmul(a: Array, b: Array) -> Array:
     if a.shape[-1] != b.shape[-2] or not out.size:
         return np.matmul(a, b)
     a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (_for_blas(a), _for_blas(b)))
-    threads = settings.current.threads if out.size * a.shape[-1] > _WORTH_A_THREAD else 1
+    threads = settings.current().threads if out.size * a.shape[-1] > _WORTH_A_THREAD else 1
     sizes = batch if max(batch, default=0) >= threads else out.shape
     axis = sizes.index(max(sizes))
 
@@ -60,5 +60,5 @@ def blockwise(function: Callable[[Array], Array], x: Array, inner: int = 0) -> A
         out[part] = function(rows[part])
 
     largest = memory.CACHED // math.prod(rows.shape[1:])
-    workers.run(compute, split(len(rows), largest, settings.current.threads))
+    workers.run(compute, split(len(rows), largest, settings.current().threads))
     return out.reshape(in_memory_order.shape).transpose(np.argsort(order))

@@ -124,7 +124,7 @@ if hasattr(os, "register_at_fork"):
 
 def run_stages(stages: Stages) -> None:
     """Run the stages in order, with BLAS held to one thread."""
-    workers = min(settings.current.threads, max(map(len, stages))) - 1
+    workers = min(settings.current().threads, max(map(len, stages))) - 1
     previous = np.setbufsize(_UFUNC_BUFFER)
     try:
         with blas.one_thread():
