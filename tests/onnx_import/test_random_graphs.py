@@ -1,0 +1,36 @@
+"""Random networks against ONNX Runtime, as a guard on fusion and the kernels.
+
+To try other seeds: PLANER_TEST_SEEDS=1000:1500 pytest tests/onnx_import/test_random_graphs.py
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import planer
+from support.accuracy import NETWORK
+from support.onnx_models import runtime
+from support.random_graphs import Pictures, Sequences
+
+SEEDS = range(*map(int, os.environ.get("PLANER_TEST_SEEDS", "0:50").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", [Pictures, Sequences])
+def test_agrees_on_each_call_and_leaves_earlier_arrays_alone(family, seed, tmp_path):
+    maker, path = family(seed), tmp_path / "random.onnx"
+    path.write_bytes(maker.model().SerializeToString())
+    net, reference, pairs = planer.read_net(path), runtime(path), []
+    # The first call at a size plans, and later ones use what it left behind.
+    for shape in [maker.any_shape(), maker.any_shape()] * 3:
+        x = maker.noise(*shape)
+        given = x.copy()
+        results = net(given)
+        results = results if isinstance(results, tuple) else (results,)
+        pairs += [(given, x), *zip(results, reference.run(None, {"x": x}), strict=True)]
+    # Only now, so that a later call has had its chance to overwrite an earlier array.
+    for ours, expected in pairs:
+        assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
+        # A random network can cancel to nearly nothing, so the inputs' scale of 1 counts too.
+        assert np.abs(ours - expected).max() <= NETWORK * max(1, np.abs(expected).max())
