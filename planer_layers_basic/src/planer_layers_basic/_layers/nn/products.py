@@ -169,6 +169,7 @@ class Attention(Layer):
     """
 
     family = "attention"
+    _least_total = 1  # with 0, a row that is masked throughout gives NaN, as a plain softmax does
 
     def __init__(
         self, scale: float | None = None, causal: bool = False, softcap: float | None = None
@@ -208,7 +209,8 @@ class Attention(Layer):
         if self.causal:
             past = xp.arange(rows.start, rows.stop).reshape(-1, 1) >= xp.arange(k.shape[-2])
             scores = xp.where(past, scores, never)
-        return _product(blockwise(functools.partial(_weights, xp), scores, inner=1), v)
+        weigh = functools.partial(_weights, xp, self._least_total)
+        return _product(blockwise(weigh, scores, inner=1), v)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         q, k, v, *mask = shapes
@@ -237,10 +239,11 @@ def _for_each_head(xp: Any, queries: Array, x: Array) -> Array:
     return x if shape == x.shape else xp.repeat(x, shape[-3] // x.shape[-3], axis=x.ndim - 3)
 
 
-def _weights(xp: Any, scores: Array) -> Array:
+def _weights(xp: Any, least_total: int, scores: Array) -> Array:
     """The softmax of each row, and zeros for a row that is masked throughout."""
     peak = xp.maximum(xp.max(scores, axis=-1, keepdims=True), float(np.finfo(scores.dtype).min))
     weights = scores - peak
     xp.exp(weights, out=weights)
-    weights *= 1 / xp.maximum(total(weights, (weights.ndim - 1,)), 1)  # other rows hold exp(0)
+    # Every other row holds exp(0), so its total is at least 1.
+    weights *= 1 / xp.maximum(total(weights, (weights.ndim - 1,)), least_total)
     return weights

@@ -1,0 +1,25 @@
+"""The fused layers that optimizer plugins receive. They exist only in plans, and are never saved."""
+
+from planer_layers_basic._fusion.layers import (
+    Fused,
+    FusedAttention,
+    FusedConv,
+    FusedDense,
+    FusedElementwise,
+    FusedGate,
+    FusedNorm,
+    FusedShuffle,
+)
+from planer_layers_basic._fusion.steps import Step
+
+__all__ = [
+    "Fused",
+    "FusedAttention",
+    "FusedConv",
+    "FusedDense",
+    "FusedElementwise",
+    "FusedGate",
+    "FusedNorm",
+    "FusedShuffle",
+    "Step",
+]
