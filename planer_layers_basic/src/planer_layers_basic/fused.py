@@ -1,4 +1,4 @@
-"""The fused layers that optimizer plugins receive. They exist only in plans, and are never saved."""
+"""The fused layers that optimizer plugins receive. They exist only in plans."""
 
 from planer_layers_basic._fusion.layers import (
     Fused,
