@@ -147,7 +147,7 @@ def test_unusable_nets_and_settings_are_refused():
     picture = np.zeros((8, 8, 3), np.uint8)
     with pytest.raises(PlanerError, match="size=416"):
         Detector(Scripted(ROWS))
-    with pytest.raises(PlanerError, match="score_threshold must lie in"):
+    with pytest.raises(PlanerError, match="score_threshold must be from 0 to 1"):
         Detector(Scripted(ROWS), 8, score_threshold=25)
     with pytest.raises(PlanerError, match="decoding layers"):
         Detector(Scripted(np.zeros((255, 2, 2))), 8)(picture)
