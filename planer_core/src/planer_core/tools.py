@@ -6,12 +6,13 @@ from typing import Any
 
 from planer_core._contract.errors import PluginError
 from planer_core._contract.graph import Names
-from planer_core._files.format import weights_path
-from planer_core._files.loading import find, offer
+from planer_core._files.format import saved_files, weights_path
+from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
 from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
 from planer_core._reports.shapes import with_shapes
+from planer_core._reports.signature import signature
 from planer_core._run.specializing import specialize
 
 __all__ = [
@@ -20,6 +21,8 @@ __all__ = [
     "model_files",
     "read_trusted",
     "require",
+    "saved_files",
+    "signature",
     "specialize",
     "with_shapes",
 ]
@@ -30,14 +33,14 @@ _HOOKS = ("planer_optimize", "planer_read", "planer_convert", "planer_backend")
 def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Path]:
     """The file that `read_net(source, weights)` opens, then the one that may hold its weights."""
     path = find(source)
-    beside = weights_path(path) if path.suffix.lower() == ".json" else path
+    beside = weights_path(path) if kind_of(path) == "json" else path
     return [path, beside if weights is None else Path(weights)]
 
 
 def read_trusted(source: str | os.PathLike[str], **options: Any) -> Net:
     """Like `read_net`, but it also opens files that can run code, as `planer convert` does."""
     path = find(source)
-    if path.suffix.lower() == ".json":
+    if kind_of(path) in OWN_KINDS:
         return read_net(path, **options)
     return Net.from_graph(offer(path, ("planer_convert", "planer_read"), options))
 

@@ -21,6 +21,7 @@ from planer_core import (
 from planer_layers_basic import Identity
 from planer_onnx._branches import GROUP
 from planer_onnx._files import load_model
+from planer_onnx._metadata import metadata
 from planer_onnx._parser import Parser
 
 
@@ -41,7 +42,9 @@ def convert(model: onnx.ModelProto, folder: Path | None, disable: Any = ()) -> G
     for value in (*source.inputs, *source.outputs):
         if foreign := parser.types[value].unsupported:
             raise UnsupportedError(f"{value.name!r} has type {foreign}, which NumPy lacks")
-    return _with_output_names(graph, [entry.name for entry in model.graph.output])
+    graph = _with_output_names(graph, [entry.name for entry in model.graph.output])
+    graph.meta = metadata(model, [parser.types[value] for value in source.outputs])
+    return graph
 
 
 def _with_output_names(graph: Graph, names: list[str]) -> Graph:

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from planer import read_net
+from planer import FileError, read_net
 from planer_core._files import pair as _pair
 from planer_core._files import vector as _vector
 from support.model_files import IMAGE, run_script, saved, small_net
@@ -78,8 +78,25 @@ def test_savers_and_readers_at_once(tmp_path):
     assert sorted(tmp_path.iterdir()) == [graph, weights]
 
 
-def test_a_lock_that_is_no_saves_does_not_block_for_ever(tmp_path, monkeypatch):
-    with _pair.no_other_save(tmp_path / "model.json"):
-        monkeypatch.setattr(_pair, "_LONGEST_WAIT", 0.02)
-        graph, _ = saved(tmp_path)
+@pytest.mark.parametrize("name", ["model.json", "model.planer"])
+def test_a_save_that_cannot_get_its_lock_fails(tmp_path, monkeypatch, name):
+    small_net().save(tmp_path / name)
+    monkeypatch.setattr(_pair, "_LONGEST_WAIT", 0.02)
+    with _pair.no_other_save(tmp_path / name):
+        with pytest.raises(FileError, match="has held the lock"):
+            small_net(1).save(tmp_path / name)
+        np.testing.assert_array_equal(read_net(tmp_path / name)(IMAGE), small_net()(IMAGE))
+
+
+def test_a_save_on_windows_waits_for_a_reader(tmp_path, monkeypatch):
+    refusals, replace = iter([True, True, False, True, False]), os.replace
+
+    def busy_at_first(source, target):
+        if next(refusals):
+            raise PermissionError("in use")
+        replace(source, target)
+
+    monkeypatch.setattr(_pair, "_WINDOWS", True)
+    monkeypatch.setattr(os, "replace", busy_at_first)
+    graph, _ = saved(tmp_path)
     np.testing.assert_array_equal(read_net(graph)(IMAGE), small_net()(IMAGE))

@@ -39,7 +39,7 @@ def test_the_loader_and_the_schema_agree(tmp_path):
         try:
             sound = "format" in document and _format.check_document(document) is None
         except PlanerError as error:
-            if "duplicate key" in str(error):  # beyond what a schema can say
+            if "duplicate" in str(error):  # beyond what a schema can say
                 continue
             sound = False
         assert validator.is_valid(document) == sound, document

@@ -2,9 +2,21 @@
 
 from collections.abc import Iterable
 
+# What a terminal acts on: control codes but for tab and newline, and changes of direction.
+_ESCAPES = {
+    code: ascii(chr(code))[1:-1]
+    for first, last in ((0, 8), (0xB, 0x1F), (0x7F, 0x9F), (0x202A, 0x202E), (0x2066, 0x2069))
+    for code in range(first, last + 1)
+}
+
 
 class PlanerError(Exception):
     """Base of every error that Planer raises on purpose."""
+
+    def __str__(self) -> str:
+        # Not the built-in base's: that of ImportError would ignore a file name put into `args`.
+        text = super().__str__() if len(self.args) != 1 else str(self.args[0])
+        return text.translate(_ESCAPES)  # a message may quote names from a model file
 
 
 class InputError(PlanerError, ValueError):
@@ -30,8 +42,6 @@ class MissingFileError(FileError, FileNotFoundError):
 class PluginError(PlanerError, ImportError):
     """A plugin or an optional package is missing or broken."""
 
-    __str__ = Exception.__str__  # that of ImportError would ignore a file name put into `args`
-
 
 class BackendError(PlanerError, RuntimeError):
     """An array library is missing, has no device, or is not like NumPy."""
@@ -49,6 +59,8 @@ def describe(error: BaseException) -> str:
     """The cause in one phrase. Foreign errors keep their type, which is often all they say."""
     if isinstance(error, PlanerError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory (MemoryError: {str(error) or 'an allocation failed'})"
     return f"{type(error).__name__}: {error}"
 
 

@@ -72,12 +72,16 @@ class Graph(PickledByPublicName):
     """Nodes in an order in which they can run. Constants are values without a producer.
 
     `outputs` is a value, or tuples, lists and dicts of values. Build a new graph to change one.
-    `print(graph)` shows one line for each node.
+    `print(graph)` shows one line for each node. `meta` becomes the net's `meta`.
     """
 
     inputs: Sequence[Value]
     nodes: Sequence[Node]
     outputs: Any
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"meta": {}} | state)  # the pickles of release 0.1.0 have none
 
     @cached_property
     def results(self) -> tuple[Value, ...]:
@@ -122,6 +126,19 @@ class Graph(PickledByPublicName):
         from planer_drawing import printable  # a name from a file must not control the terminal
 
         return "\n".join(map(printable, _lines(self)))
+
+
+def inner_graphs(layer: Layer | None) -> list[Graph]:
+    """The graphs among a layer's arguments, such as the branches of an `If`."""
+    return list(leaves(getattr(layer, "_arguments", ()), Graph))
+
+
+def nested_nodes(graph: Graph) -> Iterator[Node]:
+    """Every node, each after those of the graphs that its layer holds."""
+    for node in graph.nodes:
+        for inner in inner_graphs(node.layer):
+            yield from nested_nodes(inner)
+        yield node
 
 
 class _Label(str):

@@ -1,20 +1,35 @@
-"""The structure of a format 1 document. `schema.json` says the same for other readers."""
+"""The structure of a document in format 1 or 2. `schema.json` says the same for other readers."""
 
+import os
 import re
 from pathlib import Path
 from typing import IO, Any
 
 from planer_core._contract.errors import ModelError
 from planer_core._contract.graph import Value
+from planer_core._contract.trees import leaves
 from planer_core._files import strict_json
 from planer_core._files.rows import DTYPES, read_flow, read_layer_row
-from planer_core._files.strict_json import brief, is_count
+from planer_core._files.strict_json import GraphName, brief, is_count
 from planer_core._files.vector import read_up_to
 
-FORMAT = 1
+NEWEST_FORMAT = 2
+SEQUENCE = "sequence"  # in place of an input's dtype
 MAX_JSON_BYTES = 1 << 26
 MAX_WEIGHTS = 1 << 34
 MAX_STEPS = 1_000_000
+MAX_GRAPH_DEPTH = 32
+_KEYS = ("format", "requires", "inputs", "outputs", "weights", "layers", "flow")
+_OPTIONAL_KEYS = ("meta", "graphs")  # of format 2
+
+
+def saved_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The files that `net.save(path)` writes: the graph and the weights, or one that holds both."""
+    path = Path(path)
+    if path.suffix.lower() == ".planer":
+        return [path]
+    json_path = path if path.suffix.lower() == ".json" else path.with_name(f"{path.name}.json")
+    return [json_path, weights_path(json_path)]
 
 
 def weights_path(json_path: Path) -> Path:
@@ -59,7 +74,7 @@ def decode_outputs(data: Any) -> Any:
 
 
 def read_document(file: IO[Any]) -> dict[str, Any] | None:
-    """A format 1 document of sound structure; None for JSON of some other kind."""
+    """A document of sound structure; None for JSON of some other kind."""
     data = read_up_to(file, MAX_JSON_BYTES + 1)
     if len(data) > MAX_JSON_BYTES:
         raise ModelError(f"it is larger than the limit of {MAX_JSON_BYTES} bytes")
@@ -77,37 +92,77 @@ def read_document(file: IO[Any]) -> dict[str, Any] | None:
 def check_document(document: Any) -> None:
     version = document["format"]
     _expect(is_count(version) and version > 0, "format")
-    if version > FORMAT:
+    if version > NEWEST_FORMAT:
         raise ModelError(
-            f"it has format {version}, newer than the {FORMAT} that this Planer reads: "
+            f"it has format {version}, newer than the {NEWEST_FORMAT} that this Planer reads: "
             "upgrade planer-core"
         )
-    keys = ("format", "requires", "inputs", "outputs", "weights", "layers", "flow")
-    if odd := sorted(document.keys() ^ set(keys)):
-        raise ModelError(f"the key {brief(odd[0])} is {'missing' if odd[0] in keys else 'unknown'}")
-    requires, inputs, weights = document["requires"], document["inputs"], document["weights"]
+    is_second = version == 2
+    if odd := sorted((document.keys() ^ set(_KEYS)) - set(_OPTIONAL_KEYS if is_second else ())):
+        fault = "missing" if odd[0] in _KEYS else "unknown"
+        raise ModelError(f"the key {brief(odd[0])} is {fault}")
+    requires, inputs = document["requires"], document["inputs"]
     _expect(isinstance(requires, dict) and all(map(_is_release, requires.values())), "requires")
-    _expect(isinstance(inputs, list) and all(map(_is_input, inputs)), "inputs")
+    dtypes = (*DTYPES, SEQUENCE) if is_second else DTYPES
+    _expect(isinstance(inputs, list) and all(_is_input(item, dtypes) for item in inputs), "inputs")
     decode_outputs(document["outputs"])
+    _check_weights(document["weights"], is_second)
+    _expect(isinstance(document.get("meta", {}), dict), "meta")
+    graphs = document.get("graphs", {})
+    _expect(isinstance(graphs, dict) and all(map(_is_graph, graphs.values())), "graphs")
+    _expect(isinstance(document["layers"], list), "layers")
+    _expect(isinstance(document["flow"], list), "flow")
+    _check_extent(document["layers"], document["flow"], graphs)
+
+
+def _check_weights(weights: Any, may_be_bytes: bool) -> None:
+    _expect(_has_keys(weights, "count", "dtype", "checksum", "layers"), "weights")
+    in_bytes = may_be_bytes and weights["dtype"] == "uint8"
     _expect(
-        _has_keys(weights, "count", "dtype", "checksum", "layers")
-        and is_count(weights["count"])
-        and weights["dtype"] in ("float32", "float16")
+        is_count(weights["count"])
+        and (in_bytes or weights["dtype"] in ("float32", "float16"))
         and isinstance(weights["checksum"], str)
         and re.fullmatch("crc32:[0-9a-f]{8}", weights["checksum"]) is not None
         and isinstance(weights["layers"], dict)
-        and all(map(_are_spans, weights["layers"].values())),
+        and all(_are_spans(spans, in_bytes) for spans in weights["layers"].values()),
         "weights",
     )
     if weights["count"] > MAX_WEIGHTS:
         raise ModelError(f"it declares {weights['count']} weights; the limit is {MAX_WEIGHTS}")
-    _expect(isinstance(document["layers"], list), "layers")
-    for row in document["layers"]:
-        read_layer_row(row)
-    _expect(isinstance(document["flow"], list), "flow")
-    steps = sum(len(chain) for _, chain, _ in read_flow(document["flow"]))
-    if max(steps, len(document["layers"])) > MAX_STEPS:
-        raise ModelError(f"it has more layers or steps than the limit of {MAX_STEPS}")
+
+
+def _check_extent(rows: list[Any], flow: list[Any], graphs: dict[str, Any]) -> None:
+    """The steps and the depth of the flow, where a layer's graphs count at each of its uses."""
+    extents: dict[str, tuple[int, int]] = {}  # the steps and the depth within each layer
+    unused = dict(graphs)
+
+    def extent(names: list[str]) -> tuple[int, int]:
+        within = [extents.get(name, (0, 0)) for name in names]
+        steps = len(names) + sum(count for count, _ in within)
+        if max(steps, len(rows)) > MAX_STEPS:
+            raise ModelError(f"it has more layers or steps than the limit of {MAX_STEPS}")
+        return steps, max((depth for _, depth in within), default=0)
+
+    def used_in(flow: list[Any]) -> list[str]:
+        return [name for _, chain, _ in read_flow(flow) for name in chain]
+
+    for name, _, arguments in map(read_layer_row, rows):
+        if name in extents:
+            raise ModelError(f"duplicate layer name {name!r}")
+        inner = []
+        for graph in leaves(arguments, GraphName):
+            if graph.name not in unused:
+                raise ModelError(f"the graph {graph.name!r} is undefined, or is used twice")
+            inner += used_in(unused.pop(graph.name)["flow"])
+        if later := [used for used in inner if used not in extents]:
+            raise ModelError(f"layer {name!r} holds {later[0]!r}, which is not an earlier layer")
+        steps, depth = extent(inner) if inner else (0, -1)
+        if depth >= MAX_GRAPH_DEPTH:
+            raise ModelError(f"its graphs nest deeper than the limit of {MAX_GRAPH_DEPTH} levels")
+        extents[name] = steps, depth + 1
+    if unused:
+        raise ModelError(f"the graph {min(unused)!r} belongs to no layer")
+    extent(used_in(flow))
 
 
 def _expect(holds: bool, key: str) -> None:
@@ -129,13 +184,24 @@ def _is_release(item: Any) -> bool:
     )
 
 
-def _is_input(item: Any) -> bool:
+def _is_input(item: Any, dtypes: tuple[str, ...]) -> bool:
     if not _has_keys(item, "name", "dtype", "shape"):
         return False
     shape = [] if item["shape"] is None else item["shape"]
     sizes_fit = isinstance(shape, list) and all(n is None or is_count(n) for n in shape)
-    return isinstance(item["name"], str) and item["dtype"] in DTYPES and sizes_fit
+    return isinstance(item["name"], str) and item["dtype"] in dtypes and sizes_fit
 
 
-def _are_spans(item: Any) -> bool:
-    return isinstance(item, list) and all(_is_list(s, 2) and all(map(is_count, s)) for s in item)
+def _is_graph(item: Any) -> bool:
+    if not (_has_keys(item, "inputs", "outputs", "flow") and isinstance(item["inputs"], list)):
+        return False
+    decode_outputs(item["outputs"])
+    return isinstance(item["flow"], list) and all(isinstance(name, str) for name in item["inputs"])
+
+
+def _are_spans(item: Any, in_bytes: bool) -> bool:
+    forms = ([], ["float16"], ["int8"]) if in_bytes else ([],)
+    return isinstance(item, list) and all(
+        isinstance(span, list) and sum(map(is_count, span[:2])) == 2 and span[2:] in forms
+        for span in item
+    )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, TypeVar
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import (
@@ -19,43 +20,32 @@ from planer_core._contract.errors import (
     PluginError,
     describe,
 )
-from planer_core._contract.graph import Graph, Value
-from planer_core._contract.layer import Layer, has_own_load, stored_weights
-from planer_core._contract.weights import from_values, frozen, stored_size
-from planer_core._files.format import (
-    MAX_JSON_BYTES,
-    decode_outputs,
-    read_document,
-    side_path,
-    weights_path,
-)
-from planer_core._files.rows import build_layers, connect, read_flow, with_unique_names
+from planer_core._contract.graph import Graph
+from planer_core._files.format import MAX_JSON_BYTES, read_document, side_path, weights_path
+from planer_core._files.reading import Model, build_model
+from planer_core._files.rows import with_unique_names
 from planer_core._files.vector import read_up_to, read_weights
 from planer_core._plugins.registry import READERS, registry
 
-_Spans = dict[str, list[tuple[int, int]]]
+_T = TypeVar("_T")
+OWN_KINDS = ("json", "planer")
+# How files begin. Protobuf has no signature, but an ONNX model's first field is its IR version.
+_SIGNATURES = {b"PK\3\4": "planer", b"\x08": "onnx", b"{": "json"}
 _READER_OF = {"onnx": "planer-onnx", "cfg": "planer-layers-detection"}
 _READER_OF |= dict.fromkeys(("json", "pla"), "planer-layers-basic")
 _READER_OF |= dict.fromkeys(("pt", "pt2"), "planer-torch")
-
-
-class Model(NamedTuple):
-    """A graph with unique names, and its layers in the file's order if the file has one."""
-
-    graph: Graph
-    layers: dict[str, Layer] | None = None
 
 
 def read_model(source: Any, weights: Any, options: dict[str, Any]) -> Model:
     if not _is_path(source):
         return _read_data(source, weights, options)
     path = find(source)
-    if path.suffix.lower() == ".json":
-        with _naming(str(path)):
-            model = _read_pair(path, weights, options)
-        if model is not None:
-            return model
-    return _read_foreign(path, weights, options)
+    with _naming(str(path)):
+        kind = kind_of(path)
+        if kind == "planer":
+            return _between_saves(path, lambda: _read_archive(path, weights, options))
+        model = _read_pair(path, weights, options) if kind == "json" else None
+    return model or _read_foreign(path, weights, options)
 
 
 def _is_path(source: Any) -> bool:
@@ -63,20 +53,47 @@ def _is_path(source: Any) -> bool:
 
 
 def find(source: str | os.PathLike[str]) -> Path:
-    """The path itself if it is a file, or else with `.json` appended."""
+    """The path itself if it is a file, or else with `.json` or `.planer` appended."""
     name = os.fsdecode(source)
-    for candidate in name, f"{name}.json":
+    for candidate in name, f"{name}.json", f"{name}.planer":
         if os.path.isfile(candidate):
             return Path(candidate)
     if name.lstrip().startswith("{"):
         raise MissingFileError("a str is taken as a path: pass JSON text as text.encode()")
     problem = "it is a folder, not a file" if os.path.isdir(name) else "no such file"
-    also = "" if name.lower().endswith(".json") else f", and there is no {name}.json"
+    also = "" if name.lower().endswith((".json", ".planer")) else f", and there is no {name}.json"
     raise MissingFileError(f"{name}: {problem}{also}")
 
 
+def kind_of(path: Path) -> str:
+    """The file's suffix; or, where no reader goes by that, the one that its first bytes show."""
+    suffix = path.suffix.lower().lstrip(".")
+    if suffix in OWN_KINDS or suffix in _READER_OF or registry().named(READERS, suffix):
+        return suffix
+    with _opened(path) as file:
+        return _kind_of_data(file.read(4)) or suffix
+
+
+def _kind_of_data(data: bytes | bytearray) -> str | None:
+    return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+
+
+def _between_saves(path: Path, attempt: Callable[[], _T]) -> _T:
+    """Read without a lock, and once more with it if a save may have come in between."""
+    # On Windows, readers must hold back during a save: it cannot replace a file that is open.
+    if not os.path.exists(f"{path}.lock"):
+        with suppress(ModelError, FileError):
+            return attempt()
+    from planer_core._files.pair import no_other_save
+
+    with ExitStack() as stack:
+        with suppress(TimeoutError):  # reading without the lock can fail, but harms nothing
+            stack.enter_context(no_other_save(path))
+        return attempt()
+
+
 def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Model | None:
-    """The model in a format 1 file; None for other JSON."""
+    """The model in a JSON file and its weights; None for other JSON."""
 
     def attempt(sources: Sequence[Any]) -> Model | None:
         with _opened(path) as file:
@@ -85,25 +102,35 @@ def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Model | Non
 
     if weights is not None:
         return attempt([weights])
-    beside = weights_path(path), side_path(path)
-    try:
-        return attempt(beside)
-    except (ModelError, FileError):
-        from planer_core._files.pair import no_other_save
+    return _between_saves(path, lambda: attempt([weights_path(path), side_path(path)]))
 
-    with no_other_save(path):  # a save may have come between the two files
-        return attempt(beside)
+
+def _read_archive(source: Any, weights: Any, options: dict[str, Any]) -> Model:
+    from planer_core._files.archive import opened_pair  # zipfile is slow to import
+
+    if weights is not None:
+        raise InputError("a .planer file holds its own weights: give no others")
+    with _opened(source) as file, opened_pair(file) as (graph, vector):
+        if (document := read_document(graph)) is None:
+            raise ModelError("the JSON in it is not a Planer model, which has the key 'format'")
+        return _build(document, [vector], options)
 
 
 def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Model:
     with _naming(_label(source, "the model data")), _opened(source) as file:
         data = read_up_to(file, MAX_JSON_BYTES + 1)
-        document = read_document(io.BytesIO(data))
-        if weights is None:
-            raise InputError("give its weights too: read_net(graph, weights)")
-        if document is not None:
-            return _build(document, [weights], options)
-        with _as_path(data, "graph.json") as path:
+        kind = _kind_of_data(data) or "json"
+        if kind != "json":
+            data += read_up_to(file, sys.maxsize)
+        if kind == "planer":
+            return _read_archive(data, weights, options)
+        if kind == "json":
+            document = read_document(io.BytesIO(data))
+            if weights is None:
+                raise InputError("give its weights too: read_net(graph, weights)")
+            if document is not None:
+                return _build(document, [weights], options)
+        with _as_path(data, f"graph.{kind}") as path:
             return _read_foreign(path, weights, options)
 
 
@@ -135,8 +162,9 @@ def _as_path(source: Any, name: str) -> Iterator[Path]:
 
 def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
     """The graph from the first reader of this suffix that does not decline, through these hooks."""
-    suffix = path.suffix.lower().lstrip(".")
     registry().refresh()
+    with _naming(str(path)):
+        suffix = kind_of(path)
     readers = registry().named(READERS, suffix)
     notes = []
     errors: list[Exception] = []
@@ -152,7 +180,7 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
                     graph = reader.call(hook, path=path, options=options)
                     if graph is not None:
                         return with_unique_names(graph)
-                except (PlanerError, OSError) as error:  # the next reader may still know the file
+                except (PlanerError, OSError, MemoryError) as error:  # the next reader may do
                     errors.append(error)
                 except Exception as error:
                     notes.append(f"{reader.label} failed: {describe(error)}")
@@ -208,63 +236,7 @@ def _opened(source: Any) -> Iterator[IO[Any]]:
 def _build(document: dict[str, Any], sources: Sequence[Any], options: dict[str, Any]) -> Model:
     if options:
         raise InputError(f"a Planer model takes no option {next(iter(options))!r}")
-    declared = document["weights"]
-    layers = build_layers(document["layers"], document["requires"])
-    spans = {
-        name: [(int(start), int(count)) for start, count in listed]
-        for name, listed in declared["layers"].items()
-    }
-    _check_spans(layers, spans, declared["count"])
-    _fill(layers, spans, _first_matching(sources, declared))
-    inputs = [
-        Value(item["name"], _sizes(item["shape"]), item["dtype"]) for item in document["inputs"]
-    ]
-    flow, outputs = read_flow(document["flow"]), decode_outputs(document["outputs"])
-    return Model(connect(layers, flow, inputs, outputs), layers)
-
-
-def _sizes(shape: Any) -> tuple[int | None, ...] | None:
-    return None if shape is None else tuple(None if n is None else int(n) for n in shape)
-
-
-def _check_spans(layers: dict[str, Layer], spans: _Spans, total: int) -> None:
-    for name, listed in spans.items():
-        if name not in layers:
-            raise ModelError(f"it lists weights for the undefined layer {name!r}")
-        if any(start + count > total for start, count in listed):
-            raise ModelError(f"the weights of layer {name!r} lie beyond the end of the vector")
-    for name, layer in layers.items():
-        given = [count for _, count in spans.get(name, ())]
-        needed = [stored_size(array) for array in stored_weights(layer)]
-        if len(given) > 1 if has_own_load(layer) else given != needed:
-            raise ModelError(
-                f"layer {name!r} has wrong arguments or weights: it needs {needed} values, and "
-                f"the file lists {given}"
-            )
-    # This catches an altered offset, and bounds what decoding the spans can allocate.
-    end = 0
-    for start, count in [*sorted({s for each in spans.values() for s in each if s[1]}), (total, 0)]:
-        if start != end:
-            fault = "belongs to no layer" if start > end else "is in two different spans"
-            raise ModelError(f"its list of weights was altered: value {min(start, end)} {fault}")
-        end += count
-
-
-def _fill(layers: dict[str, Layer], spans: _Spans, vector: Array) -> None:
-    decoded: dict[Any, Array] = {}  # so that what the file shares is shared in memory
-    for name, listed in spans.items():
-        layer, parts = layers[name], [vector[start : start + count] for start, count in listed]
-        try:
-            if not has_own_load(layer):
-                for weight, span, part in zip(layer._parameters, listed, parts, strict=True):
-                    like = getattr(layer, weight)
-                    if (key := (span, like.dtype)) not in decoded:
-                        decoded[key] = frozen(from_values(part, like))
-                    setattr(layer, weight, decoded[key].reshape(like.shape))
-            elif parts and (taken := layer.load(parts[0])) != len(parts[0]):
-                raise ModelError(f"it took {taken} of its {len(parts[0])} weights")
-        except Exception as error:
-            raise ModelError(f"layer {name!r} cannot load: {describe(error)}") from error
+    return build_model(document, lambda: _first_matching(sources, document["weights"]))
 
 
 def _first_matching(sources: Sequence[Any], declared: dict[str, Any]) -> Array:

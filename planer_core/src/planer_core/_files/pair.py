@@ -1,4 +1,4 @@
-"""Replaces a pair of files so that, at every moment, the path opens as the old or the new model."""
+"""Replaces a model's files so that, at every moment, the path opens as the old or the new one."""
 
 import contextlib
 import os
@@ -7,24 +7,24 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
 from planer_core._files.format import read_document, side_path, weights_path
 from planer_core._files.vector import read_weights, write_vector
 
+_T = TypeVar("_T")
 # In seconds. A lock that is held longer is not a save's: the caller may run under `flock FOLDER`.
 _LONGEST_WAIT = 120
+_WINDOWS = sys.platform == "win32"
+_PAUSE = 0.005
 
 
 def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
     weights, side = weights_path(json_path), side_path(json_path)
     draft = json_path.with_name(f"{json_path.name}.new")
-    json_path.parent.mkdir(parents=True, exist_ok=True)
-    for path in json_path, weights:
-        if path.is_dir():
-            raise IsADirectoryError(f"{path} is a folder")
+    _make_room(json_path, weights)
     with no_other_save(json_path):
         if _belongs_to(side, json_path):
             _rename(side, weights)  # finishes an interrupted save before its weights are lost
@@ -42,6 +42,28 @@ def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
                         path.unlink()
             raise
         _rename(side, weights)
+
+
+def replace_archive(path: Path, text: bytes, vector: Array) -> None:
+    from planer_core._files.archive import write_archive  # zipfile is slow to import
+
+    draft = path.with_name(f"{path.name}.new")
+    name = path.stem.encode(errors="replace").decode()
+    _make_room(path)
+    with no_other_save(path):
+        try:
+            _write(draft, path, lambda file: write_archive(file, name, text, vector))
+            _rename(draft, path)
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _make_room(*paths: Path) -> None:
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder")
 
 
 def _belongs_to(side: Path, json_path: Path) -> bool:
@@ -71,8 +93,21 @@ def _write(path: Path, replaces: Path, fill: Callable[[IO[bytes]], object]) -> N
 
 
 def _rename(source: Path, target: Path) -> None:
-    os.replace(source, target)
+    # Windows cannot replace a file while a reader or a virus scanner has it open.
+    _patiently(lambda: os.replace(source, target), _LONGEST_WAIT / 12)
     _sync_folder(target)
+
+
+def _patiently(action: Callable[[], _T], seconds: float) -> _T:
+    """On Windows, a file that is busy for a moment looks like one that is forbidden."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if not _WINDOWS or time.monotonic() > deadline:
+                raise
+        time.sleep(_PAUSE)
 
 
 def _sync_folder(path: Path) -> None:
@@ -90,13 +125,19 @@ def no_other_save(json_path: Path) -> Iterator[None]:
     """Waits for other saves, where the file system has locks. A lock ends with its process."""
     deadline = time.monotonic() + _LONGEST_WAIT
     with contextlib.ExitStack() as stack:
-        while time.monotonic() < deadline:
+        while True:
             try:
                 _lock(json_path, stack)
             except (BlockingIOError, FileExistsError):
-                time.sleep(0.005)
+                if time.monotonic() > deadline:
+                    held = f"{json_path}.lock" if _WINDOWS else json_path.absolute().parent
+                    raise TimeoutError(
+                        f"another program has held the lock on {held} for {_LONGEST_WAIT} s: "
+                        "let it finish, or save somewhere else"
+                    ) from None
+                time.sleep(_PAUSE)
                 continue
-            except OSError:
+            except OSError:  # there are no locks here
                 pass
             break
         yield
@@ -106,7 +147,8 @@ if sys.platform == "win32":
 
     def _lock(json_path: Path, stack: contextlib.ExitStack) -> None:
         flags = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
-        stack.callback(os.close, os.open(f"{json_path}.lock", flags))
+        # A lock that has just been released cannot be opened until Windows has deleted it.
+        stack.callback(os.close, _patiently(lambda: os.open(f"{json_path}.lock", flags), 1))
 
 else:
 

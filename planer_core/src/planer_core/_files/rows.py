@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from planer_core._contract.deferred import WEIGHTS, Deferred, Slot
 from planer_core._contract.errors import LayerError, ModelError, describe
-from planer_core._contract.graph import Graph, Names, Node, Value
+from planer_core._contract.graph import Graph, Names, Node, Value, nested_nodes
 from planer_core._contract.layer import Layer, constructor_signature, parameter
 from planer_core._contract.trees import contains, leaves, map_leaves
 from planer_core._files import strict_json
-from planer_core._files.strict_json import brief
+from planer_core._files.strict_json import GraphName, brief
 from planer_core._plugins.registry import registry, split_kind
 
 DTYPES = (
@@ -37,9 +37,12 @@ class Constant(Layer):
             return
         if len(values) != math.prod(sizes) or not all(isinstance(v, (int, float)) for v in values):
             raise ModelError(f"its values are not the {math.prod(sizes)} numbers of its shape")
-        with np.errstate(over="raise"):
-            flat = np.array(values, np.float64 if "float" in dtype else object).astype(dtype)
-        if flat.dtype.kind != "f" and flat.tolist() != list(values):
+        wide = np.array(values, np.float64 if "float" in dtype else object)
+        with np.errstate(all="ignore"):  # WebAssembly has no floating-point flags to go by
+            flat = wide.astype(dtype)
+        if "float" in dtype and (np.isinf(flat) & np.isfinite(wide)).any():
+            raise ModelError(f"it has values that overflow {dtype}")
+        if "float" not in dtype and flat.tolist() != list(values):
             raise ModelError(f"it has values that {dtype} cannot hold")
         flat.flags.writeable = False
         self.array = flat.reshape(sizes)
@@ -77,7 +80,15 @@ def read_layer_row(row: Any) -> tuple[str, str, Any]:
         raise LayerError(f"layer {row[0]!r} ({row[1]}): wrong arguments: {error}") from None
 
 
-def build_layers(rows: Any, requires: Mapping[str, Any] | None = None) -> dict[str, Layer]:
+def _no_graph(name: GraphName) -> Graph:
+    raise ModelError(f"the graph {name.name!r} is undefined")
+
+
+def build_layers(
+    rows: Any,
+    requires: Mapping[str, Any] | None = None,
+    find_graph: Callable[[GraphName], Graph] = _no_graph,
+) -> dict[str, Layer]:
     """The layers of the rows by name. Rows from a file come with its `requires` entry."""
     layers: dict[str, Layer] = {}
     classes: dict[str, type[Layer]] = {Constant.name: Constant}
@@ -88,6 +99,7 @@ def build_layers(rows: Any, requires: Mapping[str, Any] | None = None) -> dict[s
             release = (requires or {}).get(split_kind(kind)[0], {})
             classes[kind] = registry().layer_class(kind, release.get("distribution"))
         try:
+            arguments = map_leaves(arguments, GraphName, find_graph)
             layers[name] = build_layer(classes[kind], arguments, requires is not None)
         except Exception as error:
             raise LayerError(f"layer {name!r} ({kind}): {describe(error)}") from error
@@ -130,8 +142,8 @@ def connect(
 
     last_slots = {
         name: max(slot.position for slot in leaves(layer.arguments, Slot))
-        for name, layer in layers.items()
-        if isinstance(layer, Deferred)
+        for name in {name for _, chain, _ in flow for name in chain}
+        if isinstance(layer := layers.get(name), Deferred)
     }
     nodes = []
     for reads, chain, writes in flow:
@@ -156,15 +168,32 @@ def connect(
     return with_unique_names(Graph(inputs, nodes, map_leaves(outputs, str, lookup)))
 
 
-def with_unique_names(graph: Graph) -> Graph:
-    """A copy in which each layer and each value has a name of its own, and no stale shapes."""
-    layer_names, value_names = Names(), Names()
+def _layer_names(nodes: Iterable[Node]) -> dict[int, str]:
+    """A name of its own for each of the nodes' layers, by its `id`."""
+    names = Names()
     named: dict[int, str] = {}
-    for node in graph.nodes:
+    for node in nodes:
         if node.layer is None:
             raise ModelError(f"{node.op} is a source op, not a layer: convert it first")
         if id(node.layer) not in named:
-            named[id(node.layer)] = layer_names.claim(node.name or node.layer.name)
+            named[id(node.layer)] = names.claim(node.name or node.layer.name)
+    return named
+
+
+def all_layers(graph: Graph) -> dict[str, Layer]:
+    """The graph's layers by name, each after those that it holds in graphs of its own."""
+    nodes = list(nested_nodes(graph))
+    names = _layer_names([*graph.nodes, *nodes])  # the outermost layers keep their names
+    return {names[id(node.layer)]: node.layer for node in nodes if node.layer is not None}
+
+
+def with_unique_names(graph: Graph, named: Mapping[int, str] | None = None) -> Graph:
+    """A copy in which each layer and each value has a name of its own, and no stale shapes.
+
+    `named` gives the layers' names by their `id`, where they are already chosen.
+    """
+    value_names = Names()
+    named = named or _layer_names(graph.nodes)
     new = {
         old: Value(value_names.claim(old.name or "x"), old.shape, old.dtype or np.dtype("float32"))
         for old in graph.inputs
@@ -186,7 +215,8 @@ def with_unique_names(graph: Graph) -> Graph:
         outputs = [Value(chosen.get(old) or value_names.claim(name)) for old in node.outputs]
         new.update(zip(node.outputs, outputs, strict=True))
         nodes.append(Node.of(node.layer, inputs, outputs, name))
-    return Graph([new[v] for v in graph.inputs], nodes, map_leaves(graph.outputs, Value, renamed))
+    results = map_leaves(graph.outputs, Value, renamed)
+    return Graph([new[value] for value in graph.inputs], nodes, results, graph.meta)
 
 
 def flow_rows(graph: Graph) -> list[list[Any]]:

@@ -1,12 +1,11 @@
-"""Turns a net into the text and the vector of a format 1 pair, and checks that nothing is lost."""
+"""Turns a net into the text and the vector of a pair, and checks that nothing is lost."""
 
 from __future__ import annotations
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ import numpy as np
 from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import layer_class
 from planer_core._contract.errors import FileError, InputError, ModelError, PluginError, describe
-from planer_core._contract.graph import Graph, Names
-from planer_core._contract.layer import Layer, has_own_load, stored_weights
-from planer_core._contract.trees import contains
-from planer_core._contract.weights import stored_size, to_values
+from planer_core._contract.graph import Graph, Names, Value
+from planer_core._contract.layer import Layer, has_own_load
+from planer_core._contract.trees import contains, map_leaves
 from planer_core._files import pair, strict_json
-from planer_core._files.format import FORMAT, encode_outputs, read_document
-from planer_core._files.rows import Constant, build_layer, flow_rows
+from planer_core._files.format import SEQUENCE, encode_outputs, read_document, saved_files
+from planer_core._files.packing import pack
+from planer_core._files.rows import Constant, all_layers, build_layer, flow_rows, with_unique_names
+from planer_core._files.strict_json import GraphName
 from planer_core._files.vector import checksum
 from planer_core._plugins.registry import join_kind, registry
 
@@ -28,60 +28,121 @@ _INLINE_VALUES = 16
 
 
 def save(
-    graph: Graph, layers: Mapping[str, Layer], path: str | os.PathLike[str], float16: bool
+    graph: Graph,
+    layers: Mapping[str, Layer],
+    path: str | os.PathLike[str],
+    float16: bool,
+    int8: bool,
+    needs_meta: Callable[[Graph], bool],
 ) -> None:
+    """Write format 1, unless the model has something that only format 2 can hold."""
     if not isinstance(path, (str, os.PathLike)) or os.path.basename(path) in ("", ".", ".."):
         raise InputError(f"a model is saved under a path that ends in its name, not {path!r}")
-    path = Path(path)
-    json_path = path if path.suffix.lower() == ".json" else path.with_name(f"{path.name}.json")
-    document, vector = _describe(graph, layers, float16)
+    path, *beside = saved_files(path)
+    strict_json.check_plain(graph.meta, "meta")
+    document, vector = _Writer(graph, layers).describe(float16, int8)
+    has_sequences = any(item["dtype"] == SEQUENCE for item in document["inputs"])
+    if document["graphs"] or vector.dtype == np.uint8 or has_sequences or needs_meta(graph):
+        document["format"] = 2
+    else:
+        document["meta"] = {}
     text = _render(document).encode(errors="backslashreplace")  # as JSON escapes lone surrogates
+    replace = pair.replace_pair if beside else pair.replace_archive
     try:
         read_document(io.BytesIO(text))  # never replace a model with one that cannot open
-        pair.replace_pair(json_path, text, vector)
+        replace(path, text, vector)
     except ModelError as error:
-        raise ModelError(f"cannot save {json_path}: {error}") from error
+        raise ModelError(f"cannot save {path}: {error}") from error
     except (OSError, ValueError) as error:
-        raise FileError(f"cannot save {json_path}: {describe(error)}") from error
+        raise FileError(f"cannot save {path}: {describe(error)}") from error
 
 
-def _describe(
-    graph: Graph, listed: Mapping[str, Layer], float16: bool
-) -> tuple[dict[str, Any], Array]:
-    used = {id(node.layer): (node.name, node.layer) for node in graph.nodes if node.layer}
-    order = dict.fromkeys([*map(id, listed.values()), *used])
-    layers = dict(used[key] for key in order if key in used)
-    names = Names()
-    for name in layers:
-        names.claim(name)
-    flow: list[list[Any]] = []
-    for value in dict.fromkeys([*(v for n in graph.nodes for v in n.inputs), *graph.results]):
-        if value.constant is not None:
-            name = names.claim(value.name)
-            layers[name] = _constant_row(value.constant)
-            flow.append([[], [name], value.name])
-    requires: dict[str, Any] = {}
-    kinds = {cls: _kind(cls, requires) for cls in dict.fromkeys(map(layer_class, layers.values()))}
-    rows = [[name, kinds[layer_class(x)], _arguments(name, x)] for name, x in layers.items()]
-    vector, spans = _pack(layers, float16)
-    document = {
-        "format": FORMAT,
-        "requires": requires,
-        "inputs": [
-            {"name": v.name, "dtype": np.dtype(v.dtype).name, "shape": strict_json.encode(v.shape)}
-            for v in graph.inputs
-        ],
-        "outputs": encode_outputs(graph.outputs),
-        "weights": {
-            "count": len(vector),
-            "dtype": vector.dtype.name,
-            "checksum": checksum(vector),
-            "layers": spans,
-        },
-        "layers": rows,
-        "flow": flow + flow_rows(graph),
-    }
-    return document, vector
+class _Writer:
+    """Collects the rows of a graph, and of the graphs that its layers hold."""
+
+    def __init__(self, graph: Graph, listed: Mapping[str, Layer]) -> None:
+        self.graph = graph
+        self.used = all_layers(graph)
+        self.named = {id(layer): name for name, layer in self.used.items()}
+        self.names = Names()
+        for name in self.used:
+            self.names.claim(name)
+        order = dict.fromkeys([*map(id, listed.values()), *self.named])
+        self.order = [self.named[key] for key in order if key in self.named]
+        self.layers: dict[str, Layer] = {}
+        self.rows: list[list[Any]] = []
+        self.graphs: dict[str, Any] = {}
+        self.requires: dict[str, Any] = {}
+        self.kinds: dict[type[Layer], str] = {}
+
+    def describe(self, float16: bool, int8: bool) -> tuple[dict[str, Any], Array]:
+        for name in self.order:
+            self.add_layer(name, self.used[name])
+        flow = self.flow(self.graph)
+        vector, spans = pack(self.layers, float16, int8)
+        document = {
+            "format": 1,
+            "requires": self.requires,
+            "meta": self.graph.meta,
+            "inputs": [_input(value) for value in self.graph.inputs],
+            "outputs": encode_outputs(self.graph.outputs),
+            "weights": {
+                "count": len(vector),
+                "dtype": vector.dtype.name,
+                "checksum": checksum(vector),
+                "layers": {
+                    name: [span if span.form else span[:2] for span in own]
+                    for name, own in spans.items()
+                },
+            },
+            "layers": self.rows,
+            "graphs": self.graphs,
+            "flow": flow,
+        }
+        return document, vector
+
+    def add_layer(self, name: str, layer: Layer) -> None:
+        """Add its row, after those that its graphs use."""
+        if name in self.layers:
+            return
+        cls = layer_class(layer)
+        if cls not in self.kinds:
+            self.kinds[cls] = _kind(cls, self.requires)
+        held: dict[GraphName, Graph] = {}
+
+        def add_graph(graph: Graph) -> GraphName:
+            label = GraphName(self.names.claim(f"{name}.graph"))
+            held[label], graph = graph, with_unique_names(graph, self.named)
+            for node in graph.nodes:
+                self.add_layer(node.name, self.used[node.name])
+            self.graphs[label.name] = {
+                "inputs": [value.name for value in graph.inputs],
+                "outputs": encode_outputs(graph.outputs),
+                "flow": self.flow(graph),
+            }
+            return label
+
+        try:
+            arguments = _arguments(layer, map_leaves(layer.para(), Graph, add_graph), held)
+        except Exception as error:
+            raise ModelError(f"cannot save layer {name!r}: {describe(error)}") from error
+        self.layers[name] = layer
+        self.rows.append([name, self.kinds[cls], arguments])
+
+    def flow(self, graph: Graph) -> list[list[Any]]:
+        """The graph's flow rows, with one first for each of its constants."""
+        rows: list[list[Any]] = []
+        for value in dict.fromkeys([*(v for n in graph.nodes for v in n.inputs), *graph.results]):
+            if value.constant is not None:
+                name = self.names.claim(value.name)
+                self.add_layer(name, _constant_row(value.constant))
+                rows.append([[], [name], value.name])
+        return rows + flow_rows(graph)
+
+
+def _input(value: Value) -> dict[str, Any]:
+    dtype = SEQUENCE if value.dtype == object else np.dtype(value.dtype).name
+    return {"name": value.name, "dtype": dtype, "shape": strict_json.encode(value.shape)}
 
 
 def _constant_row(array: Array) -> Layer:
@@ -110,25 +171,22 @@ def _kind(cls: type[Layer], requires: dict[str, Any]) -> str:
     return join_kind(plugin.name, cls.name)
 
 
-def _arguments(name: str, layer: Layer) -> Any:
+def _arguments(layer: Layer, given: Any, graphs: Mapping[GraphName, Graph]) -> Any:
     """The row's arguments, once they have been shown to rebuild the layer as it is now."""
-    try:
-        given = layer.para()
-        given = list(given) if isinstance(given, tuple) else given
-        # Plain lists read best, but a layer that holds on to a tuple must get a tuple back.
-        with suppress(Exception):
-            arguments = strict_json.encode(given) or None
-            if _tuple_count(_rebuilt(layer, arguments)) == _tuple_count(layer):
-                return arguments
-        arguments = strict_json.encode(given, keep_tuples=True) or None
-        _rebuilt(layer, arguments)
-    except Exception as error:
-        raise ModelError(f"cannot save layer {name!r}: {describe(error)}") from error
+    given = list(given) if isinstance(given, tuple) else given
+    # Plain lists read best, but a layer that holds on to a tuple must get a tuple back.
+    with suppress(Exception):
+        arguments = strict_json.encode(given) or None
+        if _tuple_count(_rebuilt(layer, arguments, graphs)) == _tuple_count(layer):
+            return arguments
+    arguments = strict_json.encode(given, keep_tuples=True) or None
+    _rebuilt(layer, arguments, graphs)
     return arguments
 
 
-def _rebuilt(layer: Layer, arguments: Any) -> Layer:
-    twin = build_layer(layer_class(layer), strict_json.decode_arguments(arguments))
+def _rebuilt(layer: Layer, arguments: Any, graphs: Mapping[GraphName, Graph]) -> Layer:
+    decoded = map_leaves(strict_json.decode_arguments(arguments), GraphName, graphs.__getitem__)
+    twin = build_layer(layer_class(layer), decoded)
     if has_own_load(layer) and layer._consumed is not None:
         twin.load(layer._consumed)
     for key, held in vars(layer).items():
@@ -178,45 +236,30 @@ def _equal(first: Any, second: Any) -> bool:
     if isinstance(first, (np.ndarray, np.number, np.bool_, int, float)):
         inexact = np.asarray(first).dtype.kind == np.asarray(second).dtype.kind == "f"
         return np.array_equal(first, second, equal_nan=inexact)
-    return not (first is None or isinstance(first, str)) or first == second
-
-
-def _pack(layers: Mapping[str, Layer], float16: bool) -> tuple[Array, dict[str, list[list[int]]]]:
-    """The flat vector, and where each layer's weights are. Shared memory is stored once."""
-    placed: dict[Any, tuple[str, int, Array]] = {}
-    spans: dict[str, list[list[int]]] = {}
-    count = 0
-    for name, layer in layers.items():
-        for array in stored_weights(layer):
-            size = stored_size(array)
-            address = array.ctypes.data if array.flags.c_contiguous else id(array)
-            key = address, size, array.dtype
-            if key not in placed:
-                placed[key] = name, count, array
-                count += size
-            spans.setdefault(name, []).append([placed[key][1], size])
-    vector = np.empty(count, "<f2" if float16 else "<f4")
-    for name, start, array in placed.values():
-        values = to_values(array)
-        stored = vector[start : start + len(values)]
-        with np.errstate(all="ignore"):
-            stored[:] = values
-        if float16 and (np.isinf(stored) & np.isfinite(values)).any():
-            raise ModelError(f"layer {name!r} has weights that overflow float16: save as float32")
-    return vector, spans
+    return not (first is None or isinstance(first, (str, Graph))) or first == second
 
 
 def _render(document: dict[str, Any]) -> str:
     """One row a line, so that the file reads and diffs well."""
     line = strict_json.line
 
-    def block(opening: str, rows: list[str], closing: str) -> str:
-        return opening + ",".join(f"\n    {row}" for row in rows) + f"\n  {closing}"
+    def block(opening: str, rows: list[str], closing: str, indent: str = "  ") -> str:
+        return opening + ",".join(f"\n{indent}  {row}" for row in rows) + f"\n{indent}{closing}"
+
+    def entries(items: dict[str, Any], text: Callable[[Any], str] = line) -> list[str]:
+        return [f"{line(key)}: {text(item)}" for key, item in items.items()]
+
+    def graph(entry: dict[str, Any]) -> str:
+        opening = line({**entry, "flow": []}).removesuffix("]}")
+        return block(opening, list(map(line, entry["flow"])), "]}", "    ")
 
     shown = {key: line(item) for key, item in document.items()}
     for key in "inputs", "layers", "flow":
         shown[key] = block("[", [line(row) for row in document[key]], "]")
     opening = line({**document["weights"], "layers": {}}).removesuffix("}}")
-    spans = [f"{line(name)}: {line(at)}" for name, at in document["weights"]["layers"].items()]
-    shown["weights"] = block(opening, spans, "}}")
+    shown["weights"] = block(opening, entries(document["weights"]["layers"]), "}}")
+    for key, text in ("meta", line), ("graphs", graph):
+        shown[key] = block("{", entries(document[key], text), "}")
+        if not document[key]:
+            del shown[key]
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in shown.items()) + "\n}\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from planer_core._contract.deferred import WEIGHTS, Slot
 from planer_core._contract.errors import ModelError
 
 MAX_DEPTH = 64
+_SCALARS = (str, int, type(None))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+@dataclass(frozen=True)
+class GraphName:
+    """Stands for one of a document's `graphs` among a layer's arguments."""
+
+    name: str
 
 
 def parse(data: bytes | bytearray) -> tuple[Any, list[str]]:
@@ -31,28 +41,30 @@ def parse(data: bytes | bytearray) -> tuple[Any, list[str]]:
             faults.append(f"{brief(word)} is not a finite number, as JSON requires")
         return number
 
-    too_deep = ModelError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     try:
-        document = json.loads(
-            data, object_pairs_hook=to_object, parse_float=to_float, parse_constant=to_float
-        )
-    except RecursionError:
-        raise too_deep from None
+        text = data.decode(json.detect_encoding(data), "surrogatepass")
     except UnicodeDecodeError as error:
         raise ModelError(f"it is truncated, or is not text in UTF-8 or UTF-16 ({error})") from None
+    if _is_too_deep(text):
+        raise ModelError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    try:
+        document = json.loads(
+            text, object_pairs_hook=to_object, parse_float=to_float, parse_constant=to_float
+        )
     except ValueError as error:
         raise ModelError(f"it is truncated, or is not JSON ({error})") from None
-    level = [document]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for item in level
-            if isinstance(item, (list, dict))
-            for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    if level:
-        raise too_deep
     return document, faults
+
+
+def _is_too_deep(text: str) -> bool:
+    """Counts brackets first: the parser recurses, and under Pyodide a full stack is fatal."""
+    unescaped = text.encode("ascii", "replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    changes = np.zeros(256, np.int8)
+    changes[list(b"[{")], changes[list(b"]}")] = 1, -1
+    outside_strings = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    # A depth passes the limit before it can overflow.
+    return bool(np.cumsum(changes[outside_strings], dtype=np.int8).max(initial=0) > MAX_DEPTH)
 
 
 def brief(item: Any) -> str:
@@ -70,6 +82,23 @@ def line(item: Any) -> str:
     return json.dumps(item, ensure_ascii=False, allow_nan=False)
 
 
+def check_plain(item: Any, path: str, depth: int = 1) -> None:
+    """Refuses what JSON would change or cannot hold, and says where it is."""
+    if depth > MAX_DEPTH:
+        raise ModelError(f"meta is nested deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(item, dict) and all(isinstance(key, str) for key in item):
+        for key, part in item.items():
+            check_plain(part, f"{path}[{key!r}]", depth + 1)
+    elif isinstance(item, (list, tuple)):
+        for position, part in enumerate(item):
+            check_plain(part, f"{path}[{position}]", depth + 1)
+    elif not (math.isfinite(item) if isinstance(item, float) else isinstance(item, _SCALARS)):
+        raise ModelError(
+            f"{path} is {brief(item)}: use strings, finite numbers, lists, and dicts whose keys "
+            "are strings"
+        )
+
+
 def encode(argument: Any, keep_tuples: bool = False) -> Any:
     """An argument as plain JSON data. Tuples become lists, unless they are kept."""
     if isinstance(argument, np.generic):
@@ -80,6 +109,8 @@ def encode(argument: Any, keep_tuples: bool = False) -> Any:
         return argument
     if isinstance(argument, Slot):
         return {"$input": argument.position}
+    if isinstance(argument, GraphName):
+        return {"$graph": argument.name}
     if isinstance(argument, (list, tuple)):
         items = [encode(item, keep_tuples) for item in argument]
         return {"$tuple": items} if keep_tuples and isinstance(argument, tuple) else items
@@ -104,6 +135,8 @@ def decode(data: Any) -> Any:
         return tuple(decode(data["$tuple"]))
     if data.keys() == {"$input"} and is_count(data["$input"]):
         return Slot(int(data["$input"]))
+    if data.keys() == {"$graph"} and isinstance(data["$graph"], str):
+        return GraphName(data["$graph"])
     if any(str(key).startswith("$") for key in data):
         raise ModelError(f"cannot read the argument {brief(data)}")
     return {key: decode(item) for key, item in data.items()}

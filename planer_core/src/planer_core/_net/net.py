@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -20,7 +22,15 @@ from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves
 from planer_core._contract.weights import frozen
 from planer_core._files.loading import read_model
-from planer_core._files.rows import Constant, build_layers, connect, read_flow, with_unique_names
+from planer_core._files.rows import (
+    Constant,
+    all_layers,
+    build_layers,
+    connect,
+    read_flow,
+    with_unique_names,
+)
+from planer_core._files.strict_json import check_plain
 from planer_core._net.capture import capture, input_names, replay
 from planer_core._plugins.backends import current
 from planer_core._run.arguments import in_order, unpacked
@@ -72,10 +82,16 @@ class Net(PickledByPublicName):
         return Net()._adopt(with_unique_names(graph))
 
     def _adopt(self: _N, graph: Graph, layers: dict[str, Layer] | None = None) -> _N:
-        used = {node.name: node.layer for node in graph.nodes if node.layer is not None}
         listed = {n: item for n, item in (layers or {}).items() if type(item) is not Constant}
-        self._listed, self._executor = listed or used, Executor(graph)
+        self._listed, self._executor = listed or all_layers(graph), Executor(graph)
+        if graph.meta:
+            self.meta = copy.deepcopy(graph.meta)
         return self
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        """Plain data about the model, which is saved with it: its source, and its recipe."""
+        return {}
 
     def load_json(
         self: _N,
@@ -139,10 +155,17 @@ class Net(PickledByPublicName):
 
     def _graph(self) -> Graph:
         """The graph of layers, as it would be saved. A net built by hand is captured."""
-        if self._by_hand():
-            with _within_forward():
-                return with_unique_names(capture(self.forward, self._named_layers()))
-        return self._built().graph
+        if not self._by_hand():
+            graph = self._built().graph
+            graph.meta = self.meta
+            return graph
+        with _within_forward():
+            graph = with_unique_names(capture(self.forward, self._named_layers()))
+        if isinstance(self.meta, dict):
+            with suppress(ModelError):  # a subclass may use the name for something else
+                check_plain(self.meta, "meta")
+                graph.meta = self.meta
+        return graph
 
     layers = _View(_named_layers)
     graph = _View(_graph)
@@ -224,11 +247,17 @@ class Net(PickledByPublicName):
         ordered = in_order(graph.inputs, inputs, named)
         return Executor(Graph(graph.inputs, graph.nodes, wanted)).run(ordered)
 
-    def save(self, path: str | os.PathLike[str], *, float16: bool = False) -> None:
-        """Write `path.json` and `path.npy`. `float16` halves the weights file."""
-        from planer_core._files.saving import save
+    def save(
+        self, path: str | os.PathLike[str], *, float16: bool = False, int8: bool = False
+    ) -> None:
+        """Write `path.json` and `path.npy`, or one file if the path ends in `.planer`.
 
-        save(self._graph(), self._named_layers(), path, float16)
+        `float16` halves the weights, and `int8` rounds them to a quarter of their size.
+        """
+        from planer_core._files.saving import save
+        from planer_core._reports.signature import needs_meta
+
+        save(self._graph(), self._named_layers(), path, float16, int8, needs_meta)
 
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""
@@ -263,9 +292,9 @@ class Net(PickledByPublicName):
 def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
     """Open a model. Nothing in it is evaluated, unpickled or imported.
 
-    `source` is a path, with or without `.json`, or the JSON as bytes or an open file. `weights`
-    gives the weights in the same ways, where they are not in the file beside it. Other options go
-    to the reader of another format.
+    `source` is a path, with or without `.json`, or a file's bytes, or an open file. `weights`
+    gives a pair's weights in the same ways, where they are not in the file beside it. Other
+    options go to the reader of another format.
     """
     return Net()._adopt(*read_model(source, weights, options))
 

@@ -1,0 +1,109 @@
+"""The names, types and shapes of a net's inputs and outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from planer_core._contract.errors import PlanerError
+from planer_core._contract.graph import Graph, Value
+from planer_core._contract.shapes import Shape
+from planer_core._contract.trees import leaves
+from planer_core._run.executor import Plan
+from planer_core._run.specializing import specialize
+
+# What the free sizes are set to, small ones first: the first axis, and then any other.
+_TRIALS = ((1, 32), (2, 64), (1, 224), (2, 256), (1, 3), (2, 1), (1, 512), (2, 416))
+# A save does not run a net on more input values than this, to see what format 1 would lose.
+_LARGEST_TRIAL = 1 << 20
+# These say who made the model, not what it does.
+_INCIDENTAL = {"producer_name", "graph_name"}
+
+
+def signature(graph: Graph) -> dict[str, list[dict[str, Any]]]:
+    """`inputs` and `outputs` as `meta` has them, and from the graph itself where it does not."""
+    inputs = [_entry(value.name, value.dtype, value.shape) for value in graph.inputs]
+    return {
+        "inputs": graph.meta.get("inputs") or inputs,
+        "outputs": graph.meta.get("outputs") or _outputs_by_trial(graph, math.inf),
+    }
+
+
+def needs_meta(graph: Graph) -> bool:
+    """Whether the model would lose something that matters if it were saved without `meta`."""
+    said = {key: item for key, item in graph.meta.items() if item not in (None, {}, [])}
+    source, declared = said.pop("source", {}), said.pop("outputs", [])
+    if said.keys() - {"inputs"} or not (isinstance(source, dict) and isinstance(declared, list)):
+        return True
+    if any(item for key, item in source.items() if key not in _INCIDENTAL):
+        return True
+    found = _outputs_by_trial(graph, _LARGEST_TRIAL) if declared else []
+    return len(found) != len(declared) or not all(map(_tells_as_much, found, declared))
+
+
+def _tells_as_much(found: dict[str, Any], declared: Any) -> bool:
+    if not isinstance(declared, dict) or found["dtype"] is None:
+        return False
+    shape = declared.get("shape")
+    same_rank = shape is None or len(shape) == len(found["shape"])
+    return same_rank and declared.get("dtype") in (None, found["dtype"])
+
+
+def _entry(name: str, dtype: Any, shape: Sequence[int | None] | None) -> dict[str, Any]:
+    return {
+        "name": name,
+        "dtype": None if dtype is None else "sequence" if dtype.kind == "O" else dtype.name,
+        "shape": None if shape is None else list(shape),
+    }
+
+
+def _outputs_by_trial(graph: Graph, largest: float) -> list[dict[str, Any]]:
+    """One run gives types and ranks. A size is fixed if other input sizes leave it as it is."""
+    accepted = _accepted(graph, largest)
+    for first in accepted:
+        with suppress(PlanerError, MemoryError):
+            arrays = [np.ones(value.shape or (), value.dtype) for value in first.inputs]
+            results = list(leaves(Plan(first).run(arrays), np.ndarray))
+            break
+    else:
+        return [_entry(value.name, None, None) for value in graph.results]
+    others = (other for other in accepted if _all_free_sizes_differ(graph.inputs, first, other))
+    second = first if _all_free_sizes_differ(graph.inputs, first, first) else next(others, None)
+    entries = []
+    for position, (value, array) in enumerate(zip(graph.results, results, strict=True)):
+        one, two = first.results[position].shape, second and second.results[position].shape
+        sizes: list[int | None] = [None] * array.ndim
+        if one and two and len(one) == len(two):
+            sizes = [a if a == b else None for a, b in zip(one, two, strict=True)]
+        entries.append(_entry(value.name, array.dtype, sizes))
+    return entries
+
+
+def _accepted(graph: Graph, largest: float) -> Iterator[Graph]:
+    """The graph, specialized for each trial size that it takes."""
+    trials = (
+        tuple(_filled(value.shape, rank, *sizes) for value in graph.inputs)
+        for rank in (4, 2, 3, 5)
+        for sizes in _TRIALS
+    )
+    for shapes in dict.fromkeys(trials):
+        if sum(map(math.prod, shapes)) <= largest:
+            with suppress(PlanerError):
+                yield specialize(graph, shapes)
+
+
+def _filled(shape: Sequence[int | None] | None, rank: int, first: int, other: int) -> Shape:
+    sizes = [None] * rank if shape is None else shape
+    return tuple((other if axis else first) if n is None else n for axis, n in enumerate(sizes))
+
+
+def _all_free_sizes_differ(inputs: Sequence[Value], first: Graph, second: Graph) -> bool:
+    return all(
+        a != b or (value.shape is not None and value.shape[axis] is not None)
+        for value, one, two in zip(inputs, first.inputs, second.inputs, strict=True)
+        for axis, (a, b) in enumerate(zip(one.shape or (), two.shape or (), strict=False))
+    )
