@@ -165,6 +165,45 @@ def test_letterboxing_matches_opencv(shape, fitted):
     np.testing.assert_allclose(net.seen[-1][0].transpose(1, 2, 0), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(150, 400), (32, 20)])
+def test_stretching_keeps_the_corner_pixels_as_darknet_does(shape):
+    picture, net = np.random.default_rng(0).random((*shape, 3), np.float32), Scripted(ROWS[:1])
+    found = Detector(net, (64, 96), stretch=True)(picture)
+    x = torch.tensor(picture).permute(2, 0, 1)[None]
+    expected = torch.nn.functional.interpolate(x, (64, 96), mode="bilinear", align_corners=True)
+    np.testing.assert_allclose(net.seen[-1], expected, atol=1e-4)
+    scale = [shape[1] / 96, shape[0] / 64] * 2
+    np.testing.assert_allclose(found.boxes, [np.multiply([20, 45, 40, 55], scale)], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("line", "stretch"), [("", True), ("letter_box=1", False)])
+def test_alexeyabs_fork(detect, tmp_path, line, stretch):
+    text = (DATA / "shapes.cfg").read_text().replace("[net]", f"[net]\n{line}")
+    (tmp_path / "v4.cfg").write_text(text)
+    read_net(tmp_path / "v4.cfg", DATA / "shapes.weights", fork="alexeyab").save(tmp_path / "v4")
+    forked = Detector(tmp_path / "v4")
+    assert (forked.stretch, detect.stretch) == (stretch, False)
+    for net, eps in (forked.net, 1e-5), (detect.net, 1e-6):
+        assert {each.eps for each in net.layers.values() if hasattr(each, "eps")} == {eps}
+    with pytest.raises(PlanerError, match="'alexeyab'"):
+        read_net(DATA / "shapes.cfg", fork="v4")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize(
+    ("orientation", "turn"), [(2, "FLIP_LEFT_RIGHT"), (3, "ROTATE_180"), (6, "ROTATE_90")]
+)
+def test_a_photo_is_turned_upright(detect, tmp_path, orientation, turn, suffix):
+    upright, path = scene(*WIDE), tmp_path / f"photo.{suffix}"
+    (exif := Image.Exif())[274] = orientation
+    Image.fromarray(upright).transpose(Image.Transpose[turn]).save(path, exif=exif)
+    with Image.open(path) as photo:
+        found = detect(photo)
+        drawn = draw_detections(photo, found)
+    np.testing.assert_array_equal(found.boxes, detect(upright).boxes)
+    np.testing.assert_array_equal(drawn, draw_detections(upright, found))
+
+
 def test_drawing_marks_each_box_on_a_copy():
     picture = np.zeros((120, 200), np.float32)
     boxes = np.float32([[20, 40, 80, 100], [110, 50, 190, 110]])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from planer_core import Graph, InputError, ModelError, hookimpl
+from planer_layers_basic.arguments import choice
 from planer_layers_detection._darknet_cfg import parse_sections, significant_lines
 from planer_layers_detection._darknet_layers import SECTIONS, Assembly
 from planer_layers_detection._darknet_weights import load_weights
@@ -22,17 +23,20 @@ def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
         raise ModelError("it is empty")
     if not any(line.lower() in headers for _, line in lines):
         return None  # many programs call their settings .cfg
-    if unknown := sorted(options.keys() - {"weights"}):
+    if unknown := sorted(options.keys() - {"weights", "fork"}):
         raise InputError(f"a Darknet model takes no option {unknown[0]!r}")
+    is_fork = choice("fork", options.get("fork"), (None, "alexeyab")) is not None
     net, *sections = parse_sections(lines)
     if net.kind not in _FIRST:
         raise ModelError(f"line {net.line}: the first section must be [net], not [{net.kind}]")
     if not sections:
         raise ModelError("it has no layers")
-    assembly = Assembly(net)
+    assembly = Assembly(net, is_fork)
     for section in sections:
         assembly.append(section)
     graph = assembly.graph()
+    if is_fork and assembly.heads:
+        graph.meta["recipe"] = {"boxes": {"stretch": not net.flag("letter_box")}}
     weights = options.get("weights")
     load_weights(path.with_suffix(".weights") if weights is None else weights, assembly.slots)
     return graph

@@ -13,8 +13,8 @@ from planer_layers_detection._darknet_cfg import Section
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._space_to_depth import SpaceToDepth
 
-# Darknet's versions add between nearly 0 and 1e-5 to the variance. This is OpenCV's value.
-_BATCH_NORM_EPS = 1e-6
+# Darknet's versions add between nearly 0 and 1e-5 to the variance. The default is OpenCV's.
+_BATCH_NORM_EPS, _ALEXEYAB_EPS = 1e-6, 1e-5
 
 _ACTIVATIONS: dict[str, Callable[[], Layer]] = {
     "leaky": lambda: basic.LeakyReLU(0.1),
@@ -57,7 +57,8 @@ _ALIASES = {"conv": "convolutional", "max": "maxpool", "avg": "avgpool"}
 class Assembly:
     """Builds the graph a section at a time, following shapes at the size that [net] names."""
 
-    def __init__(self, net: Section) -> None:
+    def __init__(self, net: Section, is_alexeyab: bool) -> None:
+        self.eps = _ALEXEYAB_EPS if is_alexeyab else _BATCH_NORM_EPS
         # Nothing else in [net] bears on inference.
         channels, height, width = map(net.integer, ("channels", "height", "width"))
         self.image_size = height, width
@@ -170,7 +171,7 @@ def _convolutional(net: Assembly, section: Section) -> Value:
     )
     x = net.add(conv, x, weights="" if normalized else "bias")
     if normalized:
-        norm = basic.BatchNorm(filters, _BATCH_NORM_EPS)
+        norm = basic.BatchNorm(filters, net.eps)
         x = net.add(norm, x, weights="bias weight mean variance")
     net.slots.append((conv, "weight"))
     return net.activated(x, "logistic")

@@ -1,27 +1,31 @@
-"""From a picture to boxes: letterbox, run, threshold, suppress."""
+"""From a picture to boxes: fit, run, threshold, suppress."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from planer_core import Array, InputError, ModelError, Net, PlanerError, core, read_net
 from planer_layers_basic.arguments import choice, flag, integer, integers
 from planer_layers_detection._decode import YoloDecode
-from planer_layers_detection._nms import corners, suppress
-from planer_layers_detection._pictures import letterbox, pixels
+from planer_layers_detection._layouts import (
+    LAYOUTS,
+    Detections,
+    is_end_to_end,
+    likely_boxes,
+    refuse_unnamed_end_to_end,
+)
+from planer_layers_detection._nms import suppress
+from planer_layers_detection._pictures import fitted, pixels
 
-_LAYOUTS = {"v3": "(batch, boxes, 5 + classes)", "v8": "(batch, 4 + classes, boxes)"}
+
+class _Assumed(str):
+    """A default that can be told from the same word when the caller gives it."""
 
 
-class Detections(NamedTuple):
-    """What was found, best first. `boxes` has rows of x1, y1, x2, y2 in the picture's pixels."""
-
-    boxes: Array
-    scores: Array
-    classes: Array
+_UNNAMED = _Assumed("v3")
 
 
 def _input_shape(net: Net) -> Sequence[int | None]:
@@ -34,11 +38,20 @@ def _input_shape(net: Net) -> Sequence[int | None]:
 class Detector:
     """Finds objects in pictures of any size, with a YOLO net or the path of one.
 
-    `size` is the (height, width) at which the net runs; a Darknet model or a net of fixed size
-    knows its own. The net takes RGB in 0..1, and its first output holds boxes in input pixels:
-    (batch, boxes, 5 + classes) for `layout="v3"`, as in v3 to v7, or (batch, 4 + classes, boxes)
-    for "v8". A box gets its likeliest class, and scores that probability times its objectness.
+    `size` is the (height, width) at which the net runs, on RGB in 0..1. The picture is put between
+    grey bars, or with `stretch` fills that size. `layout` says how the first output holds boxes:
+
+    - "v3": (batch, boxes, 5 + classes), as in v3 to v7. A box gets its likeliest class, and scores
+      that probability times its objectness.
+    - "v8": (batch, 4 + classes, boxes).
+    - "v10": (batch, boxes, 6), as x1, y1, x2, y2, score and class. Nothing is suppressed.
+    - "rtdetr": the same, with a centre and a size for the corners.
+
+    Boxes are in input pixels, unless the name ends in "-fractions". Where `size`, `layout` or
+    `stretch` is not given, the model's own is used: see `boxes` in its recipe.
     """
+
+    stretch, _class_count = False, None  # for detectors that release 0.1.0 pickled
 
     def __init__(
         self,
@@ -49,20 +62,26 @@ class Detector:
         iou_threshold: float = 0.45,
         per_class: bool = True,
         max_detections: int | None = None,
-        layout: str = "v3",
+        layout: str = _UNNAMED,
+        stretch: bool | None = None,
     ) -> None:
         self.net = net if isinstance(net, Net) else read_net(net)
         shape = _input_shape(self.net)
         if len(shape) != 4 or shape[1] not in (None, 1, 3):
             raise ModelError(f"a detector's net takes grey or RGB pictures as NCHW, not {shape}")
         self._channels = shape[1] or 3
+        own = self.net.meta.get("recipe", {}).get("boxes", {})
+        size = own.get("size") if size is None else size
         self.size = integers("size", self._own_size(shape) if size is None else size, 1, 2)
         for name, threshold in ("score", score_threshold), ("iou", iou_threshold):
             if not 0 <= threshold <= 1:
                 raise InputError(f"{name}_threshold must be from 0 to 1, and is {threshold}")
         self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
         self.per_class = flag("per_class", per_class)
-        self.layout = choice("layout", layout, _LAYOUTS)
+        self.layout = own.get("layout", layout) if layout is _UNNAMED else layout
+        choice("layout", self.layout, LAYOUTS)
+        self.stretch = flag("stretch", own.get("stretch", False) if stretch is None else stretch)
+        self._class_count = own.get("classes")
         unlimited = max_detections is None
         self.max_detections = None if unlimited else integer("max_detections", max_detections, 1)
 
@@ -75,41 +94,32 @@ class Detector:
         raise InputError("this net does not say at what size it runs: pass one, such as size=416")
 
     def __call__(self, image: Any) -> Detections:
-        """Detect in an HWC or HW picture: uint8, uint16, floats in 0..1, or a Pillow image."""
+        """Detect in an HWC or HW picture: uint8, uint16, floats in 0..1, or a Pillow image.
+
+        A Pillow image is first turned upright by its EXIF orientation, and the boxes lie on that.
+        """
         picture = pixels(image)
-        x, origin, scale = letterbox(picture, self.size, self._channels)
-        boxes, scores, classes = self._select(self._rows(self.net(x)))
+        x, origin, scale = fitted(picture, self.size, self._channels, self.stretch)
+        boxes, scores, classes = self._select(_first_array(self.net(x)))
         boxes = ((boxes.reshape(-1, 2, 2) - origin) / scale).clip(0, picture.shape[1::-1])
         visible = np.flatnonzero((boxes[:, 1] > boxes[:, 0]).all(axis=1))[: self.max_detections]
         boxes = boxes[visible].reshape(-1, 4).astype(np.float32)
         return Detections(boxes, scores[visible], classes[visible])
 
-    def _rows(self, output: Any) -> Array:
-        """The net's boxes for its one picture, as (boxes, 5 + classes)."""
-        while isinstance(output, (tuple, list, dict)):
-            output = next(iter(output.values() if isinstance(output, dict) else output))
-        rows = core().asnumpy(output).astype(np.float32, copy=False)
-        if rows.ndim != 3 or rows.shape[1 if self.layout == "v8" else 2] < 5:
-            raise ModelError(
-                f"the net returns shape {rows.shape}, and not {_LAYOUTS[self.layout]}: "
-                "it needs its decoding layers"
-            )
-        rows = np.insert(rows[0].T, 4, 1, axis=1) if self.layout == "v8" else rows[0]
-        chances = rows[:, 4:]
-        if not (chances.min(initial=0) >= 0 and chances.max(initial=0) <= 1.001):
-            if np.isnan(chances).any():
-                raise ModelError("the net returns NaN: its weights are damaged")
-            others = " ".join(f"For {v}, pass layout={k!r}." for k, v in _LAYOUTS.items())
-            raise ModelError(f"the net's scores are not probabilities. {others}")
-        return rows
-
-    def _select(self, rows: Array) -> Detections:
-        # No score exceeds the objectness, so most rows need no look at their classes.
-        rows = rows[rows[:, 4] > self.score_threshold]
-        chances = rows[:, 5:] if rows.shape[1] > 5 else np.ones_like(rows[:, 4:])
-        classes = chances.argmax(axis=1).astype(np.int64)
-        scores = rows[:, 4] * chances[np.arange(len(rows)), classes]
-        likely = (scores > self.score_threshold) & np.isfinite(rows[:, :4]).all(axis=1)
-        boxes, scores, classes = corners(rows[likely, :4]), scores[likely], classes[likely]
-        kept = suppress(boxes, scores, self.iou_threshold, classes if self.per_class else None)
+    def _select(self, output: Array) -> Detections:
+        if isinstance(self.layout, _Assumed):
+            refuse_unnamed_end_to_end(output, self.score_threshold)
+        boxes, scores, classes = likely_boxes(
+            output, self.layout, self.size, self.score_threshold, self._class_count
+        )
+        if is_end_to_end(self.layout):
+            kept = np.argsort(-scores, kind="stable")
+        else:
+            kept = suppress(boxes, scores, self.iou_threshold, classes if self.per_class else None)
         return Detections(boxes[kept], scores[kept], classes[kept])
+
+
+def _first_array(output: Any) -> Array:
+    while isinstance(output, (tuple, list, dict)):
+        output = next(iter(output.values() if isinstance(output, dict) else output))
+    return core().asnumpy(output).astype(np.float32, copy=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, PluginError
-from planer_layers_detection._detector import Detections
+from planer_layers_detection._layouts import Detections
 from planer_layers_detection._pictures import pixels, white
 
 _GOLDEN_RATIO = 0.618  # steps of this size keep the hues of neighbouring classes far apart

@@ -1,4 +1,4 @@
-"""Pictures as people pass them, and letterboxing them for a net."""
+"""Pictures as people pass them, and fitting them to a net's input."""
 
 from __future__ import annotations
 
@@ -14,9 +14,13 @@ _FLOAT_SLACK = 0.5  # resampling overshoots 0..1 a little; another scale oversho
 
 
 def pixels(image: Any) -> Array:
-    """The picture as (height, width, 1 or 3), in its own type. Alpha is dropped."""
-    if hasattr(image, "getbands") and not image.mode.startswith(("I", "F")):
-        image = image.convert("RGB")  # Pillow's palettes and CMYK would pass for grey and RGBA
+    """The upright picture as (height, width, 1 or 3), in its own type. Alpha is dropped."""
+    if hasattr(image, "getbands"):
+        from PIL.ImageOps import exif_transpose
+
+        image = exif_transpose(image)
+        if not image.mode.startswith(("I", "F")):
+            image = image.convert("RGB")  # palettes and CMYK would pass for grey and RGBA
     array = core().asnumpy(image)
     if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
         got = f"shape {array.shape}" if array.ndim else f"a {type(image).__name__}"
@@ -35,12 +39,13 @@ def white(picture: Array) -> int:
     return int(np.iinfo(picture.dtype).max) if picture.dtype.kind == "u" else 1
 
 
-def _with_height(picture: Array, height: int) -> Array:
+def _with_height(picture: Array, height: int, align_corners: bool) -> Array:
     """Linear resampling, which converts only the rows that it reads: photographs are large."""
     if height == len(picture):
         return picture
     last = len(picture) - 1
-    positions = ((np.arange(height) + 0.5) * (len(picture) / height) - 0.5).clip(0, last)
+    centres = ((np.arange(height) + 0.5) * (len(picture) / height) - 0.5).clip(0, last)
+    positions = np.linspace(0, last, height) if align_corners else centres
     low = positions.astype(np.intp)
     above, below = (
         picture[rows].astype(np.float32, "C", copy=False)
@@ -49,18 +54,22 @@ def _with_height(picture: Array, height: int) -> Array:
     return above + (below - above) * (positions - low).astype(np.float32)[:, None, None]
 
 
-def letterbox(picture: Array, size: tuple[int, int], channels: int) -> tuple[Array, Array, Array]:
-    """The picture, undistorted between grey bars, as (1, channels, *size) in 0..1.
+def fitted(
+    picture: Array, size: tuple[int, int], channels: int, stretch: bool
+) -> tuple[Array, Array, Array]:
+    """The picture as (1, channels, *size) in 0..1: undistorted between grey bars, or stretched.
 
     Also gives the (x, y) of its corner there, and how much it was scaled along each.
     """
     own, room = np.array(picture.shape[:2]), np.array(size)
-    fitted = np.maximum((own * (room / own).min()).round().astype(int), 1)
-    (top, left), (height, width) = (room - fitted) // 2, fitted
-    resized = _with_height(_with_height(picture, height).swapaxes(0, 1), width).swapaxes(0, 1)
+    filled = room if stretch else np.maximum((own * (room / own).min()).round().astype(int), 1)
+    (top, left), (height, width) = (room - filled) // 2, filled
+    resized = picture
+    for length in height, width:  # Darknet's own stretching keeps the corner pixels
+        resized = _with_height(resized, length, align_corners=stretch).swapaxes(0, 1)
     resized = np.divide(resized, white(picture), dtype=np.float32)
     if resized.shape[2] > channels:
         resized = (resized @ _LUMINANCE)[..., None]
     canvas = np.full((*size, channels), _BAR_GREY, np.float32)
     canvas[top : top + height, left : left + width] = resized
-    return canvas.transpose(2, 0, 1)[None], np.array([left, top]), (fitted / own)[::-1]
+    return canvas.transpose(2, 0, 1)[None], np.array([left, top]), (filled / own)[::-1]

@@ -23,6 +23,7 @@ from planer_onnx._branches import GROUP
 from planer_onnx._files import load_model
 from planer_onnx._metadata import metadata
 from planer_onnx._parser import Parser
+from planer_onnx._ultralytics import ultralytics_recipe
 
 
 @hookimpl
@@ -44,6 +45,8 @@ def convert(model: onnx.ModelProto, folder: Path | None, disable: Any = ()) -> G
             raise UnsupportedError(f"{value.name!r} has type {foreign}, which NumPy lacks")
     graph = _with_output_names(graph, [entry.name for entry in model.graph.output])
     graph.meta = metadata(model, [parser.types[value] for value in source.outputs])
+    if recipe := ultralytics_recipe(graph):
+        graph.meta["recipe"] = recipe
     return graph
 
 
