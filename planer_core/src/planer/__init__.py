@@ -29,15 +29,15 @@ _LAZY = {
     "run_tiled": "planer._tiling",
     "configure": _BASIC,
     "torch2planer": "planer_torch",
-    "InferenceSession": "planer_onnx",
+    "InferenceSession": "planer.onnxruntime",
     "Detector": "planer_layers_detection",
 }
 
 if TYPE_CHECKING:
     from planer._tiling import run_tiled as run_tiled
+    from planer.onnxruntime import InferenceSession as InferenceSession
     from planer_layers_basic import *  # noqa: F403
     from planer_layers_detection import Detector as Detector
-    from planer_onnx import InferenceSession as InferenceSession
     from planer_torch import torch2planer as torch2planer
 
     __version__: str

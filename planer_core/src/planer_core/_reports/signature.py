@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,13 +24,13 @@ _LARGEST_TRIAL = 1 << 20
 _INCIDENTAL = {"producer_name", "graph_name"}
 
 
-def signature(graph: Graph) -> dict[str, list[dict[str, Any]]]:
-    """`inputs` and `outputs` as `meta` has them, and from the graph itself where it does not."""
-    inputs = [_entry(value.name, value.dtype, value.shape) for value in graph.inputs]
-    return {
-        "inputs": graph.meta.get("inputs") or inputs,
-        "outputs": graph.meta.get("outputs") or _outputs_by_trial(graph, math.inf),
-    }
+def signature(graph: Graph, side: Literal["inputs", "outputs"]) -> list[dict[str, Any]]:
+    """The inputs or outputs as `meta` has them, and from the graph itself where it does not."""
+    if declared := graph.meta.get(side):
+        return list(declared)
+    if side == "inputs":
+        return [_entry(value.name, value.dtype, value.shape) for value in graph.inputs]
+    return _outputs_by_trial(graph, math.inf)
 
 
 def needs_meta(graph: Graph) -> bool:

@@ -1,0 +1,70 @@
+"""The names of ONNX Runtime's Python API that applications use, over Planer nets.
+
+Write `import planer.onnxruntime as ort`, or call `install()` before code that you cannot edit.
+"""
+
+import sys as _sys
+import warnings as _warnings
+
+from planer.onnxruntime import capi
+from planer.onnxruntime._binding import IOBinding, OrtValue
+from planer.onnxruntime._description import ModelMetadata, NodeArg
+from planer.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from planer.onnxruntime._process import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_seed,
+)
+from planer.onnxruntime._session import InferenceSession
+from planer.onnxruntime.capi import _pybind_state, onnxruntime_pybind11_state
+
+# The release whose API this follows. Applications compare it with the oldest that they support.
+__version__ = "1.32.0"
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "install",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
+
+def install() -> None:
+    """Make `import onnxruntime` give this module, for the rest of the process."""
+    own = _sys.modules[__name__]
+    if _sys.modules.get("onnxruntime") not in (None, own):
+        _warnings.warn(
+            "onnxruntime was imported before planer.onnxruntime.install(), "
+            "so the code that imported it keeps using ONNX Runtime",
+            stacklevel=2,
+        )
+    for module in own, capi, _pybind_state, onnxruntime_pybind11_state:
+        _sys.modules[module.__name__.removeprefix("planer.")] = module
