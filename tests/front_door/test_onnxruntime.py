@@ -52,10 +52,9 @@ def test_every_name_is_onnx_runtimes_and_takes_its_arguments():
     assert set(ours.__all__) - set(dir(theirs)) == {"install"}
     for name in "InferenceSession", "IOBinding", "OrtValue", "SessionOptions", "RunOptions":
         for key, method in inspect.getmembers(getattr(ours, name), callable):
-            if key[0] != "_" and not isinstance(method, int):
-                if inspect.isfunction(other := getattr(getattr(theirs, name), key)):
-                    own = [p for p in inspect.signature(method).parameters if p != "array"]
-                    assert set(own) <= set(inspect.signature(other).parameters), (name, key)
+            if key[0] != "_" and inspect.isfunction(other := getattr(getattr(theirs, name), key)):
+                own = [p for p in inspect.signature(method).parameters if p != "array"]
+                assert set(own) <= set(inspect.signature(other).parameters), (name, key)
 
 
 @pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])

@@ -121,7 +121,7 @@ def test_missing_or_short_external_data_is_named(split):
 def test_a_file_cut_at_any_byte_is_refused(path):
     content = path.read_bytes()
     for length in range(len(content)):
-        with pytest.raises(planer.ModelError, match=r"truncated|no opset"):
+        with pytest.raises(planer.ModelError, match=r"truncated|no opset|is empty"):
             planer.InferenceSession(content[:length])
 
 

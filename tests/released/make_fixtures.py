@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from plugins.test_our_layers import CHECKS
 from torch import nn
@@ -71,6 +72,12 @@ def callables():
     yield Detector(planer.Net.from_graph(Graph([x], nodes, boxes)), 32), [picture]
 
 
+def session():
+    text = """<ir_version: 9, opset_import: ["": 17], metadata_props: ["alphabet": "abc"]>
+        flip (float[batch, 2] x) => (float[batch, 2] y) { y = Neg(x) }"""
+    return planer.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+
+
 if __name__ == "__main__":
     stem, api = (
         HERE / "fixtures" / sys.argv[1],
@@ -86,3 +93,4 @@ if __name__ == "__main__":
     # Each is called first, so that whatever a call leaves behind is pickled too.
     cases = [(model, inputs, model(*inputs)) for model, inputs in callables()]
     Path(f"{stem}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(cases), mtime=0))
+    Path(f"{stem}.session.pickle").write_bytes(pickle.dumps(session()))

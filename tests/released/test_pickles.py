@@ -52,3 +52,10 @@ def test_they_pickle_and_save_again(cases, tmp_path):
         if isinstance(model, planer.Net) and "b" not in model.layers:  # its slope was edited
             model.save(tmp_path / "net")
             assert_same(planer.read_net(tmp_path / "net")(*inputs), expected, label)
+
+
+def test_a_pickled_session_keeps_its_description():
+    session = pickle.loads((RELEASES[0].parent / "0.1.0.session.pickle").read_bytes())
+    assert session.run(["y"], {"x": np.ones((1, 2))})[0].tolist() == [[-1, -1]]
+    assert session.get_outputs()[0].shape == ["batch", 2]
+    assert session.get_modelmeta().custom_metadata_map == {"alphabet": "abc"}

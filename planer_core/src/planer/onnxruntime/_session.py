@@ -183,6 +183,5 @@ def _by_name(outputs: Any, tree: Any, key: str = "") -> list[tuple[str, Any]]:
         return [(key or outputs.name, tree)]
     if isinstance(outputs, dict):
         return [pair for k in outputs for pair in _by_name(outputs[k], tree[k], str(k))]
-    return [
-        pair for items in zip(outputs or (), tree or (), strict=True) for pair in _by_name(*items)
-    ]
+    members = zip(outputs or (), tree or (), strict=True)
+    return [pair for output, item in members for pair in _by_name(output, item)]
