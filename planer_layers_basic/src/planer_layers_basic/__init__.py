@@ -29,6 +29,7 @@ from planer_layers_basic._layers.nn.conv import (
     ConvTranspose3d,
 )
 from planer_layers_basic._layers.nn.dense import Dense
+from planer_layers_basic._layers.nn.fourier import DFT
 from planer_layers_basic._layers.nn.normalization import (
     LRN,
     BatchNorm,
@@ -72,7 +73,14 @@ from planer_layers_basic._layers.tensor.gather import (
     Scatter,
     SetArrayIndex,
 )
+from planer_layers_basic._layers.tensor.noise import Random, set_seed
 from planer_layers_basic._layers.tensor.padding import Pad
+from planer_layers_basic._layers.tensor.quantization import (
+    Dequantize,
+    DynamicQuantize,
+    Quantize,
+    Unpack,
+)
 from planer_layers_basic._layers.tensor.reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
 from planer_layers_basic._layers.tensor.shapes import (
     Expand,
@@ -94,6 +102,7 @@ from planer_layers_basic._released import FORMER_MODULES
 from planer_layers_basic._support.settings import configure
 
 __all__ = [
+    "DFT",
     "ELU",
     "GELU",
     "GRU",
@@ -124,7 +133,9 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Dense",
+    "Dequantize",
     "Div",
+    "DynamicQuantize",
     "Einsum",
     "Embedding",
     "Expand",
@@ -158,7 +169,9 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "Pow",
+    "Quantize",
     "RMSNorm",
+    "Random",
     "ReLU",
     "Reduce",
     "Repeat",
@@ -184,11 +197,13 @@ __all__ = [
     "Trilu",
     "Unary",
     "Unfold",
+    "Unpack",
     "Unsqueeze",
     "UpSample",
     "Where",
     "Windows",
     "configure",
+    "set_seed",
 ]
 
 keep_pickles(__name__, FORMER_MODULES)

@@ -46,6 +46,8 @@ def opsets_of(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
 @functools.lru_cache(maxsize=1024)
 def signature(op: str, domain: str, opset: int) -> Signature | None:
     """The op as it was in that opset; None if ONNX does not define it there."""
+    if (op, domain) == ("LayerNormalization", ""):
+        opset = max(opset, 17)  # ONNX Runtime had the same op before that
     try:
         schema = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
@@ -87,7 +89,9 @@ def attribute_value(attribute: AttributeProto, tensor: Callable[[Any], Any] = re
 def bind(found: Signature | None, inputs: list[Any], attributes: dict[str, Any]) -> dict[str, Any]:
     """The arguments by name: inputs in order, and then attributes."""
     if found is None:
-        return {"inputs": inputs, **attributes}
+        # `opset` is the model's, and QLinearSoftmax has an attribute of that name.
+        own = {"own_opset" if name == "opset" else name: item for name, item in attributes.items()}
+        return {"inputs": inputs, **own}
     count = len(found.inputs)
     if found.variadic:
         inputs = [*inputs[: count - 1], inputs[count - 1 :]]

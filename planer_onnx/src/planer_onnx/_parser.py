@@ -18,6 +18,7 @@ from planer_core import Graph, ModelError, Node, Value
 from planer_onnx import _nodes
 from planer_onnx._branches import choose_branch
 from planer_onnx._files import tensor_array
+from planer_onnx._runtime_types import runtime_types
 from planer_onnx._types import Type, computed_as, infer, type_proto
 
 _DEEPEST = 64
@@ -207,6 +208,9 @@ class Parser:
             given = {name: self.types[value] for name, value in values.items()}
             constants = {name: v.constant for name, v in values.items() if v.constant is not None}
             types = infer(found.schema, node, given, constants, scope.opsets)
+        elif not found:
+            inputs = [self.types[scope.values[name]] if name else None for name in node.input]
+            types = runtime_types(node.op_type, node.domain, inputs, len(node.output))
         return [
             known.completed_by(scope.declared.get(name, Type()))
             for known, name in zip(types, node.output, strict=True)

@@ -20,6 +20,8 @@ _DTYPES: dict[int, np.dtype[Any]] = {
         *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     )
 }
+# Only the quantising ops take these. For each: its bits, and the NumPy type that holds it.
+NARROW = {"int4": (4, "int8"), "uint4": (4, "uint8"), "int2": (2, "int8"), "uint2": (2, "uint8")}
 # Inference reads constants only for axes, shapes and the like.
 _SMALL = 64
 _KEEP_RANK = frozenset(("Slice", "Pad", "Resize", "Upsample", "Tile", "Split", "TopK", "MaxUnpool"))
@@ -86,11 +88,11 @@ def infer(
         return [Type().completed_by(first)] * len(node.output)
     types = _with_shared_codes(schema, node, types)
     found: dict[str, onnx.TypeProto] = {}
-    if all(known.code and not known.unsupported for known in types.values()):
+    if all(known.code and known.unsupported in (None, *NARROW) for known in types.values()):
         data = {
             name: numpy_helper.from_array(array.astype(types[name].dtype))
             for name, array in constants.items()
-            if array.size <= _SMALL
+            if array.size <= _SMALL and not types[name].unsupported
         }
         protos = {name: type_proto(known) for name, known in types.items()}
         imports = [helper.make_opsetid(*entry) for entry in opsets.items()]

@@ -37,6 +37,7 @@ class Deferred(Layer):
         self.cls, self.arguments = cls, arguments
         self.data_count = min(slot.position for slot in leaves(arguments, Slot))
         self.name, self.family, self.result_count = cls.name, cls.family, None
+        self.is_random = cls.is_random
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return by_public_name(Deferred), (by_public_name(self.cls), self.arguments)

@@ -65,6 +65,10 @@ class Layer(PickledByPublicName, ABC):
     """Layers of one family share a colour in drawings."""
     reads_shapes_only: ClassVar[bool] = False
     """True if `forward` looks at nothing but its input's shape, and returns a NumPy array."""
+    is_random: bool = False
+    """True if results differ from call to call, so that they never become constants."""
+    unpacks_weights: bool = False
+    """True if its result for constants is made when a net is planned, so that files stay small."""
     result_count: int | None = 1
     """How many arrays `forward` returns, or None if that depends on the input."""
 

@@ -107,7 +107,7 @@ class Builder:
     def _emit(self, layer: Layer, inputs: list[Value], count: int, name: str) -> tuple[Value, ...]:
         node = Node.of(layer, inputs, [Value() for _ in range(count)], name)
         arrays = [value.constant for value in inputs if value.constant is not None]
-        if len(arrays) == len(inputs):
+        if len(arrays) == len(inputs) and not layer.unpacks_weights:
             folded = evaluate(node, arrays, _FOLDING_GROWTH)
             if folded is not None:
                 return tuple(Value(name, constant=frozen(array)) for array in folded)

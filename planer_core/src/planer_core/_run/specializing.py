@@ -130,7 +130,9 @@ def _shortened(layer: Layer, shapes: Sequence[Shape]) -> tuple[list[list[int]], 
 def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None:
     """The node's results for constant inputs; None if they exceed the inputs by `growth` values."""
     assert node.layer is not None
-    limit = growth + sum(array.size for array in arrays)
+    if node.layer.is_random:
+        return None
+    limit = math.inf if node.layer.unpacks_weights else growth + sum(a.size for a in arrays)
     if sum(map(math.prod, _stated_shapes(node.layer, [array.shape for array in arrays]))) > limit:
         return None
     with np.errstate(all="ignore"):

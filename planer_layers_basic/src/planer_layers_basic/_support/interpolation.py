@@ -72,9 +72,10 @@ def taps(rule: Rule, axis: Stretch, precision: str) -> Taps:
     return found
 
 
+_TIE = 1e-6  # ONNX Runtime takes a coordinate this near to a half as a tie
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda centres: np.ceil(centres - 0.5),
-    "round_prefer_ceil": lambda centres: np.floor(centres + 0.5),
+    "round_prefer_floor": lambda centres: np.ceil(centres - 0.5 - _TIE),
+    "round_prefer_ceil": lambda centres: np.floor(centres + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -127,10 +128,10 @@ def _onnx_coordinates(name: str, axis: Stretch, real: type) -> Array:
         return places / scale
     if name == "tf_half_pixel_for_nn":
         return (places + 0.5) / scale
-    centres = (places + 0.5) / scale - 0.5
-    if name == "half_pixel_symmetric":
-        centres += (size - outputs / float(scale)) / 2
-    return centres
+    if name == "half_pixel_symmetric":  # in ONNX Runtime's precisions, which decide near ties
+        offset = real(size / 2) * (real(1) - real(outputs) / (scale * real(size)))
+        return (float(offset) + (np.arange(outputs) + 0.5) / float(scale) - 0.5).astype(real)
+    return (places + 0.5) / scale - 0.5
 
 
 def _filtered(rule: Rule, size: int, centres: Array, width: float) -> Taps:

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from planer_core import Converter, hookimpl
 from planer_onnx._converters import (
+    attention,
     convolution,
     elementwise,
+    fused,
     indexing,
+    integer_products,
     normalization,
     patterns,
     pooling,
     products,
+    quantization,
     recurrent,
     reductions,
     resampling,
     shapes,
+    signals,
 )
 
 _FAMILIES = (
     *(convolution, elementwise, indexing, normalization, patterns, pooling),
-    *(products, recurrent, reductions, resampling, shapes),
+    *(products, recurrent, reductions, resampling, shapes, signals),
+    *(attention, fused, integer_products, quantization),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,6 +26,39 @@ class Rules(list[Converter]):
 
         return add
 
+    def by_position(self, *ops: str, name: str | None = None, **fixed: Any) -> Callable[[_F], _F]:
+        """Adds one for ONNX Runtime's own ops, which have no schema to name their inputs.
+
+        The function gets the inputs in order, and the attributes that the node states. `fixed`
+        gives further attributes, each with the value, or the tuple of values, that it may have.
+        """
+        targets = [op if "::" in op else f"com.microsoft::{op}" for op in ops]
+        allowed = {key: v if isinstance(v, tuple) else (v,) for key, v in fixed.items()}
+
+        def add(function: _F) -> _F:
+            def convert(b: Builder, inputs: list[Any], opset: int, **attributes: Any) -> Any:
+                inputs = list(inputs)
+                while inputs and inputs[-1] is None:
+                    inputs.pop()
+                stated = {k: v for k, v in attributes.items() if v not in allowed.get(k, ())}
+                if refused := sorted(stated.keys() & allowed.keys()):
+                    raise UnsupportedError(f"does not handle {refused[0]}={stated[refused[0]]!r}")
+                return call(function, b, *inputs, **stated)
+
+            self(*targets, name=name or function.__name__)(convert)
+            return function
+
+        return add
+
+
+def call(function: Callable[..., Any], *inputs: Any, **attributes: Any) -> Any:
+    """Calls a function with what a node gave, and declines if the function does not take that."""
+    try:
+        inspect.signature(function).bind(*inputs, **attributes)
+    except TypeError as error:
+        raise UnsupportedError(f"does not handle this form of the op: {error}") from None
+    return function(*inputs, **attributes)
+
 
 def capturing(op: str, *names: str) -> Op:
     """The pattern for an op, with these arguments captured under their own names."""
@@ -35,10 +69,26 @@ def is_constant(value: Any) -> bool:
     return isinstance(value, Value) and value.constant is not None
 
 
-def rank(value: Value) -> int:
-    if value.shape is None:
-        raise UnsupportedError("the rank of its input is unknown: state it in the file")
-    return len(value.shape)
+def rank(b: Builder, value: Value) -> Value:
+    """The number of axes: a constant where the file shows it, and otherwise read at run time."""
+    if value.shape is not None:
+        return b.constant(len(value.shape))
+    count: Value = size(b, sizes(b, value), 0)
+    return count
+
+
+def assumed_rank(b: Builder, value: Value, usual: int) -> int:
+    """For an op whose meaning depends on a rank. An unknown one is checked to be the usual one."""
+    if value.shape is not None:
+        return len(value.shape)
+    message = f"{b.node.name!r} takes {usual} axes for {value.name!r}, unless the file has its rank"
+    b.add(layers.Require(message), b.add(layers.Compare("eq"), rank(b, value), usual), outputs=0)
+    return usual
+
+
+def axes_after(b: Builder, value: Value, axis: int) -> Any:
+    """How many axes follow this one."""
+    return -1 - axis if axis < 0 else b.add(layers.Sub(), rank(b, value), axis + 1)
 
 
 def dtype(value: Value) -> np.dtype[Any]:
@@ -61,6 +111,11 @@ def size(b: Builder, value: Value, axis: int) -> Any:
     return b.add(layers.Size(axis), value)
 
 
+def weight_size(b: Builder, weight: Value, axis: int) -> Any:
+    """Like `size`, and an int for a quantised weight too. Its layer checks the weight's shape."""
+    return (weight.shape and weight.shape[axis]) or size(b, weight, axis)
+
+
 def sizes(b: Builder, value: Value, start: int | None = None, stop: int | None = None) -> Value:
     """Part of a shape, as a vector."""
     shape: Value = b.add(layers.Size(), value)
@@ -75,6 +130,39 @@ def index(b: Builder, value: Value, *entries: Any) -> Value:
 def reshape(b: Builder, value: Value, shape: Any) -> Value:
     result: Value = b.add(layers.Reshape, value, shape=shape)
     return result
+
+
+def on_axis(b: Builder, vector: Value, trailing_axes: Any) -> Value:
+    """A vector along an axis that has this many others after it."""
+    ones = b.add(layers.Full, shape=[trailing_axes], value=1, dtype="int64")
+    return reshape(b, vector, b.add(layers.Concatenate(0), [-1], ones))
+
+
+def positions(b: Builder, length: Any, trailing_axes: Any) -> Value:
+    """0 to `length`, along an axis that has this many others after it."""
+    return on_axis(b, b.add(layers.Arange, start=0, stop=length), trailing_axes)
+
+
+def moved_axes(b: Builder, value: Value, *runs: tuple[int, int | None]) -> Value:
+    """The value with its axes in a new order, given as the (start, stop) of each run of them."""
+    axes = b.add(layers.Arange, start=0, stop=rank(b, value))
+    order = b.add(layers.Concatenate(0), *(index(b, axes, [*run, None]) for run in runs))
+    result: Value = b.add(layers.Permute, value, axes=order)
+    if result.shape is None and value.shape is not None:
+        result.shape = (None,) * len(value.shape)
+    return result
+
+
+def swapped_last_axes(b: Builder, value: Value) -> Value:
+    return moved_axes(b, value, (0, -2), (-1, None), (-2, -1))
+
+
+def from_channels_last(b: Builder, value: Value) -> Value:
+    return moved_axes(b, value, (0, 1), (-1, None), (1, -1))
+
+
+def to_channels_last(b: Builder, value: Value) -> Value:
+    return moved_axes(b, value, (0, 1), (2, None), (1, 2))
 
 
 def scalar(b: Builder, argument: Any) -> Any:

@@ -14,13 +14,14 @@ from planer_onnx._converters.common import (
     choice,
     is_constant,
     padding,
-    rank,
     size,
+    weight_size,
 )
 
 rules = Rules()
 
-_ARGUMENTS = ("X", "W", "B", "auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+WINDOW = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+_ARGUMENTS = ("X", "W", "B", *WINDOW)
 _CONV = {1: layers.Conv1d, 2: layers.Conv2d, 3: layers.Conv3d}
 _TRANSPOSED = {1: layers.ConvTranspose1d, 2: layers.ConvTranspose2d, 3: layers.ConvTranspose3d}
 
@@ -31,19 +32,22 @@ def conv(
     X: Value,
     W: Value,
     B: Value | None,
-    auto_pad: str,
-    dilations: list[int] | None,
-    group: int,
-    kernel_shape: list[int] | None,
-    pads: list[int] | None,
-    strides: list[int] | None,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
     output_padding: list[int] | None = None,
     output_shape: list[int] | None = None,
     transposed: bool | None = None,
 ) -> Any:
-    kernel = kernel_shape or [size(b, W, axis) for axis in range(2, rank(W))]
+    # With no sign of the rank, it is that of a picture, which the layer checks.
+    signs = (W.shape or X.shape or ())[2:], strides, dilations, (pads or [])[::2], output_padding
+    count = len(next(filter(None, signs), range(2)))
+    kernel = kernel_shape or [weight_size(b, W, 2 + axis) for axis in range(count)]
     strides, dilations = strides or [1] * len(kernel), dilations or [1] * len(kernel)
-    whole, grouped = size(b, W, 0), b.add(layers.Mul(), size(b, W, 1), group)
+    whole, grouped = weight_size(b, W, 0), b.add(layers.Mul(), weight_size(b, W, 1), group)
     options = {"in_channels": grouped, "out_channels": whole, "padding": padding(auto_pad, pads)}
     classes: dict[int, Any] = _CONV
     if transposed or b.node.op == "onnx::ConvTranspose":

@@ -25,7 +25,7 @@ from planer_onnx._types import Type, computed_as, type_name
 rules = Rules()
 
 _FUNCTIONS = (
-    *("Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Expm1", "Log"),
+    *("Abs", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Expm1", "Log"),
     *("Log1p", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh"),
     *("Atanh", "Softsign", "IsNaN", "Not"),
 )
@@ -37,6 +37,16 @@ _RELATIONS = {
     "GreaterOrEqual": "ge",
 }
 _LOGIC = ("And", "Or", "Xor")
+# On a CPU, ONNX Runtime has float16 forms of these. Any other op gets a value that was cast to
+# float16 without its rounding, so that a width above 2048 stays what it is.
+_KEEP_HALVES = {
+    f"onnx::{op}"
+    for op in (
+        *("Cast", "Concat", "Split", "Slice", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+        *("Transpose", "Expand", "Gather", "GatherElements", "GatherND", "Compress"),
+        *("ScatterElements", "ScatterND"),
+    )
+}
 
 # Ops without attributes, each of which is one layer.
 _PLAIN: dict[str, Callable[[], Layer]] = {
@@ -82,6 +92,14 @@ for _op, _make in _PLAIN.items():
 @rules("Erf")
 def erf(b: Builder, input: Value) -> Any:
     return keep_integers(b, b.add(layers.Unary("erf"), input), input)
+
+
+@rules("Sign")
+def sign(b: Builder, input: Value) -> Any:
+    signs = b.add(layers.Unary("sign"), input)  # which, as in PyTorch, makes 0 of a NaN
+    if dtype(input).kind != "f":
+        return signs
+    return b.add(layers.Where(), b.add(layers.Unary("isnan"), input), input, signs)
 
 
 @rules("IsInf")
@@ -205,6 +223,9 @@ def element_type(code: int) -> np.dtype[Any]:
 def cast_to(b: Builder, input: Value, to: int, saturate: int = 1, round_mode: str = "") -> Any:
     # `saturate` and `round_mode` bear on 8-bit floats alone, which are refused.
     wanted = element_type(to)
+    users = b.source.consumers(b.node.outputs[0])
+    if wanted == np.float16 and not any(user and user.op in _KEEP_HALVES for user in users):
+        return cast(b, input, np.float32)
     return cast(b, cast(b, input, wanted), computed_as(wanted))
 
 

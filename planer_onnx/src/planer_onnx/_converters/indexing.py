@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, UnsupportedError, Value
+from planer_core import Builder, Value
 from planer_onnx._converters.common import (
     Rules,
+    axes_after,
     cast,
     choice,
     dtype,
     index,
     is_empty,
     keep_integers,
+    on_axis,
+    positions,
     rank,
     reshape,
     scalar,
@@ -57,7 +60,7 @@ def slice_(b: Builder, data: Value, starts: Any, ends: Any, axes: Any, steps: An
         bounds = [_bounds(b, starts, ends, steps, k) for k in range(axes.constant.size)]
         return _sliced(b, data, dict(zip(axes.constant.tolist(), bounds, strict=True)))
     columns = [b.add(layers.Unsqueeze(1), column) for column in (starts, ends, steps)]
-    table = b.constant([[0, _END, 1]] * rank(data))
+    table = b.add(layers.Expand, [0, _END, 1], shape=[rank(b, data), 3])
     table = b.add(layers.SetArrayIndex(), table, axes, b.add(layers.Concatenate(1), *columns))
     return b.add(layers.Index, data, index=table)
 
@@ -98,39 +101,25 @@ def scatter(
     return b.add(layer, data, indices, updates)
 
 
-def _coordinates(b: Builder, indices: Value, count: int | None = None) -> list[Value]:
-    """One index array for each axis, from tuples along the last axis."""
-    count = (indices.shape or [None])[-1] if count is None else count
-    if count is None:
-        raise UnsupportedError("the length of its index tuples is unknown")
-    matches = b.add(layers.Compare("eq"), size(b, indices, -1), count)
-    b.add(layers.Require(f"{b.node.name!r} needs index tuples of {count}"), matches, outputs=0)
-    return [index(b, indices, "...", axis) for axis in range(count)]
-
-
-def _positions(b: Builder, length: Any, trailing_axes: int) -> Value:
-    """0 to `length`, along an axis that has this many others after it."""
-    return reshape(b, b.add(layers.Arange, start=0, stop=length), [-1] + [1] * trailing_axes)
-
-
 @rules("GatherND")
 def gather_nd(b: Builder, data: Value, indices: Value, batch_dims: int = 0) -> Any:
-    batch = [_positions(b, size(b, data, k), rank(indices) - 2 - k) for k in range(batch_dims)]
-    return b.add(layers.ArrayIndex(), data, *batch, *_coordinates(b, indices))
+    batch = [
+        positions(b, size(b, data, k), axes_after(b, indices, k + 1)) for k in range(batch_dims)
+    ]
+    return b.add(layers.ArrayIndex(tuples=True), data, *batch, indices)
 
 
 @rules("ScatterND")
 def scatter_nd(
     b: Builder, data: Value, indices: Value, updates: Value, reduction: str = "none"
 ) -> Any:
-    ranked = all(value.shape is not None for value in (data, indices, updates))
-    count = rank(data) + rank(indices) - 1 - rank(updates) if ranked else None
-    places, reduce = _coordinates(b, indices, count), choice(_REDUCTIONS, reduction, "reduction")
-    if reduce != "mean":
-        return b.add(layers.SetArrayIndex(reduce=reduce), data, *places, updates)
-    total = b.add(layers.SetArrayIndex(reduce="sum"), data, *places, updates)
+    def written(reduce: str | None, target: Value, values: Any) -> Any:
+        return b.add(layers.SetArrayIndex(reduce=reduce, tuples=True), target, indices, values)
+
+    if reduction != "mean":
+        return written(choice(_REDUCTIONS, reduction, "reduction"), data, updates)
     ones = b.add(layers.Full, shape=sizes(b, data), value=1, dtype="int64")
-    counts = b.add(layers.SetArrayIndex(reduce="sum"), ones, *places, 1)
+    total, counts = written("sum", data, updates), written("sum", ones, 1)
     mean = b.add(layers.Div(None if dtype(data).kind == "f" else "floor"), total, counts)
     return keep_integers(b, mean, data)
 
@@ -139,10 +128,9 @@ def scatter_nd(
 def tensor_scatter(
     b: Builder, past_cache: Value, update: Value, write_indices: Any, axis: int, mode: str
 ) -> Any:
-    axis = range(rank(past_cache))[axis]
-    places = _positions(b, size(b, update, axis), rank(past_cache) - 1 - axis)
+    places = positions(b, size(b, update, axis), axes_after(b, past_cache, axis))
     if write_indices is not None:
-        offsets = reshape(b, write_indices, [-1] + [1] * (rank(past_cache) - 1))
+        offsets = on_axis(b, write_indices, axes_after(b, past_cache, 0))
         places = b.add(layers.Add(), places, offsets)
     if choice({"linear": False, "circular": True}, mode, "mode"):
         places = b.add(layers.Mod(), places, size(b, past_cache, axis))
@@ -154,8 +142,8 @@ def tensor_scatter(
 def reverse_sequence(
     b: Builder, input: Value, sequence_lens: Value, batch_axis: int, time_axis: int
 ) -> Any:
-    times = _positions(b, size(b, input, time_axis), rank(input) - 1 - time_axis)
-    lengths = reshape(b, sequence_lens, [-1] + [1] * (rank(input) - 1 - batch_axis))
+    times = positions(b, size(b, input, time_axis), axes_after(b, input, time_axis))
+    lengths = on_axis(b, sequence_lens, axes_after(b, input, batch_axis))
     mirrored = b.add(layers.Sub(), b.add(layers.Sub(), lengths, 1), times)
     places = b.add(layers.Where(), b.add(layers.Compare("lt"), times, lengths), mirrored, times)
     places = b.add(layers.Expand, places, shape=sizes(b, input))
@@ -180,8 +168,8 @@ def one_hot(b: Builder, indices: Value, depth: Value, values: Value, axis: int) 
     indices_from_zero = b.add(
         layers.Where(), b.add(layers.Compare("lt"), indices, 0), wrapped, indices
     )
-    classes = _positions(b, depth, -1 - axis if axis < 0 else rank(indices) - axis)
-    hot = b.add(layers.Compare("eq"), b.add(layers.Unsqueeze(axis), indices_from_zero), classes)
+    column = b.add(layers.Unsqueeze(axis), indices_from_zero)
+    hot = b.add(layers.Compare("eq"), column, positions(b, depth, axes_after(b, column, axis)))
     return b.add(layers.Where(), hot, index(b, values, 1), index(b, values, 0))
 
 

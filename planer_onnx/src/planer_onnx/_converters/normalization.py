@@ -14,7 +14,6 @@ from planer_onnx._converters.common import (
     choice,
     dtype,
     number,
-    rank,
     reshape,
     size,
     sizes,
@@ -69,43 +68,64 @@ def groupnorm(
     )
 
 
-def _weight_shape(count: int, weight: Value, bias: Value | None) -> list[int] | None:
-    """The normalised shape, where the weights surely have it and are not merely broadcast."""
-    array = weight.constant
+def _normalised_shape(
+    b: Builder, x: Value, axis: int, weight: Value, bias: Value | None
+) -> tuple[Any, bool]:
+    """A norm's `shape`, and whether the weights surely have it and are not merely broadcast."""
+    if axis >= 0 and x.shape is None:
+        return sizes(b, x, axis), False
+    count, array = -axis if axis < 0 else len(x.shape or ()) - axis, weight.constant
     if array is None or array.ndim != count or 1 in array.shape or array.dtype != np.float32:
-        return None
+        return [None] * count, False
     fits = bias is None or (bias.constant is not None and bias.shape == array.shape)
-    return list(array.shape) if fits else None
+    return (list(array.shape), True) if fits else ([None] * count, False)
+
+
+def layernorm_over(
+    b: Builder,
+    x: Value,
+    gain: Value,
+    shift: Value | None,
+    axis: int,
+    epsilon: float,
+    statistics: bool = False,
+) -> list[Value]:
+    """The layer norm over the axes from `axis` on, and with `statistics` its two moments."""
+    shape, affine = _normalised_shape(b, x, axis, gain, shift)
+    results = b.add(
+        layers.LayerNorm,
+        x,
+        weights={"weight": gain, "bias": shift} if affine else None,
+        outputs=3 if statistics else 1,
+        shape=shape,
+        eps=epsilon,
+        affine=affine,
+        bias=shift is not None,
+        statistics=statistics,
+    )
+    y, *moments = results if statistics else [results]
+    if not affine:
+        y = b.add(layers.Mul(), y, gain)
+        y = y if shift is None else b.add(layers.Add(), y, shift)
+    return [y, *(cast(b, moment, np.float32) for moment in moments)]
 
 
 @rules("LayerNormalization")
 def layernorm(
     b: Builder, X: Value, Scale: Value, B: Value | None, axis: int, epsilon: float, stash_type: int
 ) -> Any:
-    count = -axis if axis < 0 else rank(X) - axis
     statistics = any(b.source.consumers(value) for value in b.node.outputs[1:])
-    shape = _weight_shape(count, Scale, B)
-    layer = layers.LayerNorm(
-        shape or [None] * count, epsilon, bool(shape), B is not None, statistics=statistics
-    )
-    weights = {"weight": Scale, "bias": B} if shape else None
-    results = b.add(layer, X, weights=weights, outputs=3 if statistics else 1)
-    y, *moments = results if statistics else [results]
-    if not shape:
-        y = b.add(layers.Mul(), y, Scale)
-        y = y if B is None else b.add(layers.Add(), y, B)
-    return y, *(cast(b, moment, np.float32) for moment in moments)
+    return layernorm_over(b, X, Scale, B, axis, epsilon, statistics)
 
 
 @rules("RMSNormalization")
 def rmsnorm(b: Builder, X: Value, scale: Value, axis: int, epsilon: float, stash_type: int) -> Any:
-    count = -axis if axis < 0 else rank(X) - axis
-    if shape := _weight_shape(count, scale, None):
-        y = b.add(layers.RMSNorm(shape, epsilon), X, weights={"weight": scale})
-        return y if dtype(X) == scale.dtype else cast(b, y, scale.dtype)
-    y = b.add(layers.RMSNorm([None] * count, epsilon, affine=False), X)
-    y.dtype = X.dtype
-    return b.add(layers.Mul(), cast(b, y, dtype(scale)), scale)
+    shape, affine = _normalised_shape(b, X, axis, scale, None)
+    weights = {"weight": scale} if affine else None
+    y = b.add(layers.RMSNorm, X, weights=weights, shape=shape, eps=epsilon, affine=affine)
+    y.dtype = y.dtype or X.dtype
+    y = cast(b, y, dtype(scale))
+    return y if affine else b.add(layers.Mul(), y, scale)
 
 
 @rules("LRN")

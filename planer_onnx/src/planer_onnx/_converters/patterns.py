@@ -65,6 +65,9 @@ def spelled_layernorm(
     shape = b.known(weight).shape
     if len(shape) != count or 1 in shape or bias.shape != shape:
         return None
+    if (x.shape or ())[-count:] != shape:
+        # The gain may widen an axis of size 1. Widening x first changes neither of its moments.
+        x = b.add(layers.Expand(shape), x)
     layer = layers.LayerNorm(list(shape), epsilon.item())
     return b.add(layer, x, weights={"weight": weight, "bias": bias})
 

@@ -20,10 +20,10 @@ def _root_of_powers(b: Builder, x: Value, p: int, total: Any) -> Any:
 def pool(
     b: Builder,
     X: Value,
-    auto_pad: str,
     kernel_shape: list[int],
-    pads: list[int] | None,
-    strides: list[int] | None,
+    auto_pad: str = "NOTSET",
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
     ceil_mode: int = 0,
     dilations: list[int] | None = None,
     storage_order: int = 0,
@@ -39,7 +39,7 @@ def pool(
         # ONNX Runtime pools an axis that is a little shorter than the window. Models rely on it.
         "partial": max(strides or [1]) > 1 and not (ceil_mode or count_include_pad),
     }
-    if b.node.op == "onnx::AveragePool":
+    if b.node.op.endswith("AveragePool"):
         if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
             raise UnsupportedError(
                 "ONNX's tests and ONNX Runtime divide differently where dilations, ceil_mode and "

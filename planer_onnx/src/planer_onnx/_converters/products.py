@@ -8,7 +8,14 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Builder, Capture, Op, Value
-from planer_onnx._converters.common import Rules, capturing, dtype, is_constant, keep_integers, rank
+from planer_onnx._converters.common import (
+    Rules,
+    capturing,
+    dtype,
+    is_constant,
+    keep_integers,
+    swapped_last_axes,
+)
 
 rules = Rules()
 
@@ -45,11 +52,10 @@ def gemm(
     A: Value,
     B: Value,
     C: Any,
-    alpha: float,
-    beta: float,
-    transA: int,
-    transB: int,
-    opset: int,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Any:
     def scaled(value: Value, factor: float) -> Any:
         if factor == 1:
@@ -57,9 +63,7 @@ def gemm(
         whole = factor.is_integer() or dtype(A).kind == "f"
         return b.add(layers.Mul(), value, b.constant(factor, dtype(A) if whole else np.float64))
 
-    left = A
-    if transA and (count := rank(A) if opset >= 29 else 2) > 1:
-        left = b.add(layers.Permute([*range(count - 2), count - 1, count - 2]), A)
+    left = swapped_last_axes(b, A) if transA else A
     added = None if C is None or beta == 0 else scaled(C, beta)
     if B.constant is not None and (added is None or added.constant is not None):
         weight = B.constant if transB else B.constant.T

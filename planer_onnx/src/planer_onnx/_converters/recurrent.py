@@ -6,7 +6,7 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Builder, UnsupportedError, Value
-from planer_onnx._converters.common import Rules, dtype, size, sizes
+from planer_onnx._converters.common import Rules, dtype, sizes, weight_size
 
 rules = Rules()
 
@@ -17,6 +17,15 @@ _KINDS: dict[str, tuple[Any, list[int], int]] = {
     "onnx::LSTM": (layers.LSTM, [0, 2, 3, 1], 3),
 }
 _PEEPHOLE_ORDER = [0, 2, 1]
+# The defaults of the alpha and beta of each activation that takes any. None means it has none.
+_CONSTANTS: dict[str, tuple[float | None, ...]] = {
+    "leakyrelu": (0.01,),
+    "thresholdedrelu": (None,),
+    "elu": (1.0,),
+    "hardsigmoid": (0.2, 0.5),
+    "affine": (None, None),
+    "scaledtanh": (None, None),
+}
 
 
 @rules(*_KINDS)
@@ -28,17 +37,21 @@ def recurrent(
     B: Value | None,
     sequence_lens: Value | None,
     initial_h: Value | None,
-    activations: list[str] | None,
-    clip: float | None,
-    direction: str,
-    hidden_size: int | None,
     initial_c: Value | None = None,
     P: Value | None = None,
+    activations: list[str] | None = None,
+    activation_alpha: list[float] | None = None,
+    activation_beta: list[float] | None = None,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
+    quantized: bool = False,
 ) -> Any:
-    layer, order, activation_count = _KINDS[b.node.op]
-    directions, hidden = 1 + (direction == "bidirectional"), hidden_size or size(b, R, 2)
+    layer, order, activation_count = _KINDS["onnx::LSTM" if quantized else b.node.op]
+    directions, hidden = 1 + (direction == "bidirectional"), hidden_size or weight_size(b, R, 2)
     weights = {"weight_ih": _reordered(b, W, order), "weight_hh": _reordered(b, R, order)}
     if B is not None:
         halves = b.add(layers.Split(axis=1, count=2), B, outputs=2)
@@ -51,7 +64,11 @@ def recurrent(
     if layer is layers.GRU:
         options["linear_before_reset"] = bool(linear_before_reset)
     if activations:
-        options["activations"] = _activations(activations, activation_count, directions)
+        listed = _activations(activations, activation_alpha or [], activation_beta or [])
+        first, both = listed[:activation_count], listed[: activation_count * directions]
+        options["activations"] = first if both == first * directions else both
+    if layer is layers.LSTM:
+        options.update(coupled=bool(input_forget), quantized=quantized)
 
     def swapped(state: Value) -> Any:
         return b.add(layers.Permute([1, 0, 2]), state) if layout else state
@@ -68,7 +85,7 @@ def recurrent(
         *([] if sequence_lens is None else [sequence_lens]),
         weights=weights,
         outputs=3 if layer is layers.LSTM else 2,
-        input_size=size(b, W, 2),
+        input_size=weight_size(b, W, 2),
         hidden_size=hidden,
         direction=direction,
         batch_first=bool(layout),
@@ -87,8 +104,12 @@ def _reordered(b: Builder, weight: Value, order: list[int]) -> Any:
     return b.add(layers.Concatenate(1), *(gates[position] for position in order))
 
 
-def _activations(given: list[str], count: int, directions: int) -> list[str]:
-    names = [name.lower() for name in given[: count * directions]]
-    if names != names[:count] * directions or not set(names) <= {"sigmoid", "tanh", "relu"}:
-        raise UnsupportedError(f"does not handle activations={given}")
-    return names[:count]
+def _activations(names: list[str], alphas: list[float], betas: list[float]) -> list[Any]:
+    """Each function that takes an alpha or a beta takes the next one in its list."""
+    supplies, listed = (iter(alphas), iter(betas)), list[Any]()
+    for name in map(str.lower, names):
+        constants = list(map(next, supplies, _CONSTANTS.get(name, ())))
+        if None in constants:
+            raise UnsupportedError(f"its activation {name} lacks an alpha or a beta")
+        listed.append([name, *constants] if constants else name)
+    return listed

@@ -91,7 +91,7 @@ def split_at(
     position = scalar(b, position)
     if split is None and not keepdims:
         return take(position)
-    if split is None or common.rank(split) == 0:
+    if split is None or common.assumed_rank(b, split, 1) == 0:
         step = split or b.constant(1)
         starts = b.add(layers.Arange, start=0, stop=size(b, input, axis), step=step)
     else:

@@ -9,17 +9,36 @@ from typing import Any, ClassVar
 
 from planer_core import Array, Layer, LayerError, Shape, namespace, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
+from planer_layers_basic._layers.tensor.quantization import rounded_to_bytes
 from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, number
 from planer_layers_basic._support.arrays import cast, listed, narrowed, widened
 
-_ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
-    "sigmoid": special.sigmoid,
-    "tanh": lambda xp, x: xp.tanh(x),
-    "relu": lambda xp, x: xp.maximum(x, 0),
+# Each function, and how many constants it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], int]] = {
+    "sigmoid": (special.sigmoid, 0),
+    "tanh": (lambda xp, x: xp.tanh(x), 0),
+    "relu": (lambda xp, x: xp.maximum(x, 0), 0),
+    "softsign": (lambda xp, x: x / (1 + xp.abs(x)), 0),
+    "softplus": (special.softplus, 0),
+    "leakyrelu": (lambda xp, x, alpha: xp.where(x < 0, alpha * x, x), 1),
+    "thresholdedrelu": (lambda xp, x, alpha: xp.where(x <= alpha, xp.zeros_like(x), x), 1),
+    "elu": (lambda xp, x, alpha: xp.where(x < 0, alpha * xp.expm1(x), x), 1),
+    "hardsigmoid": (lambda xp, x, alpha, beta: xp.clip(alpha * x + beta, 0, 1), 2),
+    "affine": (lambda xp, x, alpha, beta: alpha * x + beta, 2),
+    "scaledtanh": (lambda xp, x, alpha, beta: alpha * xp.tanh(beta * x), 2),
 }
 _MATRICES = "weight_ih", "weight_hh", "weight_hr"
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+
+
+def _activation(given: Any) -> Any:
+    """A name, or a tuple of a name and its constants."""
+    name, *constants = given if is_list(given) and len(given) else [given]
+    count = _ACTIVATIONS[choice("an activation", name, _ACTIVATIONS)][1]
+    if len(constants) != count:
+        raise LayerError(f"the activation {name} takes {count} numbers after its name")
+    return (name, *(number(name, each) for each in constants)) if count else name
 
 
 class _Recurrent(Layer):
@@ -36,7 +55,7 @@ class _Recurrent(Layer):
         *,
         direction: str = "forward",
         batch_first: bool = False,
-        activations: Sequence[str] | None = None,
+        activations: Sequence[Any] | None = None,
         clip: float | None = None,
         lengths: bool = False,
     ) -> None:
@@ -46,10 +65,11 @@ class _Recurrent(Layer):
         self.batch_first, self.lengths = flag("batch_first", batch_first), flag("lengths", lengths)
         self.clip = None if clip is None else float(number("clip", clip))
         names = self._usual_activations if activations is None else activations
-        if not is_list(names) or len(names) != len(self._usual_activations):
-            raise LayerError(f"activations must be a list of {len(self._usual_activations)} names")
-        self.activations = tuple(choice("an activation", name, _ACTIVATIONS) for name in names)
-        rows = len(_BACKWARDS[direction]), self._gates * hidden_size
+        sides, count = len(_BACKWARDS[direction]), len(self._usual_activations)
+        if not is_list(names) or len(names) not in (count, sides * count):
+            raise LayerError(f"activations must list {count} names, or as many for each direction")
+        self.activations = tuple(map(_activation, names))
+        rows = sides, self._gates * hidden_size
         self.weight_ih = parameter(*rows, input_size)
         self.weight_hh = parameter(*rows, self._state_sizes()[0])
         self.bias_ih = parameter(*rows)
@@ -63,13 +83,18 @@ class _Recurrent(Layer):
     def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
         """The next states in one direction. `drive` is the input's share of the gates."""
 
-    def _activate(self, xp: Any, which: int, x: Array) -> Array:
-        if self.clip is not None:
+    def _activate(self, xp: Any, side: int, which: int, x: Array, clips: bool = True) -> Array:
+        if clips and self.clip is not None:
             x = xp.clip(x, -self.clip, self.clip)
-        return _ACTIVATIONS[self.activations[which]](xp, x)
+        entry = self.activations[which - len(self._usual_activations) if side else which]
+        name, *constants = (entry,) if isinstance(entry, str) else entry
+        return _ACTIVATIONS[name][0](xp, x, *constants)
+
+    def _product(self, x: Array, weight: Array) -> Array:
+        return matmul(x, cast(weight, x.dtype).T)
 
     def _feedback(self, side: int, h: Array, gates: slice = slice(None)) -> Array:
-        y = matmul(h, cast(self.weight_hh[side, gates], h.dtype).T)
+        y = self._product(h, self.weight_hh[side, gates])
         y += self.bias_hh[side, gates]
         return y
 
@@ -79,6 +104,11 @@ class _Recurrent(Layer):
         lengths = given.pop().reshape(-1, 1) if self.lengths else None
         sequence = widened(given[0].transpose(1, 0, 2) if self.batch_first else given[0])
         states = [cast(state, sequence.dtype) for state in given[1:]]
+        # As in ONNX Runtime, a sequence of length 0 ends with zeros, whatever it started with.
+        if not len(sequence):
+            states = []
+        elif lengths is not None:
+            states = [xp.where(lengths > 0, state, xp.zeros_like(state)) for state in states]
         states += [xp.zeros(shape, dtype=sequence.dtype) for shape in state_shapes[len(states) :]]
         sweeps = [
             self._sweep(xp, side, sequence, [state[side] for state in states], lengths)
@@ -95,7 +125,7 @@ class _Recurrent(Layer):
         """The outputs and the last states of one direction, for x of (time, batch, features)."""
         steps, samples, _ = x.shape
         rows = x.reshape(steps * samples, self.input_size)
-        drives = matmul(rows, cast(self.weight_ih[side], x.dtype).T) + self.bias_ih[side]
+        drives = self._product(rows, self.weight_ih[side]) + self.bias_ih[side]
         drives = drives.reshape(steps, samples, drives.shape[-1])
         y = xp.empty((steps, *states[0].shape), dtype=x.dtype)
         for time in reversed(range(steps)) if _BACKWARDS[self.direction][side] else range(steps):
@@ -136,7 +166,10 @@ class RNN(_Recurrent):
         input_size, hidden_size: The features of x and of the state.
         direction: "forward", "reverse" or "bidirectional".
         batch_first: Whether x and y start with (batch, time).
-        activations: A list of "sigmoid", "tanh" or "relu", in ONNX's order. Here it has one.
+        activations: A list in ONNX's order: here of one, or of one for each direction. An entry is
+            "sigmoid", "tanh", "relu", "softsign" or "softplus"; `[name, alpha]` for "leakyrelu",
+            "thresholdedrelu" and "elu"; or `[name, alpha, beta]` for "hardsigmoid", "affine"
+            and "scaledtanh".
         clip: A bound on the size of each gate's input.
         lengths: Whether a last input, (batch,), gives the length of each sequence.
     """
@@ -145,7 +178,7 @@ class RNN(_Recurrent):
     _usual_activations = ("tanh",)
 
     def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
-        return (self._activate(xp, 0, drive + self._feedback(side, states[0])),)
+        return (self._activate(xp, side, 0, drive + self._feedback(side, states[0])),)
 
 
 class GRU(_Recurrent):
@@ -172,13 +205,13 @@ class GRU(_Recurrent):
         (h,), size = states, self.hidden_size
         gates, last = slice(0, 2 * size), slice(2 * size, None)
         feedback = self._feedback(side, h, slice(None) if self.linear_before_reset else gates)
-        opened = self._activate(xp, 0, drive[:, gates] + feedback[:, gates])
+        opened = self._activate(xp, side, 0, drive[:, gates] + feedback[:, gates])
         reset, update = opened[:, :size], opened[:, size:]
         if self.linear_before_reset:
             recalled = reset * feedback[:, last]
         else:
             recalled = self._feedback(side, reset * h, last)
-        new = self._activate(xp, 1, drive[:, last] + recalled)
+        new = self._activate(xp, side, 1, drive[:, last] + recalled)
         return (new + update * (h - new),)
 
 
@@ -193,6 +226,9 @@ class LSTM(_Recurrent):
         projection: PyTorch's `proj_size`. Adds `weight_hr`, (directions, projection, hidden_size).
         peepholes: Whether the input, forget and output gates also see the cell, as in ONNX.
             Adds `weight_peephole`, (directions, 3, hidden_size).
+        coupled: Whether the forget gate is 1 less the input gate: ONNX's `input_forget`.
+        quantized: Whether x, and h at each step, are rounded as by DynamicQuantize before they
+            meet the weights.
     """
 
     _gates = 4
@@ -205,10 +241,13 @@ class LSTM(_Recurrent):
         *,
         projection: int = 0,
         peepholes: bool = False,
+        coupled: bool = False,
+        quantized: bool = False,
         **options: Any,
     ) -> None:
         self.projection = integer("projection", projection, 0)
         self.peepholes = flag("peepholes", peepholes)
+        self.coupled, self.quantized = flag("coupled", coupled), flag("quantized", quantized)
         super().__init__(input_size, hidden_size, **options)
         sides = len(_BACKWARDS[self.direction])
         if projection:
@@ -219,6 +258,9 @@ class LSTM(_Recurrent):
     def _state_sizes(self) -> tuple[int, ...]:
         return self.projection or self.hidden_size, self.hidden_size
 
+    def _product(self, x: Array, weight: Array) -> Array:
+        return super()._product(rounded_to_bytes(x) if self.quantized else x, weight)
+
     def _step(self, xp: Any, side: int, drive: Array, *states: Array) -> tuple[Array, ...]:
         (h, c), size = states, self.hidden_size
         gates = self._feedback(side, h)
@@ -227,11 +269,12 @@ class LSTM(_Recurrent):
         if self.peepholes:
             write += self.weight_peephole[side, 0] * c
             keep += self.weight_peephole[side, 1] * c
-        opened = self._activate(xp, 0, gates[:, : 2 * size])
-        c = opened[:, size:] * c + opened[:, :size] * self._activate(xp, 1, cell)
+        opened = self._activate(xp, side, 0, gates[:, : 2 * size])
+        kept = 1 - opened[:, :size] if self.coupled else opened[:, size:]
+        c = kept * c + opened[:, :size] * self._activate(xp, side, 1, cell)
         if self.peepholes:
             show += self.weight_peephole[side, 2] * c
-        h = self._activate(xp, 0, show) * _ACTIVATIONS[self.activations[2]](xp, c)
+        h = self._activate(xp, side, 0, show) * self._activate(xp, side, 2, c, clips=False)
         if self.projection:
-            h = matmul(h, cast(self.weight_hr[side], h.dtype).T)
+            h = self._product(h, self.weight_hr[side])
         return h, c

@@ -178,11 +178,14 @@ class Scatter(_AlongAxis):
 class _ByArrays(Rearranging):
     family = "indexing"
 
-    def __init__(self, axes: Sequence[int] | None = None) -> None:
+    def __init__(self, axes: Sequence[int] | None = None, tuples: bool = False) -> None:
         self.axes = None if axes is None else integers("axes", axes)
+        self.tuples = flag("tuples", tuples)
 
     def _select(self, xp: Any, x: Array, arrays: Sequence[Array]) -> Array:
         """NumPy's advanced indexing as one `take`, since devices support only some of its forms."""
+        if self.tuples:
+            arrays = [*arrays[:-1], *(arrays[-1][..., k] for k in range(arrays[-1].shape[-1]))]
         if self.axes is not None and len(self.axes) != len(arrays):
             raise LayerError(f"it takes {len(self.axes)} index arrays, and was given {len(arrays)}")
         axes: list[int] = []
@@ -213,24 +216,34 @@ class ArrayIndex(_ByArrays):
 
     Args:
         axes: For each index array, the first axis that it indexes. The default is in order from 0.
+        tuples: Whether the last index array stands for several, along its last axis, as in
+            ONNX's GatherND.
     """
 
     def forward(self, x: Any) -> Array:
         source, *arrays = listed(x, 2)
         return self._select(namespace(x), source, arrays)
 
+    def output_shape(self, *shapes: Shape) -> Shape | None:
+        if not self.tuples or self.axes is not None:
+            return None  # an index array may be a mask
+        source, *others, last = shapes
+        return (*np.broadcast_shapes(*others, last[:-1]), *source[len(others) + last[-1] :])
+
 
 class SetArrayIndex(_ByArrays):
     """From `[x, *indices, values]`: a copy of x with the values where ArrayIndex would read.
 
     Args:
-        axes: As in ArrayIndex.
+        axes, tuples: As in ArrayIndex.
         reduce: How values combine with what is there: "sum", "prod", "max" or "min". With None
             the last one wins.
     """
 
-    def __init__(self, axes: Sequence[int] | None = None, reduce: str | None = None) -> None:
-        super().__init__(axes)
+    def __init__(
+        self, axes: Sequence[int] | None = None, reduce: str | None = None, tuples: bool = False
+    ) -> None:
+        super().__init__(axes, tuples)
         self.reduce = choice("reduce", reduce, (None, *_COMBINERS))
 
     def forward(self, x: Any) -> Array:

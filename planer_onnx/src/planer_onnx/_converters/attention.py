@@ -1,0 +1,271 @@
+"""ONNX Runtime's attention ops and its rotary embedding, with what they compute on a CPU.
+
+Inputs are (batch, length, features), and caches are (batch, heads, length, size).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import planer_layers_basic as layers
+from planer_core import Builder, UnsupportedError, Value
+from planer_onnx._converters.common import (
+    Rules,
+    assumed_rank,
+    call,
+    cast,
+    index,
+    positions,
+    reshape,
+    size,
+    sizes,
+)
+from planer_onnx._converters.integer_products import matmul_to_float
+from planer_onnx._converters.products import matmul
+
+rules = Rules()
+
+_MASKED = -10000.0
+_WHOLE = [None, None, None]
+
+
+def _by_head(b: Builder, x: Value, heads: Any) -> Any:
+    split = b.add(layers.Reshape, x, shape=[0, 0, heads, -1], copy_zeros=True)
+    return b.add(layers.Permute([0, 2, 1, 3]), split)
+
+
+def _by_position(b: Builder, x: Value) -> Any:
+    return b.add(layers.Reshape([0, 0, -1], True), b.add(layers.Permute([0, 2, 1, 3]), x))
+
+
+def _features(b: Builder, x: Value, start: Any, stop: Any) -> Value:
+    return index(b, x, "...", [start, stop, None])
+
+
+def _padding_bias(b: Builder, mask: Value, keys: Value, masked: float) -> Any:
+    """What a mask adds to the scores. A vector has each sample's end, and then maybe its start."""
+    rank = assumed_rank(b, mask, 2)
+    if rank == 1:
+        bounds = reshape(b, mask, [-1, size(b, keys, 0), 1, 1, 1])
+        places = positions(b, size(b, keys, 2), 0)
+        kept = b.add(layers.Compare("lt"), places, index(b, bounds, 0))
+        start = b.add(layers.Reduce("sum", 0), index(b, bounds, [1, 2, None]))
+        kept = b.add(layers.Binary("and"), kept, b.add(layers.Compare("ge"), places, start))
+    elif rank in (2, 3):
+        kept = b.add(layers.Compare("gt"), b.add(layers.Unsqueeze([1, 2][: 4 - rank]), mask), 0)
+    else:
+        raise UnsupportedError(f"does not handle a mask of {rank} axes")
+    return b.add(layers.Where(), kept, 0.0, masked)
+
+
+def _attend(
+    b: Builder,
+    projections: list[Value],
+    past: list[Value],
+    mask: Value | None,
+    bias: Value | None,
+    *,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = _MASKED,
+) -> tuple[Value, Value, Value]:
+    """From queries, keys and values by head: the result, and the keys and values with the past."""
+    q, k, v = projections
+    if past:
+        k, v = (b.add(layers.Concatenate(2), *pair) for pair in zip(past, (k, v), strict=True))
+    if mask is not None:
+        padding = _padding_bias(b, mask, k, mask_filter_value)
+        bias = b.add(layers.Add(), bias, padding) if bias else padding
+    if unidirectional and past:
+        own = b.add(layers.Add(), positions(b, size(b, q, 2), 1), size(b, past[0], 2))
+        seen = b.add(layers.Compare("le"), positions(b, size(b, k, 2), 0), own)
+        bias = b.add(layers.Where(), seen, bias or 0.0, -math.inf)
+    layer = layers.Attention(scale or None, causal=bool(unidirectional and not past))
+    return _by_position(b, b.add(layer, q, k, v, *filter(None, [bias]))), k, v
+
+
+def _attend_to_self(
+    b: Builder,
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    bias: Value | None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: list[int] | None = None,
+    **options: Any,
+) -> Any:
+    """`projected` holds the queries, keys and values side by side. A cache stacks the last two."""
+    parts = b.add(layers.Split(qkv_hidden_sizes, -1, 3), projected, outputs=3)
+    earlier = [index(b, past, 0), index(b, past, 1)] if past else []
+    projections = [_by_head(b, x, num_heads) for x in parts]
+    y, *cache = call(_attend, b, projections, earlier, mask, bias, **options)
+    return y, b.add(layers.Concatenate(0), *(b.add(layers.Unsqueeze(0), x) for x in cache))
+
+
+_NOT_ON_A_CPU = {"do_rotary": 0, "rotary_embedding_dim": 0, "past_present_share_buffer": 0}
+
+
+@rules.by_position("Attention", **_NOT_ON_A_CPU)
+def attention(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    **attributes: Any,
+) -> Any:
+    projected = matmul(b, x, weight)
+    projected = b.add(layers.Add(), projected, bias) if bias else projected
+    return _attend_to_self(b, projected, mask, past, score_bias, **attributes)
+
+
+@rules.by_position("QAttention", **_NOT_ON_A_CPU)
+def quantized_attention(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> Any:
+    projected = matmul_to_float(b, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _attend_to_self(b, projected, mask, past, None, **attributes)
+
+
+@rules.by_position("MultiHeadAttention")
+def multi_head_attention(
+    b: Builder,
+    q: Value,
+    k: Value | None = None,
+    v: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    score_bias: Value | None = None,
+    past_k: Value | None = None,
+    past_v: Value | None = None,
+    *,
+    num_heads: int,
+    **options: Any,
+) -> Any:
+    if k is None or v is None:
+        raise UnsupportedError("its queries, keys and values are packed for a GPU")
+    width = size(b, q, -1)
+    edges = [0, width, b.add(layers.Mul(), width, 2), None]
+    # Keys and values of four axes come from a cache, and have had their bias.
+    projections, fresh = [q, k, v], 1 if assumed_rank(b, k, 3) == 4 else 3
+    for n, x in enumerate(projections[:fresh]):
+        biased = b.add(layers.Add(), x, _features(b, bias, *edges[n : n + 2])) if bias else x
+        projections[n] = _by_head(b, biased, num_heads)
+    past = [past_k, past_v] if past_k and past_v else []
+    return call(_attend, b, projections, past, mask, score_bias, **options)
+
+
+def _rotated(b: Builder, x: Value, places: Value, cos: Value, sin: Value, interleaved: int) -> Any:
+    """Turns pairs among the first features of each head, by the angles at (batch, length) places."""
+    half = size(b, cos, -1)
+    span = b.add(layers.Mul(), half, 2)
+    cos, sin = (
+        b.add(layers.Unsqueeze(-3), b.add(layers.Gather(), table, places)) for table in (cos, sin)
+    )
+    runs = ([0, span, 2], [1, span, 2]) if interleaved else ([0, half, 1], [half, span, 1])
+    real, imaginary = (index(b, x, "...", run) for run in runs)
+    turned = [
+        b.add(combine, b.add(layers.Mul(), real, first), b.add(layers.Mul(), imaginary, second))
+        for combine, first, second in ((layers.Sub(), cos, sin), (layers.Add(), sin, cos))
+    ]
+    if interleaved:
+        pairs = b.add(layers.Concatenate(-1), *(b.add(layers.Unsqueeze(-1), y) for y in turned))
+        turned = [b.add(layers.Flatten(-2), pairs)]
+    return b.add(layers.Concatenate(-1), *turned, _features(b, x, span, None))
+
+
+@rules.by_position("RotaryEmbedding", scale=1.0, is_packed_batching=0)
+def rotary_embedding(
+    b: Builder,
+    x: Value,
+    places: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Any:
+    # A single place is that of the first position.
+    is_start = b.add(layers.Compare("eq"), b.add(layers.Reduce("prod"), sizes(b, places)), 1)
+    steps = b.add(layers.Mul(), positions(b, size(b, x, -2), 0), is_start)
+    places = b.add(layers.Add(), places, steps)
+    if rotary_embedding_dim:
+        cos, sin = (_features(b, table, 0, rotary_embedding_dim // 2) for table in (cos, sin))
+    if assumed_rank(b, x, 3) == 4:
+        return _rotated(b, x, places, cos, sin, interleaved)
+    if not rotary_embedding_dim:
+        head = b.add(layers.Mul(), size(b, cos, -1), 2)
+        num_heads = b.add(layers.Div("floor"), size(b, x, -1), head)
+    return _by_position(b, _rotated(b, _by_head(b, x, num_heads), places, cos, sin, interleaved))
+
+
+def _cache_with(b: Builder, past: Value | None, new: Value, own: Value, total: Value) -> Any:
+    """The past, grown to `total` positions if it is shorter, with `new` at the places `own`."""
+    if past is None:
+        return new
+    missing = b.add(layers.Clip(0), b.add(layers.Sub(), total, size(b, past, 2)))
+    grown = b.add(layers.Pad, past, padding=[[0, missing], [0, 0]])
+    return b.add(layers.Scatter(2), grown, b.add(layers.Expand, own, shape=sizes(b, new)), new)
+
+
+@rules.by_position(
+    "GroupQueryAttention", causal=1, smooth_softmax=(-1, 0), qk_output=0, sliding_window_cache=0
+)
+def group_query_attention(
+    b: Builder,
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    past_k: Value | None,
+    past_v: Value | None,
+    last_places: Value,
+    total: Value,
+    cos: Any = None,
+    sin: Any = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+) -> Any:
+    counts = [num_heads, kv_num_heads, kv_num_heads]
+    if k is None or v is None:
+        q, k, v = b.add(layers.Split(counts, 1, 3), _by_head(b, q, sum(counts)), outputs=3)
+    else:
+        q, k, v = (_by_head(b, x, count) for x, count in zip((q, k, v), counts, strict=True))
+    # The new positions end at each sample's last place, except in a first prompt with padding.
+    length, total = size(b, q, 2), reshape(b, cast(b, total, np.int64), [])
+    ends = b.add(layers.Add(), reshape(b, cast(b, last_places, np.int64), [-1, 1]), 1)
+    starts = b.add(layers.Clip(0), b.add(layers.Sub(), ends, length))
+    places = b.add(layers.Add(), starts, positions(b, length, 0))
+    if do_rotary:
+        q, k = (_rotated(b, x, places, cos, sin, rotary_interleaved) for x in (q, k))
+    own = b.add(layers.Unsqueeze([1, 3]), places)
+    k, v = _cache_with(b, past_k, k, own, total), _cache_with(b, past_v, v, own, total)
+    keys = positions(b, size(b, k, 2), 0)
+    seen = b.add(layers.Compare("le"), keys, own)
+    if local_window_size >= 0:
+        near = b.add(layers.Compare("gt"), keys, b.add(layers.Sub(), own, local_window_size))
+        seen = b.add(layers.Binary("and"), seen, near)
+    y = b.add(layers.Attention(scale or None, softcap=softcap or None), q, k, v, seen)
+    return _by_position(b, y), k, v
