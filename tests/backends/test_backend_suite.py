@@ -60,7 +60,12 @@ def test_every_kind_has_a_case():
         getattr(package, name) for package in (basic, detection) for name in package.__all__
     ]
     kinds = {item for item in exported if isinstance(item, type) and issubclass(item, Layer)}
-    assert {kind.__name__ for kind in kinds - {type(each.layer) for each in ALL_CASES}} == set()
+    assert kinds - {type(each.layer) for each in ALL_CASES} == {basic.Random}
+
+
+def test_random_numbers_are_those_of_the_host(xp):
+    x = noise(*SIGNAL)
+    assert_matches(xp.asnumpy(basic.Random(seed=1)(xp.asarray(x))), basic.Random(seed=1)(x), 0)
 
 
 def net_of(layer, inputs, results):

@@ -47,7 +47,11 @@ def documented(name, call):
     ("owner", "name", "count", "keywords"),
     [
         (owner, name, *allowed)
-        for owner, table in [(cupy, strict_arrays.FUNCTIONS), (cupy.ndarray, strict_arrays.METHODS)]
+        for owner, table in [
+            (cupy, strict_arrays.FUNCTIONS),
+            (cupy.fft, strict_arrays.FOURIER),
+            (cupy.ndarray, strict_arrays.METHODS),
+        ]
         for name, allowed in table.items()
     ],
 )

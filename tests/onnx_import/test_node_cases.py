@@ -34,6 +34,9 @@ SUPPORTED = set(
     ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyLoss
     Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum SwiGLU Swish Tan Tanh TensorScatter
     ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor
+    Bernoulli ConvInteger DFT DequantizeLinear DynamicQuantizeLinear MatMulInteger Multinomial
+    QLinearConv QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike STFT
     """.split()  # noqa: SIM905
 )
 RECORDED_TOTALS, *RECORDED = RECORD.read_text(encoding="utf-8").splitlines()
@@ -121,6 +124,19 @@ def test_passes_with_constant_weights_and_after_saving(op, tmp_path):
 
     # Attention is inlined, and its many cases would only repeat those of its parts.
     found = {case.name: verdict(as_exported(case), saved) for case in must_pass(op)[:40]}
+    assert {name: result for name, result in found.items() if result[0] != PASSED} == {}
+
+
+def without_shapes(case):
+    model = copy.deepcopy(case.model)
+    for entry in (*model.graph.input, *model.graph.output):
+        entry.type.tensor_type.ClearField("shape")
+    return dataclasses.replace(case, model=model)
+
+
+@pytest.mark.parametrize("op", sorted(SUPPORTED & set(ALL_OPS)))
+def test_passes_where_ranks_are_known_only_at_run_time(op):
+    found = {case.name: verdict(without_shapes(case)) for case in must_pass(op)[:12]}
     assert {name: result for name, result in found.items() if result[0] != PASSED} == {}
 
 

@@ -1,4 +1,5 @@
-"""Layers with inputs, and what PyTorch makes of those inputs. Every layer kind needs a case here.
+"""Layers with inputs, and what PyTorch makes of those inputs. Every layer kind needs a case here,
+except Random, whose results do not repeat.
 
 A reference takes the inputs and then the weights, as tensors.
 """
@@ -360,6 +361,8 @@ def indexing():
     yield case(basic.ArrayIndex([1, 3]), lambda x, i, j: x[:, i, :, j], IMAGE, rows, rows[0])
     yield case(basic.ArrayIndex([2]), lambda x, mask: x[:, :, mask], IMAGE, MASK)
     yield case(basic.ArrayIndex(), lambda x, mask: x[mask], (9, 12), MASK & ~MASK)
+    pairs = np.array([[[1, -1], [0, 2], [1, 0]]])
+    yield case(basic.ArrayIndex(tuples=True), lambda x, i: x[i[..., 0], i[..., 1]], IMAGE, pairs)
     yield case(basic.SetArrayIndex(), _assigned, (9, 12, 2), MASK, (2,))
     yield case(
         basic.SetArrayIndex(reduce="sum"),
@@ -435,6 +438,53 @@ def recurrent():
     # PyTorch has no such forms; ONNX's node tests are their reference.
     yield case(basic.GRU(5, 6, linear_before_reset=False, direction="reverse"), None, sequence)
     yield case(basic.LSTM(5, 6, peepholes=True, clip=1.0), None, sequence)
+    functions = [["hardsigmoid", 0.2, 0.5], ["elu", 0.5], "softsign"]
+    yield case(basic.LSTM(5, 6, activations=functions, coupled=True), None, sequence)
+    yield case(basic.LSTM(5, 6, quantized=True), None, sequence)
+
+
+def fourier():
+    def paired(transform, **options):
+        def reference(x):
+            y = transform(torch.view_as_complex(x) if x.shape[-1] == 2 else x[..., 0], **options)
+            return torch.view_as_real(y) if y.is_complex() else y[..., None]
+
+        return reference
+
+    real, pairs = (2, 3, 11, 1), (2, 3, 6, 2)
+    yield case(basic.DFT(), paired(torch.fft.fft), pairs)
+    yield case(basic.DFT(1, 5, inverse=True), paired(torch.fft.ifft, n=5, dim=1), pairs)
+    yield case(basic.DFT(length=8, onesided=True), paired(torch.fft.rfft, n=8), real)
+    yield case(basic.DFT(inverse=True, onesided=True), paired(torch.fft.irfft), pairs)
+
+
+def quantization():
+    zeros, scales = np.int8([3, -7, 0]), np.float32([0.01, 0.1, 0.5])
+    levels = (noise(*SIGNAL) * 20).astype(np.int8)
+
+    def by_channel(x, zeros, scales):
+        return torch.fake_quantize_per_channel_affine(x, scales, zeros.int(), 1, -128, 127)
+
+    def quantized(x, zeros, scales):
+        return (by_channel(x, zeros, scales) / scales[:, None] + zeros[:, None]).round().char()
+
+    def in_blocks(x, zeros, scales):
+        return (x.float() - zeros) * scales.repeat_interleave(4, -1)[..., :11]
+
+    yield case(basic.Quantize(), quantized, SIGNAL, zeros, scales)
+    yield case(
+        basic.Quantize(bits=4),
+        lambda x, z: (x + z).round().clamp(0, 15).byte(),
+        SIGNAL,
+        np.uint8(8),
+    )
+    yield case(basic.Dequantize(-1, 4), in_blocks, levels, np.int8(5), (2, 3, 3))
+    yield case(basic.DynamicQuantize(), None, SIGNAL)
+    octets = np.uint8([0x2F, 0x87, 0x01])
+    yield case(
+        basic.Unpack([5], signed=True), lambda x: torch.tensor([-1, 2, 7, -8, 1]).char(), octets
+    )
+    yield case(basic.Unpack([1, 4], 2), lambda x: torch.tensor([[3, 3, 2, 0]]).byte(), octets[:1])
 
 
 FAMILIES = [
@@ -448,5 +498,7 @@ FAMILIES = [
     indexing,
     reductions,
     recurrent,
+    fourier,
+    quantization,
 ]
 CASES = [each for family in FAMILIES for each in family()]

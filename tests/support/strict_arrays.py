@@ -1,13 +1,14 @@
 """An array library with a device's manners, on top of NumPy.
 
 It refuses host arrays and implicit copies, wraps indices as devices do, counts what crosses to and
-from the host, and offers only the calls and keywords in FUNCTIONS and METHODS. Those two tables are
+from the host, and offers only the calls and keywords in the tables below. Those tables are
 checked against CuPy in tests/backends/test_cupy_api.py: extend them only with what CuPy and dpnp
 both have.
 """
 
 import functools
 import threading
+import types
 from collections import Counter
 
 import numpy as np
@@ -52,6 +53,7 @@ METHODS = _table(
     ("copy", 0, ""),
     ("max min sum any all", 0, "axis keepdims"),
 )
+FOURIER = _table(("fft ifft rfft irfft", 1, "n axis"))
 _FROM_NUMBERS = "asarray", "zeros", "ones", "empty", "full", "arange"
 
 traffic = Counter()
@@ -104,7 +106,7 @@ class Array:
         raise TypeError("implicit conversion to a host array")
 
     def __getattr__(self, name):
-        if name in ("shape", "ndim", "size", "dtype", "strides", "T"):
+        if name in ("shape", "ndim", "size", "dtype", "strides", "T", "real", "imag"):
             return _wrap(getattr(self._data, name))
         if name not in METHODS:
             raise AttributeError(name)
@@ -156,6 +158,14 @@ def asarray(data, dtype=None):
 def asnumpy(array):
     traffic["down"] += array.size
     return array._data.copy()
+
+
+def _transform(name, *args, **kwargs):
+    _check(name, FOURIER, args, kwargs)
+    return _call(getattr(np.fft, name), *args, **kwargs)
+
+
+fft = types.SimpleNamespace(**{name: functools.partial(_transform, name) for name in FOURIER})
 
 
 def __getattr__(name):

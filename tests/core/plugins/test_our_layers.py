@@ -45,4 +45,5 @@ def test_the_contract_holds(check):
 @pytest.mark.parametrize("space", ["basic", "detection"])
 def test_every_kind_is_checked(space):
     offered = set(registry().only(LAYERS, space).layers.values())
-    assert offered - {type(layer) for layer, *_ in CHECKS} == set()
+    repeatable = {kind for kind in offered if not kind.is_random}
+    assert repeatable - {type(layer) for layer, *_ in CHECKS} == set()

@@ -172,7 +172,7 @@ def multi_head_attention(
 
 
 def _rotated(b: Builder, x: Value, places: Value, cos: Value, sin: Value, interleaved: int) -> Any:
-    """Turns pairs among the first features of each head, by the angles at (batch, length) places."""
+    """Turns pairs of each head's first features by the angles at (batch, length) places."""
     half = size(b, cos, -1)
     span = b.add(layers.Mul(), half, 2)
     cos, sin = (
