@@ -41,6 +41,11 @@ def as_array(item):
 
 def compare(ours, expected, case):
     """ONNX's own tolerance for each value. Types and shapes are equal, and integers exact."""
+    if expected is None or isinstance(expected, list):
+        assert type(ours) is type(expected) and len(ours or ()) == len(expected or ())
+        for pair in zip(ours or (), expected or (), strict=True):
+            compare(*pair, case)
+        return
     assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape), (
         f"got {ours.dtype} {ours.shape}, expected {expected.dtype} {expected.shape}"
     )

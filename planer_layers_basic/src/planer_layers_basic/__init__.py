@@ -1,6 +1,7 @@
 """Planer's standard layers."""
 
 from planer_core import keep_pickles
+from planer_layers_basic._layers.control import If, Loop
 from planer_layers_basic._layers.nn.activations import (
     ELU,
     GELU,
@@ -82,6 +83,7 @@ from planer_layers_basic._layers.tensor.quantization import (
     Unpack,
 )
 from planer_layers_basic._layers.tensor.reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
+from planer_layers_basic._layers.tensor.sequences import SequenceOp
 from planer_layers_basic._layers.tensor.shapes import (
     Expand,
     Flatten,
@@ -151,11 +153,13 @@ __all__ = [
     "HardSigmoid",
     "HardSwish",
     "Identity",
+    "If",
     "Index",
     "InstanceNorm",
     "LayerNorm",
     "LeakyReLU",
     "LogSoftmax",
+    "Loop",
     "MatMul",
     "Maxpool",
     "Mish",
@@ -179,6 +183,7 @@ __all__ = [
     "Reshape",
     "Roll",
     "Scatter",
+    "SequenceOp",
     "SetArrayIndex",
     "SetIndex",
     "Shrink",

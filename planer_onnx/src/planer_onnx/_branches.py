@@ -1,10 +1,9 @@
-"""Chooses the branch of an `If` whose condition follows from constants and shapes."""
+"""Works out the condition of an `If` that follows from constants and shapes."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -12,16 +11,22 @@ import onnx
 from planer_core import Graph, Node, PlanerError, Value, lower, map_leaves
 
 GROUP = "planer.onnx"
-# Stand-ins for sizes that are not fixed. A choice is checked again for each input shape.
+# Stand-ins for sizes that are not fixed. A guess is checked again for each input shape.
 # The larger is small enough for NumPy to count the elements of seven such axes.
 _TRIAL_SIZES = (1, 257)
+_LONGEST_CONDITION = 64  # in nodes
 
 
-def choose_branch(
-    nodes: Sequence[Node], condition: Value, then_branch: onnx.GraphProto
+def certain_branch(producers: Mapping[Value, Node], condition: Value) -> bool | None:
+    """The condition's value, if constants, ranks and fixed sizes decide it."""
+    return _evaluate(producers, condition, None)
+
+
+def likely_branch(
+    producers: Mapping[Value, Node], condition: Value, then_branch: onnx.GraphProto
 ) -> bool | None:
-    """The value that the condition is expected to have; None if it depends on the input."""
-    answers = {_evaluate(nodes, condition, size) for size in _TRIAL_SIZES}
+    """The value that a condition on free sizes is expected to have; None if that is open."""
+    answers = {_evaluate(producers, condition, size) for size in _TRIAL_SIZES}
     if len(answers) == 1:
         return answers.pop()
     # PyTorch spells squeeze(axis) as "if that size is 1, Squeeze", and the size is meant to be 1.
@@ -29,34 +34,51 @@ def choose_branch(
     return True if squeezes and None not in answers else None
 
 
-def _evaluate(nodes: Sequence[Node], condition: Value, free_size: int) -> bool | None:
-    needed, kept = {condition}, []
-    for node in reversed(nodes):
-        if needed.isdisjoint(node.outputs):
-            continue
-        if node.op in ("onnx::Shape", "onnx::Size") and (shape := node.inputs[0].shape) is not None:
-            sizes = [free_size if size is None else size for size in shape]
-            try:
-                stand_in = Value(constant=np.broadcast_to(np.False_, sizes))
-            except ValueError:  # too many free sizes for NumPy to count the elements
-                return None
-            node = dataclasses.replace(node, args={**node.args, "data": stand_in})
-        kept.append(node)
-        needed.update(node.inputs)
-    # Lowering writes what it folds into the values, so it gets copies.
-    copies = {old: dataclasses.replace(old) for n in kept for old in n.outputs}
-    if any(value.constant is None and value not in copies for value in needed):
-        return None
+class _OpenError(Exception):
+    """The value depends on something that is not known yet."""
 
-    def copied(item: Any) -> Any:
-        return map_leaves(item, Value, lambda value: copies.get(value, value))
 
-    trial = [
-        dataclasses.replace(node, args=copied(node.args), outputs=copied(node.outputs))
-        for node in reversed(kept)
-    ]
+def _evaluate(producers: Mapping[Value, Node], condition: Value, free: int | None) -> bool | None:
+    nodes: list[Node] = []
+    copies: dict[Value, Value] = {}  # lowering writes what it folds into the values
+
+    def copied(value: Value) -> Value:
+        if value.constant is None and value not in copies:
+            if value not in producers or len(copies) > _LONGEST_CONDITION:
+                raise _OpenError
+            node = producers[value]
+            copies.update({old: dataclasses.replace(old) for old in node.outputs})
+            args = map_leaves(_with_stand_ins(node, producers, free), Value, copied)
+            outputs = tuple(copies[old] for old in node.outputs)
+            nodes.append(dataclasses.replace(node, args=args, outputs=outputs))
+        return copies.get(value, value)
+
     try:
-        result = lower(Graph([], trial, copied(condition)), GROUP).graph.outputs.constant
-    except PlanerError:
+        wanted = copied(condition)
+        result = lower(Graph([], nodes, wanted), GROUP).graph.outputs.constant
+    except (_OpenError, PlanerError, ValueError):  # the last: too many elements for NumPy to count
         return None
     return bool(result.item()) if result is not None and result.size == 1 else None
+
+
+def _with_stand_ins(
+    node: Node, producers: Mapping[Value, Node], free: int | None
+) -> dict[str, object]:
+    """The node's arguments, with a constant for an input of which it reads only known sizes."""
+    args = dict(node.args)
+    data = args.get("data")
+    if not isinstance(data, Value):
+        return args
+    if node.op in ("onnx::Shape", "onnx::Size") and data.shape is not None:
+        sizes = [free if size is None else size for size in data.shape]
+        if None not in sizes:
+            args["data"] = Value(constant=np.broadcast_to(np.False_, np.array(sizes, int)))
+    elif node.op == "onnx::Gather" and (source := producers.get(data)) and free is None:
+        shape = source.inputs[0].shape if source.op == "onnx::Shape" else None
+        axes = args["indices"].constant
+        if shape is not None and axes is not None:
+            part = shape[source.args.get("start") : source.args.get("end")]
+            known = np.array([-1 if size is None else size for size in part], np.int64)
+            if (abs(axes + 0.5) < len(known)).all() and (known[axes] >= 0).all():
+                args["data"] = Value(constant=known)
+    return args

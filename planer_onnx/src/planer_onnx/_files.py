@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import numpy_helper
 
 from planer_core import Array, FileError, MissingFileError, ModelError
+from planer_onnx._limits import Budget
 
 
 def load_model(source: Path | bytes) -> onnx.ModelProto:
@@ -27,6 +29,8 @@ def load_model(source: Path | bytes) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
+        if "alloc" in str(error).lower():  # protobuf has one error class for every cause
+            raise MemoryError(f"reading {label}") from error
         raise ModelError(f"{label} is truncated, or is not an ONNX model") from error
     # Protobuf has no signature or end mark: many foreign and cut files parse, as partial models.
     for part, present in (("graph outputs", model.graph.output), ("opset", model.opset_import)):
@@ -35,14 +39,16 @@ def load_model(source: Path | bytes) -> onnx.ModelProto:
     return model
 
 
-def tensor_array(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
-    """A tensor's contents, read-only. External data must be in or below `folder`."""
+def tensor_array(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, model_path: Path | None, budget: Budget
+) -> Array:
+    """A tensor's contents, read-only. External data must be in or below the model's folder."""
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _densified(tensor, folder)
+        return _densified(tensor, model_path, budget)
     if any(size < 0 for size in tensor.dims):
         raise ModelError(f"tensor {tensor.name!r} has a negative size")
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        content = _external_bytes(tensor, folder)
+        content = _external_bytes(tensor, model_path, budget)
         tensor = onnx.TensorProto(
             name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content
         )
@@ -50,38 +56,49 @@ def tensor_array(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path
         array = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise ModelError(f"tensor {tensor.name!r} is damaged: {error}") from error
+    budget.spend(size=array.nbytes)
     array.flags.writeable = False
     return array
 
 
-def _densified(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = tensor_array(sparse.values, folder), tensor_array(sparse.indices, folder)
+def _densified(sparse: onnx.SparseTensorProto, model_path: Path | None, budget: Budget) -> Array:
+    values, indices = (
+        tensor_array(part, model_path, budget) for part in (sparse.values, sparse.indices)
+    )
+    budget.spend(size=abs(math.prod(sparse.dims)) * values.itemsize)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         places: Any = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
         dense.reshape(-1)[places] = values
-    except (ValueError, IndexError, MemoryError) as error:
+    except (ValueError, IndexError) as error:
         raise ModelError(f"sparse tensor {sparse.values.name!r} is damaged: {error}") from error
     return dense
 
 
-def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None, budget: Budget) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     label = f"tensor {tensor.name!r} keeps its data in {location!r}"
-    if folder is None:
+    if model_path is None:
         raise ModelError(f"{label}: open the model by its path, not from memory")
+    folder = model_path.parent
     try:
         path: Path = (folder / location).resolve()
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
     except (ValueError, OSError, RuntimeError) as error:
         raise ModelError(f"{label}, at a place that is not valid: {error}") from error
-    if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+    # In a download cache, the model and its data are both links into one folder of blobs.
+    is_beside = path.is_relative_to(folder.resolve()) or (
+        ".." not in Path(location).parts and path.parent == model_path.resolve().parent
+    )
+    if Path(location).is_absolute() or not is_beside:
         raise ModelError(f"{label}, which leads outside the model's own folder")
     if not path.is_file():
         raise MissingFileError(f"{label}, and {path} is not a file: keep it beside the model")
     try:
-        available = path.stat().st_size - offset
+        status = path.stat()
+        budget.add_file((status.st_dev, status.st_ino or path), status.st_size)
+        available = status.st_size - offset
         if offset < 0 or available < max(length, 0):
             raise ModelError(f"{label}, which is truncated")
         with path.open("rb") as file:

@@ -1,10 +1,11 @@
-"""Turns an ONNX model into the core's graph of source ops, with functions and branches inlined.
+"""Turns an ONNX model into the core's graph of source ops, with its functions inlined.
 
 Ops named `planer::...` are the parser's own, and have converters like any other.
 """
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,12 +17,13 @@ from onnx import AttributeProto, TensorProto, helper
 
 from planer_core import Graph, ModelError, Node, Value
 from planer_onnx import _nodes
-from planer_onnx._branches import choose_branch
+from planer_onnx._branches import certain_branch, likely_branch
 from planer_onnx._files import tensor_array
 from planer_onnx._runtime_types import runtime_types
+from planer_onnx._limits import MAX_DEPTH, Budget, check_expansion, function_key
+from planer_onnx._subgraphs import CONTROL_OPS, Body, parse_subgraphs
 from planer_onnx._types import Type, computed_as, infer, type_proto
 
-_DEEPEST = 64
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 
@@ -30,7 +32,7 @@ class _Scope:
     """The names and settings that a graph's or a function's nodes see."""
 
     opsets: Mapping[str, int]
-    values: dict[str, Value] = field(default_factory=dict)
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: Mapping[str, Type] = field(default_factory=dict)
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     absent: Collection[str] = ()  # the optional inputs that a function's caller left out
@@ -51,26 +53,37 @@ def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 
 class Parser:
-    """`converted` names the ops that have converters; any other is inlined if it is a function."""
+    """`converted` names the ops that have converters; any other is inlined if it is a function.
+
+    With `guess`, an `If` on free sizes becomes its likely branch, and a check that this is right.
+    """
 
     def __init__(
-        self, model: onnx.ModelProto, folder: Path | None, converted: Collection[str]
+        self,
+        model: onnx.ModelProto,
+        model_path: Path | None,
+        converted: Collection[str],
+        guess: bool,
     ) -> None:
-        self.model, self.folder, self.converted = model, folder, converted
-        self.functions = {
-            (_nodes.domain_of(f.domain), f.name, f.overload): f for f in model.functions
-        }
+        self.model, self.model_path, self.converted = model, model_path, converted
+        self.guess, self.has_open_branch = guess, False
+        self.budget = Budget(model.ByteSize())
+        self.functions = {function_key(function): function for function in model.functions}
+        self.producers: dict[Value, Node] = {}
         self.nodes: list[Node] = []
         self.types: dict[Value, Type] = {}
         self.splits: dict[Value, Node] = {}
 
     def parse(self) -> Graph:
         """The source graph. Its outputs are a tuple, in the file's order."""
+        check_expansion(self.model.graph, self.functions, self.budget)
         scope = _Scope(_nodes.opsets_of(self.model.opset_import))
         inputs = []
         for entry in real_inputs(self.model.graph):
             known = Type.of(entry.type)
-            given = Value(entry.name, known.shape, known.dtype)
+            if known.kind == "sequence":  # its items are not checked against the declared shape
+                known = known._replace(shape=None)
+            given = Value(entry.name, known.array_shape, known.dtype)
             self.types[given] = known
             inputs.append(given)
             scope.values[entry.name] = self._converted(given, computed_as(known.dtype))
@@ -84,12 +97,37 @@ class Parser:
         result = Value(value.name, value.shape, dtype)
         self.types[result] = self.types[value]
         args = {"input": value, "dtype": dtype.name}
-        self.nodes.append(Node("planer::Convert", args, (result,), f"{value.name}_{dtype.name}"))
+        self._add(Node("planer::Convert", args, (result,), f"{value.name}_{dtype.name}"))
         return result
+
+    def _add(self, node: Node) -> None:
+        self.nodes.append(node)
+        self.producers.update(dict.fromkeys(node.outputs, node))
+
+    def _value(self, name: str, known: Type) -> Value:
+        value = Value(name, known.array_shape, computed_as(known.dtype))
+        self.types[value] = known
+        return value
+
+    def _subgraph(self, graph: onnx.GraphProto, types: Sequence[Type], scope: _Scope) -> Body:
+        entries = real_inputs(graph)
+        if len(entries) != len(types):
+            raise ModelError(f"graph {graph.name!r} takes {len(entries)} inputs, not {len(types)}")
+        inputs = {
+            entry.name: self._value(
+                entry.name, known if known.code else Type.of(entry.type)._replace(shape=known.shape)
+            )
+            for entry, known in zip(entries, types, strict=True)
+        }
+        outer, self.nodes = self.nodes, []
+        scope = replace(scope, values=scope.values.new_child(inputs), depth=scope.depth + 1)
+        results = self._graph(graph, scope)
+        nodes, self.nodes = self.nodes, outer
+        return Body(list(inputs.values()), nodes, results, [self.types[v] for v in results])
 
     def _graph(self, graph: onnx.GraphProto, outer: _Scope) -> list[Value]:
         declared = {e.name: Type.of(e.type) for e in (*graph.value_info, *graph.output)}
-        scope = replace(outer, values=dict(outer.values), declared=declared)
+        scope = replace(outer, values=outer.values.new_child(), declared=declared)
         for tensor in graph.initializer:
             scope.values[tensor.name] = self._tensor(tensor)
         for sparse in graph.sparse_initializer:
@@ -98,8 +136,8 @@ class Parser:
         return [scope.find(entry.name) for entry in graph.output]
 
     def _body(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
-        if scope.depth > _DEEPEST:
-            raise ModelError("the model's functions call themselves, or nest too deeply")
+        if scope.depth > MAX_DEPTH:
+            raise ModelError(f"the model nests deeper than the limit of {MAX_DEPTH} levels")
         for node in _nodes.in_running_order(nodes):
             results = self._node(self._resolved(node, scope), scope)
             for name, value in zip(node.output, results, strict=False):
@@ -108,7 +146,9 @@ class Parser:
 
     def _tensor(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
         header = tensor if isinstance(tensor, TensorProto) else tensor.values
-        return self._constant(header.name, tensor_array(tensor, self.folder), header.data_type)
+        return self._constant(
+            header.name, tensor_array(tensor, self.model_path, self.budget), header.data_type
+        )
 
     def _constant(self, name: str, array: Any, code: int) -> Value:
         value = Value(name, constant=array.astype(computed_as(array.dtype), copy=False))
@@ -138,8 +178,9 @@ class Parser:
             raise ModelError(f"the model uses {_nodes.op_name(node)} and states no opset for it")
         op, opset = _nodes.op_name(node), scope.opsets[node.domain]
         name = scope.prefix + (node.name or node.op_type)
+        self.budget.spend(1, len(name) + (node.ByteSize() if scope.attributes else 0))
         inputs = [scope.find(given) if given else None for given in node.input]
-        function = self.functions.get((node.domain, node.op_type, node.overload))
+        function = self.functions.get(function_key(node))
         if function is not None and op not in self.converted:
             return self._call(function, node, inputs, replace(scope, prefix=f"{name}/"))
         found = _nodes.signature(node.op_type, node.domain, opset)
@@ -151,23 +192,25 @@ class Parser:
             return inputs
         if op == "onnx::If" and (taken := self._branch(node, inputs, scope, name)) is not None:
             return taken
-        types = self._output_types(node, found, unknown, scope)
+        args = _nodes.bind(found, inputs, attributes) | {"opset": opset}
+        if op in CONTROL_OPS and found:
+            graphs, types = parse_subgraphs(
+                node, args, self.types, lambda graph, given: self._subgraph(graph, given, scope)
+            )
+            args |= graphs
+        else:
+            types = self._output_types(node, found, unknown, scope)
         involved = [*(self.types[value] for value in inputs if value is not None), *types]
         foreign = next(filter(None, (known.unsupported for known in involved)), None)
         if found and op not in self.converted and not (unknown or foreign):
             body = self._definition(found.schema, node, inputs, opset)
             if body is not None:
                 return self._call(body, node, inputs, replace(scope, prefix=f"{name}/"))
-        outputs = tuple(
-            Value(label, known.shape, computed_as(known.dtype))
-            for label, known in zip(node.output, types, strict=True)
-        )
-        self.types.update(zip(outputs, types, strict=True))
+        outputs = tuple(map(self._value, node.output, types))
         if _nodes.is_outdated(node.op_type, node.domain, opset):
             op = f"{op} as it was before opset {_nodes.OLDEST_OPSET}"
-        args = _nodes.bind(found, inputs, attributes) | {"opset": opset}
         defaults = {**(found.defaults if found else {}), "opset": opset}
-        self.nodes.append(self._convertible(Node(op, args, outputs, name, defaults), foreign))
+        self._add(self._convertible(Node(op, args, outputs, name, defaults), foreign))
         return outputs
 
     def _convertible(self, node: Node, foreign: str | None) -> Node:
@@ -246,7 +289,7 @@ class Parser:
         given = {k: v for k, v in zip(function.input, inputs, strict=False) if v is not None}
         scope = _Scope(
             {**caller.opsets, **_nodes.opsets_of(function.opset_import)},
-            given,
+            ChainMap(given),
             attributes={a.name: a for a in (*function.attribute_proto, *node.attribute)},
             absent=set(function.input) - given.keys(),
             prefix=caller.prefix,
@@ -261,8 +304,11 @@ class Parser:
         graphs = {attribute.name: attribute.g for attribute in node.attribute}
         if len(inputs) != 1 or inputs[0] is None or set(graphs) != {"then_branch", "else_branch"}:
             raise ModelError(f"If node {node.name!r} needs a condition and two branches")
-        chosen = choose_branch(self.nodes, inputs[0], graphs["then_branch"])
+        chosen = certain_branch(self.producers, inputs[0])
+        if chosen is None and self.guess:
+            chosen = likely_branch(self.producers, inputs[0], graphs["then_branch"])
         if chosen is None:
+            self.has_open_branch = True
             return None
         self.nodes.append(Node("planer::Assume", {"cond": inputs[0], "chosen": chosen}, (), name))
         branch = graphs["then_branch" if chosen else "else_branch"]

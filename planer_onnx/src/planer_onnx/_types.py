@@ -36,6 +36,10 @@ class Type(NamedTuple):
 
     @classmethod
     def of(cls, proto: onnx.TypeProto) -> Type:
+        if proto.HasField("optional_type"):  # what is absent is found out when the net runs
+            return cls.of(proto.optional_type.elem_type)
+        if proto.sequence_type.elem_type.HasField("tensor_type"):
+            return cls.of(proto.sequence_type.elem_type)._replace(kind="sequence")
         kind = (proto.WhichOneof("value") or "tensor").removesuffix("_type")
         tensor = proto.tensor_type
         if not tensor.HasField("shape"):
@@ -45,11 +49,19 @@ class Type(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
-        return _DTYPES.get(self.code)
+        return np.dtype(object) if self.kind == "sequence" else _DTYPES.get(self.code)
+
+    @property
+    def array_shape(self) -> Sizes:
+        """A sequence flows through a net as one object. Its `shape` is that of its items."""
+        return () if self.kind == "sequence" else self.shape
 
     @property
     def unsupported(self) -> str | None:
         """The name of the type, if NumPy has no array for it."""
+        if self.kind == "sequence" and self.code:
+            held = self.code in _DTYPES and self.code != TensorProto.FLOAT16
+            return None if held else f"sequence of {type_name(self.code)}"
         if self.kind != "tensor":
             return self.kind
         return type_name(self.code) if self.code and self.dtype is None else None
@@ -58,7 +70,17 @@ class Type(NamedTuple):
         """Fills gaps from the file's own notes. Their sizes are often stale, and are not taken."""
         rank = None if declared.shape is None else (None,) * len(declared.shape)
         kind = declared.kind if self.kind == "tensor" and not self.code else self.kind
-        return Type(self.code or declared.code, rank if self.shape is None else self.shape, kind)
+        shape = rank if self.shape is None and kind == "tensor" else self.shape
+        return Type(self.code or declared.code, shape, kind)
+
+    def either(self, other: Type) -> Type:
+        """What holds for a value that has this type or the other."""
+        shape = None
+        if not (self.shape is None or other.shape is None) and len(self.shape) == len(other.shape):
+            shape = tuple(
+                a if a == b else None for a, b in zip(self.shape, other.shape, strict=True)
+            )
+        return (self if self.code else other)._replace(shape=shape)
 
 
 def type_name(code: int) -> str:
@@ -72,7 +94,8 @@ def computed_as(dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
 
 
 def type_proto(known: Type) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(known.code, known.shape)
+    tensor = helper.make_tensor_type_proto(known.code, known.shape)
+    return helper.make_sequence_type_proto(tensor) if known.kind == "sequence" else tensor
 
 
 def infer(
@@ -86,6 +109,11 @@ def infer(
     if schema.deprecated:  # ONNX will not infer these; each gives an array like its first input
         first = types.get(node.input[0] if node.input else "", Type())
         return [Type().completed_by(first)] * len(node.output)
+    if not node.domain and node.op_type in ("Optional", "OptionalGetElement"):
+        stated = (Type.of(attribute.tp)._replace(shape=None) for attribute in node.attribute)
+        return [next(iter(types.values()), None) or next(stated, Type())] * len(node.output)
+    if not node.domain and node.op_type == "OptionalHasElement":
+        return [Type(TensorProto.BOOL, ())] * len(node.output)
     types = _with_shared_codes(schema, node, types)
     found: dict[str, onnx.TypeProto] = {}
     if all(known.code and known.unsupported in (None, *NARROW) for known in types.values()):
@@ -105,7 +133,7 @@ def infer(
         except onnx.shape_inference.InferenceError:
             # Inference is stricter than runtimes are. The layers check shapes when they run.
             if any(known.shape is not None for known in types.values()):
-                unshaped = {name: Type(known.code) for name, known in types.items()}
+                unshaped = {name: known._replace(shape=None) for name, known in types.items()}
                 return infer(schema, node, unshaped, {}, opsets)
     results = [Type.of(found[name]) if name in found else Type() for name in node.output]
     rank = _rank(node.op_type, [types.get(name, Type()).shape for name in node.input])

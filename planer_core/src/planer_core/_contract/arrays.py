@@ -32,7 +32,7 @@ class Backend:
 
     def _adopt(self, array: Array) -> Array:
         """The array on this device, wherever it was."""
-        if type(array) in BY_ARRAY_TYPE:
+        if type(array) in BY_ARRAY_TYPE or is_sequence(array):
             return array
         return self.to_device(np.asarray(array, order="C"))
 
@@ -43,6 +43,11 @@ BY_ARRAY_TYPE: dict[type, Backend] = {}
 _HOST_TYPES = (np.ndarray, np.generic, int, float)
 discover: Callable[[Any], Backend | None] = lambda array: None  # noqa: E731
 """Finds the backend for an array of a new type. `_plugins.backends` sets this callback."""
+
+
+def is_sequence(array: Any) -> bool:
+    """A sequence of arrays flows as a 0-d object array on the host, which holds a tuple."""
+    return isinstance(array, np.ndarray) and array.dtype == object
 
 
 def namespace(x: Any) -> Any:

@@ -184,6 +184,13 @@ class Layer(PickledByPublicName, ABC):
         """What an output reads along input `axis` (negative), or None if it cannot be tiled."""
         return None
 
+    def inlined(self, *constants: Array | None) -> Any:
+        """A `Graph` of the same inputs and results to plan in this layer's place, or None.
+
+        It gets the contents of each input that the net's input shapes decide, and None for others.
+        """
+        return None
+
     def __call__(self, x: Any, *more: Any) -> Any:
         given = [x, *more] if more else x
         inputs = list(given) if isinstance(given, (list, tuple)) else [given]

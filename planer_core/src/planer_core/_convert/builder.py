@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import WEIGHTS, Deferred, Slot, assign_weights
 from planer_core._contract.errors import InputError, UnsupportedError
 from planer_core._contract.graph import Graph, Node, Value
@@ -17,6 +18,36 @@ from planer_core._run.specializing import evaluate
 
 # Folding may add this many values to the model; more, and the layer is cheaper than its result.
 _FOLDING_GROWTH = 1 << 16
+# All that is folded may take this many bytes, and a few times those of the constants that it read.
+# After that, only small results such as sizes are folded, and the rest is left to planning.
+_FOLDING_BYTES, _FOLDING_RATIO, _ALWAYS_FOLDED = 1 << 25, 8, 256
+_FOLDING_FLOPS = 1 << 30
+
+
+class _FoldingBudget:
+    """Keeps a few small constants from growing, step by step, into ones that fill the memory."""
+
+    def __init__(self) -> None:
+        self._left = _FOLDING_BYTES
+        self._seen: dict[int, Array] = {}  # it holds the arrays, so that no id is used again
+
+    def fold(self, node: Node, arrays: list[Array]) -> list[Array] | None:
+        assert node.layer is not None
+        for array in arrays:
+            if id(array) not in self._seen and 0 not in array.strides:
+                self._seen[id(array)] = array
+                self._left += _FOLDING_RATIO * array.nbytes
+        if (node.layer.flops(*[array.shape for array in arrays]) or 0) > _FOLDING_FLOPS:
+            return None
+        width = max((array.itemsize for array in arrays), default=8)
+        affordable = max(self._left // width, _ALWAYS_FOLDED)
+        read = 0 if node.layer.reads_shapes_only else sum(array.size for array in arrays)
+        results = evaluate(node, arrays, min(_FOLDING_GROWTH, affordable - read))
+        if results is not None:
+            results = list(map(frozen, results))
+            self._left -= sum(array.nbytes for array in results)
+            self._seen.update((id(array), array) for array in results)
+        return results
 
 
 class Builder:
@@ -32,6 +63,8 @@ class Builder:
         self._nodes: list[Node] = []
         self._name = ""
         self._values: dict[Value, Value] = {}  # what stands for each converted source value
+        self._budget = _FoldingBudget()
+        self._lower: Callable[[Graph], Graph] | None = None
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
         """A value with these contents. Python floats become float32, and Python ints int64."""
@@ -101,6 +134,12 @@ class Builder:
         """The graph of the added layers that lead from `inputs` to `outputs`."""
         return Graph(inputs, self._nodes, outputs).pruned()
 
+    def lower(self, source: Graph) -> Graph:
+        """Inside a converter: the layers for a source graph that the op holds, such as a branch."""
+        if self._lower is None:
+            raise InputError("only the builder that a converter is given can lower a graph")
+        return self._lower(source)
+
     def _translate(self, tree: Any) -> Any:
         return map_leaves(tree, Value, lambda value: self._values.get(value, value))
 
@@ -108,8 +147,8 @@ class Builder:
         node = Node.of(layer, inputs, [Value() for _ in range(count)], name)
         arrays = [value.constant for value in inputs if value.constant is not None]
         if len(arrays) == len(inputs) and not layer.unpacks_weights:
-            folded = evaluate(node, arrays, _FOLDING_GROWTH)
+            folded = self._budget.fold(node, arrays)
             if folded is not None:
-                return tuple(Value(name, constant=frozen(array)) for array in folded)
+                return tuple(Value(name, constant=array) for array in folded)
         self._nodes.append(node)
         return node.outputs

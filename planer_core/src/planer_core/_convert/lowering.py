@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from planer_core._contract.converter import Converter
 from planer_core._contract.errors import (
+    ConversionError,
     InputError,
     PluginError,
     UnsupportedError,
@@ -73,6 +74,10 @@ def lower(source: Graph, group: str = CONVERTERS, disable: Collection[str] = ())
     return run.finish(failures)
 
 
+class _OutOfMemoryError(ConversionError, MemoryError):
+    """No other rule would do better, and the op is not to blame."""
+
+
 class _Conversion(NamedTuple):
     rule: str
     covered: tuple[Node, ...]
@@ -85,10 +90,11 @@ class _Lowering:
     def __init__(self, source: Graph, converters: dict[str, Converter]) -> None:
         self.source = source
         self.builder = Builder()
-        self.builder.source = source
+        self.builder.source, self.builder._lower = source, self.lower_inner
         self.values, self.translate = self.builder._values, self.builder._translate
         self.applied: dict[Node, _Conversion] = {}
         self.faults: dict[str, str] = {}
+        self.inner_report: list[Applied] = []
         self.computed = set(source.inputs)
         self.unconverted: dict[Node, list[str]] = {}
         self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
@@ -96,6 +102,18 @@ class _Lowering:
         for rule in sorted(rules, key=lambda rule: -(pattern_size(rule[2]) or 1)):
             for op in rule[2].ops if isinstance(rule[2], Op) else (rule[2],):
                 self.rules.setdefault(op, []).append(rule)
+
+    def lower_inner(self, source: Graph) -> Graph:
+        """A graph that a node holds. What it lacks is reported with what the outer graph lacks."""
+        inner = _Lowering(source.pruned(), {})
+        inner.rules, inner.faults = self.rules, self.faults
+        inner.builder._budget = self.builder._budget
+        for node in inner.source.nodes:
+            inner.convert(node)
+        graph, report, unconverted = inner.result()
+        self.inner_report += report
+        self.unconverted |= unconverted
+        return graph
 
     def convert(self, node: Node) -> None:
         self.builder.node, self.builder._name = node, node.name
@@ -110,6 +128,10 @@ class _Lowering:
                 reasons.append(f"{name}: {error}")
             except KeyboardInterrupt:
                 raise
+            except _OutOfMemoryError:  # in a graph that this node holds
+                raise
+            except MemoryError as error:
+                raise _OutOfMemoryError(f"{node.op} {node.name!r}: {describe(error)}") from error
             except BaseException as error:  # a faulty rule must not stop the ones after it
                 self.faults[name] = describe(error)
                 reasons.append(f"{name} failed: {describe(error)}")
@@ -186,7 +208,8 @@ class _Lowering:
         if new.dtype is None:
             new.dtype = old.dtype
 
-    def finish(self, failures: list[PluginError]) -> Lowered:
+    def result(self) -> tuple[Graph, list[Applied], dict[Node, list[str]]]:
+        """The graph of layers, what the rules did, and the nodes that no rule took."""
         superseded: set[Node] = set()
         report = []
         for node in reversed(self.source.nodes):
@@ -194,18 +217,23 @@ class _Lowering:
                 rule, covered, _ = self.applied[node]
                 superseded.update(covered[1:])
                 report.append(Applied(rule, tuple(n.op for n in reversed(covered)), node.name))
-        if unconverted := {n: why for n, why in self.unconverted.items() if n not in superseded}:
+        unconverted = {n: why for n, why in self.unconverted.items() if n not in superseded}
+        # Pruning keeps checks, but those of a superseded conversion no longer hold anything up.
+        unused = {n for old in superseded & self.applied.keys() for n in self.applied[old].layers}
+        self.builder._nodes = [n for n in self.builder._nodes if n.outputs or n not in unused]
+        graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
+        return graph, [*reversed(report), *self.inner_report], unconverted
+
+    def finish(self, failures: list[PluginError]) -> Lowered:
+        graph, report, unconverted = self.result()
+        if unconverted:
             raise UnsupportedError(_explain(unconverted, failures))
         faults = tuple(f"the rule {rule} was skipped: {why}" for rule, why in self.faults.items())
         for fault in faults:
             import logging
 
             logging.getLogger("planer").warning(fault)
-        # Pruning keeps checks, but those of a superseded conversion no longer hold anything up.
-        unused = {n for old in superseded & self.applied.keys() for n in self.applied[old].layers}
-        self.builder._nodes = [n for n in self.builder._nodes if n.outputs or n not in unused]
-        graph = self.builder.graph(list(self.source.inputs), self.translate(self.source.outputs))
-        return Lowered(graph, self.values, tuple(reversed(report)), faults)
+        return Lowered(graph, self.values, tuple(report), faults)
 
 
 def _misnamed(rule: Converter, offered: Collection[str]) -> dict[str, str | None]:

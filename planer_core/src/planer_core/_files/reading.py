@@ -50,7 +50,10 @@ def build_model(document: dict[str, Any], read_vector: Callable[[], Array]) -> M
 
     def inner_graph(name: GraphName) -> Graph:
         entry = document["graphs"][name.name]
-        return connected(entry, [Value(label) for label in entry["inputs"]])
+        graph = connected(entry, [Value(label) for label in entry["inputs"]])
+        for value in graph.inputs:
+            value.dtype = None  # it takes whatever its layer gives it
+        return graph
 
     for row in holders:
         holder = build_layers([row], requires, inner_graph)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from planer_core._contract.arrays import Array, Backend, to_host
+from planer_core._contract.arrays import Array, Backend, is_sequence, to_host
 from planer_core._contract.errors import InputError, LayerError, ModelError, describe, did_you_mean
 from planer_core._contract.graph import Graph, Value
 from planer_core._contract.layer import Layer, Recorder, failure
 from planer_core._contract.pickling import PickledByPublicName
 from planer_core._contract.shapes import Shape
-from planer_core._contract.trees import leaves
+from planer_core._contract.trees import leaves, map_leaves
 from planer_core._contract.weights import frozen
 from planer_core._files.loading import read_model
 from planer_core._files.rows import (
@@ -184,7 +184,7 @@ class Net(PickledByPublicName):
         ordered = in_order(executor.graph.inputs, inputs, options)
         if any(isinstance(item, Recorder) for item in ordered):
             return replay(executor.graph, ordered)
-        return executor.run(ordered)
+        return map_leaves(executor.run(ordered), np.ndarray, _as_returned)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if not self._by_hand() or _nested.get():
@@ -245,7 +245,8 @@ class Net(PickledByPublicName):
 
         wanted = find(names) if isinstance(names, str) else {name: find(name) for name in names}
         ordered = in_order(graph.inputs, inputs, named)
-        return Executor(Graph(graph.inputs, graph.nodes, wanted)).run(ordered)
+        results = Executor(Graph(graph.inputs, graph.nodes, wanted)).run(ordered)
+        return map_leaves(results, np.ndarray, _as_returned)
 
     def save(
         self, path: str | os.PathLike[str], *, float16: bool = False, int8: bool = False
@@ -297,6 +298,13 @@ def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
     options go to the reader of another format.
     """
     return Net()._adopt(*read_model(source, weights, options))
+
+
+def _as_returned(result: Array) -> Any:
+    """A sequence becomes a list of arrays that are the caller's own, and an absent value None."""
+    if not is_sequence(result):
+        return result
+    return None if result[()] is None else [np.array(to_host(item)) for item in result[()]]
 
 
 def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Layer]]:

@@ -10,7 +10,7 @@ import numpy as np
 from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host, unshared
 from planer_core._contract.deferred import Deferred, layer_class
 from planer_core._contract.errors import PluginError, describe
-from planer_core._contract.graph import Graph, Node, Value
+from planer_core._contract.graph import Graph, Node, Value, nested_nodes
 from planer_core._contract.layer import Layer, failure, on_device
 from planer_core._contract.pickling import by_public_name
 from planer_core._contract.shapes import Shape
@@ -156,7 +156,7 @@ class Executor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._layers: list[Layer] = [node.layer for node in graph.nodes if node.layer is not None]
+        self._layers: list[Layer] = [node.layer for node in nested_nodes(graph) if node.layer]
         # Replaced whole and never edited, so that threads, forks and interrupts need no lock.
         self._plans: dict[Any, Plan] = {}
 

@@ -12,6 +12,8 @@ from planer_core._contract.shapes import shape_problem
 
 def prepare(given: Any, spec: Value) -> Array:
     """`given` as an array of the input's type, on the device where it was. It is never changed."""
+    if spec.dtype == object:
+        return _sequence(given, spec.name)
     on_host = owner((given,)) is None
     array = host_array(given, spec.name) if on_host else given
     if array.dtype.kind not in "biuf":
@@ -26,6 +28,18 @@ def prepare(given: Any, spec: Value) -> Array:
         if not np.can_cast(array.dtype, wanted) and _lost_values(array, cast):
             raise InputError(f"input {spec.name!r} has values that {wanted} cannot hold")
     return cast
+
+
+def _sequence(given: Any, name: str) -> Array:
+    """A list of arrays, or None for an optional one that is absent, as it flows through a net."""
+    if not (given is None or isinstance(given, (list, tuple))):
+        raise InputError(f"input {name!r} must be a list of arrays, not a {type(given).__name__}")
+    arrays = [item if owner((item,)) else host_array(item, name) for item in given or ()]
+    if any(array.dtype.kind not in "biuf" for array in arrays):
+        raise InputError(f"input {name!r} must hold arrays of real numbers")
+    holder = np.empty((), object)
+    holder[()] = None if given is None else tuple(arrays)
+    return holder
 
 
 def _lost_values(array: Array, cast: Array) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from planer_core._contract.arrays import Array
+from planer_core._contract.arrays import Array, is_sequence
 from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import LayerError
-from planer_core._contract.graph import Graph, Node, Value
+from planer_core._contract.graph import Graph, Node, Value, inner_graphs
 from planer_core._contract.layer import Layer, apply, failure
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves, map_leaves
@@ -28,24 +28,33 @@ def specialize(
     Layers whose results follow from the shapes become constants. A layer without `output_shape`
     is run on samples to learn its shapes, if `may_run(layer)` allows that.
     """
-    known = {
-        old: Value(old.name, tuple(shape), old.dtype)
+    inputs = [
+        Value(old.name, tuple(shape), old.dtype)
         for old, shape in zip(graph.inputs, shapes, strict=True)
-    }
-    nodes = []
+    ]
+    nodes: list[Node] = []
+    results = _add_nodes(graph, inputs, nodes, may_run)
+    return Graph(inputs, nodes, results).pruned()
+
+
+def _add_nodes(
+    graph: Graph, given: Sequence[Value], nodes: list[Node], may_run: Callable[[Layer], bool]
+) -> Any:
+    """Add to `nodes` what still has to run for these inputs, and return the graph's outputs."""
+    known = dict(zip(graph.inputs, given, strict=True))
     for node in graph.nodes:
         assert node.layer is not None
         inputs = [known.get(value, value) for value in node.inputs]
         outputs = [Value(value.name) for value in node.outputs]
-        known.update(zip(node.outputs, outputs, strict=True))
         try:
-            remaining = _fill_outputs(node.layer, inputs, outputs, node.name, may_run)
+            if inner := node.layer.inlined(*[value.constant for value in inputs]):
+                outputs = list(_add_nodes(inner, inputs, nodes, may_run))[: len(outputs)]
+            elif remaining := _fill_outputs(node.layer, inputs, outputs, node.name, may_run):
+                nodes.append(remaining)
+            known.update(zip(node.outputs, outputs, strict=True))
         except Exception as error:
             raise failure(node.layer, node.name, [v.shape for v in inputs], error) from error
-        if remaining is not None:
-            nodes.append(remaining)
-    results = map_leaves(graph.outputs, Value, lambda value: known.get(value, value))
-    return Graph([known[value] for value in graph.inputs], nodes, results).pruned()
+    return map_leaves(graph.outputs, Value, lambda value: known.get(value, value))
 
 
 def _fill_outputs(
@@ -130,7 +139,7 @@ def _shortened(layer: Layer, shapes: Sequence[Shape]) -> tuple[list[list[int]], 
 def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None:
     """The node's results for constant inputs; None if they exceed the inputs by `growth` values."""
     assert node.layer is not None
-    if node.layer.is_random:
+    if node.layer.is_random or inner_graphs(node.layer):  # a loop may never end
         return None
     limit = math.inf if node.layer.unpacks_weights else growth + sum(a.size for a in arrays)
     if sum(map(math.prod, _stated_shapes(node.layer, [array.shape for array in arrays]))) > limit:
@@ -138,7 +147,8 @@ def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None
     with np.errstate(all="ignore"):
         result = apply(node.layer, arrays, None)
     results = [np.asarray(item).view() for item in unpack(result, node)]
-    return results if sum(array.size for array in results) <= limit else None
+    fits = sum(array.size for array in results) <= limit
+    return results if fits and not any(map(is_sequence, results)) else None
 
 
 def unpack(result: Any, node: Node) -> Sequence[Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from planer_core import Converter, hookimpl
 from planer_onnx._converters import (
     attention,
+    control,
     convolution,
     elementwise,
     fused,
@@ -25,7 +26,7 @@ from planer_onnx._converters import (
 _FAMILIES = (
     *(convolution, elementwise, indexing, normalization, patterns, pooling),
     *(products, recurrent, reductions, resampling, shapes, signals),
-    *(attention, fused, integer_products, quantization),
+    *(attention, control, fused, integer_products, quantization),
 )
 
 

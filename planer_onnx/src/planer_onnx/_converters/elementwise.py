@@ -247,15 +247,3 @@ def dropout(
         return data
     mask = "bool" if opset >= 10 else dtype(data).name
     return data, b.add(layers.Full, shape=sizes(b, data), value=1, dtype=mask)
-
-
-@rules("planer::Assume")
-def assume(b: Builder, cond: Value, chosen: bool) -> Any:
-    message = f"this input shape needs the other branch of {b.node.name!r}, which was not converted"
-    holds = cond if chosen else b.add(layers.Unary("not"), cond)
-    return b.add(layers.Require(message), holds, outputs=0)
-
-
-@rules("If")
-def undecided_if(b: Builder, **arguments: Any) -> Any:
-    raise UnsupportedError("its condition depends on the input: export with one branch")
