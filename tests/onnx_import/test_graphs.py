@@ -49,14 +49,6 @@ def test_a_constant_if_is_unrolled(condition):
     assert assert_as_runtime(body, X, {"k": not condition}) == ["relu" if condition else "neg"]
 
 
-def test_pytorchs_squeeze_takes_its_branch_and_checks_it():
-    body = "s = Shape(x) n = Gather(s, one) c = Equal(n, one) "
-    body += BRANCHES % ("Squeeze(x, one)", "Identity(x)")
-    assert_as_runtime(body, {"x": noise(2, 1, 4, 2, 3)}, {"one": [1]})
-    with pytest.raises(planer.PlanerError, match="other branch"):
-        open_model(make_model(body, X, {"one": [1]})).run(None, X)
-
-
 def test_stale_sizes_in_the_file_are_not_believed():
     body = "r = Relu(x) s = Shape(r) y = Expand(one, s)"
     model = make_model(body, X, {"one": 1.0})

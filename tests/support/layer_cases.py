@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 
 import planer_layers_basic as basic
+from support.control_flow import doubling, relu_or_negative
 
 
 def noise(*shape, dtype="float32", seed=0):
@@ -487,7 +488,19 @@ def quantization():
     yield case(basic.Unpack([1, 4], 2), lambda x: torch.tensor([[3, 3, 2, 0]]).byte(), octets[:1])
 
 
+def control():
+    for flag in True, False:
+        yield case(relu_or_negative(), lambda c, x: x.relu() if c else -x, np.array(flag), (2, 3))
+
+    def twice(count, go, x, step):
+        return 4 * x + 3 * step, torch.stack([x, 2 * x + step])
+
+    yield case(doubling(), twice, np.array(2), np.array(True), (2, 3), (3,))
+    yield case(basic.SequenceOp("get"), lambda x: x, (2, 3))
+
+
 FAMILIES = [
+    control,
     activations,
     arithmetic,
     products,

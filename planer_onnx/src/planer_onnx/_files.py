@@ -14,29 +14,27 @@ from onnx import numpy_helper
 from planer_core import Array, FileError, MissingFileError, ModelError
 from planer_onnx._limits import Budget
 
+_LARGEST_FILE = 1 << 31
 
-def load_model(source: Path | bytes) -> onnx.ModelProto:
-    """The model in a file or in memory, without its external data."""
-    label = "the data" if isinstance(source, bytes) else str(source)
-    try:
-        content = source if isinstance(source, bytes) else source.read_bytes()
-    except FileNotFoundError as error:
-        raise MissingFileError(f"{label} does not exist") from error
-    except OSError as error:
-        raise FileError(f"cannot read {label}: {error.strerror}") from error
+
+def load_model(source: Path | bytes) -> tuple[onnx.ModelProto, int]:
+    """The model in a file or in memory, without its external data; and its size in bytes."""
+    if isinstance(source, Path) and source.stat().st_size > _LARGEST_FILE:
+        raise ModelError("it is larger than ONNX's limit of 2 GiB: save it with external data")
+    content = source if isinstance(source, bytes) else source.read_bytes()
     if content.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{label} is a Git LFS pointer, not an ONNX model: run `git lfs pull`")
+        raise ModelError("it is a Git LFS pointer, not an ONNX model: run `git lfs pull`")
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
         if "alloc" in str(error).lower():  # protobuf has one error class for every cause
-            raise MemoryError(f"reading {label}") from error
-        raise ModelError(f"{label} is truncated, or is not an ONNX model") from error
+            raise MemoryError("parsing the file") from error
+        raise ModelError("it is truncated, or is not an ONNX model") from error
     # Protobuf has no signature or end mark: many foreign and cut files parse, as partial models.
     for part, present in (("graph outputs", model.graph.output), ("opset", model.opset_import)):
         if not present:
-            raise ModelError(f"{label} is truncated, or is not an ONNX model: it has no {part}")
-    return model
+            raise ModelError(f"it is truncated, or is not an ONNX model: it has no {part}")
+    return model, len(content)
 
 
 def tensor_array(

@@ -61,13 +61,14 @@ class Parser:
     def __init__(
         self,
         model: onnx.ModelProto,
+        budget: Budget,
         model_path: Path | None,
         converted: Collection[str],
         guess: bool,
     ) -> None:
         self.model, self.model_path, self.converted = model, model_path, converted
         self.guess, self.has_open_branch = guess, False
-        self.budget = Budget(model.ByteSize())
+        self.budget = budget
         self.functions = {function_key(function): function for function in model.functions}
         self.producers: dict[Value, Node] = {}
         self.nodes: list[Node] = []

@@ -21,7 +21,7 @@ from planer_core import (
 from planer_layers_basic import Identity
 from planer_onnx._branches import GROUP
 from planer_onnx._files import load_model
-from planer_onnx._limits import check_constants
+from planer_onnx._limits import Budget, check_constants
 from planer_onnx._metadata import metadata
 from planer_onnx._parser import Parser
 from planer_onnx._ultralytics import ultralytics_recipe
@@ -29,16 +29,18 @@ from planer_onnx._ultralytics import ultralytics_recipe
 
 @hookimpl
 def planer_read(path: Path, options: Mapping[str, Any]) -> Graph:
-    if unknown := sorted(options.keys() - {"disable"}):
+    if unknown := sorted(options.keys() - {"disable", "content"}):
         raise InputError(f"an ONNX model takes no option {unknown[0]!r}")
-    return convert(load_model(path), path, options.get("disable", ()))
+    content = options.get("content")
+    model, size = load_model(path if content is None else bytes(content))
+    return convert(model, size, path if content is None else None, options.get("disable", ()))
 
 
-def convert(model: onnx.ModelProto, model_path: Path | None, disable: Any = ()) -> Graph:
+def convert(model: onnx.ModelProto, size: int, model_path: Path | None, disable: Any) -> Graph:
     """The model's graph of layers. One output is a value, and several are a tuple."""
     rules = find_converters(GROUP)[0].values()
     converted = {target for rule in rules for target in rule.targets if isinstance(target, str)}
-    parser = Parser(model, model_path, converted, guess=False)
+    parser = Parser(model, Budget(size), model_path, converted, guess=False)
     source = parser.parse()
     try:
         graph = lower(source, GROUP, disable).graph
@@ -46,7 +48,7 @@ def convert(model: onnx.ModelProto, model_path: Path | None, disable: Any = ()) 
         if not parser.has_open_branch:
             raise
         # A branch that is never taken may be invalid, or may leave the rank of a result unknown.
-        parser = Parser(model, model_path, converted, guess=True)
+        parser = Parser(model, Budget(size), model_path, converted, guess=True)
         source = parser.parse()
         graph = lower(source, GROUP, disable).graph
     check_constants(graph, parser.budget)

@@ -55,6 +55,7 @@ def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
 
     Entry-point group: `planer.readers`, with the file suffix as the entry's name. `read_net` calls
     it, with its own keyword arguments as `options`. It must not run any code from the file.
+    An ONNX model that was given as bytes comes as the option `content`, and `path` only names it.
     """
 
 

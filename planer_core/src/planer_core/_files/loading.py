@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -30,7 +31,7 @@ from planer_core._plugins.registry import READERS, registry
 _T = TypeVar("_T")
 OWN_KINDS = ("json", "planer")
 # How files begin. Protobuf has no signature, but an ONNX model's first field is its IR version.
-_SIGNATURES = {b"PK\3\4": "planer", b"\x08": "onnx", b"{": "json"}
+_SIGNATURES = {"planer": b"PK\3\4", "onnx": b"\x08", "json": rb"[\s\0\xef\xbb\xbf\xfe\xff]*{"}
 _READER_OF = {"onnx": "planer-onnx", "cfg": "planer-layers-detection"}
 _READER_OF |= dict.fromkeys(("json", "pla"), "planer-layers-basic")
 _READER_OF |= dict.fromkeys(("pt", "pt2"), "planer-torch")
@@ -71,11 +72,11 @@ def kind_of(path: Path) -> str:
     if suffix in OWN_KINDS or suffix in _READER_OF or registry().named(READERS, suffix):
         return suffix
     with _opened(path) as file:
-        return _kind_of_data(file.read(4)) or suffix
+        return _kind_of_data(file.read(64)) or suffix
 
 
 def _kind_of_data(data: bytes | bytearray) -> str | None:
-    return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
 
 
 def _between_saves(path: Path, attempt: Callable[[], _T]) -> _T:
@@ -117,20 +118,23 @@ def _read_archive(source: Any, weights: Any, options: dict[str, Any]) -> Model:
 
 
 def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Model:
-    with _naming(_label(source, "the model data")), _opened(source) as file:
+    label = _label(source, "the model data")
+    with _naming(label), _opened(source) as file:
         data = read_up_to(file, MAX_JSON_BYTES + 1)
-        kind = _kind_of_data(data) or "json"
+        kind = _kind_of_data(data) or ("onnx" if weights is None else "json")
         if kind != "json":
             data += read_up_to(file, sys.maxsize)
         if kind == "planer":
             return _read_archive(data, weights, options)
-        if kind == "json":
-            document = read_document(io.BytesIO(data))
-            if weights is None:
-                raise InputError("give its weights too: read_net(graph, weights)")
-            if document is not None:
-                return _build(document, [weights], options)
-        with _as_path(data, f"graph.{kind}") as path:
+        if kind == "onnx":  # it needs no temporary file, for which there may be no place
+            given = {**options, "content": data} | ({} if weights is None else {"weights": weights})
+            return Model(offer(Path(label), ("planer_read",), given, kind))
+        document = read_document(io.BytesIO(data))
+        if weights is None:
+            raise InputError("give its weights too: read_net(graph, weights)")
+        if document is not None:
+            return _build(document, [weights], options)
+        with _as_path(data, "graph.json") as path:
             return _read_foreign(path, weights, options)
 
 
@@ -160,11 +164,11 @@ def _as_path(source: Any, name: str) -> Iterator[Path]:
             raise
 
 
-def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any]) -> Graph:
-    """The graph from the first reader of this suffix that does not decline, through these hooks."""
+def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any], kind: str = "") -> Graph:
+    """The graph from the first reader of this kind that does not decline, through these hooks."""
     registry().refresh()
     with _naming(str(path)):
-        suffix = kind_of(path)
+        suffix = kind or kind_of(path)
     readers = registry().named(READERS, suffix)
     notes = []
     errors: list[Exception] = []
