@@ -169,7 +169,8 @@ def test_only_the_taken_branch_can_fail():
 
 def test_a_carried_value_may_grow_and_change_its_rank(tmp_path):
     text = """(float[1, 3] x, int64 n) => (rows, sum) {
-        rows, sum = Loop(n, "", x, start) <body = b (i, c, old, total) => (d, new, more) {
+        rows, sum = Loop(n, "", x, start) <
+          body = b (int64 i, bool c, old, total) => (d, new, more) {
             d = Identity(c)  new = Concat<axis = 0>(old, old)
             flat = Flatten<axis = 0>(total)  more = Add(flat, x) }> }"""
     calls = [(noise(1, 3), np.array(n)) for n in (0, 1, 3)]
@@ -178,7 +179,8 @@ def test_a_carried_value_may_grow_and_change_its_rank(tmp_path):
 
 def test_a_loop_without_a_count_is_never_run_by_conversion_or_planning():
     text = """(float x) => (y) {
-        z = Loop("", yes, one) <body = b (i, c, a) => (d, e) { d = Identity(c) e = Neg(a) }>
+        z = Loop("", yes, one) <
+            body = b (int64 i, bool c, a) => (d, e) { d = Identity(c) e = Neg(a) }>
         y = Add(x, z) }"""
     assert "loop" in kinds(open_net(model_of(text, yes=True, one=1.0)).plan(()).graph)
 
@@ -186,7 +188,7 @@ def test_a_loop_without_a_count_is_never_run_by_conversion_or_planning():
 def test_a_loop_collects_a_sequence(tmp_path):
     text = """(float[n, 4] x) => (float[?, ?] y, seq(float[?]) pieces) {
         rows = SplitToSequence<keepdims = 0>(x)  n = SequenceLength(rows)  none = SequenceEmpty()
-        pieces = Loop(n, "", none) <body = b (i, c, old) => (d, new) {
+        pieces = Loop(n, "", none) <body = b (int64 i, bool c, old) => (d, new) {
             d = Identity(c)  row = SequenceAt(rows, i)  soft = Softmax(row)
             new = SequenceInsert(old, soft, zero) }>
         fewer = SequenceErase(pieces)  y = ConcatFromSequence<axis = 1, new_axis = 1>(fewer) }"""

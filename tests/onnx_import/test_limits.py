@@ -19,7 +19,7 @@ def test_a_bomb_is_refused_by_a_limit(tmp_path, name):
 def test_what_is_too_large_to_fold_is_left_to_planning(tmp_path, monkeypatch):
     monkeypatch.setattr(_builder, "_FOLDING_BYTES", 1000)
     net = planer.read_net(doubling(tmp_path, 12))
-    assert "concatenate" in [layer.name for layer in net.layers.values()]
+    assert "concat" in [layer.name for layer in net.layers.values()]
     assert_matches(net(np.float32([1])), np.float32([4097]))
 
 

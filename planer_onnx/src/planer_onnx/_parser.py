@@ -19,8 +19,8 @@ from planer_core import Graph, ModelError, Node, Value
 from planer_onnx import _nodes
 from planer_onnx._branches import certain_branch, likely_branch
 from planer_onnx._files import tensor_array
-from planer_onnx._runtime_types import runtime_types
 from planer_onnx._limits import MAX_DEPTH, Budget, check_expansion, function_key
+from planer_onnx._runtime_types import runtime_types
 from planer_onnx._subgraphs import CONTROL_OPS, Body, parse_subgraphs
 from planer_onnx._types import Type, computed_as, infer, type_proto
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import planer_layers_basic as basic
-from planer_core import Footprint, LayerError, PlanerError
+from planer_core import Footprint, Graph, LayerError, PlanerError
 from planer_core.testing import check_layer
 from support.accuracy import assert_matches, error
 from support.footprints import as_list, check_footprint, run
@@ -30,7 +30,9 @@ def test_keeps_the_contract(case):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_arguments_survive_json_and_shapes_are_true(case):
-    layer = type(case.layer)(**json.loads(json.dumps(case.layer.para())))
+    graphs = {key: item for key, item in case.layer.para().items() if isinstance(item, Graph)}
+    plain = json.loads(json.dumps(case.layer.para() | dict.fromkeys(graphs)))
+    layer = type(case.layer)(**plain | graphs)
     for name in layer._parameters:
         setattr(layer, name, getattr(case.layer, name))
     inputs = [x.copy() for x in case.inputs]

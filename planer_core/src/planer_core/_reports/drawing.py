@@ -10,6 +10,7 @@ from planer_core._contract.deferred import default_arguments
 from planer_core._contract.errors import FileError, InputError
 from planer_core._contract.graph import Graph
 from planer_core._plugins.extras import require
+from planer_core._reports.nesting import opened, shown_arguments
 from planer_core._reports.network import to_networkx
 from planer_core._reports.shapes import is_assumed, with_shapes
 from planer_drawing import Diagram, Node, argument_texts, elided, printable, shapes_text
@@ -47,7 +48,7 @@ def _write(graph: Graph, path: Path, shapes: Sequence[Sequence[int]] | None) -> 
 
 def diagram(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Diagram:
     graph = with_shapes(source, shapes)
-    network = to_networkx(graph)
+    network = to_networkx(opened(graph))
     nodes = {key: _described(node) for key, node in network.nodes(data=True)}
     note = "The input size is an example." if is_assumed(source, graph, shapes) else ""
     return Diagram(nodes, network.in_edges, note)
@@ -55,7 +56,8 @@ def diagram(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Diagram:
 
 def _described(node: dict[str, Any]) -> Node:
     defaults = {} if node["layer"] is None else default_arguments(node["layer"])
-    arguments = argument_texts(node["arguments"], defaults, _TIMES, "→")
+    given = {} if node["layer"] is None else shown_arguments(node["layer"])
+    arguments = argument_texts(given, defaults, _TIMES, "→")
     arguments += [
         f"{c.item():.4g}" if c.size == 1 else f"constant {shapes_text([c.shape], _TIMES)}"
         for c in node["constants"]

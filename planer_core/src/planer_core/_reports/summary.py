@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import default_arguments
-from planer_core._contract.graph import Graph, Node
+from planer_core._contract.graph import Graph, Node, nested_nodes
 from planer_core._contract.layer import stored_weights
+from planer_core._reports.nesting import opened, shown_arguments
 from planer_core._reports.shapes import is_assumed, with_shapes
 from planer_drawing import Report, argument_texts, elided, shapes_text, table
 
@@ -29,9 +30,9 @@ class Summary(Report):
 
 
 def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
-    graph = with_shapes(source, shapes)
+    graph = opened(with_shapes(source, shapes))
     layers = [_row(node) for node in graph.nodes]
-    parameters = _count(array for node in source.nodes for array in _weights(node))
+    parameters = _count(array for node in nested_nodes(source) for array in _weights(node))
     flops = sum(row.flops or 0 for row in layers)
 
     rows = [
@@ -51,7 +52,7 @@ def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
     guessed = f" (assumed{accepted})" if is_assumed(source, graph, shapes) else ""
     lines.append(f"Input:      {shapes_text([v.shape for v in graph.inputs])}{guessed}")
     lines.append(f"Output:     {shapes_text([v.shape for v in graph.results])}")
-    skipped = len(source.nodes) - len(layers)
+    skipped = len(list(nested_nodes(source))) - len(layers)
     note = f" (and {skipped} that need not run at this size)" if skipped else ""
     lines.append(f"Layers:     {len(layers):,}{note}")
     lines.append(f"Parameters: {parameters:,}")
@@ -73,7 +74,7 @@ def _row(node: Node) -> LayerSummary:
     return LayerSummary(
         node.name,
         layer.name,
-        ", ".join(argument_texts(layer.para(), default_arguments(layer))),
+        ", ".join(argument_texts(shown_arguments(layer), default_arguments(layer))),
         tuple(value.shape for value in node.outputs),
         _count(_weights(node)),
         None if flops is None else int(flops),
