@@ -37,6 +37,8 @@ SUPPORTED = set(
     Bernoulli ConvInteger DFT DequantizeLinear DynamicQuantizeLinear MatMulInteger Multinomial
     QLinearConv QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform
     RandomUniformLike STFT
+    If Loop Scan SequenceMap SequenceEmpty SequenceConstruct SequenceInsert SequenceErase SequenceAt
+    SequenceLength SplitToSequence ConcatFromSequence Optional OptionalHasElement OptionalGetElement
     """.split()  # noqa: SIM905
 )
 RECORDED_TOTALS, *RECORDED = RECORD.read_text(encoding="utf-8").splitlines()
@@ -94,8 +96,7 @@ def test_the_manual_lists_the_supported_ops():
 def test_every_op_with_a_converter_is_held_to_its_cases():
     rules = find_converters("planer.onnx")[0].values()
     targets = {target for rule in rules for target in rule.targets if isinstance(target, str)}
-    # The converter of `If` only explains why its branch could not be chosen.
-    assert {op for op in ALL_OPS if f"onnx::{op}" in targets} - SUPPORTED == {"If"}
+    assert {op for op in ALL_OPS if f"onnx::{op}" in targets} - SUPPORTED == set()
 
 
 @pytest.mark.parametrize("op", ALL_OPS)
