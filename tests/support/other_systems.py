@@ -1,0 +1,45 @@
+"""With `--skip-missing`, a test is skipped if it needs what this system lacks.
+
+That is a package other than Planer's own, or threads or processes that the test itself starts.
+"""
+
+import traceback
+
+import pytest
+
+LACKS = "can't start new thread", "does not support processes"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--skip-missing", action="store_true", help=__doc__.splitlines()[0])
+
+
+def what_is_missing(error):
+    cause = error
+    while cause is not None:
+        if isinstance(cause, ModuleNotFoundError) and cause.name:
+            ours = cause.name.startswith("planer") and not cause.name.endswith(("torch", "onnx"))
+            return None if ours else cause.name
+        cause = cause.__cause__
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not any(name.startswith("planer") for name in modules):
+        return "threads or processes" if any(text in str(error) for text in LACKS) else None
+    return None
+
+
+def skip_if_missing(report, error, node):
+    if report.failed and node.config.getoption("--skip-missing") and (name := what_is_missing(error)):
+        report.outcome, report.longrepr = "skipped", (__file__, 0, f"needs {name}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    failure = report.call.excinfo
+    return skip_if_missing(report, failure and failure.value, collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return skip_if_missing((yield), call.excinfo and call.excinfo.value, item)

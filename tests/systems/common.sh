@@ -1,0 +1,25 @@
+# Shared by the scripts that set up another system. Each takes a folder, and leaves in it a
+# command `python` and a folder `site` of packages, which `install` also puts Planer into.
+set -euo pipefail
+SYSTEMS=$(cd "$(dirname "$0")" && pwd)
+PIP=${PIP:-$SYSTEMS/../../.venv-uv/bin/pip}
+mkdir -p "$1"
+cd "$1"
+
+# Writes the command `install`, for wheels of this Python version and these platform tags.
+installer() {
+  local version=$1
+  shift
+  cat > install <<END
+#!/bin/sh
+exec "$PIP" install -q --upgrade --target "$PWD/site" --only-binary :all: --python-version $version \\
+  $(printf -- '--platform %s ' "$@") "\$@"
+END
+  chmod +x install
+}
+
+# Writes the command `python` from standard input.
+launcher() {
+  { echo '#!/bin/bash'; cat; } > python
+  chmod +x python
+}

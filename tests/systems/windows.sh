@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# CPython for Windows, under Wine. Needs wine and micromamba.
+source "$(dirname "$0")/common.sh"
+
+micromamba create -q -y -p "$PWD/env" --platform win-64 -c conda-forge python=3.11
+installer 3.11 win_amd64
+./install -r "$SYSTEMS/requirements.txt" colorama tzdata onnx onnxruntime opencv-python-headless \
+  imagecodecs zarr
+echo 'import site, sys; site.addsitedir(sys.prefix + "/../site")' > env/Lib/site-packages/site.pth
+
+# Wine's own C library lacks crealf, which NumPy 2 calls. Python needs pipes as its streams.
+export WINEPREFIX=$PWD/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml='
+wine winecfg -v win10
+launcher <<END
+set -o pipefail
+export WINEPREFIX='$WINEPREFIX' WINEDEBUG=-all WINEDLLOVERRIDES='$WINEDLLOVERRIDES'
+wine '$PWD/env/python.exe' "\$@" </dev/null 2>&1 | cat
+END
