@@ -111,6 +111,21 @@ def test_what_a_device_would_let_pass_is_refused(xp, layer, second, complaint):
         layer(xp.arange(4), xp.asarray(np.array(second)))
 
 
+@pytest.mark.parametrize("rounding", ["floor", "trunc"])
+@pytest.mark.parametrize("kind", [basic.Div, basic.Mod])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int64", "uint64"])
+def test_division_gives_numpys_very_values(xp, dtype, kind, rounding):
+    if dtype.startswith("float"):
+        sizes = np.array([0, 0.1, 0.3, 1, 6, 7.5, 1e-20, 1e20, np.inf, np.nan], dtype)
+    else:
+        sizes = np.array([1, 2, 3, 7, np.iinfo(dtype).max - 1, np.iinfo(dtype).max], dtype)
+    a, b = np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
+    with np.errstate(all="ignore"):
+        expected, found = kind(rounding)(a, b), kind(rounding)(xp.asarray(a), xp.asarray(b))
+    np.testing.assert_array_equal(xp.asnumpy(found), expected)
+    assert found.dtype == expected.dtype
+
+
 @pytest.mark.parametrize("budget", [1000, 10_000, 1 << 26])
 @pytest.mark.parametrize(
     ("shape", "filters", "kernel", "options"),

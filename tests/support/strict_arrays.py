@@ -168,6 +168,18 @@ def _transform(name, *args, **kwargs):
 fft = types.SimpleNamespace(**{name: functools.partial(_transform, name) for name in FOURIER})
 
 
+def _floor_divide(a, b):
+    return np.floor(a / b) if np.result_type(a, b).kind == "f" else a // b
+
+
+# Division as CuPy does it, which is less exact than NumPy's.
+_DIVISION = {
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - _floor_divide(a, b) * b,
+    "fmod": lambda a, b: np.fmod(a, b, dtype=float).astype(np.result_type(a, b)),
+}
+
+
 def __getattr__(name):
     if name not in FUNCTIONS:
         raise AttributeError(f"the strict array library has no {name!r}")
@@ -179,8 +191,7 @@ def __getattr__(name):
             raise TypeError(f"{name} needs a device array")
         if name in ("maximum", "minimum") and kwargs.get("out") is first:
             raise ValueError(f"dpnp's {name} cannot overwrite its first argument")
-        return _call(
-            getattr(np, name), *args, **kwargs, **({"mode": "wrap"} if name == "take" else {})
-        )
+        compute = _DIVISION.get(name) or getattr(np, name)
+        return _call(compute, *args, **kwargs, **({"mode": "wrap"} if name == "take" else {}))
 
     return function

@@ -59,7 +59,7 @@ class GridSample(Layer):
         if self.padding == "reflection":
             low, span = (0.0, size - 1) if self.align_corners else (-0.5, size)
             if span:
-                place = low + span - xp.abs(xp.remainder(xp.abs(place - low), 2 * span) - span)
+                place = low + span - xp.abs(xp.fmod(xp.abs(place - low), 2 * span) - span)
         return xp.clip(place, 0.0, size - 1.0)
 
     def _axis_taps(self, xp: Any, position: Array, size: int) -> list[tuple[Array, Array]]:

@@ -11,7 +11,7 @@ import numpy as np
 from planer_core import Array, LayerError, Shape, namespace
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Broadcasting, ShapeKeeping
-from planer_layers_basic._support import special
+from planer_layers_basic._support import division, special
 from planer_layers_basic._support.arguments import choice, dtype_name
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened
 
@@ -160,10 +160,10 @@ class Div(_Operator):
             return xp.divide(_floats(a), _floats(b))
         b = _divisor(xp, b)
         if self.rounding == "floor":
-            return xp.floor_divide(a, b)
+            return division.floor_divide(xp, a, b)
         if a.dtype.kind == "f":
             return xp.trunc(xp.divide(a, b))
-        return xp.floor_divide(xp.subtract(a, xp.fmod(a, b)), b)
+        return xp.floor_divide(xp.subtract(a, division.fmod(xp, a, b)), b)
 
 
 class Mod(_Operator):
@@ -173,7 +173,8 @@ class Mod(_Operator):
         self.rounding = choice("rounding", rounding, ("floor", "trunc"))
 
     def _combine(self, xp: Any, a: Array, b: Array) -> Array:
-        return (xp.remainder if self.rounding == "floor" else xp.fmod)(a, _divisor(xp, b))
+        rest = division.remainder if self.rounding == "floor" else division.fmod
+        return rest(xp, a, _divisor(xp, b))
 
 
 class Pow(_Operator):
