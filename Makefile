@@ -57,6 +57,19 @@ $(READY): requirements-dev.txt $(PROJECTS) | $(UV)
 	.venv-demo/bin/pip install -q -e ./planer_core -e ./planer_layers_basic pillow
 	touch $@
 
+# The tests that need no PyTorch on another system, from wheels. TESTS takes pytest's arguments.
+SYSTEMS := windows arm pyodide oldest free-threaded
+TESTS ?= tests
+.PHONY: $(SYSTEMS:%=test-%)
+$(SYSTEMS:%=test-%): test-%: .venv-%/ready dist
+	.venv-$*/install --no-deps --no-index --find-links $(DIST) planer-core planer-layers-basic \
+		planer-layers-detection planer-onnx
+	.venv-$*/python -m pytest --skip-missing -m "not download" -p no:cacheprovider $(TESTS)
+
+$(SYSTEMS:%=.venv-%/ready): .venv-%/ready: tests/systems/%.sh tests/systems/requirements.txt | $(UV)
+	$< $(@D)
+	touch $@
+
 .PHONY: test-opencl test-cupy-api bench-gpu
 OPENCL_ENV ?= .venv-opencl
 CUPY_ENV ?= .venv-cupy

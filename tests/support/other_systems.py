@@ -21,14 +21,20 @@ def what_is_missing(error):
             ours = cause.name.startswith("planer") and not cause.name.endswith(("torch", "onnx"))
             return None if ours else cause.name
         cause = cause.__cause__
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
     if not any(name.startswith("planer") for name in modules):
         return "threads or processes" if any(text in str(error) for text in LACKS) else None
     return None
 
 
 def skip_if_missing(report, error, node):
-    if report.failed and node.config.getoption("--skip-missing") and (name := what_is_missing(error)):
+    if (
+        report.failed
+        and node.config.getoption("--skip-missing")
+        and (name := what_is_missing(error))
+    ):
         report.outcome, report.longrepr = "skipped", (__file__, 0, f"needs {name}")
     return report
 

@@ -16,6 +16,13 @@ installer 3.11 manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch
 ./install -r "$SYSTEMS/requirements.txt" onnx onnxruntime
 echo "$PWD/site" > "$(mkdir -p root/usr/lib/python3/dist-packages && echo "$_")/site.pth"
 
+# ONNX Runtime crashes if the list of processors describes the host's.
+mkdir -p root/proc
+for core in $(seq 0 $(($(nproc --all) - 1))); do
+  printf 'processor\t: %s\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\n' "$core"
+  printf 'CPU architecture: 8\nCPU variant\t: 0x3\nCPU part\t: 0xd0c\nCPU revision\t: 1\n\n'
+done > root/proc/cpuinfo
+
 # -0 makes this script `sys.executable`, so that subprocesses are emulated too.
 launcher <<END
 QEMU_CPU=neoverse-n1 PYTHONHOME='$PWD/root/usr' \\

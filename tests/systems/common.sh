@@ -1,5 +1,5 @@
-# Shared by the scripts that set up another system. Each takes a folder, and leaves in it a
-# command `python` and a folder `site` of packages, which `install` also puts Planer into.
+# Shared by the scripts that set up another system. Each takes a folder, and leaves two
+# commands in it: `python`, and `install`, which takes the arguments of `pip install`.
 set -euo pipefail
 SYSTEMS=$(cd "$(dirname "$0")" && pwd)
 PIP=${PIP:-$SYSTEMS/../../.venv-uv/bin/pip}
@@ -22,4 +22,12 @@ END
 launcher() {
   { echo '#!/bin/bash'; cat; } > python
   chmod +x python
+}
+
+# Sets up this conda-forge package of Python, for the machine itself.
+conda_python() {
+  micromamba create -q -y -p "$PWD/env" -c conda-forge "$1" pip
+  printf '#!/bin/sh\nexec "%s" -m pip install -q --force-reinstall "$@"\n' "$PWD/env/bin/python" > install
+  chmod +x install
+  launcher <<< "exec '$PWD/env/bin/python' \"\$@\""
 }

@@ -119,6 +119,8 @@ class _Trial:
 
     def check_threads(self) -> None:
         """Run a whole second call between any two lines of the first, so that races always show."""
+        if sys.platform == "emscripten":  # Pyodide has no threads
+            return
         package = type(self.layer).forward.__module__.partition(".")[0]
         rivals: list[Future[_Arrays]] = []
 
