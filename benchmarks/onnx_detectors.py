@@ -15,6 +15,7 @@ import numpy as np
 import onnxruntime
 import torch
 from torchvision.models import detection
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
@@ -33,6 +34,21 @@ def pyramid(**options):
 def one_stage(cls):
     levels = pyramid(returned_layers=[2, 3, 4], extra_blocks=LastLevelP6P7(256, 256))
     return cls(levels, CLASSES, **SIZES)
+
+
+def tiny_mask_rcnn():
+    """A Mask R-CNN that is small enough for the tests."""
+    backbone = torch.nn.Conv2d(3, 8, 4, 4)
+    backbone.out_channels = 8
+    return detection.MaskRCNN(
+        backbone,
+        rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
+        box_head=detection.faster_rcnn.TwoMLPHead(8 * 7 * 7, 16),
+        box_predictor=detection.faster_rcnn.FastRCNNPredictor(16, CLASSES),
+        mask_head=torch.nn.Identity(),
+        mask_predictor=torch.nn.Conv2d(8, CLASSES, 1),
+        **PROPOSALS,
+    )
 
 
 DETECTORS = {

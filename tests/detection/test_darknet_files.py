@@ -132,3 +132,18 @@ def test_any_edit_gives_a_net_that_runs_or_a_clear_error(load, line, value):
         assert "line " in str(error) or "bytes" in str(error)
     else:
         assert net(np.zeros((1, 3, 64, 64), np.float32)).ndim == 3
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "\r" * 600_000,
+        "[route]\nlayers=-1,-1\n" * 60,
+        "[upsample]\nstride=100000\n",
+        "[route]\nlayers=" + "-1," * 30_000 + "-1\n",
+    ],
+    ids=["size", "doubling", "upsampling", "connections"],
+)
+def test_limits(load, more):
+    with pytest.raises(PlanerError, match="the limit of"):
+        load(f"[net]\nchannels=3\nwidth=32\nheight=32\n[maxpool]\n{more}")

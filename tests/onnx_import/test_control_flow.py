@@ -224,3 +224,14 @@ def test_scanned_inputs_of_different_lengths_are_refused():
         y = Scan(x, z) <num_scan_inputs = 2, body = b (p, q) => (r) { r = Add(p, q) }> }"""
     with pytest.raises(planer.PlanerError, match="same length"):
         open_net(model_of(text))(noise(2), noise(3))
+
+
+@pytest.mark.slow
+def test_a_two_stage_detector_with_and_without_detections(tmp_path):
+    torch = pytest.importorskip("torch")
+    from onnx_detectors import LIMIT, compare, tiny_mask_rcnn
+
+    torch.manual_seed(0)
+    (count, worst), (none, worst_empty) = compare(tiny_mask_rcnn(), tmp_path, 32)
+    assert count > none == 0
+    assert max(worst, worst_empty) <= LIMIT

@@ -1,7 +1,9 @@
 """ONNX files on disk: external data, damage, conversion and the session interface."""
 
+import json
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import onnx
@@ -154,3 +156,42 @@ def test_a_changed_byte_gives_a_result_or_a_planer_error(data):
         assert len(session.run(None, FEED)) == len(session.get_outputs())
     except planer.PlanerError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("name", ["model", "3f9a", "model.v2"])
+def test_a_file_is_known_by_its_content(path, name):
+    expected = runtime(path).run(None, FEED)
+    assert_matches(planer.read_net(path.rename(path.with_name(name)))(**FEED), expected)
+
+
+def test_bytes_and_open_files_need_no_temporary_file(path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(path.parent / "missing"))
+    with path.open("rb") as file:
+        for source in file, path.read_bytes():
+            assert_matches(planer.read_net(source)(**FEED), runtime(path).run(None, FEED))
+
+
+def test_external_data_in_a_download_cache(split, tmp_path):
+    """The Hugging Face cache keeps files under their hashes, and gives them names by links."""
+    expected = runtime(split).run(None, FEED)
+    (tmp_path / "blobs").mkdir()
+    for number, link in enumerate(list(split.parent.iterdir())):
+        link.rename(tmp_path / "blobs" / str(number))
+        link.symlink_to(f"../blobs/{number}")
+    assert_matches(planer.read_net(split)(**FEED), expected)
+
+
+@pytest.mark.parametrize("properties", [{}, {"character": "\u4e00\n\u4e8c"}])
+def test_only_metadata_calls_for_format_2(model, tmp_path, properties):
+    model.producer_name = "maker"
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 3
+    onnx.helper.set_model_props(model, properties)
+    planer.read_net(model.SerializeToString()).save(tmp_path / "m")
+    assert json.loads((tmp_path / "m.json").read_bytes())["format"] == 1 + bool(properties)
+    ours = planer.InferenceSession(tmp_path / "m")
+    assert ours.get_modelmeta().custom_metadata_map == properties
+    for mine, other in zip(ours.get_outputs(), runtime(model).get_outputs(), strict=True):
+        assert (mine.name, mine.type, len(mine.shape)) == (other.name, other.type, len(other.shape))
+        assert [n for n in mine.shape if type(n) is int] == [
+            n for n in other.shape if type(n) is int
+        ]

@@ -8,6 +8,7 @@ from planer_core._contract.errors import PluginError
 from planer_core._contract.graph import Names
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
+from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
 from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
@@ -19,6 +20,7 @@ __all__ = [
     "Names",
     "list_plugins",
     "model_files",
+    "parse_json",
     "read_trusted",
     "require",
     "saved_files",
@@ -35,6 +37,11 @@ def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Pat
     path = find(source)
     beside = weights_path(path) if kind_of(path) == "json" else path
     return [path, beside if weights is None else Path(weights)]
+
+
+def parse_json(data: bytes) -> Any:
+    """JSON from a file that anyone may have written. Too deep a nesting is a ModelError."""
+    return parse(data)[0]
 
 
 def read_trusted(source: str | os.PathLike[str], **options: Any) -> Net:

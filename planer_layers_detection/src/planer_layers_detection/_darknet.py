@@ -13,16 +13,21 @@ from planer_layers_detection._darknet_layers import SECTIONS, Assembly
 from planer_layers_detection._darknet_weights import load_weights
 
 _FIRST = ("net", "network")
+_LARGEST_CFG = 1 << 19
 
 
 @hookimpl
 def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
-    lines = significant_lines(path.read_bytes())
+    with path.open("rb") as file:
+        data = file.read(_LARGEST_CFG + 1)
+    lines = significant_lines(data)
     headers = {f"[{kind}]" for kind in (*_FIRST, *SECTIONS)}
     if not lines:
         raise ModelError("it is empty")
     if not any(line.lower() in headers for _, line in lines):
         return None  # many programs call their settings .cfg
+    if len(data) > _LARGEST_CFG:
+        raise ModelError(f"it is larger than the limit of {_LARGEST_CFG:,} bytes")
     if unknown := sorted(options.keys() - {"weights", "fork"}):
         raise InputError(f"a Darknet model takes no option {unknown[0]!r}")
     is_fork = choice("fork", options.get("fork"), (None, "alexeyab")) is not None

@@ -106,7 +106,7 @@ def significant_lines(data: bytes) -> list[tuple[int, str]]:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only comments hold anything but ASCII, so their encoding does not matter.
     text = data.decode("utf-16" if wide else "utf-8", errors="replace")
-    lines = (_IGNORED.sub("", line) for line in re.split(r"\r*\n|\r", text))
+    lines = (_IGNORED.sub("", line) for line in re.split(r"\r{0,4}\n|\r", text))
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,6 +16,8 @@ from planer_layers_detection._space_to_depth import SpaceToDepth
 
 # Darknet's versions add between nearly 0 and 1e-5 to the variance. The default is OpenCV's.
 _BATCH_NORM_EPS, _ALEXEYAB_EPS = 1e-6, 1e-5
+
+_MOST_CONNECTIONS, _LARGEST_MAP = 20_000, 1 << 32
 
 _ACTIVATIONS: dict[str, Callable[[], Layer]] = {
     "leaky": lambda: basic.LeakyReLU(0.1),
@@ -69,6 +72,7 @@ class Assembly:
         self._builder = Builder()
         self._outputs: list[Value] = []
         self._section = net
+        self._connections = 0
 
     def append(self, section: Section) -> None:
         kind = _ALIASES.get(section.kind, section.kind)
@@ -92,6 +96,13 @@ class Assembly:
         except (PlanerError, ValueError) as error:
             shown = " and ".join(str(shape[1:]) for shape in shapes if shape)
             raise self.fault(f"cannot take {shown}: {error}") from error
+        self._connections += len(inputs)
+        if self._connections > _MOST_CONNECTIONS:
+            raise self.fault(
+                f"passes the limit of {_MOST_CONNECTIONS:,} connections between layers"
+            )
+        if math.prod(shape) > _LARGEST_MAP:
+            raise self.fault(f"makes a map of more than the limit of {_LARGEST_MAP:,} values")
         self.slots += [(layer, name) for name in weights.split()]
         value: Value = self._builder.add(layer, *inputs, label=f"{layer.name}_{len(self._outputs)}")
         self.shapes[value] = shape

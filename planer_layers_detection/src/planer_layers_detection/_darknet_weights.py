@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,15 +18,17 @@ _VERSION = struct.Struct("<3i")
 def load_weights(source: Any, slots: Sequence[tuple[Layer, str]]) -> None:
     """Fill the named weights in order, from a path, bytes or an open file that fits exactly."""
     label = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the weights data"
-    data = _contents(source)
-    start = _header_size(data, label)
-    needed = start + 4 * sum(getattr(layer, name).size for layer, name in slots)
-    if len(data) != needed:
-        fault = "short: it is cut off or" if len(data) < needed else "long: it is"
-        raise ModelError(
-            f"{label} has {len(data):,} bytes, and this network needs {needed:,}. "
-            f"It is too {fault} from another model"
-        )
+    with _opened(source) as file:
+        start = _header_size(file.read(_VERSION.size), label)
+        needed = start + 4 * sum(getattr(layer, name).size for layer, name in slots)
+        if (size := file.seek(0, os.SEEK_END)) != needed:
+            fault = "short: it is cut off or" if size < needed else "long: it is"
+            raise ModelError(
+                f"{label} has {size:,} bytes, and this network needs {needed:,}. "
+                f"It is too {fault} from another model"
+            )
+        file.seek(0)
+        data = file.read()
     for layer, name in slots:
         declared = getattr(layer, name)
         values = np.frombuffer(data, "<f4", declared.size, start)
@@ -33,11 +36,10 @@ def load_weights(source: Any, slots: Sequence[tuple[Layer, str]]) -> None:
         start += values.nbytes
 
 
-def _contents(source: Any) -> bytes:
+def _opened(source: Any) -> IO[bytes]:
     if isinstance(source, (str, os.PathLike)):
         try:
-            with open(source, "rb") as file:
-                return file.read()
+            return open(source, "rb")
         except FileNotFoundError:
             raise MissingFileError(
                 f"{os.fspath(source)}: no such file. Put the weights there, or pass weights=PATH"
@@ -47,7 +49,7 @@ def _contents(source: Any) -> bytes:
         raise InputError(
             f"weights must be a path, bytes or a binary file, not {type(data).__name__}"
         )
-    return bytes(data)
+    return io.BytesIO(data)
 
 
 def _header_size(data: bytes, label: str) -> int:

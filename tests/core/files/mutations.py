@@ -74,6 +74,7 @@ def main(folder, count):
     np.save(folder / "old.npy", np.ones(103, np.float32))
     models = [
         (FIXTURES / "format1.json", FIXTURES / "format1.npy", [np.ones((1, 2, 3, 4)), [0]]),
+        (FIXTURES / "format2.json", FIXTURES / "format2.npy", [np.ones((1, 2)), 2, []]),
         (FIXTURES / "planer_2020.json", folder / "old.npy", [np.ones((1, 2, 8, 8))]),
     ]
     assert {outcome(*model) for model in models} == {"ran"}

@@ -36,8 +36,9 @@ def assert_is_the_fixture(net):
         net(IMAGE[:0], [0])
 
 
-def test_the_fixture_opens():
-    assert_is_the_fixture(read_net(FIXTURES / "format1"))
+@pytest.mark.parametrize("name", ["format1", "format1.planer"])
+def test_the_fixture_opens(name):
+    assert_is_the_fixture(read_net(FIXTURES / name))
 
 
 @pytest.mark.parametrize("float16", [False, True])
@@ -46,6 +47,7 @@ def test_the_fixture_survives_a_save(tmp_path, float16):
     assert_is_the_fixture(read_net(tmp_path / "m"))
     text = (tmp_path / "m.json").read_text("utf-8")
     document = json.loads(text, parse_constant=pytest.fail)
+    assert document["format"] == 1
     lines = {line.strip().rstrip(",") for line in text.splitlines()}
     rows = document["layers"] + document["flow"]
     assert {json.dumps(row, ensure_ascii=False) for row in rows} <= lines

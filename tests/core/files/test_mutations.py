@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import runpy
 import sys
 from collections import Counter
@@ -29,17 +30,18 @@ def test_the_loader_and_the_schema_agree(tmp_path):
     validator = jsonschema.Draft202012Validator(SCHEMA)
     mutated = runpy.run_path(str(FIXTURES.parent / "mutations.py"))["mutated"]
     originals = [
-        json.loads(p.read_bytes()) for p in (FIXTURES / "format1.json", saved(tmp_path)[0])
+        json.loads(path.read_bytes())
+        for path in (FIXTURES / "format1.json", FIXTURES / "format2.json", saved(tmp_path)[0])
     ]
     for original in originals:
         validator.validate(original)
     verdicts = Counter()
     for seed in range(900):
-        document = mutated(originals[seed % 3 > 0], random.Random(seed))
+        document = mutated(originals[seed % 3], random.Random(seed))
         try:
             sound = "format" in document and _format.check_document(document) is None
         except PlanerError as error:
-            if "duplicate" in str(error):  # beyond what a schema can say
+            if re.search("duplicate|the graph '|an earlier", str(error)):  # beyond a schema
                 continue
             sound = False
         assert validator.is_valid(document) == sound, document

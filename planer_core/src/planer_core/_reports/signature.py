@@ -18,8 +18,8 @@ from planer_core._run.specializing import specialize
 
 # What the free sizes are set to, small ones first: the first axis, and then any other.
 _TRIALS = ((1, 32), (2, 64), (1, 224), (2, 256), (1, 3), (2, 1), (1, 512), (2, 416))
-# A save does not run a net on more input values than this, to see what format 1 would lose.
-_LARGEST_TRIAL = 1 << 20
+# A save does not run a net that computes more values than this, to see what format 1 would lose.
+_LARGEST_TRIAL = 1 << 28
 # These say who made the model, not what it does.
 _INCIDENTAL = {"producer_name", "graph_name"}
 
@@ -41,6 +41,8 @@ def needs_meta(graph: Graph) -> bool:
         return True
     if any(item for key, item in source.items() if key not in _INCIDENTAL):
         return True
+    if declared and any(node.layer and node.layer.is_random for node in graph.nodes):
+        return True  # a trial would use up its numbers
     found = _outputs_by_trial(graph, _LARGEST_TRIAL) if declared else []
     return len(found) != len(declared) or not all(map(_tells_as_much, found, declared))
 
@@ -91,9 +93,11 @@ def _accepted(graph: Graph, largest: float) -> Iterator[Graph]:
         for sizes in _TRIALS
     )
     for shapes in dict.fromkeys(trials):
-        if sum(map(math.prod, shapes)) <= largest:
-            with suppress(PlanerError):
-                yield specialize(graph, shapes)
+        with suppress(PlanerError):
+            sized = specialize(graph, shapes)
+            values = [*sized.inputs, *(value for node in sized.nodes for value in node.outputs)]
+            if sum(math.prod(value.shape or ()) for value in values) <= largest:
+                yield sized
 
 
 def _filled(shape: Sequence[int | None] | None, rank: int, first: int, other: int) -> Shape:

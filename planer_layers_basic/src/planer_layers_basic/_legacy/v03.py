@@ -6,7 +6,6 @@ The `.npy` holds the bytes of all its constants, in the order of `inits`.
 
 from __future__ import annotations
 
-import json
 import reprlib
 import zipfile
 from pathlib import Path
@@ -23,6 +22,7 @@ from planer_core import (
     Value,
     read_vector,
 )
+from planer_core.tools import parse_json
 from planer_layers_basic._legacy.shared import names_in, rows_of
 from planer_layers_basic._legacy.v03_kinds import KINDS, result_type
 
@@ -37,12 +37,12 @@ def read_archive(path: Path) -> Graph:
             graph, weights = (_member(archive, suffix) for suffix in (".json", ".npy"))
             if graph.file_size > _LARGEST_JSON:
                 raise ModelError(f"its graph is larger than the limit of {_LARGEST_JSON} bytes")
-            document = json.loads(archive.read(graph))
+            document = parse_json(archive.read(graph))
             if not isinstance(document, dict) or not document.keys() >= KEYS:
                 raise ModelError(f"its {graph.filename} is not a Planer 0.3x graph")
             with archive.open(weights) as file:
                 return _graph(document, _constants(document, file))
-    except (zipfile.BadZipFile, json.JSONDecodeError, EOFError) as error:
+    except (zipfile.BadZipFile, EOFError) as error:
         raise ModelError(f"it is truncated, damaged or not a .pla archive ({error})") from error
 
 
