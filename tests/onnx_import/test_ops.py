@@ -1,5 +1,7 @@
 """Ops against ONNX Runtime, in the opsets and with the arguments that the node tests leave out."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -7,7 +9,14 @@ from hypothesis import strategies as st
 
 import planer
 from support.accuracy import assert_matches
-from support.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
+from support.onnx_models import (
+    assert_as_runtime,
+    attributes,
+    make_model,
+    noise,
+    open_model,
+    runtime,
+)
 
 X = {"x": noise(2, 4, 5, 6)}
 INTEGERS = {"x": np.array([[-7, 7, -8], [9, 0, 5]]), "z": np.array([2, -2, 3])}
@@ -104,11 +113,6 @@ def ints(low, high, count):
     return st.lists(st.integers(low, high), min_size=count, max_size=count)
 
 
-def attributes(**given):
-    texts = (f'{k} = "{v}"' if isinstance(v, str) else f"{k} = {v}" for k, v in given.items())
-    return f"<{', '.join(texts)}>"
-
-
 @st.composite
 def windows(draw):
     """An input, and the attributes of a window over it."""
@@ -176,6 +180,18 @@ def test_resize(mode, coordinates, rounding, target):
     assert_as_runtime(body, X, {"k": [2, 4, *target] if by_size else [1, 1, *target]})
 
 
+@pytest.mark.parametrize("coordinates", ["half_pixel", "half_pixel_symmetric", "asymmetric"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+def test_nearest_resize_breaks_ties_alike(coordinates, rounding):
+    given = attributes(coordinate_transformation_mode=coordinates, nearest_mode=rounding)
+    body = f's = Shape(like) y = Resize{given}(x, "", "", s)'
+    model = make_model(body, {"x": noise(1), "like": noise(1)}, opset=19)
+    ours, theirs = open_model(model), runtime(model)
+    for size, wanted in itertools.product((6, 14, 20, 26, 33), (9, 13, 17, 22, 26, 34, 49)):
+        inputs = {"x": noise(size), "like": noise(wanted)}
+        assert_matches(ours.run(None, inputs), theirs.run(None, inputs), 0)
+
+
 @given(ints(-9, 9, 2), ints(-9, 9, 2), ints(0, 3, 2), st.permutations([-1, 2, 0]), st.booleans())
 def test_slice(starts, ends, steps, axes, at_run_time):
     bounds = {"s": starts, "e": ends, "a": axes[:2], "k": [(-2, -1, 1, 3)[i] for i in steps]}
@@ -187,7 +203,7 @@ def test_slice(starts, ends, steps, axes, at_run_time):
 @given(
     st.sampled_from([("RNN", 1), ("GRU", 3), ("LSTM", 4)]),
     st.sampled_from(["forward", "reverse", "bidirectional"]),
-    st.sets(st.sampled_from(["b", "n", "h", "c", "p", "clip", "reset"])),
+    st.sets(st.sampled_from(["b", "n", "h", "c", "p", "clip", "reset", "coupled"])),
 )
 def test_recurrent(kind, direction, extras):
     (op, gates), count = kind, 1 + (direction == "bidirectional")
@@ -195,7 +211,7 @@ def test_recurrent(kind, direction, extras):
         "w": noise(count, gates * 5, 4),
         "r": noise(count, gates * 5, 5) / 2,
         "b": noise(count, gates * 10),
-        "n": np.int32([6, 2, 4]),
+        "n": np.int32([6, 0, 4]),
         "h": noise(count, 3, 5),
         "c": noise(count, 3, 5, seed=1),
         "p": noise(count, 15),
@@ -205,10 +221,44 @@ def test_recurrent(kind, direction, extras):
         given["clip"] = 0.8
     if "reset" in extras and op == "GRU":
         given["linear_before_reset"] = 1
+    if "coupled" in extras and op == "LSTM":
+        given["input_forget"] = 1
     optional = [name if name in extras else '""' for name in ("bnhcp" if op == "LSTM" else "bnh")]
     outputs = "y, last, cell" if op == "LSTM" else "y, last"
     body = f"{outputs} = {op}{attributes(**given)}(x, w, r, {', '.join(optional)})"
     assert_as_runtime(body, {"x": noise(6, 3, 4)}, constants, outputs=outputs)
+
+
+def test_an_empty_sequence_ends_with_a_state_of_zero():
+    constants = {"w": noise(1, 20, 4), "r": noise(1, 20, 5), "h": noise(1, 3, 5)}
+    body = 'y, last = LSTM<hidden_size = 5>(x, w, r, "", "", h, h)'
+    assert_as_runtime(body, {"x": noise(0, 3, 4)}, constants, outputs="y, last")
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "functions", "alphas", "betas"),
+    [
+        ("LSTM", 4, "HardSigmoid Tanh Tanh", [0.2], [0.5]),
+        ("LSTM", 4, "HardSigmoid Elu LeakyRelu", [], []),
+        (
+            "LSTM",
+            4,
+            "Sigmoid ScaledTanh Softsign HardSigmoid Tanh Affine",
+            [2.0, 0.3, 0.5],
+            [0.7, 0.4, 0.1],
+        ),
+        ("GRU", 3, "HardSigmoid Softplus", [0.3], [0.4]),
+        ("GRU", 3, "Sigmoid ThresholdedRelu HardSigmoid Tanh", [0.3, 0.1], [0.4]),
+        ("RNN", 1, "LeakyRelu Elu", [0.3, 0.6], [0.0, 0.0]),
+    ],
+)
+def test_recurrent_activations(op, gates, functions, alphas, betas):
+    count = len(functions.split()) // {"LSTM": 3, "GRU": 2, "RNN": 1}[op]
+    given = {"activations": functions.split(), "activation_alpha": alphas, "activation_beta": betas}
+    given |= {"hidden_size": 5, "direction": "bidirectional" if count == 2 else "forward"}
+    body = f"y = {op}{attributes(**{name: v for name, v in given.items() if v})}(x, w, r)"
+    constants = {"w": noise(count, gates * 5, 4), "r": noise(count, gates * 5, 5) / 4}
+    assert_as_runtime(body, {"x": noise(6, 3, 4)}, constants)
 
 
 @given(ints(0, 1, 2), st.sampled_from([(), (1,), (5,), (1, 5), (3, 1), (3, 5)]), st.booleans())
@@ -233,6 +283,24 @@ def test_a_cast_to_half_rounds():
     x = np.float32([1.0001, 70000, -3.14159])
     session = open_model(make_model("h = Cast<to = 10>(x) y = Cast<to = 1>(h)", {"x": x}))
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], [1, np.inf, -3.140625])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = Cast<to = 10>(x) m = Mul(h, two) y = Cast<to = 7>(m)",
+        "f = Cast<to = 1>(x) h = Cast<to = 10>(f) m = Div(h, two) r = Ceil(m) y = Cast<to = 7>(r)",
+        "h = Cast<to = 10>(x) y = Cast<to = 7>(h)",
+        "h = Cast<to = 10>(x) c = Concat<axis = 0>(h, two) m = Add(c, c) y = Cast<to = 7>(m)",
+    ],
+)
+def test_sizes_cast_to_half_round_only_where_they_do_in_onnx_runtime(body):
+    assert_as_runtime(body, {"x": np.array([3, 2049, 4101])}, {"two": np.float16([2])})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_sign_of_a_nan_is_a_nan(dtype):
+    assert_as_runtime("y = Sign(x)", {"x": np.array([np.nan, -np.inf, 0, 2], dtype)})
 
 
 def test_double_precision_products_stay_double():

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import planer
-from support.onnx_models import assert_as_runtime, make_model, noise
+from support.accuracy import assert_matches
+from support.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
 
 X = {"x": noise(2, 4, 5, 6) * 3}
 CONSTANTS = {
@@ -43,7 +44,6 @@ RELU6 = "a = Add(x, three) c = Clip(a, zero, %s) p = Mul(x, c) y = Div(p, six)"
             "t = Tanh(i) g = Add(t, one) p = Mul(x, half) y = Mul(p, g)",
             "gelu",
         ),
-        (NORMALISED % (3, -1) + "p = Mul(n, row) y = Add(p, other)", "layernorm"),
         (NORMALISED % (-1, -1) + "y = Identity(n)", "layernorm"),
         (SHIFTED % -1 + "y = Div(e, s)", "softmax"),
         (SHIFTED % -1 + "l = Log(s) y = Sub(c, l)", "logsoftmax"),
@@ -76,6 +76,20 @@ def test_becomes_one_layer(body, kind):
 )
 def test_a_near_miss_keeps_its_own_meaning(body):
     assert len(assert_as_runtime(body, X, CONSTANTS, opset=13)) > 1
+
+
+@pytest.mark.parametrize("width", [1, len(CONSTANTS["row"])])
+@pytest.mark.parametrize("stated", [False, True])
+def test_a_layer_norm_whose_gain_may_widen_its_input(width, stated):
+    inputs = {"x": X["x"][..., :width]}
+    body = NORMALISED % (3, -1) + "p = Mul(n, row) y = Add(p, other)"
+    model = make_model(body, inputs, CONSTANTS, opset=13)
+    if stated:
+        model.graph.input[0].type.tensor_type.shape.dim[3].dim_value = width
+    session = open_model(model)
+    assert_matches(session.run(None, inputs), runtime(model).run(None, inputs))
+    kinds = [layer.name for layer in session.net.layers.values()]
+    assert kinds == (["layernorm"] if stated and width > 1 else ["expand", "layernorm"])
 
 
 def test_a_hard_swish_of_integers_keeps_its_rounding():

@@ -1,5 +1,7 @@
 """Small ONNX models for tests, and their comparison with ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,6 +13,12 @@ from support.accuracy import LAYER, assert_matches
 
 def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def attributes(**given):
+    """A node's attributes in ONNX's text syntax."""
+    texts = (f"{name} = {json.dumps(value)}" for name, value in given.items())
+    return f"<{', '.join(texts)}>" if given else ""
 
 
 def make_model(body, inputs, constants=None, opset=17, outputs="y", functions="", domains=()):
