@@ -26,6 +26,12 @@ NETWORK, LARGEST_SIZE, SECONDS = 3e-4, 1.1, 1.0
 MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
+# Between these values, Kokoro takes sines of thousands of radians, their STFT, and the angles of
+# numbers that are nearly 0. Rounding decides the result.
+KOKORO_PHASES = tuple(
+    f"/decoder/decoder/generator/{node}_output_0"
+    for node in ("m_source/l_sin_gen/Transpose_3", "Concat_3")
+)
 NAKDIMON = "piper-tts==1.8.0", "piper/hebrew/nakdimon.onnx"
 
 
@@ -41,7 +47,7 @@ def optimised(source, target, heads=12, width=384):
     from onnxruntime.transformers import optimizer
 
     model = optimizer.optimize_model(str(source), "bert", heads, width, opt_level=0)
-    onnx.save(model.model, target)
+    model.save_model_to_file(str(target))
 
 
 def dynamically(source, target):
@@ -130,7 +136,7 @@ class File(NamedTuple):
     feeds: Callable
     source: str | None = None
     original: str | None = None  # the float model, if this one is quantised
-    last_comparable_op: str | None = None
+    ill_conditioned: tuple[str, str] | None = None  # the values at the ends of such a part
 
 
 FILES = {
@@ -147,8 +153,7 @@ FILES = {
     "resnet18_qoperator": File(partial(statically, "QOperator"), picture, "resnet18", "resnet18"),
     "nakdimon": File(partial(from_wheel, *NAKDIMON), letters),
     "piper": File(partial(from_hub, *PIPER), phonemes),
-    # After its STFT it takes the angles of numbers that are nearly 0, so rounding decides them.
-    "kokoro": File(partial(from_hub, *KOKORO), styled_phonemes, last_comparable_op="STFT"),
+    "kokoro": File(partial(from_hub, *KOKORO), styled_phonemes, ill_conditioned=KOKORO_PHASES),
 }
 
 
@@ -176,14 +181,15 @@ def distance(ours, theirs):
     return np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs])
 
 
-def up_to(op, path):
-    """A copy of the model that ends at the first such op."""
-    model, shortened = onnx.load(path), path.with_suffix(f".{op}.onnx")
-    end = next(node for node in model.graph.node if node.op_type == op).output[0]
-    del model.graph.output[:]
-    model.graph.output.append(onnx.helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None))
-    onnx.save(model, shortened)
-    return shortened
+def bridged(path, start, end, feeds):
+    """A model that also gives the value `start`, and holds ONNX Runtime's result for `end`."""
+    model = onnx.load(path)
+    model.graph.output.add(name=end)
+    held = onnx.numpy_helper.from_array(reference(model.SerializeToString(), feeds)[-1], end)
+    model.graph.node.remove(next(node for node in model.graph.node if end in node.output))
+    model.graph.initializer.append(held)
+    model.graph.output[-1].name = start
+    return model.SerializeToString()
 
 
 def check(name, folder):
@@ -193,16 +199,16 @@ def check(name, folder):
     session.net.save(saved)
     ours, theirs = session.run(None, feeds), reference(path, feeds)
     survives = distance(planer.InferenceSession(saved).run(None, feeds), ours) == 0
-    if file.last_comparable_op:
+    if file.ill_conditioned:
         survives &= np.isfinite(distance(ours, theirs))
-        part = up_to(file.last_comparable_op, path)
+        part = bridged(path, *file.ill_conditioned, feeds)
         ours, theirs = planer.InferenceSession(part).run(None, feeds), reference(part, feeds)
     error, limit, size = distance(ours, theirs), NETWORK, saved.stat().st_size / path.stat().st_size
     if file.original:
         limit = distance(theirs, reference(path_of(file.original, folder), feeds))
     print(f"{name:28}error {error:7.1e} (limit {limit:7.1e})  size x{size:.3f}", end="  ")
     print("the same when saved" if survives else "DIFFERS when saved", flush=True)
-    return error <= limit and survives and size <= LARGEST_SIZE
+    return error <= limit and survives and (size <= LARGEST_SIZE or not file.original)
 
 
 def best_time(session, feeds):

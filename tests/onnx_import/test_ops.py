@@ -7,7 +7,6 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-import planer
 from support.accuracy import assert_matches
 from support.onnx_models import (
     assert_as_runtime,
@@ -273,6 +272,13 @@ def test_gemm(transposed, bias_shape, scaled):
     assert ("dense" in kinds) == (bias_shape[:1] != (3,))
 
 
+def test_a_shared_matrix_is_held_once():
+    body, inputs = "a = MatMul(x, w) b = MatMul(a, w) y = Add(b, c)", {"x": noise(3, 4)}
+    net = open_model(make_model(body, inputs, {"w": noise(4, 4), "c": noise(4)})).net
+    first, second = net.layers.values()
+    assert first.weight is second.weight
+
+
 def test_half_precision_keeps_its_types():
     constants = {"w": noise(3, 4, 3, 3).astype(np.float16)}
     body = "c = Conv(x, w) y = Softmax<axis = 1>(c)"
@@ -308,10 +314,9 @@ def test_double_precision_products_stay_double():
     assert_as_runtime("y = Gemm(x, w)", inputs, limit=1e-14)
 
 
-def test_axes_that_turn_out_empty_are_refused():
-    inputs = {**X, "axes": np.zeros(0, np.int64)}
-    with pytest.raises(planer.PlanerError, match="no axes"):
-        open_model(make_model("y = ReduceSum(x, axes)", inputs)).run(None, inputs)
+@pytest.mark.parametrize("axes", [[], [1, -1]])
+def test_axes_that_turn_out_empty_stand_for_all(axes):
+    assert_as_runtime("y = ReduceSum(x, axes)", {**X, "axes": np.array(axes, np.int64)})
 
 
 @pytest.mark.parametrize(

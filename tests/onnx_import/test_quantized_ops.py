@@ -137,7 +137,7 @@ def test_qgemm(present):
     "op",
     [
         "QLinearAdd(x, xs, xz, w, ws, wz, ys, yz)",
-        'QLinearAdd(x, xs, xz, w, ws, wz, ys)',
+        "QLinearAdd(x, xs, xz, w, ws, wz, ys)",
         "QLinearMul(x, xs, xz, w, ws, wz, ys, yz)",
         "QLinearSigmoid(x, xs, xz, unit, yz)",
         "QLinearLeakyRelu<alpha = 0.2>(x, xs, xz, ys, yz)",

@@ -83,7 +83,7 @@ def deform_conv(
     pads: list[int] | None,
     strides: list[int] | None,
 ) -> Any:
-    if W.shape is None or len(W.shape) != 4:
+    if W.shape is not None and len(W.shape) != 4:
         raise UnsupportedError("only two spatial axes are implemented")
     top, left, bottom, right = pads or [0] * 4
     return add_deform_conv(

@@ -34,7 +34,8 @@ def op_name(node: onnx.NodeProto) -> str:
 
 
 def opsets_of(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    opsets = {domain_of(entry.domain): entry.version for entry in imports}
+    opsets = {"com.microsoft": 1}  # which ONNX Runtime's own optimiser does not always state
+    opsets |= {domain_of(entry.domain): entry.version for entry in imports}
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise UnsupportedError(
             f"the model has opset {opsets['']}, and onnx {onnx.__version__} knows opsets up to "

@@ -12,9 +12,13 @@ from planer_onnx._converters.common import (
     Rules,
     capturing,
     choice,
+    index,
     is_constant,
     padding,
+    rank,
+    reshape,
     size,
+    sizes,
     weight_size,
 )
 
@@ -42,9 +46,12 @@ def conv(
     output_shape: list[int] | None = None,
     transposed: bool | None = None,
 ) -> Any:
-    # With no sign of the rank, it is that of a picture, which the layer checks.
-    signs = (W.shape or X.shape or ())[2:], strides, dilations, (pads or [])[::2], output_padding
-    count = len(next(filter(None, signs), range(2)))
+    lists = kernel_shape, strides, dilations, (pads or [])[::2], output_padding, output_shape
+    count = len(next(filter(None, [(W.shape or X.shape or ())[2:], *lists]), ()))
+    if not count:  # nothing shows the rank before the net runs, and three axes serve for any
+        x, w = (_with_five_axes(b, value) for value in (X, W))
+        y = conv(b, x, w, B, auto_pad, group=group, strides=[1] * 3, transposed=transposed)
+        return reshape(b, y, index(b, sizes(b, y), [None, rank(b, X), None]))
     kernel = kernel_shape or [weight_size(b, W, 2 + axis) for axis in range(count)]
     strides, dilations = strides or [1] * len(kernel), dilations or [1] * len(kernel)
     whole, grouped = weight_size(b, W, 0), b.add(layers.Mul(), weight_size(b, W, 1), group)
@@ -73,6 +80,10 @@ def conv(
         bias=B is not None,
         **options,
     )
+
+
+def _with_five_axes(b: Builder, x: Value) -> Any:
+    return b.add(layers.Unsqueeze, x, axes=b.add(layers.Arange, start=rank(b, x), stop=5))
 
 
 def _trimming(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Op, Value
+from planer_core import Builder, Capture, Op, Value, WeightCache
 from planer_onnx._converters.common import (
     Rules,
     capturing,
@@ -18,6 +18,14 @@ from planer_onnx._converters.common import (
 )
 
 rules = Rules()
+
+# A weight that several ops share, as in ALBERT, is transposed, held and saved once.
+_transposes = WeightCache(weak=True)
+
+
+def _transposed(b: Builder, weight: Value) -> Any:
+    array = b.known(weight)
+    return _transposes.get([array], lambda: b.constant(array.T).constant)
 
 
 def _dense(b: Builder, x: Value, weight: Any, bias: Any) -> Any:
@@ -34,7 +42,7 @@ def _dense(b: Builder, x: Value, weight: Any, bias: Any) -> Any:
 
 @rules("MatMul")
 def matmul(b: Builder, A: Value, B: Value) -> Any:
-    dense = None if B.constant is None else _dense(b, A, B.constant.T, None)
+    dense = None if B.constant is None else _dense(b, A, _transposed(b, B), None)
     return dense or b.add(layers.MatMul(), A, B)
 
 
@@ -43,7 +51,7 @@ def matmul_with_bias(b: Builder, A: Value, B: Value, C: Value) -> Any:
     bias = b.known(C)
     if B.constant is None or bias.ndim > len(A.shape or (None,)):
         return None
-    return _dense(b, A, B.constant.T, bias)
+    return _dense(b, A, _transposed(b, B), bias)
 
 
 @rules("Gemm")
@@ -66,7 +74,7 @@ def gemm(
     left = swapped_last_axes(b, A) if transA else A
     added = None if C is None or beta == 0 else scaled(C, beta)
     if B.constant is not None and (added is None or added.constant is not None):
-        weight = B.constant if transB else B.constant.T
+        weight = B.constant if transB else _transposed(b, B)
         weight = weight if alpha == 1 else weight * alpha
         if dense := _dense(b, left, weight, added and added.constant):
             return dense

@@ -8,7 +8,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Builder, Value
-from planer_onnx._converters.common import Rules, is_empty, keep_integers, scalar, size
+from planer_onnx._converters.common import Rules, is_empty, keep_integers, rank, scalar, size
 
 rules = Rules()
 
@@ -27,8 +27,9 @@ def reduce(b: Builder, data: Value, axes: Any, keepdims: int, noop_with_empty_ax
     elif op == "Mean" and keepdims and _is_every_spatial_axis(data, axes):
         return b.add(layers.GlobalPool(), data)
     elif isinstance(axes, Value) and None in (axes.shape or [None]) and not noop_with_empty_axes:
-        message = f"{b.node.name!r} got no axes at run time: leave the input out to reduce all"
-        b.add(layers.Require(message), b.add(layers.Compare("gt"), size(b, axes, 0), 0), outputs=0)
+        # If the list turns out to be empty, it stands for all axes.
+        count = b.add(layers.Mul(), rank(b, data), b.add(layers.Compare("eq"), size(b, axes, 0), 0))
+        axes = b.add(layers.Concatenate(0), axes, b.add(layers.Arange, start=0, stop=count))
     x = b.add(layers.Unary("square"), data) if op == "SumSquare" else data
     y = b.add(layers.Reduce, x, function=_FUNCTIONS[op], axes=axes, keepdims=bool(keepdims))
     if op in ("Max", "Min"):
