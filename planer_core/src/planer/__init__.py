@@ -19,6 +19,7 @@ from planer_core import PlanerError as PlanerError
 from planer_core import PluginError as PluginError
 from planer_core import UnsupportedError as UnsupportedError
 from planer_core import core as core
+from planer_core import optimizers_off as optimizers_off
 from planer_core import read_net as read_net
 from planer_core import register_plugin as register_plugin
 from planer_core import use_backend as use_backend

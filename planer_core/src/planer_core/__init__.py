@@ -28,8 +28,10 @@ from planer_core._convert.lowering import Lowered, find_converters, lower
 from planer_core._files.vector import read_vector
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import core, use_backend
+from planer_core._plugins.optimizers import optimizers_off
 from planer_core._plugins.registry import register_plugin
-from planer_core._run.executor import Executor, Plan
+from planer_core._run.executor import Executor
+from planer_core._run.plan import Plan
 
 __all__ = [
     "Array",
@@ -71,6 +73,7 @@ __all__ = [
     "map_leaves",
     "named_leaves",
     "namespace",
+    "optimizers_off",
     "parameter",
     "read_net",
     "read_vector",

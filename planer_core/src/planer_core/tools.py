@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import PluginError
 from planer_core._contract.graph import Names
 from planer_core._files.format import saved_files, weights_path
@@ -11,12 +12,14 @@ from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
 from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
-from planer_core._plugins.registry import READERS, Plugin, join_kind, registry
+from planer_core._plugins.optimizers import switched_off
+from planer_core._plugins.registry import OPTIMIZERS, READERS, Plugin, join_kind, registry
 from planer_core._reports.shapes import with_shapes
 from planer_core._reports.signature import signature
 from planer_core._run.specializing import specialize
 
 __all__ = [
+    "Deferred",
     "Names",
     "list_plugins",
     "model_files",
@@ -29,7 +32,7 @@ __all__ = [
     "with_shapes",
 ]
 
-_HOOKS = ("planer_optimize", "planer_read", "planer_convert", "planer_backend")
+_HOOKS = ("planer_fuse", "planer_optimize", "planer_read", "planer_convert", "planer_backend")
 
 
 def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Path]:
@@ -75,5 +78,6 @@ def _entry(plugin: Plugin, load: bool) -> dict[str, Any]:
         "layers": sorted(join_kind(plugin.name, name) for name in plugin.layers),
         "converters": [f"{plugin.name}.{name}" for name in plugin.converters],
         "hooks": hooks,
+        "off": plugin.group == OPTIMIZERS and plugin.name in switched_off(),
         "error": error,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,20 @@ import planer_layers_basic
 from planer_core import Graph, Layer, hookimpl
 from planer_layers_basic._fusion import optimize
 from planer_layers_basic._fusion.devices import optimize_for_device
+from planer_layers_basic._fusion.stages import fuse
+
+planer_api = 2
 
 
 @hookimpl
 def planer_layers() -> list[type[Layer]]:
     exported = [getattr(planer_layers_basic, name) for name in planer_layers_basic.__all__]
     return [item for item in exported if isinstance(item, type)]
+
+
+@hookimpl
+def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
+    return fuse(graph, shapes)
 
 
 @hookimpl

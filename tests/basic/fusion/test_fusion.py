@@ -225,7 +225,7 @@ def test_scaling_and_adding_after_a_permute(gain_shape):
     graph = builder.graph([x], [builder.add(planer.Add(), y, x)])
     check(graph, (2, 24, 5, 7), rng)
     steps = {node.op for node in optimize(graph, [(2, 24, 5, 7)], None).nodes}
-    assert (steps == {"permute", "dense"}) == (24 in gain_shape)
+    assert "permute" not in steps
 
 
 def residual_block(rng, activation):

@@ -54,7 +54,7 @@ def test_a_plan_shows_shapes_and_what_was_fused():
     lines = str(plan).splitlines()
     assert len(plan.graph.nodes) == 1
     assert lines[0] == "graph(x: float32[1, 3, 8, 8]):"
-    assert any(line.startswith(8 * " ") and "[1, 4, 8, 8] = ReLU()(c)" in line for line in lines)
+    assert any("[1, 4, 8, 8] = FusedConv(" in line and "clip(0, inf)" in line for line in lines)
     assert "array(" not in str(plan), "a plan must not print its weights"
     with pytest.raises(planer.InputError, match="one shape for each input"):
         net.plan()

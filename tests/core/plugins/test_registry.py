@@ -49,7 +49,7 @@ BAD = {
     "syntax error": ("def (", "SyntaxError"),
     "exits": ("sys.exit('goodbye')", "goodbye"),
     "base exception": ("raise GeneratorExit('odd')", "odd"),
-    "newer API": ("planer_api = 2\n" + returning("[]"), "plugin API 2"),
+    "newer API": ("planer_api = 3\n" + returning("[]"), "plugin API 3"),
     "rubbish API": ("planer_api = '1'\n" + returning("[]"), "planer_api"),
     "no hook": ("def planer_layers(): return []", "@hookimpl"),
     "unknown hook": ("@hookimpl\ndef planer_layer(): pass", "planer_layer"),

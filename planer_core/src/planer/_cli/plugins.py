@@ -14,6 +14,7 @@ from planer_core.tools import list_plugins
 from planer_drawing import printable
 
 _HOOKS = {
+    "planer_fuse": "fusion",
     "planer_optimize": "a graph pass",
     "planer_read": "reads .{}",
     "planer_convert": "converts .{}",
@@ -69,4 +70,6 @@ def _provided(entry: dict[str, Any]) -> list[str]:
     source = {"planer.converters": "PyTorch ", "planer.onnx": "ONNX "}.get(entry["group"], "")
     counts = {key: len(entry[key]) for key in _LISTS if entry[key]}
     parts = [f"{n} {source}{key if n > 1 else key[:-1]}" for key, n in counts.items()]
+    if entry["group"] == "planer.optimizers":
+        return [f"the optimizer {entry['name']}{' (switched off)' * entry['off']}"]
     return parts + [_HOOKS[hook].format(entry["name"]) for hook in entry["hooks"]]

@@ -59,7 +59,9 @@ class Node(PickledByPublicName):
     ) -> Node:
         """The node that applies `layer`."""
         args = {str(position): value for position, value in enumerate(inputs)}
-        return cls(layer.name, args, tuple(outputs), name, layer=layer)
+        node = cls(layer.name, args, tuple(outputs), name, layer=layer)
+        vars(node)["inputs"] = tuple(inputs)  # spares each new plan the search below
+        return node
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:

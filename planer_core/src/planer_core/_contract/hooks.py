@@ -12,8 +12,8 @@ from planer_core._contract.graph import Graph
 from planer_core._contract.layer import Layer
 from planer_core._contract.shapes import Shape
 
-PLUGIN_API = 1
-"""The newest level that this release offers. A plugin states its need as `planer_api = 1`."""
+PLUGIN_API = 2
+"""The newest level that this release offers. A plugin states its need as `planer_api = 2`."""
 
 hookimpl = pluggy.HookimplMarker("planer")
 hookspec = pluggy.HookspecMarker("planer")
@@ -29,14 +29,28 @@ def planer_layers() -> Sequence[type[Layer]] | None:
 
 
 @hookspec
+def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph | None:
+    """Return a graph with groups of layers fused, or None. Entry-point group: `planer.layers`.
+
+    Called for a net that uses one of the plugin's layers, and not again for each size: a name in
+    `shapes` stands for any size above 1, and equal names for equal sizes. Each specialized graph
+    then gets a second look, with numbers only. The result must suit any hardware. Needs level 2.
+    """
+
+
+@hookspec
 def planer_optimize(
     graph: Graph, shapes: Sequence[Shape], xp: Any, profiling: bool
 ) -> Graph | None:
-    """Return a faster graph with the same results, or None. Entry-point group: `planer.layers`.
+    """Return a faster graph with the same results, or None.
 
-    Called when a net that uses one of the plugin's layers is planned for new input `shapes`. `xp`
-    is the array library that will run it. When `profiling`, each node will be timed, so costly
-    layers should stay apart. Do not change `graph` or its layers: build a new graph.
+    Called when a net is planned for new input `shapes`. `xp` is the array library that will run
+    it. When `profiling`, each node will be timed, so costly layers should stay apart. Do not change
+    `graph` or its layers: build a new graph.
+
+    In the entry-point group `planer.optimizers`, which needs level 2, it sees every net, after
+    fusion, and its failure costs one warning. In `planer.layers` it sees the nets that use one of
+    the plugin's layers, before fusion, and its failure is an error.
     """
 
 

@@ -39,14 +39,16 @@ class Op:
     """Matches the first output of a node, by op name or exact layer class (or a tuple of them).
 
     Arguments are patterns, lists of patterns or literals, given by position or by name. A number
-    also matches a scalar constant. Arguments left out must have their default value.
+    also matches a scalar constant. Arguments left out must have their default value, unless
+    the last one by position is `...`, which matches whatever else the node has.
     """
 
     def __init__(self, op: str | type | tuple[str | type, ...], /, *args: Any, **named: Any):
         self.ops = op if isinstance(op, tuple) else (op,)
         if not self.ops or not all(isinstance(each, (str, type)) for each in self.ops):
             raise InputError(f"Op takes an op name or a layer class first, and got {op!r}")
-        self._args, self._named = args, named
+        self._open = bool(args) and args[-1] is ...
+        self._args, self._named = args[: len(args) - self._open], named
         self._label: str | None = None
         self._commutes = False
         self._output = 0
@@ -91,7 +93,9 @@ class Op:
                 yield bound
             return
         names = [*list(node.args)[: len(self._args)], *self._named]
-        if len(self._args) > len(node.args) or unhandled_arguments(node, names):
+        if len(self._args) > len(node.args) or (
+            not self._open and unhandled_arguments(node, names)
+        ):
             return
         if any(name not in node.args for name in self._named):
             return

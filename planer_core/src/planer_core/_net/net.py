@@ -34,8 +34,9 @@ from planer_core._files.strict_json import check_plain
 from planer_core._net.capture import capture, input_names, replay
 from planer_core._plugins.backends import current
 from planer_core._run.arguments import in_order, unpacked
-from planer_core._run.executor import Executor, Plan, run_on_backend
+from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.inputs import prepare
+from planer_core._run.plan import Plan
 
 if TYPE_CHECKING:
     from planer_core._reports.profile import Profile

@@ -24,8 +24,13 @@ from planer_core._contract.layer import Layer
 
 LAYERS, CONVERTERS = "planer.layers", "planer.converters"
 READERS, BACKENDS = "planer.readers", "planer.backends"
+OPTIMIZERS = "planer.optimizers"
 BASIC, BASIC_DISTRIBUTION = "basic", "planer-layers-basic"
-_NEEDED_HOOKS = {READERS: ("planer_read", "planer_convert"), BACKENDS: ("planer_backend",)}
+_NEEDED_HOOKS = {
+    READERS: ("planer_read", "planer_convert"),
+    BACKENDS: ("planer_backend",),
+    OPTIMIZERS: ("planer_optimize",),
+}
 
 
 @dataclass(eq=False)
@@ -40,6 +45,7 @@ class Plugin:
     """Distribution and version; None for a plugin registered without packaging."""
     layers: dict[str, type[Layer]] = field(default_factory=dict, repr=False)
     converters: dict[str, Converter] = field(default_factory=dict, repr=False)
+    warned: bool = field(default=False, repr=False)
     _manager: pluggy.PluginManager | None = field(default=None, repr=False)
     _failure: BaseException | None = field(default=None, repr=False)
 

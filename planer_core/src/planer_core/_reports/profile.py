@@ -13,7 +13,8 @@ import numpy as np
 from planer_core._contract.arrays import Array, Backend
 from planer_core._contract.errors import InputError
 from planer_core._contract.graph import Graph, Node
-from planer_core._run.executor import Plan, optimize, run_on_backend
+from planer_core._run.executor import Executor, run_on_backend
+from planer_core._run.plan import Plan
 from planer_drawing import Report, shapes_text, table
 
 
@@ -27,6 +28,8 @@ class Profile(Report):
     """The tables as text, with their figures, in seconds, as attributes."""
 
     layers: list[LayerTime]
+    engines: list[str]
+    """For each of `layers`, the optimizer or the array library that ran it."""
     kinds: dict[str, float]
     total: float
 
@@ -36,13 +39,13 @@ def profile(graph: Graph, inputs: Sequence[Any], repeat: int) -> Profile:
         raise InputError(f"repeat must be a whole number of at least 1, not {repeat!r}")
 
     def measure(arrays: list[Array], backend: Backend | None) -> Profile:
-        shapes = [tuple(array.shape) for array in arrays]
-        plan = Plan(optimize(graph, shapes, backend, profiling=True), backend)
+        shapes = tuple(tuple(array.shape) for array in arrays)
+        plan = Executor(graph).plan(shapes, backend, profiling=True)
         for _ in range(2):  # the first calls prepare weights, threads and kernels
             _time_steps(plan, arrays)
         calls = [_time_steps(plan, arrays) for _ in range(repeat)]
         medians = [statistics.median(times) for times in zip(*calls, strict=True)]
-        return _report(plan.graph.nodes, medians)
+        return _report(plan, medians)
 
     report: Profile = run_on_backend(measure, graph.inputs, inputs)
     return report
@@ -62,7 +65,9 @@ def _time_steps(plan: Plan, arrays: list[Array]) -> list[float]:
     return [float(seconds) for seconds in np.diff(moments)]
 
 
-def _report(nodes: Sequence[Node], times: list[float]) -> Profile:
+def _report(plan: Plan, times: list[float]) -> Profile:
+    nodes = plan.graph.nodes
+    engines = [plan.engine(node) for node in nodes]
     layers = [LayerTime(n.name, n.op, seconds) for n, seconds in zip(nodes, times, strict=True)]
     total = sum(times)
     kinds: dict[str, float] = defaultdict(float)
@@ -75,15 +80,15 @@ def _report(nodes: Sequence[Node], times: list[float]) -> Profile:
         return f"{seconds * 1e3:.3f}", f"{seconds / (total or 1):.1%}"
 
     by_layer = [
-        (row.name, row.kind, shapes_text([v.shape for v in node.outputs]), *figures(row.seconds))
-        for row, node in zip(layers, nodes, strict=True)
+        (n.name, n.op, engine, shapes_text([v.shape for v in n.outputs]), *figures(seconds))
+        for n, engine, seconds in zip(nodes, engines, times, strict=True)
     ]
     by_kind = [(kind, str(counts[kind]), *figures(seconds)) for kind, seconds in kinds.items()]
     by_kind.append(("total", str(len(layers)), *figures(total)))
     report = Profile(
-        table(("Layer", "Kind", "Output", "ms", "Share"), by_layer, 2)
+        table(("Layer", "Kind", "Engine", "Output", "ms", "Share"), by_layer, 2)
         + "\n\n"
         + table(("Kind", "Steps", "ms", "Share"), by_kind, 3)
     )
-    report.layers, report.kinds, report.total = layers, kinds, total
+    report.layers, report.engines, report.kinds, report.total = layers, engines, kinds, total
     return report

@@ -3,179 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host, unshared
-from planer_core._contract.deferred import Deferred, layer_class
-from planer_core._contract.errors import PluginError, describe
-from planer_core._contract.graph import Graph, Node, Value, nested_nodes
-from planer_core._contract.layer import Layer, failure, on_device
+from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host
+from planer_core._contract.errors import LayerError
+from planer_core._contract.graph import Graph, Value, nested_nodes
+from planer_core._contract.layer import Layer
 from planer_core._contract.pickling import by_public_name
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import map_leaves
 from planer_core._plugins.backends import current
-from planer_core._plugins.registry import LAYERS, registry
+from planer_core._plugins.optimizers import switched_off, warn_once
+from planer_core._plugins.registry import registry
 from planer_core._run.inputs import prepare
-from planer_core._run.specializing import specialize, unpack
-
-_PLANS_KEPT = 8
-
-
-class Step(NamedTuple):
-    """A node with its values as positions in a call's table, and those it is the last to use."""
-
-    node: Node
-    forward: Callable[[Any], Any]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    frees: tuple[int, ...]
+from planer_core._run.plan import Plan
+from planer_core._run.planning import Planner
 
 
-class Plan:
-    """Runs a graph of layers as it is, without checks on its inputs and without optimizing it.
+class Executor:
+    """Runs a graph, and plans it again when its layers or the plugins have changed."""
 
-    Each call keeps its values in a table of its own, and frees each after its last use.
-    """
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._layers: list[Layer] = [node.layer for node in nested_nodes(graph) if node.layer]
+        self._planned: tuple[int, object, Planner] | None = None
+        self._failed: frozenset[str] = frozenset()  # optimizers whose layers raised
 
-    def __init__(self, graph: Graph, backend: Backend | None = None) -> None:
-        self.graph, self.backend = graph, backend
-        touched = [value for node in graph.nodes for value in (*node.inputs, *node.outputs)]
-        values = dict.fromkeys([*graph.inputs, *touched, *graph.results])
-        self._positions = {value: position for position, value in enumerate(values)}
-        self._inputs = [self._positions[value] for value in graph.inputs]
-        self._table = [value.constant for value in values]
-        self._steps: list[Step] = []
-        needed_later = set(graph.results)
-        for node in reversed(graph.nodes):
-            last = {*node.inputs, *node.outputs} - needed_later
-            needed_later |= last
-            places = [
-                tuple(self._positions[v] for v in vs) for vs in (node.inputs, node.outputs, last)
-            ]
-            self._steps.append(Step(node, self._forward(node), *places))
-        self._steps.reverse()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return by_public_name(Executor), (self.graph,)
 
-    def __str__(self) -> str:
-        return str(self.graph)
+    def _planner(self) -> Planner:
+        revision, plugins = sum(layer._revision for layer in self._layers), registry().plugins
+        planned = self._planned
+        if planned is None or planned[0] != revision or planned[1] is not plugins:
+            self._planned = planned = revision, plugins, Planner(self.graph)
+        return planned[2]
 
-    def _forward(self, node: Node) -> Callable[[Any], Any]:
-        layer, backend = node.layer, self.backend
-        assert layer is not None
-        if backend is None or layer.reads_shapes_only:
-            return layer.forward
-        twin = on_device(layer, backend)
-        data = node.inputs[: layer.data_count] if isinstance(layer, Deferred) else node.inputs
-        host_arrays_are_sizes = backend in BY_ARRAY_TYPE.values()
+    def plan(
+        self, shapes: tuple[Shape, ...], backend: Backend | None, profiling: bool = False
+    ) -> Plan:
+        return self._planner().plan(shapes, backend, switched_off() | self._failed, profiling)
 
-        def forward(x: Any) -> Any:
-            arrays = x if isinstance(x, list) else [x]
-            if host_arrays_are_sizes and owner(arrays) is None:
-                return layer.forward(x)
-            moved = [self._on_device(v, array) for v, array in zip(data, arrays, strict=False)]
-            moved += arrays[len(data) :]
-            return twin.forward(moved if isinstance(x, list) else moved[0])
+    def run(self, inputs: Sequence[Any]) -> Any:
+        return run_on_backend(self._compute, self.graph.inputs, inputs)
 
-        return forward
-
-    def _on_device(self, value: Value, array: Array) -> Array:
-        assert self.backend is not None
-        if value.constant is not None:
-            return self.backend._resident(value.constant)
-        return self.backend._adopt(array)
-
-    def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
-        """The graph's outputs. `after` is called with each node when it has run."""
-        table: list[Any] = self._table.copy()
-        _store(table, self._inputs, inputs)
-        with np.errstate(all="ignore"):
-            for node, forward, reads, writes, frees in self._steps:
-                try:
-                    result = forward(
-                        table[reads[0]] if len(reads) == 1 else [table[i] for i in reads]
-                    )
-                    if len(writes) == 1 and type(result) is np.ndarray:
-                        table[writes[0]] = result
-                    else:
-                        _store(table, writes, unpack(result, node))
-                except Exception as error:
-                    if getattr(error, "_layer_name", ""):  # from a plan within this layer
-                        raise
-                    assert node.layer is not None
-                    shapes = [np.shape(table[i]) for i in reads]
-                    raise failure(node.layer, node.name, shapes, error) from error
-                del result
-                for position in frees:
-                    table[position] = None
-                if after is not None:
-                    after(node)
-        handed_out = list(inputs)
-        return map_leaves(
-            self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
-        )
-
-    def _own(self, value: Value, array: Array, others: list[Array]) -> Array:
-        """A result that the caller may keep and change."""
-        if self.backend is not None:
-            return self._on_device(value, array).copy()
-        if value.constant is not None:
-            return np.array(array, order="C")
-        others.append(unshared(np.asarray(array, order="C"), others))
-        return others[-1]
-
-
-def _store(table: list[Any], positions: Sequence[int], results: Sequence[Array]) -> None:
-    for position, array in zip(positions, results, strict=True):
-        # NumPy turns 0-d results into scalars, which layers should not have to expect.
-        table[position] = np.asarray(array) if isinstance(array, np.generic) else array
+    def _compute(self, arrays: list[Array], backend: Backend | None) -> Any:
+        shapes = tuple(tuple(array.shape) for array in arrays)
+        plan = self.plan(shapes, backend)
+        try:
+            return plan.run(arrays)
+        except LayerError as error:
+            optimizer = plan._optimizers.get(vars(error).get("_site", (0,))[0])
+            if optimizer is None or isinstance(error.__cause__, MemoryError):
+                raise
+            failure = str(error)
+        # If this fails too, the input is at fault, and the optimizer stays in use.
+        result = self._planner().plan(shapes, backend, None).run(arrays)
+        self._failed |= {optimizer.name}
+        warn_once(optimizer, f"{optimizer.label} failed: {failure}")
+        return result
 
 
 def optimize(
     graph: Graph, shapes: Sequence[Shape], backend: Backend | None, profiling: bool = False
 ) -> Graph:
-    """Specialize the graph, and pass it through the plugins whose layers it uses."""
-    graph = specialize(graph, shapes)
-    classes = {layer_class(node.layer) for node in graph.nodes if node.layer is not None}
-    providers = {registry().provider(cls) for cls in classes}
-    xp = np if backend is None else backend.module
-    for plugin in registry().group(LAYERS):
-        if plugin in providers:
-            try:
-                changed = plugin.call(
-                    "planer_optimize", graph=graph, shapes=shapes, xp=xp, profiling=profiling
-                )
-                graph = graph if changed is None else changed.pruned()
-            except Exception as error:
-                raise PluginError(f"{plugin.label} failed to plan: {describe(error)}") from error
-    return graph
-
-
-class Executor:
-    """Runs a graph, keeping the plans for the last few input shapes and backends."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._layers: list[Layer] = [node.layer for node in nested_nodes(graph) if node.layer]
-        # Replaced whole and never edited, so that threads, forks and interrupts need no lock.
-        self._plans: dict[Any, Plan] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return by_public_name(Executor), (self.graph,)
-
-    def plan(self, shapes: tuple[Shape, ...], backend: Backend | None) -> Plan:
-        revision = sum(layer._revision for layer in self._layers)
-        key = revision, shapes, backend
-        plan = self._plans.get(key) or Plan(optimize(self.graph, shapes, backend), backend)
-        others = [(k, p) for k, p in self._plans.items() if k[0] == revision and k != key]
-        self._plans = dict([*others[1 - _PLANS_KEPT :], (key, plan)])
-        return plan
-
-    def run(self, inputs: Sequence[Any]) -> Any:
-        def planned(arrays: list[Array], backend: Backend | None) -> Any:
-            return self.plan(tuple(tuple(a.shape) for a in arrays), backend).run(arrays)
-
-        return run_on_backend(planned, self.graph.inputs, inputs)
+    return Executor(graph).plan(tuple(shapes), backend, profiling).graph
 
 
 def run_on_backend(

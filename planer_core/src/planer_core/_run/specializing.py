@@ -21,7 +21,10 @@ _SAMPLE_SIDE, _LARGEST_SAMPLE = 32, 1 << 26
 
 
 def specialize(
-    graph: Graph, shapes: Sequence[Shape], *, may_run: Callable[[Layer], bool] = lambda layer: False
+    graph: Graph,
+    shapes: Sequence[Shape | None],
+    *,
+    may_run: Callable[[Layer], bool] = lambda layer: False,
 ) -> Graph:
     """A graph for these input shapes alone. Values keep their names, and get shapes where known.
 
@@ -29,7 +32,7 @@ def specialize(
     is run on samples to learn its shapes, if `may_run(layer)` allows that.
     """
     inputs = [
-        Value(old.name, tuple(shape), old.dtype)
+        Value(old.name, None if shape is None else tuple(shape), old.dtype)
         for old, shape in zip(graph.inputs, shapes, strict=True)
     ]
     nodes: list[Node] = []
@@ -45,7 +48,7 @@ def _add_nodes(
     for node in graph.nodes:
         assert node.layer is not None
         inputs = [known.get(value, value) for value in node.inputs]
-        outputs = [Value(value.name) for value in node.outputs]
+        outputs = [Value(value.name, None, value.dtype) for value in node.outputs]
         try:
             if inner := node.layer.inlined(*[value.constant for value in inputs]):
                 outputs = list(_add_nodes(inner, inputs, nodes, may_run))[: len(outputs)]

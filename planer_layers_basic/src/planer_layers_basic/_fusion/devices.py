@@ -1,41 +1,49 @@
-"""The planning pass for devices, where each operation saved is a kernel launch saved."""
+"""The last planning pass for devices, where each operation saved is a kernel launch saved."""
 
 from __future__ import annotations
 
-import copy
+from typing import Any
 
 import numpy as np
 
-from planer_core import Capture, Graph, Match, Node, OneOf, Op, WeightCache, rewrite
-from planer_layers_basic._fusion.convolutions import with_norm
-from planer_layers_basic._fusion.idle import drop_idle
-from planer_layers_basic._kernels.conv.convolution import Weights
-from planer_layers_basic._kernels.runtime.kernel import Packed
-from planer_layers_basic._layers.nn.conv import ORDINARY
-from planer_layers_basic._layers.nn.normalization import BatchNorm
+from planer_core import Array, Graph, Node, WeightCache
+from planer_layers_basic._fusion.folding import changed
+from planer_layers_basic._fusion.layers import FusedConv, FusedDense, FusedGate
+from planer_layers_basic._support.arrays import on_axis
 
-_CONVOLVED = OneOf(*(Op(kind, Capture("x")).named("convolution") for kind in ORDINARY))
-_NORMALIZED = Op(BatchNorm, _CONVOLVED).named("norm")
 # Shared by the plans for all input shapes, so that the weights move to a device only once.
-_folded = WeightCache(weak=True)
-
-
-def _fold(weights: Weights) -> Packed:
-    with np.errstate(all="ignore"):
-        scale, shift = weights.scale_and_shift(len(weights.weight))
-        return Packed(weights.weight * scale.reshape(-1, *[1] * (weights.weight.ndim - 1)), shift)
-
-
-def _without_norm(match: Match) -> list[Node] | None:
-    convolution, norm = match["convolution"], match["norm"]
-    if norm.layer.channels != convolution.layer.out_channels:
-        return None
-    layer = copy.copy(convolution.layer)
-    weights = with_norm(Weights(layer.weight, layer.bias), norm.layer)
-    folded = _folded.get(weights.arrays, lambda: _fold(weights), weights.eps)
-    vars(layer).update(weight=folded.weight, bias=folded.bias, _folded=folded)
-    return [Node.of(layer, convolution.inputs, norm.outputs, convolution.name)]
+_weights = WeightCache(weak=True)
 
 
 def optimize_for_device(graph: Graph) -> Graph:
-    return rewrite(drop_idle(graph), _NORMALIZED, _without_norm)
+    """Fold each scale into its weights, and join those of merged products."""
+    nodes = [Node.of(_folded(n.layer), n.inputs, n.outputs, n.name) for n in graph.nodes]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _folded(layer: Any) -> Any:
+    kind = type(layer)
+    if kind is FusedGate:
+        return changed(layer, squeeze=_folded(layer.squeeze), excite=_folded(layer.excite))
+    if kind is FusedConv and layer.scale is not None:
+        weight = _weights.get(layer.arrays[:-1], lambda: _filters(layer), layer.layer.groups)
+        return changed(layer, layer=changed(layer.layer, weight=weight), scale=None)
+    if kind is FusedDense and (layer.scale is not None or len(layer.weights) > 1):
+        weight = _weights.get(layer.arrays[:-1], lambda: _rows(layer))
+        return changed(layer, weights=(weight,), scale=None)
+    return layer
+
+
+@np.errstate(all="ignore")
+def _filters(fused: FusedConv) -> Array:
+    weight, groups = fused.layer.weight, fused.layer.groups
+    if not fused.layer._transposed:
+        return weight * on_axis(fused.scale, 0, weight.ndim)
+    by_group = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    return (by_group * fused.scale.reshape(groups, 1, -1, 1)).reshape(weight.shape)
+
+
+@np.errstate(all="ignore")
+def _rows(fused: FusedDense) -> Array:
+    weight = np.concatenate(fused.weights)
+    return weight if fused.scale is None else weight * fused.scale[:, None]

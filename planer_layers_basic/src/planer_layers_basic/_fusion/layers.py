@@ -6,12 +6,13 @@ never changed once they are made.
 
 from __future__ import annotations
 
+import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from planer_core import Array, Layer, LayerError, Shape, check_shape, namespace
+from planer_core import Array, Footprint, Layer, LayerError, Shape, check_shape, namespace
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._kernels.conv import portable
 from planer_layers_basic._kernels.runtime.threads import matmul
@@ -48,6 +49,11 @@ class Fused(Layer):
     def _main_shape(self, parts: Sequence[Shape]) -> Any:
         """The shape of that result."""
 
+    def para(self) -> dict[str, Any]:
+        arguments = inspect.signature(type(self).__init__).parameters.values()
+        held = [(each, getattr(self, each.name)) for each in arguments if each.name != "self"]
+        return {each.name: given for each, given in held if repr(given) != repr(each.default)}
+
     def forward(self, x: Any) -> Any:
         inputs = listed(x)
         y, operands = self._main(inputs[: self.parts]), iter(inputs[self.parts :])
@@ -61,6 +67,10 @@ class Fused(Layer):
             if not _broadcasts_to(shape, result):
                 raise LayerError(f"an operand of shape {shape} does not fit the result, {result}")
         return result
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        """Only that of the samples, since tiles are planned before fusion."""
+        return Footprint() if axis == -len(shapes[0]) < -1 else None
 
 
 def _broadcasts_to(shape: Shape, target: Shape) -> bool:
@@ -325,6 +335,13 @@ class FusedAttention(Fused):
         split = [(*lead, n, length, size) for *lead, length, n, size in self._by_head(parts)]
         *lead, heads, length, size = self._plain.output_shape(*split, *parts[3:])
         return *lead, length, heads * size
+
+    def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
+        if self.heads is None:
+            return super().footprint(axis, *shapes) if axis < -3 else None
+        # The mask has an axis for the heads, so its samples do not line up with the others.
+        shared_mask = all(len(shape) < 3 for shape in shapes[3:])
+        return super().footprint(axis, *shapes) if axis < -2 and shared_mask else None
 
 
 class FusedShuffle(Fused):

@@ -13,7 +13,7 @@ from planer_layers_basic._layers.tensor.arithmetic import Unary
 from planer_layers_basic._support import special
 from planer_layers_basic._support.arrays import promoted
 
-FUNCTIONS = ("exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin", "cos")
+FUNCTIONS = ("exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin", "cos", "round")
 """The steps that are a `Unary` layer of the same name."""
 
 ACTIVATIONS: dict[str, tuple[type[Layer], tuple[str, ...]]] = {
@@ -51,8 +51,8 @@ class Step(NamedTuple):
     The others are functions of y, with these `args`: "clip" (low, high), "leaky" (slope), "silu"
     (beta, for y * sigmoid(beta * y)), "hard_sigmoid" (alpha, beta), "elu" (alpha, scale,
     input_scale) and "softplus" (beta, threshold). These have none: "sigmoid", "tanh", "gelu",
-    "gelu_tanh", "hard_swish", "mish", "exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin"
-    and "cos".
+    "gelu_tanh", "hard_swish", "mish", "exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin",
+    "cos" and "round" (to the nearest whole number, and from a tie to the even one).
     """
 
     op: str

@@ -1,0 +1,1 @@
+"""The rules of fusion. Each module is a table of patterns, beside their callbacks."""

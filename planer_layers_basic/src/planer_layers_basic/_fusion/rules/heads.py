@@ -1,0 +1,213 @@
+"""The rule that takes the splitting and merging of heads into attention.
+
+Models spell those with many kinds of reshapes, permutes, slices and splits. So the rule does not
+look at the spelling: it follows where each value of the original array ends up.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import planer_layers_basic as layers
+from planer_core import Capture, Match, Node, Op, Shape, Value
+from planer_layers_basic._fusion.draft import Draft, Rule
+from planer_layers_basic._fusion.folding import changed, vector
+from planer_layers_basic._fusion.layers import FusedAttention, FusedDense
+from planer_layers_basic._fusion.sizes import RESHAPING, any_free
+
+_VIEWS = (*RESHAPING, layers.Permute, layers.Index, layers.Split)
+_LONGEST = 12  # view layers in a row
+_Runs = list[tuple[int, int]]
+"""(count, stride) pairs, outermost first. An axis has several where a reshape merged axes."""
+
+
+class _Layout(NamedTuple):
+    """Where the values of a view lie in the flattened array that it comes from."""
+
+    offset: int
+    axes: list[_Runs]
+
+
+def _merged(runs: Iterable[tuple[int, int]]) -> _Runs:
+    """The fewest runs that visit the same places in the same order."""
+    merged: _Runs = []
+    for count, stride in runs:
+        if merged and merged[-1][1] == count * stride:
+            merged[-1] = merged[-1][0] * count, stride
+        elif count != 1:
+            merged.append((count, stride))
+    return merged
+
+
+def _flat(axes: Iterable[_Runs]) -> _Runs:
+    return _merged(itertools.chain(*axes))
+
+
+def _regrouped(runs: _Runs, shape: Shape) -> list[_Runs] | None:
+    axes: list[_Runs] = []
+    for size in shape:
+        axes.append([])
+        while size != 1:
+            if not runs:
+                return None
+            count, stride = runs.pop(0)
+            if count % size == 0 and count != size:
+                runs.insert(0, (count // size, stride))
+                count, stride = size, stride * (count // size)
+            elif size % count:
+                return None
+            axes[-1].append((count, stride))
+            size //= count
+    return None if runs else axes
+
+
+def _after(layout: _Layout, node: Node, result: Value) -> _Layout | None:
+    """The layout of one result of a view layer."""
+    layer: Any = node.layer
+    before: Any = node.inputs[0].shape
+    shape: Any = result.shape
+    offset, axes = layout
+    if type(layer) is layers.Permute:
+        return _Layout(offset, [axes[axis] for axis in layer._order(len(axes))])
+    parts: list[Any] = [slice(None)] * len(axes)
+    if type(layer) is layers.Index:
+        parts = [entry for entry in layer._expanded(len(axes)) if entry is not None]
+    elif type(layer) is layers.Split:
+        earlier: Any = node.outputs[: node.outputs.index(result)]
+        start = sum(value.shape[layer.axis] for value in earlier)
+        parts[layer.axis] = slice(start, start + shape[layer.axis])
+    kept = []
+    for runs, size, part in zip(axes, before, parts, strict=True):
+        span = range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
+        if span != range(size):
+            if len(runs) != 1 or span.step != 1 or any_free([size]):
+                return None
+            offset += span.start * runs[0][1]
+            runs = [(len(span), runs[0][1])]
+        kept.append(runs)
+    regrouped = _regrouped(_flat(kept), shape)
+    return None if regrouped is None else _Layout(offset, regrouped)
+
+
+def _sources(draft: Draft, value: Value) -> Iterator[tuple[Any, _Layout, bool]]:
+    """The arrays of which `value` is a view, farthest first.
+
+    Each comes with the layout of the view, and with whether nothing else uses it on the way.
+    """
+    path: list[tuple[Node, Value]] = []
+    while (node := draft.producer(value)) and type(node.layer) in _VIEWS and len(path) < _LONGEST:
+        if value.shape is None or 0 in value.shape or len(node.inputs) != 1:
+            break
+        path.insert(0, (node, value))
+        (value,) = node.inputs
+    for start in range(len(path) + 1):
+        source = path[start][0].inputs[0] if start < len(path) else path[-1][1] if path else value
+        shape: Any = source.shape
+        axes = _regrouped(_merged([(math.prod(shape), 1)]), shape) if all(shape) else None
+        layout = None if axes is None else _Layout(0, axes)
+        for node, result in path[start:]:
+            layout = layout and _after(layout, node, result)
+        if layout:
+            passed = [source, *(each for node, _ in path[start:] for each in node.outputs)]
+            yield source, layout, all(len(draft.consumers(each)) == 1 for each in passed)
+
+
+class _Heads(NamedTuple):
+    """The heads that some columns of a (..., length, features) array hold."""
+
+    source: Any
+    count: int
+    columns: tuple[int, int]
+    unshared: bool
+
+
+def _heads(draft: Draft, value: Any) -> _Heads | None:
+    *lead, length, size = value.shape
+    for source, (offset, axes), unshared in _sources(draft, value):
+        if len(source.shape) < 2 or source.shape[-2] != length:
+            continue
+        batch, features = math.prod(source.shape[:-2]), source.shape[-1]
+        count = math.prod(lead) // batch
+        wanted = [[(batch, length * features), (count, size)], [(length, features)], [(size, 1)]]
+        stop = offset + count * size
+        fits = [_flat(axes[:-2]), *axes[-2:]] == list(map(_merged, wanted)) and stop <= features
+        if fits and not any_free((features, count, size)):
+            return _Heads(source, count, (offset, stop), unshared)
+    return None
+
+
+def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
+    """The heads, after merging the dense layers that make them from one input."""
+    nodes = [draft.sole(each.source, FusedDense) if each.unshared else None for each in heads]
+    last = nodes[-1]
+    merged = [node for node in nodes if node and last and node.inputs == last.inputs]
+    if len(merged) < 2 or any(node.layer.steps for node in merged):
+        return heads
+    dense: list[FusedDense] = [node.layer for node in merged]
+    weights = tuple(weight for layer in dense for weight in layer.weights)
+    layer = FusedDense(weights, _joined(dense, "scale", 1), _joined(dense, "bias", 0))
+    shape = (*last.outputs[0].shape[:-1], layer.out_features)
+    source, result, at = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name), [], 0
+    for each, node in zip(heads, nodes, strict=True):
+        if node in merged:
+            start, stop = each.columns
+            each = each._replace(source=source, columns=(at + start, at + stop))
+            at += node.layer.out_features
+        result.append(each)
+    return result
+
+
+def _joined(dense: Sequence[FusedDense], name: str, neutral: float) -> Any:
+    pieces = [(getattr(layer, name), layer.out_features) for layer in dense]
+    if all(piece is None for piece, _ in pieces):
+        return None
+    return vector(np.concatenate([np.full(n, neutral) if p is None else p for p, n in pieces]))
+
+
+def _merged_heads(draft: Draft, match: Match) -> Value | None:
+    result = match.nodes[0].outputs[0]
+    value = match["x"]
+    while view := draft.sole(value, *RESHAPING, layers.Permute):
+        (value,) = view.inputs
+    node = draft.sole(value, FusedAttention)
+    if node is None or node.layer.heads is not None or result.shape is None:
+        return None
+    source, layout, _ = next(_sources(draft, result), (None, None, False))
+    found: list[Any] = [_heads(draft, each) for each in node.inputs[:3]]
+    if source is not value or layout is None or None in found:
+        return None
+    (q, k, v), (*lead, length, size) = found, value.shape
+    batch, leads = q.source.shape[:-2], [each.shape[:-2] for each in node.inputs]
+    each_head = length * size
+    wanted = [
+        (math.prod(batch), q.count * each_head),
+        (length, size),
+        (q.count, each_head),
+        (size, 1),
+    ]
+    # A mask lines up with the axes of the heads as they were.
+    aligned = leads[0] == (*batch, q.count) or (leads[0] == (q.count,) and math.prod(batch) == 1)
+    if not (
+        _flat(layout.axes) == _merged(wanted)
+        and result.shape[-1] == q.count * size
+        and batch == k.source.shape[:-2] == v.source.shape[:-2]
+        and tuple(lead) == leads[0]
+        and leads[1] == leads[2]
+        and leads[0][:-1] == leads[1][:-1]
+        and q.count % k.count == 0
+        and (aligned or not any(leads[3:]))
+    ):
+        return None
+    found = _one_product(draft, found)
+    layer = changed(node.layer, heads=(q.count, k.count), columns=tuple(h.columns for h in found))
+    inputs = [*(each.source for each in found), *node.inputs[3:]]
+    y = draft.add(layer, *inputs, shape=(*batch, length, q.count * size), name=node.name)
+    return draft.reshaped(y, result.shape)
+
+
+RULES: list[Rule] = [(Op(RESHAPING, Capture("x")), _merged_heads)]

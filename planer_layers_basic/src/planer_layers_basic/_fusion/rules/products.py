@@ -1,0 +1,197 @@
+"""Rules for convolutions and dense layers, and for what they take in from the layers before."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import planer_layers_basic as layers
+from planer_core import Capture, Match, Node, OneOf, Op, Value
+from planer_layers_basic._fusion.direct import has_plain_weights
+from planer_layers_basic._fusion.draft import Call, Draft, Rule
+from planer_layers_basic._fusion.folding import changed, view
+from planer_layers_basic._fusion.layers import (
+    FusedConv,
+    FusedDense,
+    FusedElementwise,
+    FusedGate,
+    FusedNorm,
+    FusedShuffle,
+)
+from planer_layers_basic._fusion.rules.elementwise import may_be_float32
+from planer_layers_basic._fusion.sizes import RESHAPING, is_free
+from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
+
+
+def _convolution(draft: Draft, match: Match) -> Call | None:
+    layer: Any = match.nodes[0].layer
+    if not may_be_float32(match["x"]):
+        return None
+    direct = has_plain_weights(layer.weight)
+    return Call(FusedConv(changed(layer, bias=None), None, layer.bias, direct=direct), [match["x"]])
+
+
+def _dense(draft: Draft, match: Match) -> Call | None:
+    layer: Any = match.nodes[0].layer
+    fused = FusedDense((layer.weight,), None, layer.bias)
+    return Call(fused, [match["x"]]) if may_be_float32(match["x"]) else None
+
+
+def _padded(draft: Draft, match: Match) -> Call | None:
+    node, pad = match.nodes[0], match["pad"].layer
+    fused: Any = node.layer
+    layer, zeros = fused.layer, pad.mode == "constant" and pad.value == 0
+    if not zeros or type(layer) not in ORDINARY or isinstance(layer.padding, str):
+        return None
+    if fused.parts > 1 or len(node.inputs[0].shape or ()) != layer._rank + 2:
+        return None
+    batch, channels, *amounts = pad._amounts(layer._rank + 2)
+    if any(batch + channels) or min(map(min, amounts)) < 0:
+        return None
+    padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(layer.padding, amounts, strict=True))
+    return Call(
+        changed(fused, layer=changed(layer, padding=padding)), [match["x"], *node.inputs[1:]]
+    )
+
+
+def _joins_channels(node: Node | None) -> bool:
+    if node is None or type(node.layer) is not layers.Concatenate:
+        return False
+    rank = len(node.outputs[0].shape or ())
+    return node.layer.axis in (1, 1 - rank) and may_be_float32(*node.inputs)
+
+
+def _takes_parts(node: Node | None) -> bool:
+    layer = node and node.layer
+    if type(layer) is FusedElementwise:
+        return layer.scale is not None
+    return type(layer) in (*CONVOLUTIONS, layers.BatchNorm, FusedConv, FusedShuffle)
+
+
+def _concatenated(draft: Draft, match: Match) -> Call | None:
+    """The parts in place of their concatenation, if all its readers can take them."""
+    layer: Any = match.nodes[0].layer
+    joined, *operands = match.nodes[0].inputs
+    join: Any = draft.producer(joined)
+    if layer.parts > 1 or not _joins_channels(join) or joined in operands:
+        return None
+    if not all(map(_takes_parts, draft.consumers(joined))):
+        return None
+    return Call(changed(layer, parts=len(join.inputs)), [*join.inputs, *operands])
+
+
+def _shuffle(draft: Draft, match: Match) -> Call | None:
+    x, groups = match["x"], match["shuffle"].layer.groups
+    if match["shuffle"].outputs[0].shape is None or is_free(x.shape[1]) or not may_be_float32(x):
+        return None
+    return Call(FusedShuffle(groups, (x.shape[1],)), [x])
+
+
+def _split_shuffle(draft: Draft, match: Match) -> Call | None:
+    split: Any = match.nodes[0]
+    shuffle, shapes = match["shuffle"], [value.shape for value in split.outputs]
+    if None in shapes or split.layer.axis not in (1, 1 - len(shapes[0])):
+        return None
+    sizes = tuple(shape[1] for shape in shapes)
+    if shuffle.layer.sizes != (sum(sizes),):
+        return None
+    layer = FusedShuffle(shuffle.layer.groups, sizes, shuffle.layer.parts)
+    return Call(layer, shuffle.inputs, shuffle.name)
+
+
+def _as_dense(node: Node) -> FusedDense | None:
+    """The product that a fused layer computes on one pixel."""
+    layer: Any = node.layer
+    if type(layer) is FusedDense:
+        return layer if len(layer.weights) == 1 else None
+    conv, weight = layer.layer, layer.layer.weight
+    unpadded = isinstance(conv.padding, str) or not any(map(any, conv.padding))
+    if type(conv) not in ORDINARY or conv.groups > 1 or set(conv.kernel) != {1} or not unpadded:
+        return None
+    return FusedDense((view(weight, *weight.shape[:2]),), layer.scale, layer.bias, layer.steps)
+
+
+def _gate(draft: Draft, match: Match) -> Call | None:
+    x, pool = match["x"], match["pool"]
+    squeeze, excite = _as_dense(match["squeeze"]), _as_dense(match["excite"])
+    if not may_be_float32(x) or pool.layer.mode != "average" or not squeeze or not excite:
+        return None
+    pooled = pool.outputs[0].shape
+    gate = match["expand"].inputs if "expand" in match.captures else match.nodes[0].inputs
+    if pooled is None or pooled not in [value.shape for value in gate if value is not x]:
+        return None
+    if match.nodes[0].outputs[0].shape != x.shape or excite.out_features != squeeze.in_features:
+        return None
+    # Each sample's means must reach the products as its features, whichever axis holds those.
+    rows = [match[name].inputs[0].shape[:1] for name in ("squeeze", "excite")]
+    if rows != [pooled[:1]] * 2 or pooled[1] != squeeze.in_features:
+        return None
+    return Call(FusedGate(squeeze, excite), [x], pool.name)
+
+
+def _channels_first(draft: Draft, match: Match) -> Value | None:
+    """Layers on the last axis between two permutes, as in ConvNeXt, work on the channels."""
+    back, y = match["permute"].layer, match["x"]
+    rank = len(match["permute"].outputs[0].shape or ())
+    if not 3 <= rank <= 5 or back._order(rank) != (0, rank - 1, *range(1, rank - 1)):
+        return None
+    run = []
+    while (node := draft.sole(y, FusedDense, FusedNorm, FusedElementwise)) and _on_last_axis(node):
+        run.append(node)
+        y = node.inputs[0]
+    start = draft.producer(y)
+    if not run or start is None or type(start.layer) is not layers.Permute:
+        return None
+    if start.layer._order(rank) != (0, *range(2, rank), 1):
+        return None
+    (y,) = start.inputs
+    for node in reversed(run):
+        others = [draft.add(back, _of_rank(draft, value, rank)) for value in node.inputs[1:]]
+        batch, *sizes, channels = node.outputs[0].shape
+        layer = _on_channels(node.layer, rank)
+        y = draft.add(layer, y, *others, shape=(batch, channels, *sizes), name=node.name)
+    return y  # type: ignore[no-any-return]
+
+
+def _on_last_axis(node: Node) -> bool:
+    layer: Any = node.layer
+    if any(value.shape is None for value in node.inputs):
+        return False
+    if type(layer) is FusedDense:
+        return len(layer.weights) == 1
+    return bool(layer.axis == -1 if type(layer) is FusedNorm else layer.scale is None)
+
+
+def _of_rank(draft: Draft, value: Value, rank: int) -> Value:
+    missing = rank - len(value.shape or ())
+    return draft.add(layers.Unsqueeze(list(range(missing))), value) if missing else value
+
+
+def _on_channels(layer: Any, rank: int) -> Any:
+    if type(layer) is not FusedDense:
+        return changed(layer, axis=1) if type(layer) is FusedNorm else layer
+    conv = ORDINARY[rank - 3](layer.in_features, layer.out_features, 1, bias=False)
+    conv = changed(conv, weight=view(layer.weights[0], *conv.weight.shape))
+    return FusedConv(conv, layer.scale, layer.bias, steps=layer.steps)
+
+
+def _reshaped(pattern: Op) -> OneOf:
+    once = Op(RESHAPING, pattern)
+    return OneOf(pattern, once, Op(RESHAPING, once))
+
+
+X = Capture("x")
+_MEANS = _reshaped(Op(layers.GlobalPool, X).named("pool"))
+_SQUEEZED = Op((FusedConv, FusedDense), _MEANS).named("squeeze")
+_EXCITED = _reshaped(Op((FusedConv, FusedDense), _SQUEEZED).named("excite"))
+_GATE = OneOf(_EXCITED, Op(layers.Expand, _EXCITED).named("expand"))
+
+RULES: list[Rule] = [
+    (Op(CONVOLUTIONS, X), _convolution),
+    (Op(layers.Dense, X), _dense),
+    (Op(FusedConv, Op(layers.Pad, X).named("pad"), ...), _padded),
+    (Op((FusedConv, FusedElementwise, FusedShuffle), ...), _concatenated),
+    (Op(layers.ChannelShuffle, X).named("shuffle"), _shuffle),
+    (Op(layers.Split, Op(FusedShuffle, ...).named("shuffle")), _split_shuffle),
+    (Op(layers.Mul, X, _GATE).either_order(), _gate),
+    (Op(layers.Permute, X).named("permute"), _channels_first),
+]

@@ -1,0 +1,149 @@
+"""Rules that drop layers which do nothing, and give one spelling to those that have several."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import planer_layers_basic as layers
+from planer_core import Capture, Match, Op, Value
+from planer_layers_basic._fusion.draft import Call, Draft, Rule
+from planer_layers_basic._fusion.facts import FLOAT
+from planer_layers_basic._fusion.sizes import RESHAPING, is_free
+
+X = Capture("x")
+
+
+def _same_shape(draft: Draft, match: Match) -> Value | None:
+    node, x = match.nodes[0], match["x"]
+    layer: Any = node.layer
+    if x.shape is None or x.shape != node.outputs[0].shape:
+        return None
+    if type(layer) is layers.Index and not all(
+        isinstance(entry, slice) and entry.step in (None, 1)
+        for entry in layer._expanded(len(x.shape))
+    ):
+        return None
+    return x  # type: ignore[no-any-return]
+
+
+def _same_type(draft: Draft, match: Match) -> Value | None:
+    dtype = match["x"].dtype
+    return match["x"] if dtype is not None and dtype == match.nodes[0].outputs[0].dtype else None
+
+
+def _no_padding(draft: Draft, match: Match) -> Value | None:
+    return None if np.any(match["pad"].layer.padding) else match["x"]
+
+
+def _permute(draft: Draft, match: Match) -> Call | Value | None:
+    """Two in a row are one, and one that keeps the order is none."""
+    x, rank = match["x"], len(match["x"].shape or ())
+    if match.nodes[0].outputs[0].shape is None:
+        return None
+    order = match["permute"].layer._order(rank)
+    if order == tuple(range(rank)):
+        return x  # type: ignore[no-any-return]
+    before = draft.producer(x)
+    if before is None or type(before.layer) is not layers.Permute:
+        return None
+    earlier = before.layer._order(rank)
+    return Call(layers.Permute([earlier[axis] for axis in order]), before.inputs)
+
+
+def _global_mean(draft: Draft, match: Match) -> Call | None:
+    """The mean over the spatial axes, however it is spelled."""
+    x, node = match["x"], match.nodes[0]
+    layer: Any = node.layer
+    shape: Any = node.outputs[0].shape
+    if x.dtype != FLOAT or shape is None or len(x.shape) < 3 or shape[:2] != x.shape[:2]:
+        return None
+    spatial = set(range(2, len(x.shape)))
+    if type(layer) is layers.AdaptivePool:
+        whole = layer.mode == "average" and set(shape[2:]) == {1}
+        return Call(layers.GlobalPool(), [x]) if whole else None
+    # A mean of three axes' last is more often a norm's than an image's.
+    if layer.function != "mean" or set(layer._reduced(len(x.shape))) != spatial or len(spatial) < 2:
+        return None
+    if layer.keepdims:
+        return Call(layers.GlobalPool(), [x])
+    return Call(layers.Flatten(), [draft.add(layers.GlobalPool(), x)])
+
+
+def _einsum(draft: Draft, match: Match) -> Call | None:
+    """A batch of matrix products, in any order of axes."""
+    layer, a, b = match["einsum"].layer, match["a"], match["b"]
+    if a.shape is None or b.shape is None or match["einsum"].outputs[0].shape is None:
+        return None
+    (left, right), result, _ = layer._labels([(1,) * len(a.shape), (1,) * len(b.shape)])
+    batch = "".join(label for label in result if label in left and label in right)
+    rows, columns, inner = (
+        "".join(label for label in own if label not in other)
+        for own, other in ((left, right), (right, left), (left, result))
+    )
+    if not (
+        len(rows) == len(columns) == len(inner) == 1
+        and len(left) == len(right) == len(result) == len(batch) + 2
+        and inner in right
+        and a.shape[left.index(inner)] == b.shape[right.index(inner)]
+    ):
+        return None
+
+    def arranging(labels: str, order: str) -> layers.Permute:
+        return layers.Permute([labels.index(label) for label in order])
+
+    a = draft.add(arranging(left, batch + rows + inner), a)
+    b = draft.add(arranging(right, batch + inner + columns), b)
+    return Call(arranging(batch + rows + columns, result), [draft.add(layers.MatMul(), a, b)])
+
+
+def _channel_shuffle(draft: Draft, match: Match) -> Call | None:
+    shape, split = match["x"].shape, match["permute"].inputs[0].shape
+    if not shape or len(shape) < 2 or match.nodes[0].outputs[0].shape != shape or len(split) < 3:
+        return None
+    swapped = match["permute"].layer._order(len(split)) == (0, 2, 1, *range(3, len(split)))
+    if swapped and (split[0], split[1] * split[2]) == shape[:2] and not is_free(split[1]):
+        return Call(layers.ChannelShuffle(split[1]), [match["x"]])
+    return None
+
+
+def _lookup(draft: Draft, match: Match) -> Call | None:
+    """A product with one-hot rows picks rows of the weight, and gives the bias for no class."""
+    dense, x, classes = match["dense"].layer, match["x"], match["classes"].constant
+    count = dense.in_features
+    if not (
+        match["equal"].layer.relation == "eq"
+        and match["dense"].inputs[0].dtype == FLOAT
+        and x.dtype in (np.int32, np.int64)
+        and (x.shape or ())[-1:] == (1,)
+        and classes.shape == (1,) * (classes.ndim - 1) + (count,)
+        and classes.ndim <= len(x.shape)
+        and np.array_equal(classes.ravel(), np.arange(count))
+        and np.isfinite(dense.weight).all()
+    ):
+        return None
+    table = np.zeros((count + 1, dense.out_features), FLOAT)
+    table[:count] = dense.weight.T
+    if dense.bias is not None:
+        table += dense.bias
+    rows = draft.add(layers.Squeeze(-1), x)
+    rows = draft.add(layers.Clip(-1, count), rows, shape=x.shape[:-1])  # both are the last row
+    return Call(layers.Gather(axis=0), [Value(constant=table), rows])
+
+
+_CLASSES = Capture("classes", lambda value: value.constant is not None)
+_ONE_HOT = Op(layers.Cast, Op(layers.Compare, X, _CLASSES).either_order().named("equal"))
+_SWAPPED = Op(layers.Permute, Op(RESHAPING, X)).named("permute")
+
+RULES: list[Rule] = [
+    (Op((layers.Identity, layers.Concatenate), X), lambda draft, match: match["x"]),
+    (Op(layers.Reshape, _SWAPPED), _channel_shuffle),
+    (Op((*RESHAPING, layers.Expand, layers.Index), X), _same_shape),
+    (Op(layers.Cast, X), _same_type),
+    (Op(layers.Pad, X).named("pad"), _no_padding),
+    (Op(layers.Permute, X).named("permute"), _permute),
+    (Op((layers.Reduce, layers.AdaptivePool), X), _global_mean),
+    (Op(layers.Einsum, Capture("a"), Capture("b")).named("einsum"), _einsum),
+    (Op(layers.Dense, _ONE_HOT).named("dense"), _lookup),
+]

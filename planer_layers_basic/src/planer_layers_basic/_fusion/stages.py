@@ -1,0 +1,49 @@
+"""The whole of fusion: which rules there are, and in which order they apply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import planer_layers_basic as layers
+from planer_core import Graph, Node
+from planer_layers_basic._fusion.direct import mark_direct
+from planer_layers_basic._fusion.draft import Draft, Table
+from planer_layers_basic._fusion.facts import Facts, is_annotated
+from planer_layers_basic._fusion.layers import Fused
+from planer_layers_basic._fusion.rules import (
+    attention,
+    elementwise,
+    heads,
+    norms,
+    products,
+    tidying,
+)
+from planer_layers_basic._fusion.sizes import is_free
+
+# Formulas are found first, since the second sweep would take their layers in as steps.
+_SPELLINGS = Table([*tidying.RULES, *attention.SPELLINGS, *norms.SPELLINGS, *elementwise.SPELLINGS])
+_FUSIONS = Table([*tidying.RULES, *products.RULES, *norms.RULES, *heads.RULES, *elementwise.RULES])
+
+
+def fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
+    """The graph with fused layers, for all inputs of these shapes. A name is any size above 1.
+
+    A graph that was fused before, and then specialized, gets a second look with its real shapes.
+    """
+    facts = Facts()
+    again = is_annotated(graph)
+    draft = Draft(graph if again else facts.annotated(graph, shapes), facts)
+    for table in _SPELLINGS, _FUSIONS:
+        draft.sweep(table, _is_finished if again else None)
+    fused = mark_direct(draft.finished())
+    if not again:
+        for value in (*fused.inputs, *(value for node in fused.nodes for value in node.outputs)):
+            value.shape = value.shape and tuple(None if is_free(n) else n for n in value.shape)
+    return fused
+
+
+def _is_finished(draft: Draft, node: Node) -> bool:
+    """Whether a second look can find nothing here, which is so for nearly all fused layers."""
+    before = draft.producer(node.inputs[0]) if node.inputs else None
+    absorbable = before is not None and type(before.layer) in (layers.Pad, layers.Concatenate)
+    return isinstance(node.layer, Fused) and node.op != "elementwise" and not absorbable
