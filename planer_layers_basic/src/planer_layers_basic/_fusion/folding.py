@@ -19,7 +19,7 @@ _vectors = weakref.WeakValueDictionary[bytes, Any]()
 _views = WeightCache(weak=True)
 
 
-def changed(layer: _L, **attributes: Any) -> _L:
+def changed(layer: _L, /, **attributes: Any) -> _L:
     """A twin of a layer with other values for some attributes. It shares the rest."""
     twin = copy.copy(layer)
     vars(twin).update(attributes)
