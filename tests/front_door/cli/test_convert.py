@@ -45,6 +45,48 @@ def test_callable_with_a_checkpoint(cli, model, source, checkpoint):
     assert_matches(planer.read_net("out/net.v1")(X), model(X))
 
 
+def prefixed(prefix, state):
+    return {f"{prefix}.{key}": value for key, value in state.items()}
+
+
+WITH_AVERAGES = {
+    "model_ema": lambda plain, mean: {"model": plain, "model_ema": mean},
+    "EMAWeights": lambda plain, mean: {"net": plain, "EMAWeights": {"decay": 0.9, "module": mean}},
+    "callbacks.SWA": lambda plain, mean: {
+        "state_dict": plain,
+        "optimizer": {"state": {0: {"exp_avg": torch.ones(1)}}},
+        "avg_loss": torch.ones(()),
+        "callbacks": {"SWA": {"n_averaged": torch.ones(()), **prefixed("module", mean)}},
+    },
+}
+
+
+@pytest.mark.parametrize("key", WITH_AVERAGES)
+def test_averaged_weights_are_mentioned_and_can_be_chosen(cli, model, key):
+    plain = {name: torch.randn_like(tensor) for name, tensor in model.state_dict().items()}
+    torch.save(WITH_AVERAGES[key](plain, model.state_dict()), "last.pth")
+    command = "convert small_model:build --arg width=5 --checkpoint last.pth --shape 1x3x8x8 -o net"
+    assert "EMA" not in cli(f"{command} --key {key}").err
+    assert_matches(planer.read_net("net")(X), model(X))
+    assert f"(EMA) weights, which are often better: --key {key} uses" in cli(command).err
+    model.load_state_dict(plain)
+    assert_matches(planer.read_net("net")(X), model(X))
+
+
+def test_averaged_weights_alone_or_among_the_others(cli, refused, model):
+    state = model.state_dict()
+    torch.save({"model": None, "ema": state}, "alone.pth")
+    zeros = {name: tensor * 0 for name, tensor in state.items()}
+    torch.save({"state_dict": prefixed("model", zeros) | prefixed("ema", state)}, "mixed.pth")
+    command = "convert small_model:build --arg width=5 --shape 1x3x8x8 -o net --checkpoint"
+    assert "using the averaged" in cli(f"{command} alone.pth").err
+    assert_matches(planer.read_net("net")(X), model(X))
+    assert "--key state_dict.ema uses" in cli(f"{command} mixed.pth", 1).err
+    cli(f"{command} mixed.pth --key state_dict.ema")
+    assert_matches(planer.read_net("net")(X), model(X))
+    refused(f"{command} alone.pth --key swa", "the entries there are 'model', 'ema'")
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("arguments", ["m.pt --example x.npy", "m.pt2", "m.onnx"])
 def test_files_that_plugins_read(cli, model, arguments):

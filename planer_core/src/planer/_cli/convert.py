@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an argument for the callable",
     )
+    add("--key", help="the checkpoint's entry that holds the weights, such as model_ema")
     add(
         "--frontend",
         choices=("auto", "trace", "export"),
@@ -80,6 +81,8 @@ def run(arguments: argparse.Namespace) -> None:
     is_callable = not os.path.isfile(arguments.source) and re.fullmatch(
         r".+:[\w.]+", arguments.source
     )
+    if arguments.key is not None and not (is_callable and arguments.checkpoint):
+        raise InputError("--key is for the --checkpoint of a module:callable source")
     inputs = [Path(given) for given in (*(arguments.examples or ()), arguments.checkpoint) if given]
     if not is_callable:
         inputs += model_files(arguments.source, arguments.checkpoint)
@@ -112,12 +115,17 @@ def _from_callable(arguments: argparse.Namespace, examples: tuple[Array, ...], p
     if not examples:
         raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
     torch2planer = planer.torch2planer
-    model = build_module(arguments.source, dict(arguments.keywords or ()), arguments.checkpoint)
+    keywords = dict(arguments.keywords or ())
+    model = build_module(arguments.source, keywords, arguments.checkpoint, arguments.key, _note)
     if arguments.checkpoint is None:
-        say(f"planer: note: no --checkpoint, so the weights are those that {arguments.source} sets")
+        _note(f"no --checkpoint, so the weights are those that {arguments.source} sets")
     make_parent(path)
     frontend = arguments.frontend or "auto"
     return torch2planer(model, path, examples, float16=arguments.float16, frontend=frontend)
+
+
+def _note(text: str) -> None:
+    say(f"planer: note: {text}")
 
 
 def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:

@@ -4,22 +4,34 @@ import importlib
 import importlib.util
 import os
 import pickle
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from planer._errors import explain
-from planer_core import InputError, MissingFileError, ModelError
+from planer_core import InputError, MissingFileError, ModelError, named_leaves
 from planer_core.tools import require
 
 # Where training scripts keep the weights; averaged weights are the ones meant for inference.
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|polyak|shadow)(?![a-z])")
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
-def build_module(source: str, keywords: dict[str, Any], checkpoint: Path | None) -> Any:
+def build_module(
+    source: str,
+    keywords: dict[str, Any],
+    checkpoint: Path | None,
+    key: str | None,
+    note: Callable[[str], None],
+) -> Any:
+    """`key` is the checkpoint's entry with the weights. `note` hears of a choice among several."""
     torch = require("torch", "converting a PyTorch model")
-    state = None if checkpoint is None else _read_state(torch, checkpoint)
+    state = (
+        None if checkpoint is None else _weights(_read(torch, checkpoint), checkpoint, key, note)
+    )
     location, _, attributes = source.rpartition(":")
     found = _import(location)
     for name in attributes.split("."):
@@ -56,26 +68,87 @@ def _import(location: str) -> Any:
     return module
 
 
-def _read_state(torch: Any, path: Path) -> dict[str, Any]:
-    """The tensors of a checkpoint. No code in it runs."""
+def _read(torch: Any, path: Path) -> Any:
+    """The contents of a checkpoint. No code in it runs."""
     if not path.is_file():
         raise MissingFileError(f"{path}: no such file")
     is_safetensors = path.suffix.lower() == ".safetensors"
     reader = require("safetensors.torch", f"reading {path.name}") if is_safetensors else None
     try:
-        state = reader.load_file(path) if reader else torch.load(path, "cpu", weights_only=True)
+        return reader.load_file(path) if reader else torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise ModelError(
             f"{path} is damaged, or holds objects that could run code: save model.state_dict()"
         ) from error
     except Exception as error:
         raise ModelError(f"{path} is not a checkpoint: {explain(error)}") from error
-    while isinstance(state, Mapping):
-        wrapper = next((key for key in _WRAPPERS if isinstance(state.get(key), Mapping)), None)
-        if wrapper is None:
-            return dict(state)
-        state = state[wrapper]
-    raise ModelError(f"{path} holds a {type(state).__name__}, not a state dict")
+
+
+def _weights(
+    contents: Any, path: Path, key: str | None, note: Callable[[str], None]
+) -> dict[str, Any]:
+    if not isinstance(contents, Mapping):
+        raise ModelError(f"{path} holds a {type(contents).__name__}, not a state dict")
+    if key is not None:
+        return _unwrapped(_entry(contents, key, path))[0]
+    state, used = _unwrapped(contents)
+    averages = [name for name in dict.fromkeys(_averages(contents, "")) if name != used]
+    if averages and not any(map(_is_tensor, state.values())):
+        note(f"using the averaged (EMA) weights under {averages[0]!r} in {path}")
+        return _unwrapped(_entry(contents, averages[0], path))[0]
+    if averages:
+        options = " or ".join(f"--key {name}" for name in averages[:3])
+        note(
+            f"{path} also holds averaged (EMA) weights, which are often better: {options} uses them"
+        )
+    return state
+
+
+def _unwrapped(state: Mapping[Any, Any]) -> tuple[dict[str, Any], str]:
+    """The weights inside the usual wrappers, and the dotted key to them."""
+    keys: list[str] = []
+    while found := [k for k in (*_WRAPPERS, "module") if isinstance(state.get(k), Mapping)]:
+        state, keys = state[found[0]], [*keys, found[0]]
+    return {k: item for k, item in state.items() if k != "n_averaged"}, ".".join(keys)
+
+
+def _entry(contents: Mapping[Any, Any], key: str, path: Path) -> Mapping[Any, Any]:
+    """What a dotted key leads to: a dict, or the weights whose names start with its end."""
+    for name, item in contents.items():
+        if isinstance(item, Mapping) and f"{key}.".startswith(f"{name}."):
+            return item if key == name else _entry(item, key.removeprefix(f"{name}."), path)
+    start = f"{key}."
+    if found := {k.removeprefix(start): v for k, v in contents.items() if str(k).startswith(start)}:
+        return found
+    known = ", ".join(repr(name) for name in list(contents)[:8])
+    raise ModelError(f"{path} has no weights by name under {key!r}: the entries there are {known}")
+
+
+def _averages(contents: Any, place: str) -> Iterator[str]:
+    """The dotted keys under which a training script kept averaged weights."""
+    entries = contents.items() if isinstance(contents, Mapping) else enumerate(contents)
+    for key, item in entries:
+        is_group = isinstance(item, (Mapping, list, tuple))
+        name = str(key) if is_group else str(key).partition(".")[0]
+        is_named_so = _AVERAGED.search(_CAPITAL.sub("_", name).lower())
+        if is_named_so and (_holds_weights(item) if is_group else _is_copy(str(key), contents)):
+            yield f"{place}{name}"
+        elif is_group:
+            yield from _averages(item, f"{place}{key}.")
+
+
+def _is_copy(key: str, state: Any) -> bool:
+    """Whether a weight such as `ema.conv.weight` has a twin, and is not just part of a module."""
+    rest = key.partition(".")[2].removeprefix("module.")
+    return bool(rest) and any(other in state for other in (rest, f"model.{rest}", f"net.{rest}"))
+
+
+def _holds_weights(group: Any) -> bool:
+    return any(_is_tensor(item) for _, item in named_leaves(group))
+
+
+def _is_tensor(item: Any) -> bool:
+    return hasattr(item, "shape")
 
 
 def _load(model: Any, state: dict[str, Any], misfit: str) -> None:
