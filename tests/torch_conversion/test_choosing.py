@@ -1,6 +1,7 @@
 """`frontend="auto"`, and a PyTorch that lacks what a front end needs."""
 
 import math
+import sys
 import threading
 
 import numpy as np
@@ -94,7 +95,7 @@ def rescaled(x):
         (Wrap(rescaled), "depends on the input's data"),
         (Wrap(lambda x: torch.from_numpy(np.tanh(x.numpy()))), "depends on the input's data"),
         (Counting(), "keeps no state"),
-        (Wrap(lambda x: x + 1 if torch.jit.is_tracing() else x + 2), "traced"),
+        (Wrap(lambda x: x + 1 if sys.getsizeof(x.shape[0]) > 40 else x + 2), "traced"),
     ],
 )
 def test_a_refusal_for_safety_is_final(model, reason, never_exported):
@@ -110,7 +111,7 @@ def test_both_reasons_are_given_where_both_fail():
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_the_second_front_end_is_stopped_in_time(monkeypatch, in_thread):
     def endless_by_export(x):
-        while torch.compiler.is_exporting():
+        while type(x) is not torch.Tensor:
             pass
         return x * len(range(x.shape[2]))
 

@@ -1,8 +1,11 @@
 """Verification catches wrong converters, names them, and tells faults from rounding."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from planer import ConversionError, read_net
@@ -137,10 +140,92 @@ def test_an_ill_conditioned_model_is_told_not_passed_in_silence(tanh_with):
         convert(model)
 
 
+class Offset(Tanh):
+    """Adds its fault, where `Tanh` multiplies by it."""
+
+    def forward(self, x):
+        return np.tanh(x) + np.float32(self.fault) * np.cos(np.arange(x.size, dtype="f4")).reshape(
+            x.shape
+        )
+
+
+@pytest.fixture
+def planned_with():
+    """Each layer alone is right, and a planned net is off by this much after each tanh."""
+
+    def register(offset):
+        class Plugin:
+            @hookimpl
+            def planer_layers(self):
+                return [Offset]
+
+            @hookimpl
+            def planer_converters(self):
+                return [
+                    converter("aten::tanh")(lambda builder, input: builder.add(Offset(0), input))
+                ]
+
+            @hookimpl
+            def planer_optimize(self, graph):
+                def spoiled(node):
+                    return Node.of(Offset(offset), node.inputs, node.outputs, node.name)
+
+                nodes = [spoiled(n) if isinstance(n.layer, Offset) else n for n in graph.nodes]
+                return Graph(graph.inputs, nodes, graph.outputs)
+
+        register_plugin("acme", Plugin())
+
+    with isolated_registry():
+        yield register
+
+
+def mask(hole):
+    x = torch.ones(1, 4, 32, 32)
+    x[..., :hole, :hole] = 0
+    return x
+
+
+NOT_TIES = {
+    "large_hole": (lambda x: (x.tanh() > 0).float(), mask(20), 1e-7),
+    "small_hole": (lambda x: (x.tanh() > 0).float(), mask(1), 1e-7),
+    "exact_count": (lambda x: (x.sub(1).tanh() + 9 >= 9).float(), mask(1), 1e-6),
+    "root_of_zero": (lambda x: x.tanh().abs().sqrt(), mask(20), 1e-6),
+    "behind_a_fill": (
+        lambda x: F.pad(x, (0, 1)).tanh().sub(1e9 * F.pad(x * 0, (0, 1), value=1)).argmax(3),
+        EXAMPLE,
+        0.3,
+    ),
+    "beside_an_ill_part": (lambda x: (x.tanh() + 1, (x.exp() * 1e3).sin()), EXAMPLE, 2e-3),
+    "all_noise": (lambda x: (x.tanh() * 1e7).sin(), EXAMPLE, 1e-7),
+}
+
+
+@pytest.mark.parametrize("name", NOT_TIES)
+def test_no_excuse_covers_a_fault(name, planned_with):
+    function, example, offset = NOT_TIES[name]
+    planned_with(offset)
+    with pytest.raises(ConversionError, match="differs from PyTorch on the example.*the limit is"):
+        convert_with_warnings(Wrap(function), example)
+
+
+def test_a_few_values_at_a_threshold_are_near_ties(planned_with):
+    planned_with(2e-7)
+    model = Wrap(lambda x: (x.tanh() * 1000).floor().long())
+    assert "near tie" in convert_with_warnings(model, (1, 4, 99, 99))[1]
+
+
+def test_float16_storage_is_checked_behind_an_argmax():
+    linear = nn.Linear(2, 2, bias=False)
+    linear.weight.data = torch.tensor([[0.0, 0.1], [1000.2, -1000.0]])
+    model = Wrap(lambda x, linear: linear(x).argmax(1), linear)
+    with pytest.raises(ConversionError, match="without float16"):
+        convert_with_warnings(model, torch.ones(1, 2), float16=True)
+
+
 def test_a_model_that_acts_differently_when_traced_is_named():
     class Shy(nn.Module):
         def forward(self, x):
-            return x + 1 if torch.jit.is_tracing() else x + 2
+            return x + 1 if sys.getsizeof(x.shape[0]) > 40 else x + 2
 
     with pytest.raises(ConversionError, match="in module '1', whose recorded ops"):
         convert(nn.Sequential(nn.ReLU(), Shy(), nn.Tanh()))

@@ -15,11 +15,12 @@ from planer_torch._accuracy import NETWORK
 from planer_torch._choosing import Attempt, choose
 from planer_torch._errors import DataAsNumberError
 from planer_torch._frontends import whole_modules
-from planer_torch._frontends.capture import opened, record
+from planer_torch._frontends.capture import is_program, opened, record
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import refusal
 from planer_torch._record.recorder import Recording
 from planer_torch._report import REPORTS, ConversionWarning, Report
+from planer_torch._state.check import refuse_state
 from planer_torch._verify.verifier import Verifier
 
 _CONDITIONS_SHOWN = 5
@@ -83,11 +84,13 @@ def convert(
         if verify:
             verifier.check(exact)
         if verify and float16:
-            verifier.check_half(net)
+            verifier.check_half(net, lambda other: _read_back(other, float16=True))
         return Attempt(frontend, net, recording, lowered, verifier.checks, verifier.notes)
 
     with opened(model, example) as source:
         try:
+            if not is_program(source):
+                refuse_state(source)
             done = choose(source, frontend, verify, attempt)
         except UnsupportedError as error:
             if advice := source.advice():

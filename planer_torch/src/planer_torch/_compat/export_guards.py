@@ -26,7 +26,8 @@ from planer_torch._errors import CaptureError
 
 _SYMBOLIC_SIZES = os.path.join(PYTORCH_FOLDER, "fx", "experimental")
 _MODULES = os.path.join(PYTORCH_FOLDER, "nn", "")
-_COMPAT = os.path.dirname(__file__) + os.sep
+# Planer's own code stands between the model and PyTorch, and asks for the model.
+_GO_BETWEENS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, _SYMBOLIC_SIZES)
 # No result's shape depends on what these ask: they choose strides, or check what layers check too.
 # If PyTorch renames one, its guards form again: the net then refuses more sizes, but is not wrong.
 _WITHOUT_EFFECT = frozenset(
@@ -44,13 +45,12 @@ class ExportGuards:
         self._sites: dict[Any, str] = {}
 
     @contextmanager
-    def only_where_needed(self, idioms_file: str) -> Iterator[None]:
-        """Code in `idioms_file` stands between the model and PyTorch, and asks for the model."""
+    def only_where_needed(self) -> Iterator[None]:
         guarded = member(self._sizes, "evaluate_expr")
         unguarded = member(self._sizes, "suppress_guards")
 
         def evaluate(question: Any, *args: Any, **kwargs: Any) -> Any:
-            askers, frame = _askers((_COMPAT, idioms_file, _SYMBOLIC_SIZES))
+            askers, frame = _askers()
             if askers:
                 with unguarded():
                     answer = guarded(question, *args, **kwargs)
@@ -103,7 +103,7 @@ def _function(name: str) -> Any:
     return private(f"torch.utils._sympy.functions.{name}")
 
 
-def _askers(go_betweens: tuple[str, ...]) -> tuple[list[str], FrameType]:
+def _askers() -> tuple[list[str], FrameType]:
     """The functions inside one of PyTorch's ops that are asking, and the model's frame.
 
     There are none if the model asks. Python code always asks through SymBool, SymInt or `_assert`.
@@ -115,7 +115,7 @@ def _askers(go_betweens: tuple[str, ...]) -> tuple[list[str], FrameType]:
             through.append(frame.f_code.co_name)
         elif frame.f_code is assume.__code__:
             names.append(frame.f_code.co_name)
-        elif not file.startswith(go_betweens):
+        elif not file.startswith(_GO_BETWEENS):
             if not file.startswith(PYTORCH_FOLDER) or file.startswith(_MODULES):
                 break
             names.append(frame.f_code.co_name)

@@ -19,8 +19,6 @@ import torch
 class Sizes(Protocol):
     def is_size(self, item: Any) -> bool: ...
 
-    def as_cast(self, size: torch.Tensor) -> torch.Tensor: ...
-
 
 @contextmanager
 def casts_keeping_sizes(namespaces: Iterable[dict[str, Any]], sizes: Sizes) -> Iterator[None]:
@@ -42,7 +40,7 @@ def _rounding(name: str, sizes: Sizes) -> Callable[..., Any]:
     def rounded(number: Any, /, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or not sizes.is_size(number):
             return original(number, *args, **kwargs)
-        return sizes.as_cast(getattr(number * 1.0, name)() * 1.0)
+        return getattr(number * 1.0, name)() * 1.0
 
     return rounded
 
@@ -52,9 +50,7 @@ def _stand_in(kind: type, sizes: Sizes) -> type:
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1 or kwargs or not sizes.is_size(args[0]):
                 return kind(*args, **kwargs)
-            if kind is float:
-                return sizes.as_cast(args[0] * 1.0)
-            return sizes.as_cast(math.trunc(args[0] * 1))
+            return args[0] * 1.0 if kind is float else math.trunc(args[0] * 1)
 
         def __instancecheck__(cls, item: Any) -> bool:
             if sizes.is_size(item):

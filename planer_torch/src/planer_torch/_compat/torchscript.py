@@ -20,6 +20,11 @@ from planer_torch._compat.lookup import PYTORCH_FOLDER, available, patched, priv
 PRIVATE_DESCRIPTIONS = frozenset({"_version", "_is_view"})
 # These files only pass a call on, from the model to `__torch_function__`.
 DISPATCH_FILES = tuple(PYTORCH_FOLDER + f for f in ("overrides.py", "_tensor.py", "__init__.py"))
+# All ways to ask whether a model is being captured end in one of these.
+CAPTURE_QUESTIONS = (
+    *("torch._C._is_tracing", "torch._C._get_tracing_state"),
+    *("torch.compiler.is_exporting", "torch.compiler.is_compiling"),
+)
 _TRACE, _LOAD = "torch.jit._trace.trace", "torch.jit._serialization.load"
 _TRACER = (_TRACE, "torch._C._get_tracing_state", "torch._C._get_value_trace")
 

@@ -73,14 +73,23 @@ def subtract(builder: Builder, input: Scalar, other: Scalar, alpha: Scalar = 1) 
     return (term(builder, input) - term(builder, other).scaled(alpha)).value
 
 
+def _scales_half(builder: Builder, factor: Scalar) -> bool:
+    """PyTorch does not round a lone factor of a float16 tensor, such as a size, to float16."""
+    return result_dtype(builder) == np.float16 and not (isinstance(factor, Value) and rank(factor))
+
+
 @aten("mul", "multiply")
 def multiply(builder: Builder, input: Scalar, other: Scalar) -> Value:
+    if _scales_half(builder, other):
+        return term(builder, (Term(builder, input, np.float32) * other).value).value
     return (term(builder, input) * other).value
 
 
 @aten("div", "divide", "true_divide", "floor_divide")
 def divide(builder: Builder, input: Scalar, other: Scalar, rounding_mode: str | None = None) -> Any:
     rounding = "floor" if op_name(builder) == "floor_divide" else rounding_mode
+    if rounding is None and _scales_half(builder, other):
+        return term(builder, (Term(builder, input, np.float32) / other).value).value
     return builder.add(layers.Div(rounding), *as_result(builder, input, other))
 
 

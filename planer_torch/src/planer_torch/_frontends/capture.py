@@ -20,7 +20,8 @@ from planer_torch._compat.torchscript import is_script
 from planer_torch._errors import CaptureError
 from planer_torch._frontends.trace import tracing
 from planer_torch._frontends.trace.size_keys import clear_lru_caches
-from planer_torch._model.borrow import attributes_restored, borrowed
+from planer_torch._model.borrow import borrowed
+from planer_torch._model.holdings import attributes_restored, everything_restored
 from planer_torch._model.source import Source, unwrapped
 from planer_torch._record.paths.branches import Shapes, generalised, is_convertible
 from planer_torch._record.recorder import Recorder, Recording
@@ -46,7 +47,10 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
         try:
             source = _source(unwrapped(model), example)
             if not isinstance(source.module, ExportedProgram):
-                stack.enter_context(borrowed(source.module))
+                narrowed = stack.enter_context(borrowed(source.module))
+                with everything_restored(source.module) if narrowed else ExitStack():
+                    if narrowed and source.failure():  # it may cast to its weights' former type
+                        source.narrowed = narrowed
         except PlanerError:
             raise
         except Exception as failure:

@@ -6,37 +6,26 @@ cannot be copied.
 
 from __future__ import annotations
 
+import copy
+import io
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from planer_torch._errors import StateError
+from planer_torch._model.holdings import Holdings, attributes_restored
+
 HALF = (torch.float16, torch.bfloat16)
-
-
-@contextmanager
-def attributes_restored(model: nn.Module) -> Iterator[None]:
-    """Undo what happens to each module's attributes, and to the lists and dicts among them."""
-    holders: list[Any] = [vars(module) for module in model.modules()]
-    holders += [v for state in holders for v in state.values() if isinstance(v, (dict, list, set))]
-    saved = [
-        (holder, dict(holder) if isinstance(holder, dict) else list(holder)) for holder in holders
-    ]
-    try:
-        yield
-    finally:
-        for holder, contents in saved:
-            if not _same_items(holder, contents):
-                holder.clear()
-                (holder.extend if isinstance(holder, list) else holder.update)(contents)
-
-
-def _same_items(one: Any, other: Any) -> bool:
-    if isinstance(one, dict):
-        one, other = [*one, *one.values()], [*other, *other.values()]
-    return len(one) == len(other) and all(a is b for a, b in zip(one, other, strict=True))
+# These change with each use, in ways that can be neither seen nor undone.
+_SOURCES_OF_VALUES = (
+    *(Iterator, random.Random, torch.Generator),
+    *(np.random.RandomState, np.random.Generator),
+)
 
 
 def memory_key(tensor: torch.Tensor) -> Any:
@@ -53,17 +42,20 @@ def narrowed_types(parameters: Sequence[torch.Tensor]) -> tuple[torch.dtype, ...
 
 
 @contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
-    """The model in eval mode, in float32 and on the CPU, working on copies of its tensors."""
+def borrowed(model: nn.Module) -> Iterator[set[torch.dtype]]:
+    """The model in eval mode, in float32 and on the CPU, working on copies of its tensors.
+
+    Gives the types that became float32.
+    """
     modules = list(model.modules())
-    loose = [v for m in modules for v in vars(m).values() if isinstance(v, torch.Tensor)]
-    tensors = dict.fromkeys([*model.parameters(), *model.buffers(), *loose])
     narrowed = narrowed_types(list(model.parameters()))
     saved: list[tuple[torch.Tensor, torch.Tensor, bool]] = []
     modes = [(module, module.training) for module in modules if hasattr(module, "training")]
     copies: dict[Any, torch.Tensor] = {}
-    with attributes_restored(model):
+    with attributes_restored(model) as holdings:
+        tensors = dict.fromkeys([*model.parameters(), *model.buffers(), *holdings.tensors])
         try:
+            _copy_sources_of_values(holdings)
             for tensor in (tensor for tensor in tensors if tensor.is_leaf):
                 data, requires_grad = tensor.data, tensor.requires_grad
                 key = memory_key(tensor)
@@ -80,7 +72,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                     module.device_ids = []
             if modes:
                 model.eval()
-            yield
+            yield {data.dtype for _, data, _ in saved}.intersection(narrowed)
         finally:
             for tensor, data, requires_grad in saved:
                 tensor.data = data
@@ -88,6 +80,33 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                     tensor.requires_grad_(requires_grad)
             for module, training in modes:
                 module.training = training
+
+
+def gives_new_values(item: Any) -> bool:
+    """Whether this is an iterator or a source of random numbers."""
+    return issubclass(type(item), _SOURCES_OF_VALUES) and not isinstance(item, io.IOBase)
+
+
+def _copy_sources_of_values(holdings: Holdings) -> None:
+    for slot in holdings.slots().values():
+        if gives_new_values(slot.item):
+            try:
+                slot.put(copy.deepcopy(slot.item))
+            except (TypeError, NotImplementedError):
+                slot.put(_Uncopied(slot.name))
+
+
+class _Uncopied:
+    """In place of a generator, which cannot be copied and must not be used up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __iter__(self) -> _Uncopied:
+        return self
+
+    def __next__(self) -> Any:
+        raise StateError.naming([self._name])
 
 
 def _has_history(item: Any) -> bool:

@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 import os
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +23,27 @@ from planer_core import (
     UnsupportedError,
     map_leaves,
 )
+from planer_torch._code.authors import Ran, noting_code
 from planer_torch._compat import internals, torchscript
 from planer_torch._model import advice, arguments, caches
 from planer_torch._model.borrow import HALF
+from planer_torch._model.precision import in_float32
 
 
 class Source:
     """A module with an example. `inputs` are the example's tensors, and `names` their names.
 
-    `notes` are what the user should be warned of.
+    `notes` are what the user should be warned of. `ran` is the code that the module was seen to
+    run, and `denied` has the places where it was told that it is not being captured. Its casts to
+    the `narrowed` types give float32.
     """
 
     def __init__(self, module: Any, example: Any) -> None:
         self.module = module
         self.notes: list[str] = []
+        self.ran: Ran = {}
+        self.denied: dict[str, None] = {}
+        self.narrowed: Collection[torch.dtype] = ()
         bound = _bound(self._signature(), example)
         self.names = _open_arguments(bound, self._note)
         self._args, self._kwargs = bound.args, bound.kwargs
@@ -50,7 +57,14 @@ class Source:
 
     def advice(self) -> str:
         """What to try if the conversion fails. Empty if nothing is known about such a model."""
-        return advice.advice(self.module) if isinstance(self.module, nn.Module) else ""
+        known = advice.advice(self.module) if isinstance(self.module, nn.Module) else ""
+        if known or not self.denied:
+            return known
+        return (
+            f"The model asks whether it is being captured, at {', '.join(self.denied)}. It was "
+            "told no, so that the net does what an ordinary call does. To convert the other path, "
+            "trace or export the model yourself, and pass the result."
+        )
 
     def _signature(self) -> inspect.Signature:
         if not torchscript.is_script(self.module):
@@ -72,7 +86,8 @@ class Source:
     def call(self, inputs: Sequence[torch.Tensor]) -> Any:
         """The module's result for these very tensors, in plain tuples, lists and dicts."""
         args, kwargs = self.arguments(inputs)
-        return plain_outputs(self.module(*args, **kwargs), self._note)
+        with in_float32(self.narrowed):
+            return plain_outputs(self.module(*args, **kwargs), self._note)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> Any:
         """PyTorch's own result."""
@@ -83,7 +98,8 @@ class Source:
     def failure(self) -> Exception | None:
         """What PyTorch raises on these inputs, if anything."""
         try:
-            self.run(self.inputs)
+            with noting_code(self.ran):
+                self.run(self.inputs)
         except Exception as error:
             return error
         return None

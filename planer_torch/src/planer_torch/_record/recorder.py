@@ -13,6 +13,7 @@ import torch
 
 from planer_core import Graph, Node, UnsupportedError, Value, leaves, map_leaves
 from planer_torch._compat.internals import shares_memory
+from planer_torch._errors import StateError
 from planer_torch._model.borrow import memory_key
 from planer_torch._record import fixed_sizes, schemas
 from planer_torch._record.conditions import Conditions
@@ -58,8 +59,12 @@ class Recorder:
         self.numbers = Numbers(self.log)
         self.conditions = Conditions(self.numbers)
         self.inputs: list[Value] = []
-        self.overwritten: dict[Tracked, tuple[Value, torch.Tensor]] = {}
+        self.overwritten: dict[Tracked, torch.Tensor] = {}
         self._held: dict[Any, Tracked] = {}
+        # For each constant, the model's tensors that it was computed from, and those of them that
+        # reached Python.
+        self._origins: dict[Value, frozenset[Tracked]] = {}
+        self._in_python: set[Tracked] = set()
 
     def input(self, name: str, example: torch.Tensor) -> Tracked:
         sizes = tuple(Axis(n, label=f"{name}.shape[{i}]") for i, n in enumerate(example.shape))
@@ -72,6 +77,7 @@ class Recorder:
         if key not in self._held:
             value = Value(constant=frozen_copy(tensor))
             self._held[key] = Tracked(tensor.detach().cpu(), value, tuple(tensor.shape))
+            self._origins[value] = frozenset([self._held[key]])
         return self._held[key]
 
     def holds(self, tensor: Tracked) -> bool:
@@ -109,7 +115,9 @@ class Recorder:
         if constant:
             growth = sum(r.numel() for r in results) - sum(array.size for array in arrays)
             if growth <= _FOLDING_GROWTH:
-                return [Tracked(r, Value(constant=frozen_copy(r)), tuple(r.shape)) for r in results]
+                made = [Tracked(r, Value(constant=frozen_copy(r)), tuple(r.shape)) for r in results]
+                self._origins.update((tensor.value, self._origins_of(args)) for tensor in made)
+                return made
         from_data = _is_random(call) or any(s.from_data for s in leaves(call.args, SYMBOLS))
         made = []
         for result in results:
@@ -124,6 +132,9 @@ class Recorder:
         )
         self.log.steps[node] = Step(call.run, args)
         return made
+
+    def _origins_of(self, tree: Any) -> frozenset[Tracked]:
+        return frozenset().union(*[self._origins.get(value, ()) for value in leaves(tree, Value)])
 
     def _value(self, example: torch.Tensor, sizes: tuple[Size, ...], name: str = "") -> Value:
         value = Value(name, dtype=numpy_dtype(example.dtype))
@@ -163,6 +174,7 @@ class Recorder:
             return item
         example = item.example.item()
         if self.value(item).constant is not None:
+            self._in_python |= self._origins_of(item.value)
             return example
         single = self.apply(schemas.bind(aten.reshape.default, item, [])) if item.sizes else item
         args = {"input": self.value(single), "dtype": np.asarray(example).dtype}
@@ -184,6 +196,8 @@ class Recorder:
             self.conditions.pin(symbol, site, notable)
         elif isinstance(symbol, Tracked) and self.value(symbol).constant is None:
             self._pin_tensor(symbol, site, notable)
+        elif isinstance(symbol, Tracked):
+            self._in_python |= self._origins_of(symbol.value)
         return examples(symbol)
 
     def _pin_tensor(self, tensor: Tracked, site: str, notable: bool) -> None:
@@ -212,14 +226,13 @@ class Recorder:
 
     def _undo_writes(self, graph: Graph) -> None:
         """Restore the model's tensors. The result must not depend on one that each call changes."""
-        for tensor, (value, before) in self.overwritten.items():
+        used = self._in_python | self._origins_of([graph.outputs, [n.inputs for n in graph.nodes]])
+        for tensor, before in self.overwritten.items():
             name = self.state.get(tensor.example.data_ptr())
             changed = not torch.equal(tensor.example, before)
             tensor.example.copy_(before)
-            if name and changed and (graph.consumers(value) or graph.consumers(tensor.value)):
-                raise UnsupportedError(
-                    f"each call changes {name!r}, on which the result depends: a net keeps no state"
-                )
+            if name and changed and (tensor in used or graph.consumers(tensor.value)):
+                raise StateError.naming([name])
 
 
 def _is_random(call: Call) -> bool:

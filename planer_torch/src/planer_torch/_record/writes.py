@@ -66,7 +66,7 @@ def _write(recorder: Recorder, target: Tracked, new: Tracked) -> None:
     contents = [(tensor, recorder.value(update), update.from_data) for tensor, update in updates]
     root = target.root
     if not root.writes and root.value.constant is not None and recorder.holds(root):
-        recorder.overwritten[root] = root.value, root.example.clone()
+        recorder.overwritten[root] = root.example.clone()
     target.example.copy_(new.example)
     writes = root.writes + 1
     for tensor, value, from_data in contents:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,9 @@ from planer_torch._model.source import Source
 from planer_torch._record.conditions import BROKEN
 from planer_torch._record.recorder import Recording
 from planer_torch._verify.diagnose import explain
+from planer_torch._verify.excuses import Case, between_decisions
 from planer_torch._verify.other_shapes import other_batch, other_sizes
+from planer_torch._verify.replay import replay
 
 CONSTANT_REFERENCE = (
     "PyTorch's result is constant: it is the same for other input values, so comparing with it "
@@ -58,11 +60,17 @@ class Verifier:
             [*self._refused[:2], *[s for s in wider if not _fit(s, self._shapes, free)][:3]]
         )
 
-    def check_half(self, net: Net) -> None:
-        """Rounded weights may flip a decision, so only real-valued results are held to a limit."""
+    def check_half(self, net: Net, halved: Callable[[Net], Net]) -> None:
+        """Rounded weights may flip a decision. Then the values before it are held to the limit."""
         inputs = self._source.inputs
-        both = pairs(net(*inputs), self._source.run(inputs))
-        real = [(mine, theirs) for mine, theirs in both if theirs.dtype.kind == "f"]
+        ours, reference = net(*inputs), self._source.run(inputs)
+        both = list(pairs(ours, reference))
+        real = [(mine, theirs) for mine, theirs in both if theirs.dtype.kind in "fc"]
+        if any(theirs.dtype.kind not in "fc" and error(mine, theirs) for mine, theirs in both):
+            truth = replay(self._recording, inputs)
+            case = Case(self._recording, self._lowered, inputs, reference, truth)
+            result, before = between_decisions(case, halved)
+            real += [*pairs(result, reference), *[(before[v], truth[v]) for v in before]]
         ours, reference = [pair[0] for pair in real], [pair[1] for pair in real]
         self.checks.append(("the example, with float16 weights", error(ours, reference)))
         if self.checks[-1][1] > HALF_STORAGE:
@@ -94,7 +102,7 @@ class Verifier:
         if self.checks[-1][1] > self._limit:
             headline = f"the net differs from PyTorch on {what} ({difference(ours, reference)})"
             case = self._source, self._recording, self._lowered
-            excused, why = explain(*case, inputs, reference, self.checks[-1][1], self._limit)
+            excused, why = explain(*case, inputs, ours, reference, self._limit)
             if not excused:
                 raise ConversionError(f"{headline}, and the limit is {self._limit:.0e}. {why}")
             self.notes.append(f"{headline}. {why}")

@@ -18,8 +18,9 @@ from planer_torch._compat.export_shapes import sizes_left_free
 from planer_torch._compat.lookup import package_of
 from planer_torch._errors import module_label
 from planer_torch._frontends.export.free_sizes import spare_needless_guards
+from planer_torch._frontends.export.plain_values import as_plain_values
 from planer_torch._frontends.export.program import ProgramReader
-from planer_torch._model.borrow import attributes_restored
+from planer_torch._model.holdings import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import refusal
 from planer_torch._record.recorder import Recorder
@@ -36,12 +37,21 @@ def export(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
         with suppress(Exception):  # the model itself may need a batch of one
             general = _Exported(source, doubled)
             exported = general if general.takes(source.inputs) else None
-    exported = exported or _Exported(source, source.inputs)
+    exported = exported or _at_example(source)
     spellings = [[f"L['inputs'][{i}]", f"L['args'][{i}]"] for i in range(len(inputs))]
     reader = ProgramReader(exported.program, prefix="model.")
-    recorder.state.update(reader.state())
     results = iter(reader.read(recorder, list(inputs), spellings, exported.guards()))
     return map_leaves(exported.outputs, _RESULTS, lambda _: next(results))
+
+
+def _at_example(source: Source) -> _Exported:
+    try:
+        return _Exported(source, source.inputs)
+    except RuntimeError:
+        if not any(1 in tensor.shape for tensor in source.inputs):
+            raise
+    # Export lets a size of 1 broadcast only if it is fixed.
+    return _Exported(source, source.inputs, fix_ones=True)
 
 
 class _Flat(nn.Module):
@@ -60,9 +70,12 @@ class _Exported:
 
     program: ExportedProgram
 
-    def __init__(self, source: Source, inputs: list[torch.Tensor]) -> None:
+    def __init__(self, source: Source, inputs: list[torch.Tensor], fix_ones: bool = False) -> None:
         self._source = source
-        free = tuple(dict.fromkeys(range(tensor.dim()), Dim.AUTO) for tensor in inputs)
+        free = tuple(
+            {dim: Dim.AUTO for dim, size in enumerate(tensor.shape) if size != 1 or not fix_ones}
+            for tensor in inputs
+        )
         flat, copies = _Flat(source.module, self._run), tuple(t.clone() for t in inputs)
         try:
             # A failed export prints the graph that it had got to.
@@ -79,7 +92,7 @@ class _Exported:
 
     def _run(self, inputs: Any) -> tuple[Any, ...]:
         self._guards = ExportGuards(inputs)
-        with spare_needless_guards(self._guards):
+        with spare_needless_guards(self._guards), as_plain_values(self._source):
             self.outputs = self._source.call(inputs)
         return tuple(leaves(self.outputs, _RESULTS))
 

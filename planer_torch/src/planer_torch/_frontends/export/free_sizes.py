@@ -17,7 +17,7 @@ from planer_torch._compat.export_program import example_size, formula
 
 @contextmanager
 def spare_needless_guards(guards: ExportGuards) -> Iterator[None]:
-    with guards.only_where_needed(__file__), _Idioms():
+    with guards.only_where_needed(), _Idioms():
         yield
 
 

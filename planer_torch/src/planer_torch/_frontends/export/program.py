@@ -129,7 +129,7 @@ class ProgramReader:
         return torch.float32 if dtype in self._narrowed else dtype
 
     def state(self) -> dict[int, str]:
-        return {t.data_ptr(): name.removeprefix(self._prefix) for name, t in self._held.items()}
+        return {tensor.data_ptr(): name for name, tensor in self._held.items()}
 
     def structured(self, results: list[Any]) -> Any:
         positions = unflatten(range(len(results)), self._program.call_spec.out_spec)
@@ -154,6 +154,9 @@ class ProgramReader:
             def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
                 if checks_type_and_device(target):
                     return None
+                if target.__name__ in _WRAPPERS:
+                    module, *operands = args[_WRAPPERS[target.__name__] :]
+                    return InFloat32(module).run(*operands, enable_io_processing=False)
                 args, kwargs = map_leaves(
                     (args, kwargs), torch.device, lambda _: torch.device("cpu")
                 )

@@ -7,12 +7,11 @@ follows from it is baked in. Each such escape leaves a marker in the trace.
 from __future__ import annotations
 
 import inspect
-import linecache
 import math
-import os
 import sys
+import traceback
 from collections.abc import Callable
-from types import FrameType
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +20,11 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from planer_core import leaves, map_leaves
+from planer_torch._code import bytecode, messages
+from planer_torch._code.authors import Ran, asker, only_passes_on, site_of
 from planer_torch._compat import internals, torchscript
-from planer_torch._compat.lookup import PYTORCH_FOLDER, package_of
+from planer_torch._compat.lookup import PYTORCH_FOLDER
 from planer_torch._compat.torchscript import is_tracing, trace_graph, traced, untraced
-from planer_torch._frontends.trace import bytecode
 from planer_torch._frontends.trace.size_keys import SizesAsKeys
 from planer_torch._record.symbols import contains
 
@@ -71,12 +71,12 @@ def mark(kind: str, number: int, *tensors: torch.Tensor) -> None:
 
 
 class Watcher(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, ran: Ran) -> None:
         super().__init__()
+        self._ran = ran
         self.escapes: list[Escape] = []
         self._entered: list[Any] = [None]
         self._sizes: set[int] = set()
-        self._cast: set[int] = set()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -87,10 +87,10 @@ class Watcher(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
         if name in ("__format__", "__repr__", "__str__"):
-            if self._is_cast(args[0]):  # such text may be the key to a table
-                self._escape("value", args[0], None, even_if_shown=True)
+            self._escape("value", _detached_if_stray(args[0]), None)
+            is_size = self.is_size(args[0])
             with untraced():
-                return func(*args, **kwargs)
+                return format(args[0].item(), *args[1:]) if is_size else func(*args, **kwargs)
         if name != "data=" and any(map(_is_stray_weight, leaves((args, kwargs), torch.Tensor))):
             with untraced():
                 args, kwargs = map_leaves((args, kwargs), torch.Tensor, _detached_if_stray)
@@ -169,13 +169,11 @@ class Watcher(TorchFunctionMode):
             return False
         return item.dim() == 0 and not item.requires_grad and traced(item).unique() in self._sizes
 
-    def as_cast(self, size: torch.Tensor) -> torch.Tensor:
-        """Note that the model takes this size, and what follows from it, for a Python number."""
-        self._cast.add(traced(size).unique())
-        return size
-
-    def _is_cast(self, item: Any) -> bool:
-        return bool(self._cast) and self.is_size(item) and traced(item).unique() in self._cast
+    def ordinary(self, item: Any) -> Any:
+        """A Python number of the type that a size has in an ordinary call."""
+        if type(item) is not torch.Tensor or not self.is_size(item):
+            return item
+        return 0.0 if item.is_floating_point() else False if item.dtype == torch.bool else 0
 
     def _watch(self, func: Any, name: str, args: tuple[Any, ...], kwargs: Any) -> Any:
         tensors = list(leaves((args, kwargs), torch.Tensor))
@@ -196,8 +194,6 @@ class Watcher(TorchFunctionMode):
                 self._escape("value", tensor, None)
         if name in ("size", "shape", "numel", "nelement") or (of_sizes and name != "to"):
             self._sizes.update(traced(tensor).unique() for tensor in made)
-        if of_sizes and any(map(self._is_cast, tensors)):
-            self._cast.update(traced(tensor).unique() for tensor in made)
         if name == "size" or (not made and name != "__setitem__"):
             return result
 
@@ -221,22 +217,14 @@ class Watcher(TorchFunctionMode):
         for tensor in tensors:
             self._escape(kind, tensor, result, cast=name.strip("_"))
 
-    def _escape(
-        self,
-        kind: str,
-        tensor: torch.Tensor,
-        seen: Any,
-        cast: str = "",
-        even_if_shown: bool = False,
-    ) -> None:
-        frame, asserts = _caller()
-        shown = not even_if_shown and bytecode.is_only_shown(frame)
-        if shown or torchscript.only_validates(frame.f_code):
+    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any, cast: str = "") -> None:
+        frame = asker()
+        asserts = _through_an_assertion()
+        if torchscript.only_validates(frame.f_code):
             return
-        file = frame.f_code.co_filename
-        line = linecache.getline(file, frame.f_lineno).strip()
-        site = f"{os.path.basename(file)}:{frame.f_lineno}" + f" (`{line[:80]}`)" * bool(line)
-        in_pytorch = file.startswith(PYTORCH_FOLDER)
+        if not asserts and messages.is_only_shown(frame, self._ran):
+            return
+        site, in_pytorch = site_of(frame), frame.f_code.co_filename.startswith(PYTORCH_FOLDER)
         asserts = asserts or bytecode.is_asserted(frame)
         mark("escape", len(self.escapes), tensor)
         by_cast = cast in ("int", "float") and cast in frame.f_code.co_names and not in_pytorch
@@ -245,18 +233,9 @@ class Watcher(TorchFunctionMode):
         self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts, compared, namespace))
 
 
-def _caller() -> tuple[FrameType, bool]:
-    """The code that asked for the value, and whether it did so through an assertion."""
-    frame, asserts = sys._getframe(), False
-    while frame.f_back is not None and _only_passes_on(frame):
-        asserts |= torchscript.is_assertion(frame.f_code)
-        frame = frame.f_back
-    return frame, asserts
-
-
-def _only_passes_on(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return package_of(frame) == "planer_torch" or file in torchscript.DISPATCH_FILES
+def _through_an_assertion() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(torchscript.is_assertion(f.f_code) for f in takewhile(only_passes_on, frames))
 
 
 def _is_stray_weight(tensor: torch.Tensor) -> bool:

@@ -19,10 +19,11 @@ from planer_torch._compat import torchscript
 from planer_torch._compat.size_casts import casts_keeping_sizes
 from planer_torch._compat.torchscript import is_script, trace_graph, traced
 from planer_torch._errors import CaptureError
+from planer_torch._frontends.disguise import disguised
 from planer_torch._frontends.trace.escapes import Escape, Watcher, mark
 from planer_torch._frontends.trace.script import ScriptReader
 from planer_torch._frontends.trace.size_keys import Place, SizesAsKeys
-from planer_torch._model.borrow import attributes_restored
+from planer_torch._model.holdings import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recorder
 from planer_torch._record.symbols import SYMBOLS, Tracked, examples
@@ -58,14 +59,15 @@ def _traced(
     source: Source, habits: Habits, keys: SizesAsKeys
 ) -> tuple[Any, Any, _Holder, list[Escape]]:
     """The trace as the tracer made it, the model's result, its holder, and what its markers say."""
-    watcher, holder = Watcher(), _Holder(source.module)
+    watcher, holder = Watcher(source.ran), _Holder(source.module)
     outputs: Any = None
     graph: Any = None
 
     def run(*tensors: torch.Tensor) -> None:
         nonlocal outputs, graph
         casts = casts_keeping_sizes(habits.casting.values(), watcher)
-        with watcher.sizes_like_ints(keys), casts, watcher:
+        disguise = disguised(source, watcher.ordinary, torch.Tensor)
+        with watcher.sizes_like_ints(keys), casts, disguise, watcher:
             outputs = source.call(tensors)
         for tensor in leaves(outputs, torch.Tensor):
             trace_graph().registerOutput(traced(tensor))
@@ -201,6 +203,8 @@ class _TraceReader(ScriptReader):
 
     def _escaped(self, number: int, symbol: Any) -> None:
         escape = self._escapes[number]
+        if isinstance(symbol, Tracked) and self.recorder.value(symbol).constant is not None:
+            return None
         if escape.namespace is not None and isinstance(symbol, SYMBOLS) and not symbol.from_data:
             self._habits.pinning[id(escape.namespace)] = escape.namespace
         recorder, conditions = self.recorder, self.recorder.conditions
