@@ -3,28 +3,11 @@
 from __future__ import annotations
 
 import os
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 from planer_core import FileError, InputError
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch name for a file or folder, which is renamed to `path` if the block succeeds."""
-    scratch = path.with_name(f"{path.name[-100:]}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        yield scratch
-        os.replace(scratch, path)
-    except OSError as error:
-        raise FileError(f"{path} was not written: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        with suppress(OSError):
-            scratch.unlink()
+from planer_core.tools import replacing as replacing
 
 
 def make_parent(path: Path) -> None:

@@ -9,6 +9,7 @@ from planer_core._contract.errors import PluginError
 from planer_core._contract.graph import Names
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
+from planer_core._files.replacing import replacing
 from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.extras import require
@@ -17,14 +18,17 @@ from planer_core._plugins.registry import OPTIMIZERS, READERS, Plugin, join_kind
 from planer_core._reports.shapes import with_shapes
 from planer_core._reports.signature import signature
 from planer_core._run.specializing import specialize
+from planer_core._run.strides import padded_sides
 
 __all__ = [
     "Deferred",
     "Names",
     "list_plugins",
     "model_files",
+    "padded_sides",
     "parse_json",
     "read_trusted",
+    "replacing",
     "require",
     "saved_files",
     "signature",

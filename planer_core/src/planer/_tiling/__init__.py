@@ -1,5 +1,7 @@
-"""Runs a net on an array too large for one call, a tile at a time."""
+"""Runs a net on arrays of any size: padded to its stride, and a tile at a time."""
 
+from planer._tiling.results import narrowed
 from planer._tiling.run import run_tiled
+from planer._tiling.sizing import Sizing
 
-__all__ = ["run_tiled"]
+__all__ = ["Sizing", "narrowed", "run_tiled"]

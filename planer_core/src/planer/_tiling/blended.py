@@ -1,132 +1,122 @@
-"""Tiles for a net that cannot be tiled exactly, from how its shapes grow with the input's."""
+"""Overlapping tiles and windows for a net that cannot be tiled exactly, and how far they differ."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
-from planer._tiling.exact import graph_for
-from planer._tiling.layout import Cut, Layout, Track, cut_axis, overlap_of
-from planer._tiling.results import flatten, run_on_host
-from planer_core import Graph, InputError, Net, PlanerError, Shape, UnsupportedError
+from planer._tiling.frame import Frame
+from planer._tiling.growth import Tracks, growth, output_shapes, output_tracks
+from planer._tiling.layout import Cut, Index, Layout, Track, cut_axis, overlap_of
+from planer_core import Array, Graph, InputError, Net, UnsupportedError
 
-# The input grows by a multiple of every likely stride. Growth is free where shapes are computed,
-# and must be small where the net has to run.
-_COMPUTED_GROWTH, _RUN_GROWTH = 2**10 * 3**2 * 5 * 7, 64
-_LARGEST_STRIDE = 256
 _NOT_AN_IMAGE = "the net cannot be tiled, even with a margin: its outputs are not all images"
-
-Shapes: TypeAlias = tuple[list[Shape], dict[str, Shape]]
-"""The shapes of the outputs, and those of the inner values by name."""
 
 
 def blended_layout(
     net: Net,
     graph: Graph | None,
-    shape: Shape,
+    frame: Frame,
     tiles: Mapping[int, int],
     margins: Mapping[int, int],
 ) -> Layout:
     """Tiles that overlap by twice the margin."""
-    try:
-        found = _growth(lambda s: _computed(graph, s), shape, shape, tiles, _COMPUTED_GROWTH)
-    except PlanerError:
-        sample = tuple(
-            min(size, 2 * _RUN_GROWTH + size % _RUN_GROWTH) if axis in tiles else size
-            for axis, size in enumerate(shape)
-        )
-        found = _growth(lambda s: (_run(net, s), {}), shape, sample, tiles, _RUN_GROWTH)
-        found = {axis: (tracks, _RUN_GROWTH) for axis, (tracks, _) in found.items()}
+    found = growth(net, graph, frame, least_stride=1 << min(tiles.values()).bit_length() - 1)
     cuts = []
-    for axis, (tracks, alignment) in found.items():
-        overlap = overlap_of(shape[axis], tracks) + 2 * margins[axis]
-        cuts.append(cut_axis(axis, shape[axis], tiles[axis], overlap, alignment, tracks))
-    return Layout(shape, cuts, blend=True)
+    for axis, tile in tiles.items():
+        tracks, length = _along(found.outputs, axis), frame.shape[axis]
+        overlap = overlap_of(length, tracks) + 2 * margins[axis]
+        cuts.append(cut_axis(axis, length, tile, overlap, found.strides[axis], tracks))
+    return Layout(frame, cuts, blend=True)
 
 
-def fixed_layout(net: Net, shape: Shape, fixed: Shape, margins: Mapping[int, int]) -> Layout:
-    """Tiles of the one size that the net takes. Its outputs must scale that by a whole factor."""
-    results, cuts = _run(net, fixed), []
-    if any(len(result) != len(shape) for result in results):
-        raise UnsupportedError(_NOT_AN_IMAGE)
-    for axis, (length, window) in enumerate(zip(shape, fixed, strict=True)):
-        if length == window:
-            continue
-        scales = [Fraction(window, result[axis]) for result in results]
-        alignment = math.lcm(*(scale.numerator for scale in scales))
-        if alignment == window or any(1 not in scale.as_integer_ratio() for scale in scales):
+def window_layout(
+    net: Net,
+    graph: Graph | None,
+    frame: Frame,
+    windows: Mapping[int, int],
+    overlaps: Mapping[int, int],
+) -> Layout:
+    """Tiles of exactly this size, on a frame that is padded where they need it."""
+    one = frame.resized(windows)
+    shapes = output_shapes(net, graph, one)
+    longer = {axis: window for axis, window in windows.items() if window < frame.shape[axis]}
+    outputs = output_tracks(net, graph, one, shapes) if longer else []
+    cuts, lengths = [], dict(windows)
+    for axis, window in longer.items():
+        tracks = _along(outputs, axis)
+        alignment = math.lcm(frame.unit(axis), *(track.scale.numerator for track in tracks))
+        if alignment >= window > 1:
             raise UnsupportedError(f"{_NOT_AN_IMAGE} that scale its input by a whole factor")
-        stride = (window - 2 * margins[axis]) // alignment * alignment
-        if stride < 1 or length % alignment:
+        usable = window - overlap_of(window, tracks)
+        stride = (usable - overlaps[axis]) // alignment * alignment
+        if stride < 1:
             raise InputError(
-                f"the net takes {window} pixels along axis {axis}: the margin must be less than "
-                f"half of that, and the image's size a multiple of {alignment}"
+                f"the net gives {usable} pixels at a time along axis {axis}: a margin must be less "
+                "than half of that, and an overlap less than all of it"
             )
-        tracks = [Track(axis - len(shape), int(length / scale), scale) for scale in scales]
-        cuts.append(
-            Cut(axis, [*range(0, length - window, stride), length - window], window, tracks)
+        rest = frame.shape[axis] - window
+        rest += -rest % alignment
+        tracks = [replace(track, length=track.length + track.pixels(rest)) for track in tracks]
+        cuts.append(Cut(axis, [*range(0, rest, stride), rest], window, tracks))
+        lengths[axis] += rest
+    return Layout(frame.resized(lengths), cuts, blend=True)
+
+
+def _along(outputs: Sequence[Tracks], axis: int) -> list[Track]:
+    if not all(axis in tracks for tracks in outputs):
+        raise UnsupportedError(_NOT_AN_IMAGE)
+    return [tracks[axis] for tracks in outputs]
+
+
+class Disagreement:
+    """Compares neighbouring tiles of one output, where they are blended."""
+
+    def __init__(self, layout: Layout, output: int) -> None:
+        self._layout, self._output = layout, output
+        self._waiting: dict[tuple[int, Index], Array] = {}
+        self._largest = self._worst = self._difference = self._magnitude = 0.0
+        self._is_labels, self.is_measured = False, False
+
+    def add(self, index: Index, result: Array) -> None:
+        self._is_labels = result.dtype.kind != "f"
+        if not self._is_labels:
+            largest = np.abs(result).max(initial=0, where=np.isfinite(result))
+            self._largest = max(self._largest, float(largest))
+        for k, (head, tail) in self._layout.blended_parts(self._output, index, result).items():
+            if head.size:
+                self._compare(self._waiting.pop((k, index)), head)
+            if tail.size:
+                self._waiting[k, (*index[:k], index[k] + 1, *index[k + 1 :])] = tail.copy()
+
+    def _compare(self, a: Array, b: Array) -> None:
+        self.is_measured = True
+        if self._is_labels:
+            self._difference += np.count_nonzero(a != b)
+            self._magnitude += a.size
+        else:
+            finite = np.isfinite(a) & np.isfinite(b)
+            a, b = a[finite].astype(np.float64), b[finite]
+            self._worst = max(self._worst, np.abs(a - b).max(initial=0))
+            self._difference += np.abs(a - b).sum()
+            self._magnitude += np.maximum(np.abs(a), np.abs(b)).sum()
+
+    @property
+    def share(self) -> float:
+        """The largest difference over the largest value, or the share of labels that differ."""
+        return self._mean if self._is_labels else self._worst / (self._largest or 1)
+
+    @property
+    def _mean(self) -> float:
+        return self._difference / (self._magnitude or 1)
+
+    def __str__(self) -> str:
+        if not self.is_measured:
+            return "they overlap too little to measure how far they differ"
+        if self._is_labels:
+            return f"where they overlap, {self.share:.1%} of their labels differ"
+        return (
+            f"where they overlap, they differ by up to {self.share:.1%} of the largest value, and "
+            f"by {self._mean:.1%} on average"
         )
-    return Layout(shape, cuts, blend=True)
-
-
-def _computed(graph: Graph | None, shape: Shape) -> Shapes:
-    special = None if graph is None else graph_for(graph, shape)
-    if special is None or any(value.shape is None for value in special.results):
-        raise UnsupportedError("the net's shapes cannot be computed")
-    values = [*special.results, *(value for node in special.nodes for value in node.outputs)]
-    shapes = {value.name: tuple(size or 0 for size in value.shape or ()) for value in values}
-    return [shapes[value.name] for value in special.results], shapes
-
-
-def _run(net: Net, shape: Shape) -> list[Shape]:
-    return [y.shape for y in flatten(run_on_host(net, np.zeros(shape, np.float32)))]
-
-
-def _growth(
-    shapes_for: Callable[[Shape], Shapes],
-    shape: Shape,
-    sample: Shape,
-    tiles: Mapping[int, int],
-    growth: int,
-) -> dict[int, tuple[list[Track], int]]:
-    """The tracks and the alignment of each tiled axis."""
-    outputs, inner = shapes_for(sample)
-    found = {}
-    taken: set[tuple[int, int]] = set()
-    for axis in range(2, len(shape)):
-        try:
-            grown, grown_inner = shapes_for(
-                (*sample[:axis], sample[axis] + growth, *sample[axis + 1 :])
-            )
-        except PlanerError:
-            if axis in tiles:
-                raise
-            continue
-        changes = [_changes(old, new, growth) for old, new in zip(outputs, grown, strict=True)]
-        places = {(output, track.axis) for output, each in enumerate(changes) for track in each}
-        # An output axis that grows with two input axes holds flattened pixels.
-        if places & taken or (axis in tiles and any(len(each) != 1 for each in changes)):
-            raise UnsupportedError(_NOT_AN_IMAGE)
-        taken |= places
-        if axis in tiles:
-            rest = shape[axis] - sample[axis]
-            tracks = [replace(t, length=t.length + t.pixels(rest)) for (t,) in changes]
-            strides = [
-                track.scale.numerator
-                for name in inner.keys() & grown_inner.keys()
-                for track in _changes(inner[name], grown_inner[name], growth)
-                if track.scale.numerator <= _LARGEST_STRIDE
-            ]
-            found[axis] = tracks, math.lcm(*strides, *(t.scale.numerator for t in tracks))
-    return found
-
-
-def _changes(old: Sequence[int], new: Sequence[int], growth: int) -> list[Track]:
-    return [
-        Track(axis, before, Fraction(growth, after - before))
-        for axis, (before, after) in enumerate(zip(old, new, strict=False), -len(old))
-        if after > before
-    ]

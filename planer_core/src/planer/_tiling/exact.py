@@ -1,5 +1,6 @@
 """Works out, from the layers' footprints, the tiles that give the whole image's result."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from planer._tiling.frame import Follower, Frame
 from planer._tiling.layout import Layout, Track, cut_axis, overlap_of
 from planer_core import (
     Footprint,
@@ -14,40 +16,56 @@ from planer_core import (
     Layer,
     Node,
     PlanerError,
-    Shape,
     UnsupportedError,
     Value,
     leaves,
 )
 from planer_core.tools import specialize
 
+# A net that pads its own input to a multiple needs tiles with the image's remainder by that.
+_OWN_PADDINGS = (8, 16, 32, 64, 128, 256, 48, 56, 224)
 
-def graph_for(graph: Graph, shape: Shape) -> Graph:
-    """The graph for an input that may be too large to run. Only a footprint allows a small run."""
+
+def graph_for(graph: Graph, frame: Frame) -> Graph:
+    """The graph for inputs that may be too large to run. Only a footprint allows a small run."""
     return specialize(
-        graph, [shape], may_run=lambda layer: type(layer).footprint is not Layer.footprint
+        graph, frame.shapes, may_run=lambda layer: type(layer).footprint is not Layer.footprint
     )
 
 
-def exact_layout(graph: Graph, shape: Shape, tiles: Mapping[int, int]) -> Layout:
+def exact_layout(graph: Graph, frame: Frame, tiles: Mapping[int, int]) -> Layout:
     """Exact tiles along these axes, or an UnsupportedError that says why there are none."""
-    whole = graph_for(graph, shape)
-    cuts, followed = [], {}
-    for axis, tile in tiles.items():
-        followed[axis], alignment = _follow(whole, axis - len(shape))
-        if not all(value in followed[axis] for value in whole.results):
-            raise UnsupportedError("one of its outputs does not come from the image")
-        tracks = [followed[axis][value] for value in whole.results]
-        overlap = overlap_of(shape[axis], tracks)
-        cuts.append(cut_axis(axis, shape[axis], tile, overlap, alignment, tracks))
-    layout = Layout(shape, cuts)
-    if layout.cuts:
-        try:
-            part = graph_for(graph, layout.tile_shape)
-        except PlanerError as error:
-            raise UnsupportedError(f"on a tile, {error}") from error
-        _compare(whole, part, [(followed[cut.axis], cut.starts[-1]) for cut in layout.cuts])
-    return layout
+    whole = graph_for(graph, frame)
+    followed = {axis: _follow(whole, frame.followers[axis]) for axis in tiles}
+    if not all(value in tracks for tracks, _ in followed.values() for value in whole.results):
+        raise UnsupportedError("one of its outputs does not come from the image")
+
+    def aligned(multiple: int) -> Layout:
+        cuts = []
+        for axis, (tracks, alignment) in followed.items():
+            ends, length = [tracks[value] for value in whole.results], frame.shape[axis]
+            overlap, alignment = overlap_of(length, ends), math.lcm(alignment, multiple)
+            cuts.append(cut_axis(axis, length, tiles[axis], overlap, alignment, ends))
+        return Layout(frame, cuts)
+
+    def checked(layout: Layout) -> Layout:
+        if layout.cuts:
+            try:
+                part = graph_for(graph, layout.tile)
+            except PlanerError as error:
+                raise UnsupportedError(f"on a tile, {error}") from error
+            _compare(whole, part, [(followed[c.axis][0], c.starts[-1]) for c in layout.cuts])
+        return layout
+
+    finest = aligned(1)
+    try:
+        return checked(finest)
+    except UnsupportedError:
+        for layout in map(aligned, _OWN_PADDINGS if 0 not in tiles else ()):
+            if len(layout.cuts) == len(finest.cuts) and layout.tile != finest.tile:
+                with contextlib.suppress(UnsupportedError):
+                    return checked(layout)
+        raise
 
 
 def _label(node: Node) -> str:
@@ -60,10 +78,13 @@ def _footprint(node: Node, axis: int) -> Footprint | None:
     return None if None in shapes else node.layer.footprint(axis, *shapes)
 
 
-def _follow(graph: Graph, axis: int) -> tuple[dict[Value, Track], int]:
+def _follow(graph: Graph, starts: Sequence[Follower]) -> tuple[dict[Value, Track], int]:
     """An input axis in each value, and the smallest shift that every layer passes on whole."""
-    tracks = {graph.inputs[0]: Track(axis, _length(graph.inputs[0], axis))}
-    alignment = 1
+    tracks = {
+        graph.inputs[k]: Track(axis, _length(graph.inputs[k], axis), Fraction(factor))
+        for k, axis, factor in starts
+    }
+    alignment = math.lcm(*(start.factor for start in starts))
     for node in graph.nodes:
         sources = [tracks[value] for value in node.inputs if value in tracks]
         if not sources:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from planer._tiling.frame import Frame
 from planer_core import Array, Shape, UnsupportedError
 
 Index: TypeAlias = tuple[int, ...]
@@ -23,7 +24,7 @@ Pieces: TypeAlias = dict[Index, Array]
 class Track:
     """What became of one input axis in a later value."""
 
-    axis: int  # counted from the end
+    axis: int  # counted from the end, or 0 for the first
     length: int  # for the whole image
     scale: Fraction = Fraction(1)  # input pixels to each of its own
     before: int = 0  # how many of its pixels a cut spoils at the start of a tile
@@ -79,26 +80,25 @@ def cut_axis(
 
 
 class Layout:
-    """The tiles of an input of this shape."""
+    """The tiles of a frame. `tile` is the frame of each one."""
 
-    def __init__(self, shape: Shape, cuts: Sequence[Cut], blend: bool = False) -> None:
-        self.shape, self.blend = shape, blend
+    def __init__(self, frame: Frame, cuts: Sequence[Cut], blend: bool = False) -> None:
+        self.frame, self.blend = frame, blend
         self.cuts = [cut for cut in cuts if len(cut.starts) > 1]
-        windows = {cut.axis: cut.window for cut in self.cuts}
-        self.tile_shape = tuple(windows.get(axis, size) for axis, size in enumerate(shape))
+        self.tile = frame.resized({cut.axis: cut.window for cut in self.cuts})
         self.count = math.prod(len(cut.starts) for cut in self.cuts)
-        self._seams = [[cut.seams(track, blend) for track in cut.tracks] for cut in self.cuts]
+        self._seams = [
+            [cut.seams(track, blend and cut.axis != 0) for track in cut.tracks] for cut in self.cuts
+        ]
 
     def indices(self) -> Iterator[Index]:
         """Every tile, each after all those that add to its block."""
         return itertools.product(*(range(len(cut.starts)) for cut in self.cuts))
 
-    def window(self, index: Index) -> tuple[slice, ...]:
-        """The part of the input that a tile reads."""
-        where = [slice(0, size) for size in self.shape]
-        for cut, k in zip(self.cuts, index, strict=True):
-            where[cut.axis] = slice(cut.starts[k], cut.starts[k] + cut.window)
-        return tuple(where)
+    def window(self, index: Index) -> list[tuple[slice, ...]]:
+        """The part of each input that a tile reads."""
+        starts = [(cut, cut.starts[k]) for cut, k in zip(self.cuts, index, strict=True)]
+        return self.frame.parts({cut.axis: (start, start + cut.window) for cut, start in starts})
 
     def edges(self, output: int, result_shape: Shape) -> list[list[int]]:
         """The bounds of an output's blocks along each of its axes, given one tile's result."""
@@ -123,7 +123,7 @@ class Layout:
         pieces: Pieces = {(): result}
         for cut, seams, k in zip(self.cuts, self._seams, index, strict=True):
             track = cut.tracks[output]
-            if result.shape[track.axis] != cut.length_in_tile(track):
+            if not result.ndim or result.shape[track.axis] != cut.length_in_tile(track):
                 raise UnsupportedError(
                     f"the net cannot be tiled: a tile gave shape {result.shape}, where "
                     f"{cut.length_in_tile(track)} was expected along axis {track.axis}"
@@ -140,6 +140,18 @@ class Layout:
             pieces = split
         return pieces
 
+    def blended_parts(self, output: int, index: Index, result: Array) -> dict[int, list[Array]]:
+        """For each cut, the parts of a result that fade in and that fade out."""
+        parts = {}
+        for position, (cut, seams, k) in enumerate(zip(self.cuts, self._seams, index, strict=True)):
+            track = cut.tracks[output]
+            offset = track.pixels(cut.starts[k])
+            parts[position] = [
+                _along(result, track.axis, start - offset, start - offset + width)
+                for start, width in seams[output][k : k + 2]
+            ]
+        return parts
+
 
 def join(own: Array, tails: Sequence[Array]) -> Array:
     """A block, from its own tile's piece and its neighbours' tails."""
@@ -150,7 +162,7 @@ def join(own: Array, tails: Sequence[Array]) -> Array:
 
 
 def _along(array: Array, axis: int, start: int, stop: int) -> Array:
-    return array[(..., slice(start, stop), *[slice(None)] * (-1 - axis))]
+    return array[(*[slice(None)] * (axis % array.ndim), slice(start, stop))]
 
 
 def _ramp(width: int) -> Array:

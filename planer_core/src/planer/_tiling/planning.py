@@ -1,113 +1,222 @@
-"""Chooses between exact and blended tiles, and says why when it is not the first."""
+"""Chooses the padding and the tiles, exact or blended, and says why when they are not exact."""
 
 import contextlib
 import math
-import operator
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
-from planer._tiling.blended import blended_layout, fixed_layout
-from planer._tiling.exact import exact_layout
-from planer._tiling.layout import Layout, overlap_of
-from planer_core import Graph, InputError, Net, Shape, UnsupportedError, check_shape
+from planer._tiling.blended import blended_layout, window_layout
+from planer._tiling.exact import exact_layout, graph_for
+from planer._tiling.frame import Frame
+from planer._tiling.layout import Cut, Layout, Track, overlap_of
+from planer._tiling.sizing import Sizing
+from planer_core import Graph, Net, PlanerError, Shape, UnsupportedError, check_shape
+from planer_core.tools import padded_sides, with_shapes
 
 # Exact tiles are too costly when they are larger than was asked for by both of these.
 _COSTLY_FACTOR, _COSTLY_PIXELS = 4, 384
+# Without a stated tile, an image of more pixels gets the first of these that at most doubles the
+# work, for its number of spatial axes.
+_LARGE_IMAGE, _OWN_TILES = 1 << 22, {2: (512, 1024, 2048), 3: (64, 128, 256)}
 
 
-def plan(net: Net, shape: Shape, tile: Any, margin: Any) -> Layout:
-    """The tiles for an input of this shape."""
-    graph, reason = None, ""
-    try:
-        graph = vars(Net)["graph"].__get__(net)  # a subclass may have its own attribute `graph`
-    except UnsupportedError as error:  # a `forward` that cannot be captured can still be blended
-        reason = str(error)
-    fixed = _accepted_shape(graph, shape)
-    sides = _per_axis("tile", tile, len(shape), least=1)
-    margins = None if margin is None else _per_axis("margin", margin, len(shape), least=0)
-    tiles = {axis: side for axis, side in sides.items() if side < shape[axis]}
-    if fixed != shape:
-        reason = f"it takes only inputs of shape {fixed}"
-    elif graph is not None:
+@dataclass(frozen=True)
+class Tiling:
+    """How a net runs on inputs of some shapes. The layout's frame includes the padding."""
+
+    graph: Graph | None
+    given: Frame
+    layout: Layout
+    sizing: Sizing
+    inexact: str  # why the tiles are blended
+
+
+def plan(
+    net: Net,
+    graph: Graph | str,
+    frame: Frame,
+    sizing: Sizing,
+    *,
+    is_stack: bool = False,
+    batch_pixels: int = 0,
+) -> Tiling:
+    """The tiles for inputs of these shapes.
+
+    Args:
+        graph: The net's graph, or why it has none. Such a net can still be blended.
+        is_stack: Whether the items of the batch are known to be separate images.
+        batch_pixels: How many pixels of separate images may go through the net at once.
+    """
+    planner = _Planner(net, graph, sizing)
+    batch = planner.declared(frame).get(0) if frame.spatial and frame.followers[0] else None
+    is_stack = is_stack or (batch == 1 and frame.shape[0] > 1)
+    first = frame.resized({0: min(batch or 1, frame.shape[0])}) if is_stack else frame
+    layout = planner.spatial(first)
+    if frame.spatial and frame.followers[0] and frame.shape[0] > (batch or 1):
+        count = batch or max(1, batch_pixels // math.prod(layout.tile.sides))
+        cuts = planner.batch(layout.tile, frame.shape[0], min(count, frame.shape[0]), is_stack)
+        whole = layout.frame.resized({0: frame.shape[0]})
+        layout = Layout(whole, [*cuts, *layout.cuts], layout.blend)
+    return Tiling(planner.graph, frame, layout, sizing, planner.inexact)
+
+
+class _Planner:
+    def __init__(self, net: Net, graph: Graph | str, sizing: Sizing) -> None:
+        self.net, self.sizing = net, sizing
+        self.graph, self.inexact = (None, graph) if isinstance(graph, str) else (graph, "")
+
+    def declared(self, frame: Frame) -> dict[int, int]:
+        """The image's sizes that the net fixes."""
+        shape = None if self.graph is None else self.graph.inputs[frame.lead].shape
+        fits = shape is not None and len(shape) == len(frame.shape)
+        return {axis: size for axis, size in enumerate(shape or ()) if fits and size is not None}
+
+    def accepts(self, frame: Frame) -> bool:
         try:
-            return _exact(graph, shape, tiles, margins)
-        except UnsupportedError as error:
-            reason = str(error)
-    elif not tiles:
-        return Layout(shape, [])
-    if margins is None:
-        raise UnsupportedError(
-            f"the net cannot be tiled exactly: {reason}. Pass margin=PIXELS to blend overlapping "
-            "tiles, which approximates the result"
+            self._check(frame)
+            if self.graph is not None:
+                graph_for(self.graph, frame)
+        except PlanerError:
+            return False
+        return True
+
+    def _check(self, frame: Frame) -> None:
+        for value, shape in zip(
+            self.graph.inputs if self.graph else (), frame.shapes, strict=False
+        ):
+            if value.shape is not None:
+                check_shape(shape, value.shape)
+
+    def spatial(self, frame: Frame) -> Layout:
+        """The padding and the cuts along the spatial axes."""
+        if not frame.spatial:
+            return Layout(frame, [])
+        tiles, margins, windows, overlaps = (
+            self.sizing.along(name, frame.spatial)
+            for name in ("tile", "margin", "window", "overlap")
         )
-    if fixed != shape:
-        layout = fixed_layout(net, shape, fixed, margins)
-    else:
-        layout = blended_layout(net, graph, shape, tiles, margins)
-    if layout.cuts:
-        warnings.warn(f"tiles are blended, so the result is approximate: {reason}", stacklevel=3)
-    return layout
+        if windows:
+            self._check(frame.resized(windows))
+            self.inexact = "the net sees one window at a time"
+            overlaps = overlaps or {axis: window // 4 for axis, window in windows.items()}
+            return window_layout(self.net, self.graph, frame, windows, overlaps)
+        fixed = {axis: n for axis, n in self.declared(frame).items() if axis in frame.spatial}
+        if tiles and (one := frame.resized(fixed)) != frame and self.accepts(one):
+            return self._of_one_size(frame, fixed, margins)
+        self._check(frame)
+        padded = self._padded(frame, [axis for axis in frame.spatial if axis not in fixed])
+        if padded is None and tiles and (windows := self._locked_size(frame, tiles, margins)):
+            return self._of_one_size(frame, windows, margins)
+        frame = padded or frame  # running it gives the net's own error
+        if not tiles:
+            return self._own_tiles(frame)
+        tiles = {axis: side for axis, side in tiles.items() if side < frame.shape[axis]}
+        if not tiles:
+            return Layout(frame, [])
+        if self.graph is not None:
+            try:
+                return _exact(self.graph, frame, tiles, margins)
+            except UnsupportedError as error:
+                self.inexact = str(error)
+        self._need(margins)
+        return blended_layout(self.net, self.graph, frame, tiles, margins)
 
+    def _need(self, margins: Mapping[int, int]) -> None:
+        if not margins:
+            raise UnsupportedError(
+                f"the net cannot be tiled exactly: {self.inexact}. Pass margin=PIXELS to blend "
+                "overlapping tiles, which approximates the result"
+            )
 
-def _accepted_shape(graph: Graph | None, shape: Shape) -> Shape:
-    """The shape, with the net's own size along any axis where it takes only a smaller one."""
-    if graph is not None and len(graph.inputs) != 1:
-        raise UnsupportedError(f"tiling takes a net of one input, not {len(graph.inputs)}")
-    expected = None if graph is None else graph.inputs[0].shape
-    if expected is not None:
-        if len(expected) == len(shape):
-            sizes = zip(shape[2:], expected[2:], strict=True)
-            fitted = (*shape[:2], *(min(size, wanted or size) for size, wanted in sizes))
-            with contextlib.suppress(InputError):
-                check_shape(fitted, expected)
-                shape = fitted
-        check_shape(shape, expected)
-    if len(shape) < 3:
-        raise InputError(f"tiling takes an NCHW or NCDHW array, and got shape {shape}")
-    return shape
+    def _of_one_size(
+        self, frame: Frame, windows: Mapping[int, int], margins: Mapping[int, int]
+    ) -> Layout:
+        if not margins and all(frame.shape[axis] <= size for axis, size in windows.items()):
+            self._check(frame)
+        self.inexact = f"it takes only inputs of shape {frame.resized(windows).shape}"
+        self._need(margins)
+        overlaps = {axis: 2 * margin for axis, margin in margins.items()}
+        return window_layout(self.net, self.graph, frame, windows, overlaps)
 
+    def _padded(self, frame: Frame, free: list[int]) -> Frame | None:
+        """The frame at the next size that the net takes, or None if it takes none like it."""
+        steps, least = (self.sizing.along(name, frame.spatial) for name in ("step", "minimum"))
+        lengths = {}
+        for axis in free:
+            start, step = least.get(axis, 0), math.lcm(steps.get(axis, 1), frame.unit(axis))
+            length = max(frame.shape[axis], start)
+            lengths[axis] = length + (start - length) % step
+        frame = frame.resized(lengths)
+        if self.accepts(frame):
+            return frame
 
-def _per_axis(name: str, given: Any, rank: int, least: int) -> dict[int, int]:
-    try:
-        sizes = list(
-            map(operator.index, given if hasattr(given, "__len__") else [given] * (rank - 2))
-        )
-    except TypeError:
-        sizes = []
-    if len(sizes) != rank - 2 or min(sizes) < least or isinstance(given, bool):
-        raise InputError(
-            f"{name} must be a whole number of at least {least}, or one for each of the "
-            f"{rank - 2} spatial axes; got {given!r}"
-        )
-    return dict(enumerate(sizes, 2))
+        def with_sides(sides: Shape) -> Frame:
+            return frame.resized(dict(zip(free, sides, strict=True)))
+
+        found = padded_sides(lambda tried: self.accepts(with_sides(tried)), tuple(lengths.values()))
+        return with_sides(found[1]) if found else None
+
+    def _locked_size(
+        self, frame: Frame, tiles: Mapping[int, int], margins: Mapping[int, int]
+    ) -> Mapping[int, int]:
+        """A size that a net takes, whose layers refuse the image's though it declares none."""
+        assert self.graph is not None
+        usual = with_shapes(self.graph).inputs[frame.lead].shape or ()
+        sizes = [{axis: side + 2 * margins.get(axis, 0) for axis, side in tiles.items()}, tiles]
+        if len(usual) == len(frame.shape):
+            sizes.append({axis: usual[axis] or frame.shape[axis] for axis in tiles})
+        return next((each for each in sizes if self.accepts(frame.resized(each))), {})
+
+    def _own_tiles(self, frame: Frame) -> Layout:
+        """Exact tiles for a large image, or else none."""
+        pixels = math.prod(frame.sides)
+        if self.graph is not None and pixels > _LARGE_IMAGE:
+            with contextlib.suppress(PlanerError):
+                for side in _OWN_TILES.get(len(frame.spatial), ()):
+                    tiles = {axis: side for axis in frame.spatial if side < frame.shape[axis]}
+                    layout = exact_layout(self.graph, frame, tiles)
+                    if layout.count * math.prod(layout.tile.sides) <= 2 * pixels:
+                        return layout
+        return Layout(frame, [])
+
+    def batch(self, tile: Frame, length: int, count: int, is_stack: bool) -> list[Cut]:
+        """The cut that takes `count` images at a time, unless the net may mix them."""
+        if self.graph is None or (count == length and not is_stack):
+            return []
+        if is_stack:
+            if not self.declared(tile).get(0):
+                count = -(-length // -(-length // count))  # the last piece repeats fewer images
+                count = count if self.accepts(tile.resized({0: count})) else 1
+            starts = [*range(0, length - count, count), length - count]
+            return [Cut(0, starts, count, [Track(0, length)] * len(self.graph.results))]
+        try:
+            return exact_layout(self.graph, tile, {0: count}).cuts
+        except UnsupportedError:
+            return []
 
 
 def _exact(
-    graph: Graph, shape: Shape, tiles: Mapping[int, int], margins: Mapping[int, int] | None
+    graph: Graph, frame: Frame, tiles: Mapping[int, int], margins: Mapping[int, int]
 ) -> Layout:
-    layout = exact_layout(graph, shape, tiles) if tiles else Layout(shape, [])
+    layout, shape = exact_layout(graph, frame, tiles), frame.shape
     # An axis that exact tiles leave whole needs all of itself as its margin.
     needed = {axis: shape[axis] - tile for axis, tile in tiles.items()}
     needed |= {cut.axis: overlap_of(shape[cut.axis], cut.tracks) for cut in layout.cuts}
     needed = {axis: -(-overlap // 2) for axis, overlap in needed.items()}
-    widest = max(needed.values(), default=0)
-    if margins is not None:
+    widest = max(needed.values())
+    if margins:
         if any(margins[axis] < needed[axis] for axis in tiles):
             raise UnsupportedError(f"an exact result needs margin={widest}")
     elif _too_costly(layout, tiles):
         raise UnsupportedError(
             f"that would be too costly, since it needs a margin of {widest} pixels and so inputs "
-            f"of shape {layout.tile_shape} (pass a larger tile, or margin={widest} to pay it)"
+            f"of shape {layout.tile.shape} (pass a larger tile, or margin={widest} to pay it)"
         )
-    if shape[0] > 1:  # a stack of images goes through one at a time, unless the net mixes them
-        with contextlib.suppress(UnsupportedError):
-            return exact_layout(graph, shape, {0: 1, **tiles})
     return layout
 
 
 def _too_costly(layout: Layout, tiles: Mapping[int, int]) -> bool:
-    sizes = [(layout.tile_shape[axis], tile) for axis, tile in tiles.items()]
+    sizes = [(layout.tile.shape[axis], tile) for axis, tile in tiles.items()]
     return math.prod(window / tile for window, tile in sizes) > _COSTLY_FACTOR and any(
         window - tile > _COSTLY_PIXELS for window, tile in sizes
     )

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from planer_core._contract.deferred import default_arguments
-from planer_core._contract.errors import FileError, InputError
+from planer_core._contract.errors import InputError
 from planer_core._contract.graph import Graph
+from planer_core._files.replacing import replacing
 from planer_core._plugins.extras import require
 from planer_core._reports.nesting import opened, shown_arguments
 from planer_core._reports.network import to_networkx
@@ -40,10 +41,8 @@ def _write(graph: Graph, path: Path, shapes: Sequence[Sequence[int]] | None) -> 
         content = diagram(graph, shapes).to_png()
     else:
         raise InputError(f"cannot draw to {path}: the name must end in .svg or .png")
-    try:
-        path.write_bytes(content)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def diagram(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Diagram:

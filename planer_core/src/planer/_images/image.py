@@ -1,0 +1,82 @@
+"""An array together with what its axes mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planer._images.lazy import everything, part_of
+from planer_core import Array, Shape
+
+UNNAMED = "QIUVW"
+"""The letters for axes that a file leaves without a meaning."""
+
+
+class Scale(NamedTuple):
+    """The distance between the pixels along one axis, and where the first one's centre is."""
+
+    step: float
+    unit: str = ""
+    origin: float = 0.0
+
+    def resampled(self, factor: float, skipped: float = 0) -> Scale:
+        """For pixels `factor` times as large, which begin after `skipped` of these."""
+        shift = skipped + (factor - 1) / 2
+        return Scale(self.step * factor, self.unit, self.origin + self.step * shift)
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture, a stack or a net's result.
+
+    Attributes:
+        pixels: An array, or anything with `shape` and `dtype` that gives parts of itself.
+        axes: A letter for each axis: T, Z, Y and X; C for channels, or S for colour; N for a
+            net's batch. It is empty for an array whose axes nobody has named.
+        calibration: The scale of each axis that has one.
+        channels: The channels' names, if they have any.
+        white: The value that is scaled to 1, for a picture of integers.
+        has_alpha: Whether the last channel is opacity.
+        is_picked: Whether the user chose its channels.
+        stack: The axes that N holds, with their lengths.
+        source_axes: For a result, the axes of the image that it came from.
+        ngff: The version of OME-Zarr that it came from, and is written in.
+    """
+
+    pixels: Any
+    axes: str = ""
+    calibration: Mapping[str, Scale] = field(default_factory=dict)
+    channels: tuple[str, ...] = ()
+    white: int | None = None
+    has_alpha: bool = False
+    is_picked: bool = False
+    stack: Mapping[str, int] = field(default_factory=dict)
+    source_axes: str = ""
+    ngff: str = "0.4"
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.pixels.shape)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.shape, strict=False))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        pixels = np.asarray(part_of(self.pixels, everything(self.shape)), dtype)
+        return pixels.copy() if copy else pixels
+
+    def unfolded(self) -> Image:
+        """In memory, and with the axes that the batch was made of in place of N."""
+        if not self.axes.startswith("N"):
+            return self
+        stack = self.stack or ({UNNAMED[0]: self.shape[0]} if self.shape[0] > 1 else {})
+        pixels = np.asarray(self).reshape(*stack.values(), *self.shape[1:])
+        return replace(self, pixels=pixels, axes="".join(stack) + self.axes[1:], stack={})
+
+
+def white_of(dtype: np.dtype[Any]) -> int | None:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else None

@@ -1,0 +1,71 @@
+"""Exact statistics of more values than fit in memory. NaN and infinity are left out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from planer_core import Array
+
+Blocks: TypeAlias = Callable[[], Iterable[Array]]
+"""Gives the values anew, as float32 blocks with one row for each group that is measured."""
+
+_HALF = 1 << 16
+
+
+def _finite(row: Array) -> Array:
+    keep = np.isfinite(row)
+    return row if keep.all() else row[keep]
+
+
+def mean_and_deviation(blocks: Blocks, groups: int) -> tuple[Array, Array]:
+    count, mean, squares = np.zeros((3, groups))
+    for block in blocks():
+        for k, row in enumerate(map(_finite, block)):
+            if len(row):
+                # Chan's update, in which a large mean cannot swallow a small deviation.
+                own, total = row.mean(dtype=np.float64), count[k] + len(row)
+                squares[k] += np.square(row.astype(np.float64) - own).sum()
+                squares[k] += (own - mean[k]) ** 2 * count[k] * len(row) / total
+                mean[k] += (own - mean[k]) * len(row) / total
+                count[k] = total
+    return mean, np.sqrt(squares / np.maximum(count, 1))
+
+
+def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
+    """What `np.percentile` gives, with a row for each percentile and a column for each group.
+
+    One pass counts the values by the first half of their bits. A second counts by the other half,
+    among those that share the first with a value that is wanted.
+    """
+    coarse = np.zeros((groups, _HALF), np.int64)
+    for block in blocks():
+        for k, row in enumerate(block):
+            coarse[k] += np.bincount(_keys(row) >> 16, minlength=_HALF)
+    totals = coarse.cumsum(1)
+    positions = np.outer(np.maximum(totals[:, -1] - 1, 0), wanted) / 100
+    ranks = np.concatenate([np.floor(positions), np.ceil(positions)], 1).astype(np.int64)
+    buckets = [np.searchsorted(totals[k], ranks[k], "right").tolist() for k in range(groups)]
+    fine = [{bucket: np.zeros(_HALF, np.int64) for bucket in each} for each in buckets]
+    for block in blocks():
+        for k, keys in enumerate(map(_keys, block)):
+            for bucket, counts in fine[k].items():
+                counts += np.bincount(keys[keys >> 16 == bucket] & 0xFFFF, minlength=_HALF)
+    values = np.zeros(ranks.shape)
+    for k in np.flatnonzero(totals[:, -1]):
+        for column, bucket in enumerate(buckets[k]):
+            rank = ranks[k, column] - totals[k, bucket] + coarse[k, bucket]
+            rest = int(np.searchsorted(fine[k][bucket].cumsum(), rank, "right"))
+            values[k, column] = _value(bucket << 16 | rest)
+    low, high = np.split(values, 2, 1)
+    return (low + (high - low) * (positions % 1)).T
+
+
+def _keys(row: Array) -> Array:
+    """Integers from 0 that are in the order of the floats."""
+    bits = np.ascontiguousarray(_finite(row)).view(np.int32).astype(np.int64)
+    return np.where(bits < 0, ~bits, bits + (1 << 31))
+
+
+def _value(key: int) -> float:
+    return float(np.int32(key - (1 << 31) if key >> 31 else ~key).view(np.float32))

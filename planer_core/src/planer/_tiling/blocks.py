@@ -1,0 +1,116 @@
+"""Runs the tiles one after another, and joins their results into blocks of the outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from planer._tiling import storage
+from planer._tiling.blended import Disagreement
+from planer._tiling.growth import Tracks, output_tracks
+from planer._tiling.layout import Index, join
+from planer._tiling.planning import Tiling
+from planer._tiling.results import flatten, run_on_host
+from planer._tiling.storage import Where
+from planer_core import Array, Net, Shape
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+_WINDOWS_AGREE = 1e-3
+
+
+class TiledRun:
+    """One pass over some inputs. The first tile runs at once, which shows what the outputs are.
+
+    Attributes:
+        sample: That tile's result.
+        shapes: The whole outputs' shapes, without their padding.
+    """
+
+    def __init__(self, net: Net, inputs: Sequence[Any], tiling: Tiling) -> None:
+        self._net, self._inputs, self._tiling, self._layout = net, inputs, tiling, tiling.layout
+        self.sample = self._tile(next(self._layout.indices()))
+        self._first = flatten(self.sample)
+        self._edges = [self._layout.edges(k, y.shape) for k, y in enumerate(self._first)]
+        self.shapes = [self._cropped(k) for k in range(len(self._first))]
+        self.dtypes = [y.dtype for y in self._first]
+        is_blended = self._layout.blend and any(cut.axis for cut in self._layout.cuts)
+        self._seams = [Disagreement(self._layout, k) for k in range(len(self._first) * is_blended)]
+
+    @cached_property
+    def tracks(self) -> list[Tracks]:
+        """Where each output has the spatial axes. The lengths are those in one tile."""
+        shapes = [y.shape for y in self._first]
+        return output_tracks(self._net, self._tiling.graph, self._layout.tile, shapes)
+
+    def _cropped(self, output: int) -> Shape:
+        shape = [edges[-1] for edges in self._edges[output]]
+        cut_tracks = {cut.axis: cut.tracks[output] for cut in self._layout.cuts}
+        for axis in self._layout.frame.spatial:
+            padding = self._layout.frame.shape[axis] - self._tiling.given.shape[axis]
+            if padding and (track := cut_tracks.get(axis) or self.tracks[output].get(axis)):
+                shape[track.axis] = max(0, shape[track.axis] - track.pixels(padding))
+        return tuple(shape)
+
+    def _tile(self, index: Index) -> Any:
+        mode = self._tiling.sizing.pad or "reflect"
+        parts = zip(self._inputs, self._layout.window(index), strict=True)
+        return run_on_host(self._net, [_read_padded(x, where, mode) for x, where in parts])
+
+    def blocks(self, progress: Progress | None) -> Iterator[tuple[int, Where, Array]]:
+        """Each block once, with its output and its place there."""
+        layout = self._layout
+        tails: dict[tuple[int, Index], list[Array]] = {}
+        for done, index in enumerate(layout.indices(), 1):
+            results = self._first if done == 1 else flatten(self._tile(index))
+            for output, result in enumerate(results):
+                pieces = layout.pieces(output, index, result)
+                block = join(pieces.pop(index), tails.pop((output, index), []))
+                for later, tail in pieces.items():
+                    tails.setdefault((output, later), []).append(tail)
+                if self._seams:
+                    self._seams[output].add(index, result)
+                position = layout.position(output, index, result.ndim)
+                where = tuple(
+                    slice(min(edges[k], size), min(edges[k + 1], size))
+                    for edges, k, size in zip(
+                        self._edges[output], position, self.shapes[output], strict=True
+                    )
+                )
+                if 0 not in (sizes := storage.sizes(where)):
+                    yield output, where, block[(*map(slice, sizes), ...)]
+            if progress is not None:
+                progress(done, layout.count)
+
+    def warning(self, is_done: bool = True) -> str | None:
+        """What the user must know of blended tiles. Windows that agree are as the user asked."""
+        if not self._seams:
+            return None
+        worst = max(self._seams, key=lambda each: each.share)
+        if self._tiling.sizing.window is not None and worst.share < _WINDOWS_AGREE:
+            return None
+        figures = f"; {worst}" if is_done else ""
+        return f"tiles are blended, so the result is approximate: {self._tiling.inexact}{figures}"
+
+
+def padded_positions(length: int, stop: int, mode: Any) -> Array:
+    """The position that each one up to `stop` repeats, along an axis of this length."""
+    return np.pad(np.arange(length), (0, stop - length), mode)
+
+
+def _read_padded(x: Any, where: Where, mode: str) -> Array:
+    """A part of an array that may reach past its far ends."""
+    inside, positions = list(where), {}
+    for axis, (part, length) in enumerate(zip(where, x.shape, strict=True)):
+        if part.stop > length:
+            found = padded_positions(length, part.stop, "edge" if mode == "constant" else mode)
+            found = found[part.start :]
+            inside[axis] = slice(int(found.min()), int(found.max()) + 1)
+            positions[axis] = found - found.min()
+    block = storage.read(x, tuple(inside))
+    for axis, found in positions.items():
+        block = block.take(found, axis)
+        if mode == "constant":
+            np.moveaxis(block, axis, 0)[max(0, x.shape[axis] - where[axis].start) :] = 0
+    return block

@@ -1,0 +1,71 @@
+"""How an image is cut and padded for a net, as the user or the model's recipe states it."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from planer_core import InputError
+
+Sizes: TypeAlias = int | Sequence[int] | None
+
+PAD_MODES = ("reflect", "symmetric", "edge", "constant")
+_LEAST = {"tile": 1, "margin": 0, "window": 1, "overlap": 0, "step": 1, "minimum": 0}
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """Each size is one number of input pixels, or one for each spatial axis.
+
+    Attributes:
+        tile: The most that a tile covers.
+        margin: The context to blend over, where tiles cannot be exact.
+        window: The one size that the net is to see, in place of tiles.
+        overlap: What neighbouring windows share: a quarter of a window, unless it is given.
+        step: Sides are padded to `minimum` plus a multiple of this.
+        minimum: The shortest side that the net takes.
+        pad: One of PAD_MODES, which mean what they do in NumPy. The default is to reflect.
+    """
+
+    tile: Sizes = None
+    margin: Sizes = None
+    window: Sizes = None
+    overlap: Sizes = None
+    step: Sizes = None
+    minimum: Sizes = None
+    pad: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in _LEAST:
+            self._sizes(name)
+        if self.pad is not None and self.pad not in PAD_MODES:
+            raise InputError(f"pad must be one of {', '.join(PAD_MODES)}; got {self.pad!r}")
+        if self.window is not None and (self.tile is not None or self.margin is not None):
+            raise InputError("a window takes the place of tile and margin: give it an overlap")
+        if self.window is None and self.overlap is not None:
+            raise InputError("overlap needs a window; tiles take a margin")
+
+    def along(self, name: str, axes: Sequence[int]) -> dict[int, int]:
+        """One of the sizes for each of these axes, or nothing if it was not given."""
+        sizes = self._sizes(name)
+        if len(sizes) not in (0, 1, len(axes)):
+            raise InputError(
+                f"{name} must be one number, or one for each of the {len(axes)} spatial axes; "
+                f"got {getattr(self, name)!r}"
+            )
+        return dict(zip(axes, sizes * len(axes), strict=False))
+
+    def _sizes(self, name: str) -> list[int]:
+        given: Any = getattr(self, name)
+        if given is None:
+            return []
+        try:
+            sizes = list(map(operator.index, given if hasattr(given, "__len__") else [given]))
+        except TypeError:
+            sizes = []
+        if not sizes or min(sizes) < _LEAST[name] or isinstance(given, bool):
+            raise InputError(
+                f"{name} must be a whole number of at least {_LEAST[name]}, or one for each "
+                f"spatial axis; got {given!r}"
+            )
+        return sizes
