@@ -68,15 +68,16 @@ def outcome(graph, weights, inputs):
     return "ran"
 
 
-def main(folder, count):
+def main(folder, count, second_format):
     import resource
 
     np.save(folder / "old.npy", np.ones(103, np.float32))
     models = [
         (FIXTURES / "format1.json", FIXTURES / "format1.npy", [np.ones((1, 2, 3, 4)), [0]]),
-        (FIXTURES / "format2.json", FIXTURES / "format2.npy", [np.ones((1, 2)), 2, []]),
         (FIXTURES / "planer_2020.json", folder / "old.npy", [np.ones((1, 2, 8, 8))]),
     ]
+    if second_format:
+        models = [(FIXTURES / "format2.json", FIXTURES / "format2.npy", [np.ones((1, 2)), 2, []])]
     assert {outcome(*model) for model in models} == {"ran"}
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29,) * 2)
@@ -100,4 +101,4 @@ def main(folder, count):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "2")

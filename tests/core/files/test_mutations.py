@@ -19,10 +19,11 @@ SCHEMA = json.loads(resources.files("planer_core").joinpath("schema.json").read_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
-def test_mutants_load_or_are_refused_under_caps(tmp_path):
-    tally = json.loads(run_script("mutations.py", tmp_path, 1500))
-    assert sum(tally.values()) == 1500
-    assert tally["refused"] > 500 and tally["ran"] > 50
+@pytest.mark.parametrize(("version", "count"), [(1, 1500), (2, 600)])
+def test_mutants_load_or_are_refused_under_caps(tmp_path, version, count):
+    tally = json.loads(run_script("mutations.py", tmp_path, count, version))
+    assert sum(tally.values()) == count
+    assert tally["refused"] > count / 3 and tally["ran"] > count / 30
 
 
 def test_the_loader_and_the_schema_agree(tmp_path):
