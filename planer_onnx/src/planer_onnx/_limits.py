@@ -12,7 +12,8 @@ from onnx import AttributeProto
 from planer_core import Graph, ModelError, UnsupportedError
 from planer_onnx._nodes import domain_of
 
-MAX_NODES = 250_000
+# A model may have this many nodes, and one more for each of its bytes up to the second number.
+_NODES_ALLOWED, _MOST_NODES = 20_000, 250_000
 MAX_DEPTH = 32
 # What a file unpacks to may be this many times its size, and this many bytes more.
 _GREATEST_RATIO, _ALWAYS_ALLOWED = 32, 1 << 26
@@ -39,10 +40,10 @@ class Budget:
         self.check(self._nodes, self._bytes)
 
     def check(self, nodes: int, size: int) -> None:
-        if nodes > MAX_NODES:
+        if nodes > (allowed := min(_NODES_ALLOWED + self.stored, _MOST_NODES)):
             raise ModelError(
                 f"with its functions and loops written out, the model has more than the limit of "
-                f"{MAX_NODES:,} nodes"
+                f"{allowed:,} nodes for a model of its size"
             )
         if size > (allowed := _GREATEST_RATIO * self.stored + _ALWAYS_ALLOWED):
             raise ModelError(
@@ -98,7 +99,9 @@ def check_constants(graph: Graph, budget: Budget) -> None:
     shapes: dict[Any, Any] = {}
     for node in graph.nodes:
         assert node.layer is not None
-        given = [shapes.get(v) if v.constant is None else v.constant.shape for v in node.inputs]
+        given: list[Any] = [
+            shapes.get(v) if v.constant is None else v.constant.shape for v in node.inputs
+        ]
         try:
             found: Any = None if None in given else node.layer.output_shape(*given)
         except ValueError:  # the layer says what is wrong when the net is planned

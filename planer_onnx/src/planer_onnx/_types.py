@@ -129,7 +129,7 @@ def infer(
                 schema, node, protos, data, opset_imports=imports
             )
         except onnx.checker.ValidationError as error:
-            raise ModelError(f"{node.op_type} node {node.name!r} is not valid: {error}") from error
+            raise ModelError(f"{node.op_type} node {node.name!r} is not valid: {error}") from None
         except onnx.shape_inference.InferenceError:
             # Inference is stricter than runtimes are. The layers check shapes when they run.
             if any(known.shape is not None for known in types.values()):

@@ -118,6 +118,13 @@ def test_a_subclass_may_use_the_name_meta_for_a_layer(tmp_path):
     assert_matches(read_net(tmp_path / "m")(X), np.maximum(X, 0))
 
 
+def test_a_subclass_with_arrays_in_its_meta_is_saved_with_a_warning(tmp_path):
+    net = Wide()
+    net.meta = {"mean": X}
+    with pytest.warns(UserWarning, match="without its meta"):
+        assert document_of(net, tmp_path)["format"] == 1
+
+
 @settings(max_examples=25)
 @given(st.lists(arrays.arrays(st.sampled_from(DTYPES), st.integers(17, 40)), max_size=4))
 def test_weights_are_exact_at_their_own_width(tmp_path, constants):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
 from planer_core._contract.graph import Graph, Value
@@ -67,4 +69,4 @@ def build_model(document: dict[str, Any], read_vector: Callable[[], Array]) -> M
 
 def _input(name: str, dtype: Any, shape: Any) -> Value:
     sizes = None if shape is None else tuple(None if n is None else int(n) for n in shape)
-    return Value(name, sizes, "object" if dtype == SEQUENCE else dtype)
+    return Value(name, sizes, np.dtype(object if dtype == SEQUENCE else dtype))

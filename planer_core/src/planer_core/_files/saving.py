@@ -39,7 +39,6 @@ def save(
     if not isinstance(path, (str, os.PathLike)) or os.path.basename(path) in ("", ".", ".."):
         raise InputError(f"a model is saved under a path that ends in its name, not {path!r}")
     path, *beside = saved_files(path)
-    strict_json.check_plain(graph.meta, "meta")
     document, vector = _Writer(graph, layers).describe(float16, int8)
     has_sequences = any(item["dtype"] == SEQUENCE for item in document["inputs"])
     if document["graphs"] or vector.dtype == np.uint8 or has_sequences or needs_meta(graph):

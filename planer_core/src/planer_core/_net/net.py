@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -156,16 +157,12 @@ class Net(PickledByPublicName):
 
     def _graph(self) -> Graph:
         """The graph of layers, as it would be saved. A net built by hand is captured."""
-        if not self._by_hand():
+        if self._by_hand():
+            with _within_forward():
+                graph = with_unique_names(capture(self.forward, self._named_layers()))
+        else:
             graph = self._built().graph
-            graph.meta = self.meta
-            return graph
-        with _within_forward():
-            graph = with_unique_names(capture(self.forward, self._named_layers()))
-        if isinstance(self.meta, dict):
-            with suppress(ModelError):  # a subclass may use the name for something else
-                check_plain(self.meta, "meta")
-                graph.meta = self.meta
+        graph.meta = self.meta if isinstance(self.meta, dict) else {}
         return graph
 
     layers = _View(_named_layers)
@@ -259,7 +256,16 @@ class Net(PickledByPublicName):
         from planer_core._files.saving import save
         from planer_core._reports.signature import needs_meta
 
-        save(self._graph(), self._named_layers(), path, float16, int8, needs_meta)
+        graph = self._graph()
+        try:
+            check_plain(graph.meta, "meta")
+        except ModelError as error:
+            if not self._by_hand():
+                raise
+            # A subclass may use the name for something of its own.
+            warnings.warn(f"the net is saved without its meta, since {error}", stacklevel=2)
+            graph.meta = {}
+        save(graph, self._named_layers(), path, float16, int8, needs_meta)
 
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""

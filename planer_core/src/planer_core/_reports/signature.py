@@ -68,7 +68,7 @@ def _outputs_by_trial(graph: Graph, largest: float) -> list[dict[str, Any]]:
     accepted = _accepted(graph, largest)
     for first in accepted:
         with suppress(PlanerError, MemoryError):
-            arrays = [np.ones(value.shape or (), value.dtype) for value in first.inputs]
+            arrays = [np.ones(_sizes(value), value.dtype or np.float32) for value in first.inputs]
             results = list(leaves(Plan(first).run(arrays), np.ndarray))
             break
     else:
@@ -96,8 +96,12 @@ def _accepted(graph: Graph, largest: float) -> Iterator[Graph]:
         with suppress(PlanerError):
             sized = specialize(graph, shapes)
             values = [*sized.inputs, *(value for node in sized.nodes for value in node.outputs)]
-            if sum(math.prod(value.shape or ()) for value in values) <= largest:
+            if sum(math.prod(_sizes(value)) for value in values) <= largest:
                 yield sized
+
+
+def _sizes(value: Value) -> Shape:
+    return tuple(size or 0 for size in value.shape or ())
 
 
 def _filled(shape: Sequence[int | None] | None, rank: int, first: int, other: int) -> Shape:
