@@ -29,7 +29,7 @@ def test_it_is_the_pair_in_a_zip(path, tmp_path):
 
 def test_it_opens_under_any_name_and_from_memory(path):
     data = path.read_bytes()
-    for name in "OTHER.PLANER", "blob", "model.zip":
+    for name in "OTHER.PLANER", "blob", "model.v2":
         path.with_name(name).write_bytes(data)
     for source in path.with_suffix(""), data, io.BytesIO(data), *path.parent.iterdir():
         np.testing.assert_array_equal(read_net(source)(IMAGE), EXPECTED)

@@ -1,10 +1,12 @@
 """A model as one file, `NAME.planer`: an uncompressed zip of its pair."""
 
+import io
 import os
+import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
@@ -12,6 +14,7 @@ from planer_core._files.vector import write_vector
 
 # A pair that someone has zipped by hand is compressed, but weights never shrink this much.
 _GREATEST_RATIO, _ALWAYS_UNPACKED = 20, 1 << 20
+_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends in the lengths of the name and of the extra field
 
 
 def write_archive(file: IO[bytes], name: str, text: bytes, vector: Array) -> None:
@@ -25,7 +28,7 @@ def write_archive(file: IO[bytes], name: str, text: bytes, vector: Array) -> Non
 
 
 @contextmanager
-def opened_pair(file: IO[bytes]) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def opened_pair(file: IO[bytes]) -> Iterator[tuple[IO[bytes], Any]]:
     """The graph and the weights in an archive, whatever their name."""
     size = file.seek(0, os.SEEK_END)
     try:
@@ -37,9 +40,33 @@ def opened_pair(file: IO[bytes]) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
                     "zip the pair without compression"
                 )
             with archive.open(graph) as first, archive.open(weights) as second:
-                yield first, second
+                is_stored = weights.compress_type == zipfile.ZIP_STORED
+                yield first, _Stored(file, weights) if is_stored else second
     except (zipfile.BadZipFile, EOFError) as error:
         raise ModelError(f"it is truncated or altered, or is not a zip file ({error})") from error
+
+
+class _Stored(io.RawIOBase):
+    """An uncompressed member, read in place. zipfile would copy and check it twice over."""
+
+    def __init__(self, file: Any, entry: zipfile.ZipInfo) -> None:
+        file.seek(entry.header_offset)
+        name_and_extra = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
+        self._file, self._start, self._size = file, file.tell() + name_and_extra, entry.file_size
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._position)
+        count: int = self._file.readinto(memoryview(buffer)[: self._size - self._position])
+        self._position += count
+        return count
 
 
 def _only(archive: zipfile.ZipFile, suffix: str) -> zipfile.ZipInfo:

@@ -34,6 +34,7 @@ OWN_KINDS = ("json", "planer")
 _SIGNATURES = {"planer": b"PK\3\4", "onnx": b"\x08", "json": rb"[\s\0\xef\xbb\xbf\xfe\xff]*{"}
 _READER_OF = {"onnx": "planer-onnx", "cfg": "planer-layers-detection"}
 _READER_OF |= dict.fromkeys(("json", "pla"), "planer-layers-basic")
+_READER_OF |= dict.fromkeys(("yaml", "yml", "zip"), "planer-bioimageio")
 _READER_OF |= dict.fromkeys(("pt", "pt2"), "planer-torch")
 
 

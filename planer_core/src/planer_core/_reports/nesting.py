@@ -18,14 +18,16 @@ def opened(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         if node.layer is not None and inner_graphs(node.layer):
+            start = len(nodes)
             results = [
                 value
                 for path, inner in named_leaves(node.layer.para(), node.name)
                 if isinstance(inner, Graph)
                 for value in _splice(inner, node, path, nodes)
             ]
-            # Its first input is a condition or a count.
-            node = Node.of(node.layer, [*node.inputs[:1], *results], node.outputs, node.name)
+            read = {value for inner in nodes[start:] for value in inner.inputs}
+            own = [*node.inputs[:1], *(value for value in node.inputs[1:] if value not in read)]
+            node = Node.of(node.layer, [*own, *results], node.outputs, node.name)
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,12 @@ class _Runner:
             for value, dtype in zip(typed.inputs, dtypes, strict=True):
                 value.shape, value.dtype = None, dtype
             self._nets[dtypes] = Net.from_graph(typed)
-        plan = self._nets[dtypes].plan(*(array.shape for array in arrays))
-        return tuple(plan.run(arrays))
+        net, shapes = self._nets[dtypes], [array.shape for array in arrays]
+        with suppress(LayerError):  # the plan alone is quicker, and copies no sequence
+            return tuple(net.plan(*shapes).run(arrays))
+        # A whole call raises the error again, unless an optimizer is at fault, which it drops.
+        net(*[array[()] if array.dtype == object else array for array in arrays])
+        return tuple(net.plan(*shapes).run(arrays))
 
 
 def _single(array: Array, what: str) -> Any:
