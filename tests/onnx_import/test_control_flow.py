@@ -1,6 +1,7 @@
 """If, Loop, Scan and sequences, against ONNX Runtime."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planer
+import planer_core
+from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
 from support.onnx_models import noise, runtime
 
@@ -235,3 +238,25 @@ def test_a_two_stage_detector_with_and_without_detections(tmp_path):
     (count, worst), (none, worst_empty) = compare(tiny_mask_rcnn(), tmp_path, 32)
     assert count > none == 0
     assert max(worst, worst_empty) <= LIMIT
+
+
+def test_a_faulty_optimizer_in_a_body_costs_one_warning(monkeypatch):
+    class Broken(planer.Layer):
+        def forward(self, x):
+            raise RuntimeError("no such instruction")
+
+    @planer_core.hookimpl
+    def planer_optimize(graph):
+        if "loop" in kinds(graph):
+            return None
+        nodes = [planer_core.Node.of(Broken(), node.inputs, node.outputs) for node in graph.nodes]
+        return planer_core.Graph(graph.inputs, nodes, graph.outputs)
+
+    text = """(float[n] x, int64 t) => (y) {
+        y = Loop(t, "", x) <body = b (int64 i, bool c, a) => (c, e) { e = Mul(a, x) }> }"""
+    monkeypatch.setattr(_registry.registry(), "plugins", list(_registry.registry().plugins))
+    plugin = SimpleNamespace(planer_api=2, planer_optimize=planer_optimize)
+    planer.register_plugin("broken", plugin, group="planer.optimizers")
+    with pytest.warns(match="no such instruction") as caught:
+        assert_matches(open_net(model_of(text))([2, 3], 2), np.float32([8, 27]))
+    assert len(caught) == 1

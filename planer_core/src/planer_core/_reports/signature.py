@@ -13,7 +13,7 @@ from planer_core._contract.errors import PlanerError
 from planer_core._contract.graph import Graph, Value
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves
-from planer_core._run.executor import Plan
+from planer_core._run.executor import Executor
 from planer_core._run.specializing import specialize
 
 # What the free sizes are set to, small ones first: the first axis, and then any other.
@@ -64,25 +64,34 @@ def _entry(name: str, dtype: Any, shape: Sequence[int | None] | None) -> dict[st
 
 
 def _outputs_by_trial(graph: Graph, largest: float) -> list[dict[str, Any]]:
-    """One run gives types and ranks. A size is fixed if other input sizes leave it as it is."""
+    """One trial gives types and ranks. A size is fixed if other input sizes leave it as it is."""
     accepted = _accepted(graph, largest)
     for first in accepted:
         with suppress(PlanerError, MemoryError):
-            arrays = [np.ones(_sizes(value), value.dtype or np.float32) for value in first.inputs]
-            results = list(leaves(Plan(first).run(arrays), np.ndarray))
+            results = _typed_results(graph, [_sizes(value) for value in first.inputs])
             break
     else:
         return [_entry(value.name, None, None) for value in graph.results]
     others = (other for other in accepted if _all_free_sizes_differ(graph.inputs, first, other))
     second = first if _all_free_sizes_differ(graph.inputs, first, first) else next(others, None)
     entries = []
-    for position, (value, array) in enumerate(zip(graph.results, results, strict=True)):
+    for position, (value, (dtype, rank)) in enumerate(zip(graph.results, results, strict=True)):
         one, two = first.results[position].shape, second and second.results[position].shape
-        sizes: list[int | None] = [None] * array.ndim
+        sizes: list[int | None] = [None] * rank
         if one and two and len(one) == len(two):
             sizes = [a if a == b else None for a, b in zip(one, two, strict=True)]
-        entries.append(_entry(value.name, array.dtype, sizes))
+        entries.append(_entry(value.name, dtype, sizes))
     return entries
+
+
+def _typed_results(graph: Graph, shapes: list[Shape]) -> list[tuple[Any, int]]:
+    """The type and rank of each result: from the plan if that knows them, or else from a run."""
+    plan = Executor(graph).plan(tuple(shapes), None)
+    results: Sequence[Any] = plan.graph.results
+    if any(value.dtype is None or value.shape is None for value in results):
+        dtypes = [value.dtype or np.dtype(np.float32) for value in graph.inputs]
+        results = list(leaves(plan.run(list(map(np.ones, shapes, dtypes))), np.ndarray))
+    return [(result.dtype, len(result.shape)) for result in results]
 
 
 def _accepted(graph: Graph, largest: float) -> Iterator[Graph]:
