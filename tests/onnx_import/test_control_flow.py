@@ -188,6 +188,14 @@ def test_a_loop_without_a_count_is_never_run_by_conversion_or_planning():
     assert "loop" in kinds(open_net(model_of(text, yes=True, one=1.0)).plan(()).graph)
 
 
+def test_a_weight_that_is_passed_from_round_to_round_is_a_constant(tmp_path):
+    text = """(float[n, 4] x) => (kept, y, all) {
+        kept, y, all = Loop(three, "", w, x) <body = b (int64 i, bool c, m, a) => (d, m, e, f) {
+            d = Identity(c)  e = MatMul(a, m)  f = Neg(e) }> }"""
+    net = assert_as_runtime(model_of(text, three=3, w=noise(4, 4)), tmp_path, [noise(2, 4)])
+    assert "dense" in [layer.name for layer in net.layers.values()]
+
+
 def test_a_loop_collects_a_sequence(tmp_path):
     text = """(float[n, 4] x) => (float[?, ?] y, seq(float[?]) pieces) {
         rows = SplitToSequence<keepdims = 0>(x)  n = SequenceLength(rows)  none = SequenceEmpty()

@@ -272,6 +272,13 @@ def test_gemm(transposed, bias_shape, scaled):
     assert ("dense" in kinds) == (bias_shape[:1] != (3,))
 
 
+@pytest.mark.parametrize("shape", [(4, 1), (2, 2), (1, 2, 2)])
+def test_index_tuples_whose_length_only_the_call_shows(shape):
+    body = "i = Reshape(flat, shape) g = GatherND(x, i) n = Neg(g) y = ScatterND(x, i, n)"
+    inputs = {**X, "flat": np.array([1, -1, 0, 1]), "shape": np.array(shape)}
+    assert_as_runtime(body, inputs, outputs="g, y")
+
+
 def test_a_shared_matrix_is_held_once():
     body, inputs = "a = MatMul(x, w) b = MatMul(a, w) y = Add(b, c)", {"x": noise(3, 4)}
     net = open_model(make_model(body, inputs, {"w": noise(4, 4), "c": noise(4)})).net

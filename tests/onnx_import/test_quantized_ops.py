@@ -221,6 +221,16 @@ def test_dynamic_lstm(direction, by_gate):
     check(body, {"x": noise(6, 3, 4)}, constants, 1e-5, outputs="y, h, c")
 
 
+def test_quantized_embedding_with_its_norm():
+    inputs = {"ids": np.int32([[3, 0, 6], [1, 2, 0]]), "mask": np.int32([[1, 1, 1], [1, 1, 0]])}
+    tables = {"words": (7, 8), "places": (4, 8), "kinds": (2, 8), "gain": (8,), "shift": (8,)}
+    constants = {name: levels(*shape, seed=len(name)) for name, shape in tables.items()}
+    constants |= {"s": 0.02, "t": 0.05, "z": np.uint8(120), "o": np.uint8(90)}
+    listed = f"ids, mask, {', '.join(tables)}, mask, s, t, s, t, s, z, o, o, z, z"
+    body = f"y, n = {MS}.QEmbedLayerNormalization({listed})"
+    check(body, inputs, constants, 1e-5, outputs="y, n")
+
+
 def test_reordered_blocks_are_refused():
     constants = {"w": levels(5, 2, 8), "s": noise(5, 2), "order": np.int32([0, 1] * 16)}
     body = f'y = {MS}.MatMulNBits<K = 32, N = 5, block_size = 16>(x, w, s, "", order)'

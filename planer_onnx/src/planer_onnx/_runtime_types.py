@@ -29,7 +29,7 @@ _FAMILIES: dict[str, tuple[_Result, ...]] = {
     "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization "
     "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConv QLinearAveragePool "
     "QLinearGlobalAveragePool": (_AS_FIRST,) * 4,
-    "FusedMatMul TransposeMatMul DynamicQuantizeMatMul QLinearReduceMean": (_Result(),),
+    "FusedMatMul TransposeMatMul DynamicQuantizeMatMul": (_Result(),),
     "Attention": (_Result(rank=3), _Result(rank=5)),
     "QAttention": (_Result(2, 3), _Result(2, 5)),
     "MultiHeadAttention GroupQueryAttention": (_Result(rank=3), _Result(rank=4), _Result(rank=4)),

@@ -106,7 +106,11 @@ def _attend_to_self(
     return y, b.add(layers.Concatenate(0), *(b.add(layers.Unsqueeze(0), x) for x in cache))
 
 
-_NOT_ON_A_CPU = {"do_rotary": 0, "rotary_embedding_dim": 0, "past_present_share_buffer": 0}
+_NOT_ON_A_CPU: dict[str, Any] = {
+    "do_rotary": 0,
+    "rotary_embedding_dim": 0,
+    "past_present_share_buffer": 0,
+}
 
 
 @rules.by_position("Attention", **_NOT_ON_A_CPU)

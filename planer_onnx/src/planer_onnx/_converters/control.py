@@ -54,14 +54,27 @@ def loop(
     body: Graph,
 ) -> Any:
     stacked = [_stacking(value, 0) for value in body.outputs[1 + len(v_initial) :]]
-    return b.add(
-        layers.Loop(_lowered(b, body, outer), stacked),
+    # TensorFlow passes weights from round to round. As constants, they get the fast kernels.
+    fixed = [
+        k
+        for k, value in enumerate(v_initial)
+        if not _varies(value) and body.outputs[1 + k] is body.inputs[2 + k]
+    ]
+    for k in fixed:
+        body.inputs[2 + k].constant = b.known(v_initial[k])
+        body.inputs[2 + k].shape = v_initial[k].shape
+    inputs = [value for k, value in enumerate(body.inputs, -2) if k not in fixed]
+    outputs = tuple(value for k, value in enumerate(body.outputs, -1) if k not in fixed)
+    results = b.add(
+        layers.Loop(_lowered(b, Graph(inputs, body.nodes, outputs), outer), stacked),
         M or np.iinfo(np.int64).max,
         cond or True,
-        *v_initial,
+        *(value for k, value in enumerate(v_initial) if k not in fixed),
         *filter(_varies, outer),
-        outputs=len(body.outputs) - 1,
+        outputs=len(outputs) - 1,
     )
+    computed = iter(results if isinstance(results, tuple) else [results])
+    return [v_initial[k] if k in fixed else next(computed) for k in range(len(body.outputs) - 1)]
 
 
 def _stacking(value: Value, axis: int) -> dict[str, Any]:

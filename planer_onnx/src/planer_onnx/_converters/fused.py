@@ -183,4 +183,4 @@ def quantized_embed_layernorm(
     """After the ids come five tables, the mask, the tables' scales, and their zero points."""
     tables = zip(others[:5], others[6:11], others[11:], strict=True)
     floats = [table and dequantized(b, table, scale, zero) for table, scale, zero in tables]
-    return embed_layernorm(b, ids, segment_ids, *floats, others[5], **attributes)
+    return call(embed_layernorm, b, ids, segment_ids, *floats, others[5], **attributes)

@@ -133,12 +133,15 @@ def _rescaled(
 
 def _for_rows(b: Builder, scale: Value) -> Value:
     """A vector of scales for the first matrix is for its rows."""
-    return reshape(b, scale, [-1, 1]) if len(scale.shape or ()) == 1 != scale.shape[0] else scale
+    is_vector = len(scale.shape or ()) == 1 and scale.shape != (1,)
+    return reshape(b, scale, [-1, 1]) if is_vector else scale
 
 
 @rules("QLinearMatMul")
 def qlinear_matmul(builder: Builder, /, **given: Any) -> Any:
-    sums = _matmul_sums(builder, *map(given.get, ("a", "b", "a_zero_point", "b_zero_point")))
+    sums = _matmul_sums(
+        builder, *(given[name] for name in ("a", "b", "a_zero_point", "b_zero_point"))
+    )
     scales = [_for_rows(builder, given["a_scale"]), given["b_scale"]]
     return _rescaled(builder, sums, None, scales, given["y_scale"], given["y_zero_point"], -1)
 

@@ -32,8 +32,8 @@ rules = Rules()
 
 def _grid(b: Builder, zero: Value, scale: Value | None) -> list[Value]:
     """A layer's inputs after x. Zero points that are all the same are stored once."""
-    if zero.constant is not None and len(distinct := np.unique(zero.constant)) == 1:
-        zero = b.constant(distinct.reshape(()))
+    if zero.constant is not None and len(np.unique(zero.constant)) == 1 < zero.constant.size:
+        zero = b.constant(zero.constant.flat[0])
     return [zero] if scale is None else [zero, scale]
 
 
@@ -203,10 +203,6 @@ def dynamic_lstm(b: Builder, x: Value, w: Value, r: Value, *others: Any, **attri
     return call(recurrent, b, x, w, r, bias, lengths, h, c, peepholes, quantized=True, **attributes)
 
 
-def _mean(b: Builder, x: Value, axes: list[int], keepdims: int) -> Any:
-    return b.add(layers.Reduce("mean", axes or None, bool(keepdims)), x)
-
-
 # The float op within each of ONNX Runtime's QLinear ops. It gets the op's attributes.
 _FLOAT_OPS: dict[str, Callable[..., Any]] = {
     "Add": lambda b, x, y: b.add(layers.Add(), x, y),
@@ -216,7 +212,6 @@ _FLOAT_OPS: dict[str, Callable[..., Any]] = {
     "Softmax": lambda b, x, own_opset, axis=-1: softmax(b, x, axis, own_opset),
     "GlobalAveragePool": lambda b, x: b.add(layers.GlobalPool(), x),
     "AveragePool": pool,
-    "ReduceMean": _mean,
     "Concat": lambda b, *parts, axis: b.add(layers.Concatenate(axis), *parts),
     "Where": lambda b, condition, x, y: b.add(layers.Where(), condition, x, y),
 }

@@ -31,10 +31,9 @@ def level_range(dtype: Any, bits: int | None = None) -> tuple[int, int]:
 
 
 def _levels(xp: Any, x: Array, zero: Array, scale: Array | None, bounds: tuple[int, int]) -> Array:
-    """The quantised values, as floats in a new array. A NaN gets the lowest."""
+    """The quantised values, as floats in a new array."""
     y = xp.rint(x if scale is None else x / scale)
     y += zero
-    y[xp.isnan(y)] = bounds[0]
     return xp.clip(y, *bounds, out=y)
 
 
@@ -117,6 +116,7 @@ class Quantize(_OnGrid):
         if zero.dtype.itemsize > 2:  # float32 cannot hold the ends of the range
             values = cast(values, np.float64)
         y = _levels(namespace(given), values, cast(zero, values.dtype), scale, bounds)
+        y[namespace(y).isnan(y)] = bounds[0]  # a cast would make anything of it
         return cast(y, zero.dtype).reshape(given[0].shape)
 
 
