@@ -68,6 +68,9 @@ def test_is_close_and_stays_small(network, form, tmp_path):
     session, theirs = planer.InferenceSession(path), runtime(path).run(None, inputs)
     ours = session.run(None, inputs)
     assert distance(ours, theirs) <= distance(theirs, runtime(original).run(None, inputs))
+    fused = [node.op for node in session.net.plan(inputs["x"].shape)._stages[0].nodes]
+    assert fused.count("conv") == body.count("Conv") and fused.count("matmul") <= 2
+    assert form != "QDQ" or not {"quantize", "dequantize"} & set(fused)
     session.net.save(saved)
     assert saved.stat().st_size <= LARGEST_SIZE * path.stat().st_size
     assert distance(planer.InferenceSession(saved).run(None, inputs), ours) == 0

@@ -236,3 +236,12 @@ def test_reordered_blocks_are_refused():
     body = f'y = {MS}.MatMulNBits<K = 32, N = 5, block_size = 16>(x, w, s, "", order)'
     with pytest.raises(planer.UnsupportedError, match="g_idx"):
         open_model(make_model(body, {"x": noise(2, 32)}, constants, domains=[MS]))
+
+
+@given(BYTES, st.sampled_from(["z", "other"]))
+def test_values_that_stay_floats_between_two_ops_keep_their_steps(dtype, zero):
+    constants = {**SCALES, "z": dtype(20), "other": dtype(3), "w": weight_levels(8, 4, 3, 3)}
+    constants |= {"wz": np.int8(0), "b": np.int32(noise(8) * 999)}
+    body = f"q = QuantizeLinear(x, xs, z) d = DequantizeLinear(q, ws, {zero}) "
+    body += f"c = QLinearConv(q, xs, {zero}, w, ws, wz, xs, z, b) y = DequantizeLinear(c, ys, z)"
+    check(body, {"x": noise(2, 4, 16, 17) * 4}, constants, outputs="d, y")

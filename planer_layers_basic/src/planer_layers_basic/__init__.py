@@ -77,8 +77,8 @@ from planer_layers_basic._layers.tensor.gather import (
 from planer_layers_basic._layers.tensor.noise import Random, set_seed
 from planer_layers_basic._layers.tensor.padding import Pad
 from planer_layers_basic._layers.tensor.quantization import (
+    Calibrate,
     Dequantize,
-    DynamicQuantize,
     Quantize,
     Unpack,
 )
@@ -123,6 +123,7 @@ __all__ = [
     "Avgpool",
     "BatchNorm",
     "Binary",
+    "Calibrate",
     "Cast",
     "ChannelShuffle",
     "Clip",
@@ -137,7 +138,6 @@ __all__ = [
     "Dense",
     "Dequantize",
     "Div",
-    "DynamicQuantize",
     "Einsum",
     "Embedding",
     "Expand",

@@ -63,3 +63,8 @@ def test_a_layer_saved_with_text_for_a_flag_keeps_its_bias(cls, arguments):
     loaded = pickle.loads(pickle.dumps(layer))
     np.testing.assert_array_equal(loaded.bias, layer.bias)
     assert cls(**loaded.para()).bias.shape == (4,)
+
+
+def test_a_window_that_would_never_finish_is_refused():
+    with pytest.raises(LayerError, match="a window may have"):
+        basic.Maxpool(10**30, 2, padding=10**30 // 2)(noise(1, 1, 4, 4))

@@ -35,7 +35,7 @@ _KEEP_FLOATS = (
     *(layers.Dense, layers.PReLU, layers.Softmax, layers.LogSoftmax, layers.Attention),
     *(layers.BatchNorm, layers.LayerNorm, layers.RMSNorm, layers.GroupNorm, layers.InstanceNorm),
     *(layers.Maxpool, layers.Avgpool, layers.AdaptivePool, layers.GlobalPool, layers.UpSample),
-    *(layers.LRN, layers.Unfold, layers.Fold, layers.GridSample),
+    *(layers.LRN, layers.Unfold, layers.Fold, layers.GridSample, layers.DFT),
     *(layers.RNN, layers.GRU, layers.LSTM),
 )
 _PROMOTING = (
@@ -58,6 +58,8 @@ def _result_dtype(layer: Layer, inputs: Sequence[Value]) -> Any:
         return layer.weight.dtype
     if kind is layers.Size:
         return _INT
+    if kind in (layers.Quantize, layers.Dequantize):
+        return inputs[1].dtype if kind is layers.Quantize else FLOAT
     if kind is layers.Compare or function in (*_LOGICAL, "any", "all"):
         return _BOOL
     dtype = inputs[0].dtype if inputs else None
@@ -171,6 +173,8 @@ class Facts:
         dtype = _result_dtype(layer, inputs)
         for value in outputs if type(layer) in (layers.Split, FusedShuffle) else outputs[:1]:
             value.dtype = dtype
+        if type(layer) is layers.Calibrate and inputs[0].dtype == FLOAT:
+            outputs[0].dtype, outputs[1].dtype = np.dtype(np.uint8), FLOAT
         shapes: list[Any] = [value.shape for value in inputs]
         if None not in shapes:
             found = result_shapes(self._sizes, layer, shapes)

@@ -144,7 +144,7 @@ _RESIZING = (
 _STRUCTURAL = (
     *(layers.Permute, layers.Flatten, layers.Unsqueeze, layers.Tile, layers.Full, layers.Size),
     *(layers.Reduce, layers.GlobalPool, layers.Gather, layers.Embedding, layers.SetIndex),
-    *(layers.ChannelShuffle, layers.PixelShuffle),
+    *(layers.ChannelShuffle, layers.PixelShuffle, layers.Calibrate, layers.Random),
 )
 _RULES: dict[type, Callable[..., Any]] = {
     **dict.fromkeys(_RESIZING, _axis_by_axis),

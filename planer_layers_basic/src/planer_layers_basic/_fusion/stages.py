@@ -16,13 +16,30 @@ from planer_layers_basic._fusion.rules import (
     heads,
     norms,
     products,
+    quantized,
     tidying,
 )
 from planer_layers_basic._fusion.sizes import is_free
 
 # Formulas are found first, since the second sweep would take their layers in as steps.
-_SPELLINGS = Table([*tidying.RULES, *attention.SPELLINGS, *norms.SPELLINGS, *elementwise.SPELLINGS])
-_FUSIONS = Table([*tidying.RULES, *products.RULES, *norms.RULES, *heads.RULES, *elementwise.RULES])
+_SPELLINGS = Table(
+    [
+        *tidying.RULES,
+        *attention.SPELLINGS,
+        *norms.SPELLINGS,
+        *elementwise.SPELLINGS,
+    ]
+)
+_FUSIONS = Table(
+    [
+        *tidying.RULES,
+        *products.RULES,
+        *norms.RULES,
+        *heads.RULES,
+        *elementwise.RULES,
+        *quantized.RULES,
+    ]
+)
 
 
 def fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:

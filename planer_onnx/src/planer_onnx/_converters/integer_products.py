@@ -27,7 +27,7 @@ from planer_onnx._converters.common import (
     to_channels_last,
 )
 from planer_onnx._converters.convolution import WINDOW, conv
-from planer_onnx._converters.quantization import dequantized, quantized
+from planer_onnx._converters.quantization import dequantized, dynamic_quantize, quantized
 
 rules = Rules()
 
@@ -211,5 +211,5 @@ def matmul_to_float(
 def dynamic_matmul(
     b: Builder, x: Value, w: Value, w_scale: Value, w_zero: Any = None, bias: Any = None
 ) -> Any:
-    levels, scale, zero = b.add(layers.DynamicQuantize(), x, outputs=3)
+    levels, scale, zero = dynamic_quantize(b, x)
     return matmul_to_float(b, levels, w, scale, w_scale, zero, w_zero, bias)

@@ -122,7 +122,8 @@ rules.by_position("DequantizeLinear", name="runtime_dequantize")(dequantize)
 
 @rules("DynamicQuantizeLinear")
 def dynamic_quantize(b: Builder, x: Value) -> Any:
-    return b.add(layers.DynamicQuantize(), x, outputs=3)
+    zero, scale = b.add(layers.Calibrate(), x, outputs=2)
+    return quantized(b, x, scale, zero), scale, zero
 
 
 def _blocks(

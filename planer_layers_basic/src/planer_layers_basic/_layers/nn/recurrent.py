@@ -227,8 +227,8 @@ class LSTM(_Recurrent):
         peepholes: Whether the input, forget and output gates also see the cell, as in ONNX.
             Adds `weight_peephole`, (directions, 3, hidden_size).
         coupled: Whether the forget gate is 1 less the input gate: ONNX's `input_forget`.
-        quantized: Whether x, and h at each step, are rounded as by DynamicQuantize before they
-            meet the weights.
+        quantized: Whether x, and h at each step, are rounded to the grid that Calibrate gives
+            them, before they meet the weights.
     """
 
     _gates = 4

@@ -9,6 +9,8 @@ from planer_layers_basic._support.arguments import SAME, choice, integer, is_lis
 from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.windows import Axis
 
+_LONGEST_WINDOW = 1 << 24  # each tap takes a step, also where it lies in the padding
+
 
 class Sliding(Layer):
     """A layer with a kernel, a stride, padding and a dilation."""
@@ -36,6 +38,8 @@ class Sliding(Layer):
         }
 
     def _fitted(self, axis: Axis, padding: Any) -> Axis:
+        if axis.kernel > _LONGEST_WINDOW:
+            raise LayerError(f"a window may have {_LONGEST_WINDOW} taps, not {axis.kernel}")
         axis = axis.padded(padding, self.ceil_mode)
         if self.partial and 0 < axis.reach - axis.size - sum(axis.ends(padding)) < axis.stride:
             return axis._replace(out=1)

@@ -47,7 +47,7 @@ def _own_grid(xp: Any, x: Array) -> tuple[Array, Array]:
 
 
 def rounded_to_bytes(x: Array) -> Array:
-    """What DynamicQuantize and then Dequantize make of x."""
+    """What Quantize and then Dequantize make of x, on the grid that Calibrate gives."""
     xp = namespace(x)
     zero, scale = _own_grid(xp, x)
     return (_levels(xp, x, zero, scale, (0, 255)) - zero) * scale
@@ -138,23 +138,21 @@ class Dequantize(_OnGrid):
         return y.reshape(given[0].shape)
 
 
-class DynamicQuantize(Layer):
-    """Fits the range of x, and 0, into uint8. Gives `(y, scale, zero_point)`, as in Quantize."""
+class Calibrate(Layer):
+    """Gives `(zero_point, scale)`, with which Quantize fits the range of x, and 0, into uint8."""
 
     family = "arithmetic"
-    result_count = 3
+    result_count = 2
 
-    def forward(self, x: Array) -> tuple[Array, Array, Array]:
-        xp, values = namespace(x), widened(x.reshape(x.shape or (1,)))
-        zero, scale = _own_grid(xp, values)
-        y = cast(_levels(xp, values, zero, scale, (0, 255)), np.uint8)
-        return y.reshape(x.shape), scale.reshape(()), cast(zero, np.uint8).reshape(())
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        zero, scale = _own_grid(namespace(x), widened(x))
+        return cast(zero, np.uint8).reshape(()), scale.reshape(())
 
     def output_shape(self, *shapes: Shape) -> list[Shape]:
-        return [shapes[0], (), ()]
+        return [(), ()]
 
     def flops(self, *shapes: Shape) -> int:
-        return 6 * math.prod(shapes[0])
+        return 2 * math.prod(shapes[0])
 
 
 class Unpack(Rearranging):
