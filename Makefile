@@ -1,12 +1,16 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
-FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx
+FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx planer_native
 PROJECTS := $(FOLDERS:%=%/pyproject.toml)
 DIST ?= dist
 BIN := .venv/bin
 READY := .venv/ready
 UV := .venv-uv/bin/uv
 INSTALL := $(UV) pip install -q --compile-bytecode --python
+C_SOURCES := $(wildcard planer_native/csrc/*/*.[ch]) planer_native/hatch_build.py
+NATIVE_SYSTEMS ?= linux-x86_64 linux-arm64 windows-x86_64 windows-arm64 darwin-x86_64 darwin-arm64 \
+	pyodide
+export PLANER_NATIVE_CFLAGS ?= -Werror
 
 .PHONY: demo test quick lint dist bench
 
@@ -30,6 +34,8 @@ lint: $(READY)
 dist: .venv-demo/ready
 	.venv-demo/bin/pip wheel -q -w $(DIST) ./planer_core ./planer_layers_basic
 	.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx
+	for system in $(NATIVE_SYSTEMS); do PLANER_NATIVE_SYSTEM=$$system \
+		.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_native || exit; done
 
 # BENCH takes the names of models, and options.
 bench: $(READY)
@@ -47,9 +53,9 @@ $(UV):
 	$(PYTHON) -m venv .venv-uv
 	.venv-uv/bin/pip install -q uv
 
-$(READY): requirements-dev.txt $(PROJECTS) | $(UV)
+$(READY): requirements-dev.txt $(PROJECTS) $(C_SOURCES) | $(UV)
 	$(PYTHON) -m venv .venv
-	$(INSTALL) .venv -r requirements-dev.txt $(FOLDERS:%=-e ./%)
+	$(INSTALL) .venv -r requirements-dev.txt $(FOLDERS:%=-e ./%) --reinstall-package planer-native
 	touch $@
 
 .venv-demo/ready: $(PROJECTS)

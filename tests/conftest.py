@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+import planer
 from planer._cli import main
 from planer_core import register_plugin
 from planer_core.testing import isolated_registry
@@ -20,6 +21,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+# Tests run on NumPy, and `support.engines` runs their comparisons once more in C.
+planer.optimizers_off("native")
 
 
 @pytest.fixture(scope="session")

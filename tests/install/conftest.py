@@ -8,7 +8,8 @@ from support.environments import EVERYTHING, ROOT, Environment, run
 @pytest.fixture(scope="session")
 def wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    run("make", "dist", f"DIST={folder}", f"PYTHON={sys.executable}", cwd=ROOT)
+    options = f"DIST={folder}", f"PYTHON={sys.executable}", "NATIVE_SYSTEMS=here"
+    run("make", "dist", *options, cwd=ROOT)
     return folder
 
 

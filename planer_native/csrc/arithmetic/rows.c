@@ -1,0 +1,107 @@
+#include "arithmetic/rows.h"
+
+#include <float.h>
+
+#include "arithmetic/functions.h"
+
+/* A long row is summed in runs, which keeps the rounding error from growing with its length. */
+enum { RUN = 64 * LANES };
+
+INLINE vec load_or(const float *x, i64 count, float filler) {
+    if (count >= LANES) return load(x);
+    return choose(first_lanes(count), load_part(x, count), splat(filler));
+}
+
+/* Without the NaNs, which reach the results through the sum. */
+static float largest(const float *x, i64 count) {
+    vec even = splat(-INFINITE), odd = even;
+    i64 i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        even = at_least(even, load(x + i));
+        odd = at_least(odd, load(x + i + LANES));
+    }
+    for (; i < count; i += LANES) even = at_least(even, load_or(x + i, count - i, -INFINITE));
+    return largest_lane(at_least(even, odd));
+}
+
+/* The sum of exp(scale * (x - peak)). The terms go to y, unless that is NULL. */
+INLINE float exponentiate(float *y, const float *x, i64 count, float peak, float scale,
+                          bool subnormals) {
+    vec total = splat(0);
+    for (i64 first = 0; first < count; first += RUN) {
+        vec sum = splat(0);
+        for (i64 i = first; i < least(first + RUN, count); i += LANES) {
+            vec shifted = (load_or(x + i, count - i, -INFINITE) - peak) * scale;
+            vec term = subnormals ? full_exp(shifted) : exp_of_negative(shifted);
+            if (y) store_some(y + i, term, count - i);
+            sum += term;
+        }
+        total += sum;
+    }
+    return sum_of_lanes(total);
+}
+
+void softmax(float *y, const float *x, i64 count) {
+    float factor = 1 / exponentiate(y, x, count, largest(x, count), 1, true);
+    for (i64 i = 0; i < count; i += LANES) {
+        store_some(y + i, load_some(y + i, count - i) * factor, count - i);
+    }
+}
+
+void log_softmax(float *y, const float *x, i64 count) {
+    /* The largest terms are 1, and are summed apart: they would swallow the small ones. */
+    float peak = largest(x, count);
+    vec small = splat(0), ones = splat(0);
+    for (i64 first = 0; first < count; first += RUN) {
+        vec sum = splat(0);
+        for (i64 i = first; i < least(first + RUN, count); i += LANES) {
+            vec shifted = load_or(x + i, count - i, -INFINITE) - peak;
+            ones += choose(shifted == 0, splat(1), splat(0));
+            sum += choose(shifted == 0, splat(0), exp_of_negative(shifted));
+        }
+        small += sum;
+    }
+    vec others = splat(sum_of_lanes(small) + (sum_of_lanes(ones) - 1));
+    vec shift = others[0] < 1 ? twice_atanh(others / (others + 2)) : logarithm(others + 1);
+    for (i64 i = 0; i < count; i += LANES) {
+        store_some(y + i, load_some(x + i, count - i) - peak - shift, count - i);
+    }
+}
+
+float attention_weights(float *scores, i64 count, float scale) {
+    float peak = largest(scores, count);
+    return exponentiate(scores, scores, count, peak < -FLT_MAX ? 0 : peak, scale, false);
+}
+
+/* The mean of x - centre, or of its square. */
+INLINE float mean_deviation(const float *x, i64 count, float centre, bool squared) {
+    vec total = splat(0);
+    for (i64 first = 0; first < count; first += RUN) {
+        vec even = splat(0), odd = even;
+        i64 i = first, end = least(first + RUN, count);
+        for (; i + 2 * LANES <= end; i += 2 * LANES) {
+            vec a = load(x + i) - centre, b = load(x + i + LANES) - centre;
+            even += squared ? a * a : a;
+            odd += squared ? b * b : b;
+        }
+        for (; i < end; i += LANES) {
+            vec a = load_or(x + i, end - i, centre) - centre;
+            even += squared ? a * a : a;
+        }
+        total += even + odd;
+    }
+    return sum_of_lanes(total) / (float)count;
+}
+
+void normalize(float *y, const float *x, i64 count, bool centres, float eps, const float *gain,
+               const float *bias) {
+    /* Measured from the first value, the mean of a constant row is exact. */
+    float mean = centres ? x[0] + mean_deviation(x, count, x[0], false) : 0;
+    float scale = 1 / __builtin_sqrtf(mean_deviation(x, count, mean, true) + eps);
+    for (i64 i = 0; i < count; i += LANES) {
+        vec value = (load_some(x + i, count - i) - mean) * scale;
+        if (gain) value *= load_some(gain + i, count - i);
+        if (bias) value += load_some(bias + i, count - i);
+        store_some(y + i, value, count - i);
+    }
+}

@@ -1,0 +1,138 @@
+/* Vectors of floats. This is the only file of arithmetic that knows the instruction set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* LANES floats make a vector. A product's tile is TILE_ROWS by TILE_VECTORS, and fills 12 of 16
+   registers or 24 of 32. Tests set both from outside, to run one processor's tiles on another. */
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#define TILE_VECTORS 4
+#elif defined(__AVX2__)
+#define LANES 8
+#define TILE_VECTORS 2
+#elif defined(__aarch64__)
+#define LANES 4
+#define TILE_VECTORS 4
+#else
+#define LANES 4
+#define TILE_VECTORS 2
+#endif
+#endif
+
+enum { TILE_ROWS = 6, PANEL = TILE_VECTORS * LANES, LINE_FLOATS = 16 /* in a cache line */ };
+
+/* An INLINE function with constant arguments and UNROLLED loops is a template: each caller gets a
+   copy that keeps its arrays of vectors in registers. */
+#ifdef __OPTIMIZE__
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define UNROLLED
+#define ROLLED
+#endif
+
+#define INFINITE __builtin_inff()
+
+typedef int64_t i64;
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t mask __attribute__((vector_size(4 * LANES))); /* what comparing vectors gives */
+typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
+INLINE i64 round_up(i64 a, i64 unit) { return divide_up(a, unit) * unit; }
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+
+INLINE mask first_lanes(i64 count) {
+    mask lanes;
+    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return lanes < (int32_t)count;
+}
+
+#if __has_builtin(__builtin_masked_load)
+typedef bool flags __attribute__((ext_vector_type(LANES)));
+typedef float lanes_of_floats __attribute__((ext_vector_type(LANES)));
+
+INLINE flags first_flags(i64 count) { return __builtin_convertvector(first_lanes(count), flags); }
+
+INLINE vec load_part(const float *from, i64 count) {
+    return __builtin_masked_load(first_flags(count), from, (lanes_of_floats){0});
+}
+
+INLINE void store_part(float *to, vec x, i64 count) {
+    __builtin_masked_store(first_flags(count), (lanes_of_floats)x, to);
+}
+#else
+static inline vec load_part(const float *from, i64 count) {
+    vec x = {0};
+    for (int i = 0; i < count; i++) x[i] = from[i];
+    return x;
+}
+
+static inline void store_part(float *to, vec x, i64 count) {
+    for (int i = 0; i < count; i++) to[i] = x[i];
+}
+#endif
+
+/* These two touch at most `count` floats, which is how every row ends. Other lanes load as 0. */
+INLINE vec load_some(const float *from, i64 count) {
+    return __builtin_expect(count >= LANES, 1) ? load(from) : load_part(from, count);
+}
+
+INLINE void store_some(float *to, vec x, i64 count) {
+    if (__builtin_expect(count >= LANES, 1)) store(to, x);
+    else store_part(to, x, count);
+}
+
+INLINE vec choose(mask where, vec yes, vec no) {
+    return (vec)((where & (mask)yes) | (~where & (mask)no));
+}
+
+/* These keep a NaN in x, and ignore one in the bound. */
+INLINE vec at_least(vec x, vec low) { return choose(low > x, low, x); }
+INLINE vec at_most(vec x, vec high) { return choose(high < x, high, x); }
+INLINE vec clamp(vec x, float low, float high) {
+    return at_most(at_least(x, splat(low)), splat(high));
+}
+
+/* These keep a NaN on either side, as NumPy does. */
+INLINE vec maximum(vec a, vec b) { return (vec)((mask)at_least(a, b) | (b != b)); }
+INLINE vec minimum(vec a, vec b) { return (vec)((mask)at_most(a, b) | (b != b)); }
+
+INLINE vec absolute(vec x) { return (vec)((bits)x & 0x7fffffffu); }
+INLINE vec with_sign_of(vec size, vec x) { return (vec)((bits)size | ((bits)x & 0x80000000u)); }
+
+INLINE vec square_root(vec x) {
+    UNROLLED for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+}
+
+INLINE float sum_of_lanes(vec x) {
+    quad sum = {0};
+    UNROLLED for (int i = 0; i < LANES; i += 4) sum += (quad){x[i], x[i + 1], x[i + 2], x[i + 3]};
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float largest_lane(vec x) {
+    float largest = x[0];
+    UNROLLED for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
+    return largest;
+}
+
+/* Starts to fetch a line into the second-level cache. The address need not be valid. */
+INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }

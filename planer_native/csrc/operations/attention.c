@@ -1,0 +1,112 @@
+/* Scaled dot-product attention. A task packs one head's keys and values, and then takes a few
+   queries at a time from scores to result, so that the scores never leave the cache. */
+#include "arithmetic/multiply.h"
+#include "arithmetic/pointwise.h"
+#include "arithmetic/rows.h"
+#include "runtime/operation.h"
+
+/* Three axes of heads, then a matrix. Rows of q and y are in one piece, as are those of the mask
+   unless it repeats along them. */
+enum { ROW = WIDTH, COLUMN = CHANNEL };
+
+typedef struct {
+    i64 heads[3], queries, keys, key_size, value_size;
+    view q, k, v, mask, y;
+    number scale, empty; /* the second is the result where every score is minus infinity */
+    i64 causal;
+    i64 mask_hides; /* whether minus infinity in the mask replaces a score, even a NaN */
+} attention;
+
+enum { QUERIES_AT_ONCE = 4 * TILE_ROWS, FEWEST_QUERIES = 2 * QUERIES_AT_ONCE };
+
+static i64 head_count(const attention *a) { return a->heads[0] * a->heads[1] * a->heads[2]; }
+static i64 packed_keys(const attention *a) { return round_up(a->keys, LINE_FLOATS) * a->key_size; }
+static i64 packed_values(const attention *a) {
+    return round_up(a->value_size, LINE_FLOATS) * a->keys;
+}
+static i64 score_stride(const attention *a) {
+    return (divide_up(a->keys, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+static partition split(const void *record, i64 threads) {
+    const attention *a = record;
+    i64 each = (a->key_size + a->value_size + 32) / 2;
+    i64 cycles = head_count(a) * (a->queries + 8) * divide_up(a->keys, LANES) * each;
+    partition parts =
+        split_evenly(head_count(a), divide_up(a->queries, FEWEST_QUERIES), cycles, threads);
+    parts.scratch = packed_keys(a) + packed_values(a) + QUERIES_AT_ONCE * score_stride(a);
+    return parts;
+}
+
+static matrix matrix_at(const task *t, const view *v, const i64 *at) {
+    return (matrix){pixel(t, v, at), v->strides[ROW], v->strides[COLUMN]};
+}
+
+/* y = x @ packed, for the first `depth` of its `packed_rows` and the first `columns` of its
+   `packed_columns`, rounded up to a panel. */
+static void multiply_packed(matrix y, matrix x, i64 rows, const float *packed, i64 depth,
+                            i64 packed_rows, i64 columns, i64 packed_columns) {
+    multiplication m = {.rows = rows,
+                        .taps = 1,
+                        .depth = depth,
+                        .x = x.values,
+                        .x_stride = x.row_stride,
+                        .y_stride = y.row_stride};
+    for (i64 c = 0; c < columns; c += PANEL) {
+        m.columns = least(packed_columns - c, PANEL);
+        m.weights = packed + c * packed_rows;
+        m.y = y.values + c;
+        multiply(&m);
+    }
+}
+
+static void add_mask(const attention *a, float *scores, const float *row, i64 count) {
+    const float scale = a->scale.value;
+    const bool repeats = !a->mask.strides[COLUMN], hides = a->mask_hides;
+    for (i64 i = 0; i < count; i += LANES) {
+        vec shift = repeats ? splat(*row) : load_some(row + i, count - i);
+        vec sum = load(scores + i) * scale + shift;
+        store(scores + i, hides ? choose(shift == -INFINITE, shift, sum) : sum);
+    }
+}
+
+/* The queries from `at` on. */
+static void attend(const attention *a, const task *t, const i64 *at, i64 rows) {
+    const float *keys = t->scratch, *values = keys + packed_keys(a);
+    const matrix scores = {t->scratch + packed_keys(a) + packed_values(a), score_stride(a), 1};
+    const matrix y = matrix_at(t, &a->y, at);
+    const bool masked = address(t, a->mask.start);
+    const i64 seen = a->causal ? least(at[ROW] + rows, a->keys) : a->keys;
+    float factors[QUERIES_AT_ONCE];
+
+    multiply_packed(scores, matrix_at(t, &a->q, at), rows, keys, a->key_size, a->key_size, seen,
+                    round_up(a->keys, LANES));
+    for (i64 r = 0; r < rows; r++) {
+        float *row = scores.values + r * scores.row_stride;
+        i64 count = a->causal ? least(at[ROW] + r + 1, seen) : seen;
+        if (masked) add_mask(a, row, pixel(t, &a->mask, at) + r * a->mask.strides[ROW], count);
+        for (i64 i = count; i < seen; i++) row[i] = -INFINITE;
+        for (i64 i = seen; i % LANES; i++) row[i] = -INFINITE;
+        float sum = attention_weights(row, round_up(seen, LANES), masked ? 1 : a->scale.value);
+        factors[r] = sum == 0 ? a->empty.value : 1 / sum;
+    }
+    multiply_packed(y, scores, rows, values, seen, a->keys, a->value_size, a->value_size);
+    apply_function(MULTIPLY, 0, 0, y, y, (matrix){factors, 1, 0}, rows, a->value_size);
+}
+
+static void run(const void *record, const task *t) {
+    const attention *a = record;
+    range heads = task_rows(t, head_count(a), 1),
+          queries = task_columns(t, a->queries, QUERIES_AT_ONCE);
+    for (i64 head = heads.first; head < heads.end; head++) {
+        i64 at[CHANNEL];
+        unravel(at, head, a->heads, ROW);
+        pack_matrix(t->scratch, transposed(matrix_at(t, &a->k, at)), a->key_size, a->keys);
+        pack_matrix(t->scratch + packed_keys(a), matrix_at(t, &a->v, at), a->keys, a->value_size);
+        for (at[ROW] = queries.first; at[ROW] < queries.end; at[ROW] += QUERIES_AT_ONCE) {
+            attend(a, t, at, least(QUERIES_AT_ONCE, queries.end - at[ROW]));
+        }
+    }
+}
+
+const operation attention_operation = {split, run};

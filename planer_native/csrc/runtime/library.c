@@ -1,0 +1,107 @@
+/* What Python calls. library.py declares the same functions. */
+#include "runtime/team.h"
+
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+int DllMainCRTStartup(void *module, unsigned reason, void *reserved) {
+    (void)module, (void)reason, (void)reserved;
+    return 1;
+}
+#else
+#define EXPORT __attribute__((visibility("default")))
+#endif
+
+/* In the order of `Kind` in table.py. */
+#define EACH_OPERATION(DO)                                                                         \
+    DO(copy) DO(pack) DO(elementwise) DO(product) DO(depthwise) DO(winograd_weights)               \
+    DO(winograd_inputs) DO(winograd) DO(attention) DO(rowwise) DO(reduction) DO(moments)           \
+    DO(group_statistics) DO(pooling) DO(resampling)
+
+#define DECLARE(name) extern const operation name##_operation;
+EACH_OPERATION(DECLARE)
+#define LIST(name) &name##_operation,
+static const operation *const operations[] = {EACH_OPERATION(LIST)};
+
+/* It is followed by the operation's record, of `length` fields. */
+typedef struct {
+    i64 kind, length;
+} header;
+
+/* One run of a table, which may take several calls of `planer_run`. Addresses are integers. */
+typedef struct {
+    i64 position, next_task; /* how far it has come */
+    i64 table, table_length;
+    i64 team, threads;
+    i64 scratch, scratch_each;
+    i64 cycles; /* after about this many on each thread, return so that Python can see Ctrl-C */
+    i64 buffers[];
+} call;
+
+EXPORT int planer_lanes(void) { return LANES; }
+EXPORT int planer_panel(void) { return PANEL; }
+
+/* The floats of scratch that each thread needs. */
+EXPORT void planer_measure(call *c) {
+    const i64 *table = (const i64 *)(uintptr_t)c->table;
+    c->scratch_each = 0;
+    for (i64 position = 0; position < c->table_length;) {
+        const header *h = (const header *)(table + position);
+        i64 needed = operations[h->kind]->split(h + 1, c->threads).scratch;
+        c->scratch_each = most(c->scratch_each, round_up(needed, 2 * LINE_FLOATS));
+        position += 2 + h->length;
+    }
+}
+
+/* Continue the run, and return whether it has ended. No task is under way on return. */
+EXPORT int planer_run(call *c) {
+    enum { MOST_TASKS = 1 << 30 };
+    const i64 *table = (const i64 *)(uintptr_t)c->table;
+    team *helpers = (team *)(uintptr_t)c->team;
+    if (helpers && !take_lead(helpers)) helpers = NULL;
+    i64 working = helpers ? c->threads : 1, budget = c->cycles * working;
+    while (c->position < c->table_length && budget > 0) {
+        const header *h = (const header *)(table + c->position);
+        stage s = {operations[h->kind],
+                   h + 1,
+                   c->buffers,
+                   operations[h->kind]->split(h + 1, c->threads),
+                   (float *)(uintptr_t)c->scratch,
+                   c->scratch_each,
+                   c->next_task,
+                   0};
+        i64 tasks = s.parts.row_parts * s.parts.column_parts, each = s.parts.cycles / tasks + 1;
+        i64 affordable = round_up(c->cycles * working / each + 1, working);
+        s.count = least(least(tasks - s.first, affordable), MOST_TASKS);
+        run_stage(helpers, &s);
+        budget -= s.count * each;
+        c->next_task += s.count;
+        if (c->next_task == tasks) c->position += 2 + h->length, c->next_task = 0;
+    }
+    if (helpers) give_up_lead(helpers);
+    return c->position == c->table_length;
+}
+
+EXPORT int planer_team_bytes(int threads) { return (int)team_bytes(threads); }
+EXPORT void planer_form_team(team *t, int threads, void (*yield)(void)) {
+    form_team(t, threads, yield);
+}
+EXPORT void planer_assist(team *t, int index) { assist(t, index); }
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+static bool has_all(unsigned found, unsigned wanted) { return (found & wanted) == wanted; }
+
+/* The x86-64 level that the processor and the system support: 1, 3 (AVX2) or 4 (AVX-512). */
+EXPORT int planer_x86_level(void) {
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d)) return 1;
+    if (!has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_MOVBE | bit_F16C)) return 1;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 1;
+    if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 1;
+    unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
+    return has_all(saved, SAVES_ZMM) && has_all(b, avx512) ? 4 : 3;
+}
+#endif

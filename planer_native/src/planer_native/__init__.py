@@ -1,0 +1,13 @@
+"""Compiled kernels for Planer. Installing the package is all that it takes to use them."""
+
+from planer_native._runtime.library import library
+
+__all__ = ["instruction_set"]
+
+
+def instruction_set() -> str:
+    """The build that runs here: "sse2", "avx2", "avx512", "neon" or "wasm".
+
+    It raises a PluginError if there is none for this system.
+    """
+    return library().name

@@ -1,0 +1,82 @@
+"""Turns layers into operations of the C code. `RULES` has every layer that can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import planer_layers_basic as basic
+from planer_core import Node
+from planer_layers_basic import fused
+from planer_native._lowering import (
+    convolution,
+    elementwise,
+    layout,
+    norms,
+    products,
+    reductions,
+    resampling,
+)
+from planer_native._lowering.builder import Builder
+
+
+class Work(Enum):
+    """What a layer does, which decides when it is worth taking from NumPy."""
+
+    VIEW = auto()
+    COPY = auto()
+    ARITHMETIC = auto()
+
+
+class Rule(NamedTuple):
+    """`accepts` sees nodes of float32 values with known shapes, none of them empty.
+
+    It must refuse whatever `lower` cannot do safely. NumPy then does it, or explains the fault.
+    """
+
+    lower: Callable[[Builder, Node, Any], None]
+    work: Work = Work.ARITHMETIC
+    accepts: Callable[[Node, Any], bool] | None = None
+
+
+_RESHAPE = Rule(layout.lower_reshape, Work.VIEW)
+_PIXELS = Rule(layout.lower_pixels, Work.COPY, layout.accepts_pixels)
+_POOL = Rule(resampling.lower_pool, accepts=resampling.accepts_pool)
+_SOFTMAX = Rule(norms.lower_softmax, accepts=norms.accepts_softmax)
+
+# By exact type, since a subclass may compute anything.
+RULES: dict[type, Rule] = {
+    fused.FusedConv: Rule(convolution.lower, accepts=convolution.accepts),
+    fused.FusedDense: Rule(products.lower_dense),
+    fused.FusedAttention: Rule(products.lower_attention, accepts=products.accepts_attention),
+    fused.FusedElementwise: Rule(elementwise.lower_elementwise),
+    fused.FusedGate: Rule(elementwise.lower_gate, accepts=elementwise.accepts_image),
+    fused.FusedNorm: Rule(norms.lower_norm, accepts=norms.accepts_norm),
+    fused.FusedShuffle: Rule(layout.lower_shuffle, Work.COPY, layout.accepts_shuffle),
+    basic.MatMul: Rule(products.lower_matmul, accepts=products.accepts_matmul),
+    basic.Softmax: _SOFTMAX,
+    basic.LogSoftmax: _SOFTMAX,
+    basic.Reduce: Rule(reductions.lower_reduce, accepts=reductions.accepts_reduce),
+    basic.GlobalPool: Rule(reductions.lower_global_pool, accepts=elementwise.accepts_image),
+    basic.Maxpool: _POOL,
+    basic.Avgpool: _POOL,
+    basic.AdaptivePool: Rule(
+        resampling.lower_adaptive_pool, accepts=resampling.accepts_adaptive_pool
+    ),
+    basic.UpSample: Rule(resampling.lower_resize, accepts=resampling.accepts_resize),
+    basic.Concatenate: Rule(layout.lower_concatenate, Work.COPY),
+    basic.Pad: Rule(layout.lower_pad, Work.COPY, layout.accepts_pad),
+    basic.Roll: Rule(layout.lower_roll, Work.COPY, layout.accepts_axes),
+    basic.PixelShuffle: _PIXELS,
+    basic.PixelUnshuffle: _PIXELS,
+    basic.Reshape: _RESHAPE,
+    basic.Flatten: _RESHAPE,
+    basic.Squeeze: _RESHAPE,
+    basic.Unsqueeze: _RESHAPE,
+    basic.Permute: Rule(layout.lower_permute, Work.VIEW),
+    basic.Expand: Rule(layout.lower_expand, Work.VIEW),
+    basic.Flip: Rule(layout.lower_flip, Work.VIEW, layout.accepts_axes),
+    basic.Index: Rule(layout.lower_index, Work.VIEW),
+    basic.Split: Rule(layout.lower_split, Work.VIEW),
+}

@@ -1,0 +1,179 @@
+"""Convolutions: direct, depthwise, Winograd's and transposed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planer_core import Array, Node, Shape
+from planer_layers_basic import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from planer_layers_basic.fused import FusedConv
+from planer_layers_basic.geometry import Axis
+from planer_native._lowering import winograd
+from planer_native._lowering.builder import Builder
+from planer_native._lowering.layout import joined, pad_into
+from planer_native._lowering.steps import Action, actions_of, fitted, result
+from planer_native._lowering.tensors import Tensor, image_axes
+from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
+from planer_native._runtime.table import Kind
+
+FLAT = Axis(1, 1, 1, 1, 0, 1)
+"""The window along an axis that an image lacks."""
+
+_TRANSPOSED = ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+_MOST_PHASES = 64
+_FEW_CHANNELS = 8  # with fewer, a tap is too short for the kernel's loop
+
+
+def accepts(node: Node, fused: FusedConv) -> bool:
+    return not isinstance(fused.layer, _TRANSPOSED) or math.prod(fused.layer.stride) <= _MOST_PHASES
+
+
+def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
+    layer: Any = fused.layer
+    x = joined(builder, node.inputs[: fused.parts])
+    actions = actions_of(builder, fused.steps, node)
+    y = builder.image_for(node.outputs[0])
+    actions = fitted(builder, actions, y, image_axes(len(y.shape)))
+    if isinstance(layer, _TRANSPOSED):
+        _lower_transposed(builder, fused, builder.dense_along(x, 1), y, actions)
+        return
+    windows = _windows(layer, x.shape, y.shape)
+    wide = windows[2]
+    if x.shape[1] < _FEW_CHANNELS and layer.groups == wide.dilation == 1 < wide.kernel:
+        x, windows = _in_whole_lines(builder, x, windows)
+    elif fused.parts == 1:
+        x = builder.read_dense(node.inputs[0], 1)
+    weights = cache.get(fused.arrays, lambda: _packed(fused, layer.weight), layer.groups)
+    _convolve(builder, fused, weights, x, windows, y, actions)
+
+
+def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
+    sizes, padding = inputs[2:], layer.padding
+    if isinstance(padding, str):
+        bare = map(Axis, sizes, layer.kernel, layer.stride, layer.dilation)
+        padding = [axis.ends(padding) for axis in bare]
+    befores = [pair[0] for pair in padding]
+    found = map(Axis, sizes, layer.kernel, layer.stride, layer.dilation, befores, outputs[2:])
+    return (FLAT, FLAT, *found)[-3:]
+
+
+def _is_depthwise(layer: Any) -> bool:
+    return bool(1 < layer.groups == layer.in_channels == layer.out_channels)
+
+
+def _packed(fused: FusedConv, weight: Array) -> Weights:
+    """From a weight of shape (filters, channels of a group, ...)."""
+    groups, (filters, channels) = fused.layer.groups, weight.shape[:2]
+    if _is_depthwise(fused.layer):
+        return pack_depthwise(weight.reshape(filters, -1), fused.scale, fused.bias)
+    return pack([weight.reshape(groups, filters // groups, channels, -1)], fused.scale, fused.bias)
+
+
+def _in_whole_lines(
+    builder: Builder, x: Tensor, windows: tuple[Axis, ...]
+) -> tuple[Tensor, tuple[Axis, ...]]:
+    """x with its lines padded, as an image whose pixels are whole rows of the window.
+
+    Packed weights are in the order of (tap, channel), so they fit either way.
+    """
+    wide, (batch, channels, *sizes) = windows[2], x.shape
+    width = wide.span(slice(0, wide.out))[1]
+    lines = builder.new((batch, channels, *sizes[:-1], width), image_axes(len(x.shape)).order)
+    amounts = [(0, 0)] * (len(x.shape) - 1) + [(wide.before, width - wide.before - wide.size)]
+    pad_into(builder, x, lines, amounts, 0)
+    starts = width - wide.kernel + 1
+    x = lines._replace(shape=(batch, channels * wide.kernel, *sizes[:-1], starts))
+    return x, (*windows[:2], Axis(starts, 1, wide.stride, 1, 0, wide.out))
+
+
+def _convolve(
+    builder: Builder,
+    fused: FusedConv,
+    weights: Weights,
+    x: Tensor,
+    windows: tuple[Axis, ...],
+    y: Tensor,
+    actions: list[Action],
+) -> None:
+    axes, groups = image_axes(len(y.shape)), fused.layer.groups
+    depth, columns = x.shape[1] // groups, y.shape[1] // groups
+    stored = *builder.fixed(weights.packed), *builder.fixed(weights.bias)
+    geometry = *windows[0], *windows[1], *windows[2]
+
+    def emit(kind: Kind, *fields: int) -> None:
+        source = builder.view(x, axes)
+        builder.emit(kind, *source, *geometry, *fields, *result(builder, y, axes, actions))
+
+    tiling = None
+    if builder.winograd and windows[2].kernel > 1 == groups and not fused.direct:
+        tiling = winograd.choose(x.shape[0], windows, depth, columns)
+    if tiling:
+        shared = builder.new((tiling.shared_size,))
+        first_kind = Kind.WINOGRAD_WEIGHTS if tiling.shares_weights else Kind.WINOGRAD_INPUTS
+        for first in range(0, tiling.tiles, tiling.slab_tiles):
+            slab = first, min(first + tiling.slab_tiles, tiling.tiles)
+            how = tiling.form, tiling.shares_weights, *slab, tiling.block_tiles, tiling.slice_depth
+            for kind in first_kind, Kind.WINOGRAD:
+                emit(kind, depth, *how, *stored, *builder.place(shared))
+    elif _is_depthwise(fused.layer):
+        emit(Kind.DEPTHWISE, *stored)
+    else:
+        emit(Kind.PRODUCT, depth, columns, groups, depth, columns, *stored)
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the outputs from `start` on at the stride, as an ordinary convolution."""
+
+    start: int
+    taps: tuple[int, ...]  # of the transposed kernel
+    window: Axis
+
+
+def _phases(axis: Axis) -> list[_Phase]:
+    """`axis` is that of a transposed convolution, whose `before` is cut off the result."""
+    size, kernel, stride, dilation, before, outputs = axis
+    phases = []
+    for start in range(min(stride, outputs)):
+        count = len(range(start, outputs, stride))
+        taps = [k for k in range(kernel)[::-1] if (start + before - k * dilation) % stride == 0]
+        # Outputs that no tap reaches get a window that is wholly beyond the input.
+        first = (start + before - taps[0] * dilation) // stride if taps else size
+        spacing = dilation // math.gcd(stride, dilation)
+        window = Axis(size, len(taps) or 1, 1, spacing, -first, count)
+        phases.append(_Phase(start, tuple(taps or [0]), window))
+    return phases
+
+
+def _lower_transposed(
+    builder: Builder, fused: FusedConv, x: Tensor, y: Tensor, actions: list[Action]
+) -> None:
+    layer: Any = fused.layer
+    axes = _windows(layer, x.shape, y.shape)[-len(layer.kernel) :]
+    for phases in itertools.product(*map(_phases, axes)):
+
+        def part(tensor: Tensor, phases: tuple[_Phase, ...] = phases) -> Tensor:
+            for axis, (phase, stride) in enumerate(zip(phases, layer.stride, strict=True), 2):
+                tensor = tensor.sliced(axis, phase.start, phase.window.out, stride)
+            return tensor
+
+        weights = _phase_weights(fused, tuple(phase.taps for phase in phases))
+        windows = (FLAT, FLAT, *[phase.window for phase in phases])[-3:]
+        own_actions = [(code, operand and part(operand)) for code, operand in actions]
+        _convolve(builder, fused, weights, x, windows, part(y), own_actions)
+
+
+def _phase_weights(fused: FusedConv, taps: tuple[tuple[int, ...], ...]) -> Weights:
+    layer = fused.layer
+
+    def make() -> Weights:
+        chosen = layer.weight[(..., *np.ix_(*taps))]
+        grouped = chosen.reshape(layer.groups, -1, chosen.shape[1], math.prod(map(len, taps)))
+        return _packed(
+            fused, grouped.swapaxes(1, 2).reshape(layer.out_channels, *grouped.shape[1::2])
+        )
+
+    return cache.get(fused.arrays, make, (layer.groups, taps))

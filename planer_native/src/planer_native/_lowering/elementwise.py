@@ -1,0 +1,67 @@
+"""Runs of elementwise layers, and gates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from planer_core import Node, Value
+from planer_layers_basic.fused import FusedElementwise, FusedGate
+from planer_native._lowering.builder import Builder, shape_of
+from planer_native._lowering.layout import joined
+from planer_native._lowering.products import multiply
+from planer_native._lowering.reductions import reduced
+from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
+from planer_native._lowering.tensors import Tensor, axes_in_order, image_axes
+from planer_native._lowering.weights import vector
+from planer_native._runtime.memory import Block
+from planer_native._runtime.table import Function, Kind
+
+
+def apply(builder: Builder, x: Tensor, actions: list[Action], output: Value) -> None:
+    """The actions on x, into a result that is laid out as x is."""
+    rank = len(x.shape)
+    if rank > 2 and x.strides[1] == 1 < x.shape[1]:
+        axes, y = image_axes(rank), builder.image_for(output)
+    else:
+        axes = axes_in_order(x.order())
+        y = builder.tensors[output] = builder.new(x.shape, axes.order)
+    if not actions or not x.is_dense_along(axes.order[-1]):
+        builder.copy(x, y)
+        x = y
+    actions = fitted(builder, actions, y, axes)
+    builder.emit(Kind.ELEMENTWISE, *builder.view(x, axes), *result(builder, y, axes, actions))
+
+
+def along_channels(builder: Builder, values: Block, rank: int) -> Tensor:
+    """A vector as an operand for axis 1 of an array of this rank."""
+    ones = (1,) * (rank - 2)
+    return Tensor(*builder.fixed(values), (values.values.size, *ones), (1, *ones))
+
+
+def channel_actions(
+    builder: Builder, functions: Sequence[Function], vectors: Sequence[Block | None], rank: int
+) -> list[Action]:
+    pairs = zip(functions, vectors, strict=True)
+    return [with_operand(f, along_channels(builder, values, rank)) for f, values in pairs if values]
+
+
+def lower_elementwise(builder: Builder, node: Node, layer: FusedElementwise) -> None:
+    x, vectors = joined(builder, node.inputs[: layer.parts]), list(map(vector, layer.arrays))
+    actions = channel_actions(builder, (Function.MULTIPLY, Function.ADD), vectors, len(x.shape))
+    apply(builder, x, actions + actions_of(builder, layer.steps, node), node.outputs[0])
+
+
+def accepts_image(node: Node, layer: object) -> bool:
+    return len(shape_of(node.inputs[0])) > 2
+
+
+def lower_gate(builder: Builder, node: Node, layer: FusedGate) -> None:
+    x = builder.read_dense(node.inputs[0], 1)
+    means = reduced(builder, x, "mean", range(2, len(x.shape)))
+    gate = builder.dense_along(builder.reshaped(means, x.shape[:2]), 1)
+    for dense in layer.squeeze, layer.excite:
+        gate = multiply(builder, gate, dense, actions_of(builder, dense.steps))
+    scaling = with_operand(
+        Function.MULTIPLY, builder.reshaped(gate, (*gate.shape, *means.shape[2:]))
+    )
+    apply(builder, x, [scaling, *actions_of(builder, layer.steps, node)], node.outputs[0])

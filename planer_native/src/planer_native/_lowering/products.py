@@ -1,0 +1,152 @@
+"""Dense layers, products of two arrays, and attention."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from planer_core import Array, Node, Shape
+from planer_layers_basic import MatMul
+from planer_layers_basic.fused import FusedAttention, FusedDense
+from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
+from planer_native._lowering.steps import Action, actions_of, fitted, result
+from planer_native._lowering.tensors import MOST_AXES, Tensor, axes_in_order, with_innermost
+from planer_native._lowering.weights import cache, emit_packing, pack, packed_size
+from planer_native._runtime.table import Kind, number
+
+_MATRIX = axes_in_order((0, 1))
+
+
+def _plain_windows(sizes: Shape) -> tuple[int, ...]:
+    """The windows of a product in which each row of the result reads the same row of x."""
+    _, depth, height, width, _ = sizes
+    return depth, 1, 1, 1, 0, depth, height, 1, 1, 1, 0, height, width, 1, 1, 1, 0, width
+
+
+def multiply(builder: Builder, x: Tensor, layer: FusedDense, actions: list[Action]) -> Tensor:
+    """The layer on x, whose rows are dense. The result's rows are in the same order as x's."""
+    depth, columns = layer.in_features, layer.out_features
+    weights = cache.get(
+        layer.arrays,
+        lambda: pack([weight[None, :, :, None] for weight in layer.weights], *layer.arrays[-2:]),
+    )
+    axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
+    y = builder.new((*x.shape[:-1], columns), axes.order)
+    actions = fitted(builder, actions, y, axes)
+    builder.emit(
+        Kind.PRODUCT,
+        *builder.view(x, axes),
+        *_plain_windows(axes.sizes(y.shape)),
+        *(depth, columns, 1, 0, 0),
+        *builder.fixed(weights.packed),
+        *builder.fixed(weights.bias),
+        *result(builder, y, axes, actions),
+    )
+    return y
+
+
+def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
+    x = builder.read_dense(node.inputs[0], -1)
+    actions = actions_of(builder, layer.steps, node)
+    builder.tensors[node.outputs[0]] = multiply(builder, x, layer, actions)
+
+
+def accepts_matmul(node: Node, layer: MatMul) -> bool:
+    # Packing the second array pays only if several rows then use it.
+    a, b = map(shape_of, node.inputs)
+    return min(len(a), len(b)) > 1 and (a[-2] >= 4 or math.prod(b) <= 1 << 16)
+
+
+def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
+    """A product with one group for each matrix of the second array."""
+    a, b = map(builder.read, node.inputs)
+    shape, depth = shape_of(node.outputs[0]), a.shape[-1]
+    *batch, rows, columns = shape
+    if math.prod(b.shape[:-2]) == 1:
+        groups, rows = 1, math.prod(shape[:-1])
+    else:
+        groups = math.prod(batch)
+        a, b = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, depth, columns))
+    a = builder.dense_along(builder.reshaped(a, (groups, rows, depth)), -1)
+    b = builder.reshaped(b, (groups, depth, columns, 1))
+    packed = builder.new((packed_size(groups, columns, depth),))
+    emit_packing(builder, b.permuted((0, 2, 1, 3)), builder.place(packed))
+    y = builder.tensors[node.outputs[0]] = builder.new(shape)
+    first = Tensor(y.buffer, 0, (rows, columns), (columns, 1))
+    builder.emit(
+        Kind.PRODUCT,
+        *builder.view(a._replace(strides=a.strides[1:]), _MATRIX),
+        *_plain_windows(_MATRIX.sizes(first.shape)),
+        *(depth, columns, groups, a.strides[0], rows * columns),
+        *builder.place(packed),
+        *NOWHERE,
+        *result(builder, first, _MATRIX),
+    )
+
+
+def additive(mask: Array) -> Array:
+    """A boolean mask of attention as the floats that C takes."""
+    return np.where(mask, np.float32(0), np.float32(-np.inf))
+
+
+def accepts_attention(node: Node, layer: FusedAttention) -> bool:
+    # C has three axes for the heads, and one of them is for those that share their keys.
+    most = MOST_AXES - (2 if layer.heads else 1)
+    k, v = map(shape_of, node.inputs[1:3])
+    return 0 < layer.scale < 1e30 and len(shape_of(node.outputs[0])) <= most and k[:-2] == v[:-2]
+
+
+def _by_head(builder: Builder, x: Tensor, heads: int) -> Tensor:
+    """(..., length, features) as (..., heads, length, size)."""
+    x = builder.reshaped(x, (*x.shape[:-1], heads, x.shape[-1] // heads))
+    return x.permuted((*range(len(x.shape) - 3), -2, -3, -1))
+
+
+def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None:
+    (output,), shape = node.outputs, shape_of(node.outputs[0])
+    q, k, v = builder.read_dense(node.inputs[0], -1), *map(builder.read, node.inputs[1:3])
+    if layer.heads:
+        q, k, v = (
+            _by_head(builder, x.sliced(len(x.shape) - 1, start, stop - start), heads)
+            for x, (start, stop), heads in zip(
+                (q, k, v), layer.columns, (*layer.heads, layer.heads[1]), strict=True
+            )
+        )
+        builder.tensors[output] = builder.new(shape)
+        y = _by_head(builder, builder.tensors[output], layer.heads[0])
+    else:  # the heads of one query lie together, as the layers that follow want them
+        order = (0, 2, 1, 3) if len(shape) == 4 else None
+        y = builder.tensors[output] = builder.new(shape, order)
+
+    batch, heads, queries, _ = (1, 1, *y.shape)[-4:]
+    keys, shared = k.shape[-2], (1, *k.shape)[-3]
+    grouped = batch, shared, heads // shared
+
+    def spread(x: Tensor, own_heads: int, rows: int, columns: int) -> Tensor:
+        x = x.broadcast((batch, own_heads, rows, columns))
+        split = builder.reshaped(x, (batch, shared, own_heads // shared, rows, columns))
+        return split.broadcast((*grouped, rows, columns))
+
+    q, y = (spread(x, heads, queries, x.shape[-1]) for x in (q, y))
+    k, v = (spread(x, shared, keys, x.shape[-1]) for x in (k, v))
+    mask, hides = None, layer.parts == 4 and node.inputs[3].dtype == np.bool_
+    if layer.parts == 4:
+        given = node.inputs[3]
+        is_fixed = hides and given.constant is not None
+        mask = builder.constant(additive(given.constant)) if is_fixed else builder.read(given)
+        mask = spread(builder.dense_along(mask, -1) if mask.shape else mask, heads, queries, keys)
+    axes = axes_in_order((0, 1, 2, 3, 4))
+    views = [
+        field for x in (q, k, v, mask, y) for field in (builder.view(x, axes) if x else NO_VIEW)
+    ]
+    sizes = *grouped, queries, keys, q.shape[-1], v.shape[-1]
+    builder.emit(
+        Kind.ATTENTION,
+        *sizes,
+        *views,
+        number(layer.scale),
+        number(layer.empty),
+        layer.causal,
+        hides,
+    )

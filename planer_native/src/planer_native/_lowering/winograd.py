@@ -1,0 +1,109 @@
+"""Chooses whether and how a convolution uses Winograd's method, as in operations/winograd.c.
+
+The choice comes from a count of cycles and never from a timing, so results repeat.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from planer_layers_basic.geometry import Axis
+from planer_native._runtime.library import library
+
+
+class Form(NamedTuple):
+    """Tiles of `points` inputs along the last `rank` axes, for a kernel of `taps` along each."""
+
+    rank: int
+    points: int
+    taps: int
+
+
+FORMS = Form(2, 4, 3), Form(2, 6, 3), Form(2, 8, 3), Form(2, 8, 5), Form(1, 8, 3), Form(1, 8, 5)
+
+_LINE = 16  # floats in a cache line
+_TILE_ROWS = 6
+_MOST_SHARED_WEIGHTS = 1 << 19  # floats, which each block of tiles reads again
+_MOST_SHARED_INPUTS = 1 << 21  # floats. A larger image is done in slabs.
+_OWN_INPUTS = 1 << 16  # floats that a task should transform at once, to keep them in its cache
+_OWN_WEIGHTS = 40_000  # likewise
+_MOST_BLOCK_TILES = 72
+# Cycles for each vector that a transform writes or reads.
+_INPUT_CYCLES, _OUTPUT_CYCLES, _WEIGHT_CYCLES = 3.0, 3.0, 1.5
+_LEAST_GAIN = 1.1
+
+
+class Tiling(NamedTuple):
+    """One way to run a convolution. The tiles of a slab share a buffer of `shared_size` floats."""
+
+    cycles: float
+    form: int
+    shares_weights: bool
+    tiles: int
+    slab_tiles: int
+    block_tiles: int
+    slice_depth: int
+    shared_size: int
+
+
+def _up(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def _plane(floats: int) -> int:
+    """`plane_stride` in C."""
+    return (_up(floats, _LINE) | 1) * _LINE
+
+
+def _tiling(
+    index: int, batch: int, windows: tuple[Axis, ...], channels: int, filters: int
+) -> Tiling:
+    rank, points, taps = FORMS[index]
+    lanes, panel = library().lanes, library().panel
+    outer, side, planes = windows[:-rank], points - taps + 1, points**rank
+    tiles = batch * math.prod(w.out for w in outer)
+    tiles *= math.prod(_up(w.out, side * w.dilation) * w.dilation for w in windows[-rank:])
+    outer_taps = math.prod(w.kernel for w in outer)
+    depth, vectors = outer_taps * channels, _up(filters, lanes)
+
+    slice_depth = _up(depth, _LINE) * _LINE
+    shared_size = _up(filters, panel) * planes * _plane(slice_depth * min(panel, vectors * lanes))
+    shares_weights = shared_size <= _MOST_SHARED_WEIGHTS and tiles >= filters
+    if shares_weights:
+        rows = _OWN_INPUTS // (planes * slice_depth * _TILE_ROWS)
+        block_tiles, slab_tiles, transforms = min(max(rows, 2), 4) * _TILE_ROWS, tiles, 2
+    else:
+        transforms = _up(tiles, _MOST_BLOCK_TILES)
+        block_tiles = _up(tiles, transforms)
+        if transforms > 1:
+            block_tiles += -block_tiles % _TILE_ROWS
+        slices = _up(depth, max(_OWN_WEIGHTS // (planes * panel * _LINE), 2) * _LINE)
+        slice_depth = _up(depth, slices * _LINE) * _LINE
+        block_size = _up(depth, slice_depth) * planes * _plane(block_tiles * slice_depth)
+        blocks = min(max(_MOST_SHARED_INPUTS // block_size, 1), transforms)
+        slab_tiles, shared_size = blocks * block_tiles, blocks * block_size
+
+    products = max(tiles, 4) * vectors * (depth + 8 * _up(depth, slice_depth)) / 2
+    inputs = tiles * outer_taps * _up(channels, lanes) * _INPUT_CYCLES
+    weights = transforms * depth * vectors * _WEIGHT_CYCLES
+    cycles = planes * (products + inputs + weights + tiles * vectors * _OUTPUT_CYCLES)
+    return Tiling(
+        cycles, index, shares_weights, tiles, slab_tiles, block_tiles, slice_depth, shared_size
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def choose(batch: int, windows: tuple[Axis, ...], channels: int, filters: int) -> Tiling | None:
+    """The quickest tiling, or None if direct convolution is about as quick."""
+    tilings = [
+        _tiling(index, batch, windows, channels, filters)
+        for index, form in enumerate(FORMS)
+        if all(w.kernel == form.taps and w.stride == 1 for w in windows[-form.rank :])
+    ]
+    depth = channels * math.prod(w.kernel for w in windows)
+    pixels = batch * math.prod(w.out for w in windows)
+    direct = pixels * _up(filters, library().lanes) * (depth + 8) / 2
+    best = min(tilings, default=None)
+    return best if best and best.cycles * _LEAST_GAIN < direct else None

@@ -1,0 +1,1 @@
+"""Calls the C code. Nothing here knows of layers or graphs."""

@@ -1,0 +1,61 @@
+"""Finds and loads the library for this processor. `csrc/runtime/library.c` is the other side."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from pathlib import Path
+
+from planer_core import PluginError
+
+_FOLDER = Path(__file__).parent.parent / "_libraries"
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+_X86_LEVELS = {"sse2": 1, "avx2": 3, "avx512": 4}
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+
+
+class Library:
+    """One build of the kernels. `lanes` floats make its vector, and `panel` columns its tile."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = path.stem
+        self._loaded = ctypes.CDLL(str(path))
+        self.lanes: int = self.function("lanes", _INT)()
+        self.panel: int = self.function("panel", _INT)()
+        self.measure = self.function("measure", None, _POINTER)
+        self.run = self.function("run", _INT, _POINTER)
+        self.team_bytes = self.function("team_bytes", _INT, _INT)
+        self.form_team = self.function("form_team", None, _POINTER, _INT, _POINTER)
+        self.assist = self.function("assist", None, _POINTER, _INT)
+
+    def function(
+        self, name: str, result: type | None, *arguments: type
+    ) -> ctypes._NamedFuncPointer:
+        function = self._loaded[f"planer_{name}"]
+        function.restype, function.argtypes = result, arguments
+        return function
+
+
+def usable_builds() -> list[Path]:
+    """The installed libraries that this processor can run, with the fastest last."""
+    found = {path.stem: path for path in _FOLDER.glob(f"*{_SUFFIX}")}
+    if "sse2" not in found:
+        return list(found.values())
+    level = Library(found["sse2"]).function("x86_level", _INT)()
+    return [found[name] for name, needs in _X86_LEVELS.items() if needs <= level]
+
+
+@functools.cache
+def library() -> Library:
+    """The fastest build, or the one whose name or path is in PLANER_NATIVE_BUILD."""
+    asked = os.environ.get("PLANER_NATIVE_BUILD", "")
+    if os.path.isabs(asked):
+        return Library(Path(asked))
+    builds = {path.stem: path for path in usable_builds()}
+    if not builds:
+        raise PluginError("planer-native has no library for this system: uninstall it")
+    if asked and asked not in builds:
+        raise PluginError(f"PLANER_NATIVE_BUILD is {asked!r}: choose from {', '.join(builds)}")
+    return Library(builds[asked or [*builds][-1]])

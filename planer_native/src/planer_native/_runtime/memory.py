@@ -1,0 +1,87 @@
+"""Aligned floats, and the arenas in which programs keep what passes between their operations."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from planer_core import Array
+
+ALIGNMENT = 32  # floats
+_LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice the allocation.
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+class Block:
+    """Aligned floats that have not been set."""
+
+    def __init__(self, count: int) -> None:
+        memory = np.empty(count + ALIGNMENT, np.float32)
+        start = address_of(memory)
+        skipped = -start // 4 % ALIGNMENT
+        self.values, self.address = memory[skipped : skipped + count], start + 4 * skipped
+
+
+def block_of(values: Array) -> Block:
+    """An aligned float32 copy, in row-major order."""
+    block = Block(values.size)
+    block.values.reshape(values.shape)[...] = values
+    return block
+
+
+class Arena:
+    """Memory for one call at a time, of any program. It lasts while a program holds on to it."""
+
+    # A list's `pop` and `append` are atomic, so there is no lock for a fork to inherit. An arena
+    # that an interrupt keeps from being returned is only lost.
+    _idle: list[weakref.ref[Arena]] = []  # noqa: RUF012
+
+    def __init__(self) -> None:
+        self.block = Block(0)
+
+    @classmethod
+    def take(cls, count: int) -> Arena:
+        """An arena of at least `count` floats, for the caller alone."""
+        arena = None
+        while arena is None:
+            try:
+                arena = cls._idle.pop()()
+            except IndexError:
+                arena = cls()
+        if arena.block.values.size < count:
+            arena.block = Block(0)  # free the old memory first
+            arena.block = Block(count)
+        return arena
+
+    def give_back(self) -> None:
+        if self.block.values.size > _LARGEST_KEPT:
+            self.block = Block(0)
+        self._idle.append(weakref.ref(self))
+
+
+def place(
+    sizes: Sequence[int], firsts: Sequence[int], lasts: Sequence[int]
+) -> tuple[list[int], int]:
+    """Offsets at which buffers do not overlap while they are in use, and the floats for them all.
+
+    Buffers come in the order of their `firsts`. Each takes the lowest gap that it fits.
+    """
+    offsets, total = [], 0
+    live: list[tuple[int, int, int]] = []  # start, end and last use, in order of start
+    for size, first, last in zip(sizes, firsts, lasts, strict=True):
+        live = [entry for entry in live if entry[2] >= first]
+        size += -size % ALIGNMENT
+        start = position = 0
+        for taken, end, _ in live:
+            if taken - start >= size:
+                break
+            start, position = end, position + 1
+        live.insert(position, (start, start + size, last))
+        offsets.append(start)
+        total = max(total, start + size)
+    return offsets, total

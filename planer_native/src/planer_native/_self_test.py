@@ -1,0 +1,35 @@
+"""A short check of the library, before it is trusted with a net."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from planer_core import Array, Graph, Node, PluginError, Value
+from planer_layers_basic import Conv2d
+from planer_layers_basic.fused import FusedConv, Step
+from planer_native._program import Program
+from planer_native._runtime.library import library
+
+_CHANNELS, _FILTERS, _SIDE = 19, 21, 14  # which fill no vector, and suit Winograd's method
+
+
+def _pattern(*shape: int) -> Array:
+    return np.sin(np.arange(np.prod(shape), dtype=np.float32) * 1.7).reshape(shape)
+
+
+@functools.cache
+def check_library() -> None:
+    """Raise a PluginError unless a convolution with an activation is right, by both methods."""
+    conv = Conv2d(_CHANNELS, _FILTERS, 3, padding=0, bias=False)
+    conv.weight = _pattern(*conv.weight.shape) / 9
+    x = _pattern(1, _CHANNELS, _SIDE, _SIDE)
+    windows = np.lib.stride_tricks.sliding_window_view(x[0], (3, 3), axis=(1, 2))
+    expected = np.tanh(np.einsum("fcij,chwij->fhw", conv.weight, windows))
+    source, target = Value(shape=x.shape), Value(shape=(1, *expected.shape))
+    node = Node.of(FusedConv(conv, steps=(Step("tanh"),)), [source], [target])
+    for winograd in False, True:
+        (found,) = Program(Graph([source], [node], [target]), [x], (), winograd).run([x], 1)
+        if not np.abs(found - expected).max() < 1e-3:
+            raise PluginError(f"its {library().name} library gives wrong results on this processor")
