@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+# Control codes, line breaks, changes of direction, and what XML cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
 
 def printable(text: str) -> str:
     """The text with control characters escaped, so that it stays on its line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def elided(text: str, length: int) -> str:
@@ -68,7 +72,8 @@ def _literal(value: Any, times: str) -> str:
 
 def _columns(text: str) -> int:
     """How many cells of a terminal the text takes."""
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    seen = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in seen)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) -> str:
@@ -86,6 +91,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) ->
 
 class Report(str):
     """A table that shows as itself at a prompt or in a notebook."""
+
+    def __str__(self) -> str:
+        # On Windows, a pipe has a legacy encoding, in which `print` would fail on other scripts.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return self.encode(encoding, "backslashreplace").decode(encoding)
 
     def __repr__(self) -> str:
         return str(self)
