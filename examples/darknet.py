@@ -7,7 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from planer import PlanerError, read_net
 from planer_layers_detection import Detector, draw_detections
@@ -25,7 +25,7 @@ def main() -> None:
     given = parser.parse_args()
 
     names = given.names.read_text("utf-8-sig").splitlines() if given.names else None
-    picture = ImageOps.exif_transpose(Image.open(given.picture))
+    picture = Image.open(given.picture)
     detect = Detector(
         read_net(given.cfg, weights=given.weights), given.size, score_threshold=given.threshold
     )

@@ -125,7 +125,7 @@ def train(steps: int) -> CellNet:
 
 
 def main() -> None:
-    from planer import torch2planer
+    from planer import set_recipe, torch2planer
 
     parser = argparse.ArgumentParser(description="Train and convert the demo's U-Net.")
     parser.add_argument("--steps", type=int, default=3000)
@@ -133,7 +133,10 @@ def main() -> None:
     options = parser.parse_args()
     model = train(options.steps)
     example = torch.from_numpy(draw_picture(np.random.default_rng(1))[None, :1])
-    torch2planer(model.eval(), options.output, example)
+    net = torch2planer(model.eval(), None, example)
+    about = "The probability of a nucleus, for bright nuclei 12 to 30 pixels wide in 8-bit pictures"
+    set_recipe(net, scale=1, description=about, license="BSD-3-Clause")
+    net.save(options.output)
     print(f"wrote {options.output}.json and {options.output}.npy")
 
 

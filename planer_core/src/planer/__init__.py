@@ -27,6 +27,8 @@ from planer_core import use_backend as use_backend
 _OWN = [name for name in globals() if name[0] != "_" and name != "TYPE_CHECKING"]
 _BASIC = "planer_layers_basic"
 _LAZY = {
+    "predict": "planer._recipes.predictor",
+    "set_recipe": "planer._recipes.options",
     "run_tiled": "planer._tiling",
     "configure": _BASIC,
     "torch2planer": "planer_torch",
@@ -35,6 +37,8 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from planer._recipes.options import set_recipe as set_recipe
+    from planer._recipes.predictor import predict as predict
     from planer._tiling import run_tiled as run_tiled
     from planer.onnxruntime import InferenceSession as InferenceSession
     from planer_layers_basic import *  # noqa: F403
@@ -46,7 +50,7 @@ else:
 
     def __getattr__(name):
         if name == "__all__":
-            return [*_OWN, "run_tiled", *_basic_names()]
+            return [*_OWN, "predict", "set_recipe", "run_tiled", *_basic_names()]
         if name == "__version__":
             return _importlib.import_module("importlib.metadata").version("planer-core")
         if name in _LAZY:

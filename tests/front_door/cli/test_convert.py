@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 import planer
 from support import torchscript
 from support.accuracy import assert_matches
+from support.small_nets import chain
 
 SOURCE = """
 from torch import nn
@@ -137,3 +138,19 @@ def test_inputs_are_not_overwritten(cli, refused, model):
     refused("convert small_model:build --example x.npy -o x", "would overwrite the input x.npy")
     assert "no --checkpoint" in cli("convert small_model:build --example x.npy -o net").err
     refused("convert net.json -o net --float16", "would overwrite the input net.json")
+
+
+def test_int8_reports_its_error_on_the_example(cli):
+    (net := chain(("d", "dense", (300, 40)))).save("wide")
+    np.save("x.npy", x := np.random.default_rng(0).standard_normal((2, 300), np.float32))
+    said = cli("convert wide --int8 --example x.npy -o small.planer").err
+    error = np.abs(planer.read_net("small.planer")(x) - net(x)).max() / np.abs(net(x)).max()
+    assert f"note: --int8 changes the example's result by {error:.1e}" in said and error > 0
+    assert os.path.getsize("small.planer") < os.path.getsize("wide.npy") / 3
+
+
+def test_options_for_a_reader(cli, refused):
+    shapes = Path(__file__).parents[2] / "detection" / "data" / "shapes.cfg"
+    cli(f"convert {shapes} --arg fork=alexeyab -o v4")
+    assert planer.Detector("v4").stretch
+    refused(f"convert {shapes} --arg depth=1 -o v3", "takes no option 'depth'")

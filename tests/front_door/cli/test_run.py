@@ -48,7 +48,7 @@ def test_arrays_and_pictures_out(cli, nets):
         assert cli(f"run filter in/a.png -o out/y.{suffix}").err == f"wrote out/y.{suffix}\n"
     assert_matches(np.load("out/y.npy"), expected)
     pixels = np.moveaxis(expected[0], 0, -1)
-    assert_matches(tifffile.imread("out/y.tif"), pixels)
+    assert_matches(tifffile.imread("out/y.tif"), expected[0])
     np.testing.assert_allclose(Image.open("out/y.png"), pixels * 255, atol=0.501)
     assert Image.open("out/y.jpg").format == "JPEG"
     assert len(os.listdir("out")) == 4
@@ -86,7 +86,8 @@ def test_bad_pictures_are_reported_and_the_rest_go_on(cli):
     bad["e.tif"] = Path("in/z.tif").read_bytes()[:600]
     for name, content in {**bad, "notes.md": b"", "._a.png": b""}.items():
         Path("in", name).write_bytes(content)
-    *errors, last = cli("run filter in -o out --format png", status=1).err.splitlines()
+    note, *errors, last = cli("run filter in -o out --format png", status=1).err.splitlines()
+    assert note == "planer: note: skipped 1 file(s) of other types: in/notes.md"
     assert [line.split(": ")[2] for line in errors] == [f"in/{name}" for name in bad]
     assert last == "wrote out (2 of 7 inputs)"
     assert sorted(os.listdir("out")) == ["a.png", "z.png"]
@@ -164,12 +165,12 @@ def test_usage_errors(refused, line):
 
 
 def test_an_interrupt_leaves_no_half_result(cli, monkeypatch):
-    def interrupted(file, array):
-        file.write(b"half")
-        raise KeyboardInterrupt
+    def interrupted(progress, share, status):
+        if "tile 3" in status:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(np, "save", interrupted)
-    assert cli("run filter in -o out", status=130).err == "planer: interrupted\n"
+    monkeypatch.setattr(console.Progress, "report", interrupted)
+    assert cli("run filter in --tile 8 -o out", status=130).err == "planer: interrupted\n"
     assert os.listdir("out") == []
 
 

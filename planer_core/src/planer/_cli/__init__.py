@@ -15,7 +15,7 @@ from planer._cli.console import say
 from planer._errors import explain
 
 _COMMANDS = {
-    "convert": "convert a model into NAME.json and NAME.npy",
+    "convert": "convert a model into Planer's format, with the recipe for its use",
     "run": "run a model on arrays, pictures or folders of them",
     "inspect": "list a model's layers with their shapes, parameters and FLOPs",
     "show": "draw a model, in a window or into a file",

@@ -13,8 +13,8 @@ _BAR = "{percentage:3.0f}%|{bar:16}| {elapsed}<{remaining} {desc}"
 
 
 def say(message: str, file: TextIO | None = None) -> None:
-    """Print a line without breaking up the progress bar."""
-    file = file or sys.stderr
+    """Print lines without breaking up the progress bar, and without any control codes."""
+    file, message = file or sys.stderr, "\n".join(map(printable, message.split("\n")))
     (Progress.write if sys.stderr.isatty() else print)(message, file=file)
     file.flush()
 

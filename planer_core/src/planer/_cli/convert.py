@@ -4,28 +4,38 @@ import argparse
 import ast
 import os
 import re
+import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import planer
-from planer._cli import options
+from planer._cli import options, recipe
 from planer._cli.console import Progress, say
 from planer._files import make_parent, protect_inputs
-from planer._images.reading import read_array
+from planer._images import open_image
+from planer._recipes.options import set_recipe, spelled_out
 from planer._tasks.checkpoints import build_module
+from planer._tasks.hubs import published
 from planer._tasks.timing import random_input
-from planer_core import Array, InputError, Net
-from planer_core.tools import list_plugins, model_files, read_trusted
+from planer_core import Array, InputError, Net, leaves, read_net
+from planer_core.tools import list_plugins, model_files, read_trusted, saved_files
 
 _CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
+_LARGEST_ROUNDING = 2e-2
+_NAMED_SOURCE = r"(timm|torchvision):.+|.+:[\w.]+"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a model file, module:callable or file.py:callable")
-    add("-o", "--output", metavar="NAME", help="the model to write (default: the file's stem)")
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a model file, timm:NAME, torchvision:NAME, module:callable or file.py:callable",
+    )
+    add("-o", "--output", metavar="NAME[.planer]", help="the model (default: the file's stem)")
     add(
         "--checkpoint",
         "--weights",
@@ -34,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a state dict or .safetensors for the callable, or the weights of a model file",
     )
     add("--float16", action="store_true", help="store the weights at half the size")
+    add("--int8", action="store_true", help="round the weights to a quarter of the size")
     add("-q", "--quiet", action="store_true", help="show no progress")
     add = parser.add_argument_group("PyTorch sources").add_argument
     add(
@@ -50,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_keyword,
         action="append",
         metavar="NAME=VALUE",
-        help="an argument for the callable",
+        help="an argument for the callable, or an option for the reader of a file",
     )
     add("--key", help="the checkpoint's entry that holds the weights, such as model_ema")
     add(
@@ -58,6 +69,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("auto", "trace", "export"),
         help="how a module is captured (default: auto)",
     )
+    add = parser.add_argument_group("the recipe, which also takes the flags below").add_argument
+    add("--description", metavar="TEXT", help="what the model does, and on which data")
+    add("--license", "--licence", metavar="TEXT", help="the terms of its use")
+    recipe.add_flags(parser)
 
 
 def _keyword(text: str) -> tuple[str, Any]:
@@ -76,52 +91,79 @@ def run(arguments: argparse.Namespace) -> None:
     name = Path(arguments.source).stem if arguments.output is None else arguments.output
     if os.path.isdir(name) or not os.path.basename(name):
         raise InputError(f"-o takes the model's name, such as {os.path.join(name, 'model')}")
-    graph_path = Path(name if name.lower().endswith(".json") else f"{name}.json")
-    weights_path = graph_path.with_suffix(".npy")
-    is_callable = not os.path.isfile(arguments.source) and re.fullmatch(
-        r".+:[\w.]+", arguments.source
-    )
-    if arguments.key is not None and not (is_callable and arguments.checkpoint):
+    written = saved_files(name)
+    is_file = os.path.isfile(arguments.source) or not re.fullmatch(_NAMED_SOURCE, arguments.source)
+    if arguments.key is not None and (is_file or not arguments.checkpoint):
         raise InputError("--key is for the --checkpoint of a module:callable source")
-    inputs = [Path(given) for given in (*(arguments.examples or ()), arguments.checkpoint) if given]
-    if not is_callable:
+    read = *(arguments.examples or ()), arguments.checkpoint, arguments.labels
+    inputs = [Path(given) for given in read if given]
+    if is_file:
         inputs += model_files(arguments.source, arguments.checkpoint)
-    protect_inputs(inputs, [graph_path, weights_path])
+    protect_inputs(inputs, written)
 
+    given = spelled_out(recipe.given_options(arguments))
     examples = tuple(map(_example, arguments.examples or ()))
     with Progress(f"converting {arguments.source}", arguments.quiet):
-        if is_callable:
-            net = _from_callable(arguments, examples, graph_path)
-        else:
-            net = _from_file(arguments, examples)
-            make_parent(graph_path)
-            net.save(graph_path, float16=arguments.float16)
+        net = (_from_file if is_file else _from_module)(arguments, examples)
+        set_recipe(net, {} if arguments.raw else None, **given)
+        make_parent(written[0])
+        net.save(name, float16=arguments.float16, int8=arguments.int8)
+        if arguments.int8:
+            _report_rounding(net, read_net(written[0]), examples)
     if not arguments.quiet:
-        megabytes = weights_path.stat().st_size / 1e6
-        say(f"wrote {graph_path} and {weights_path} ({len(net.layers)} layers, {megabytes:.1f} MB)")
+        megabytes = written[-1].stat().st_size / 1e6
+        figures = f"{len(net.layers)} layers, {megabytes:.1f} MB"
+        figures += ", with a recipe" * ("recipe" in net.meta)
+        say(f"wrote {' and '.join(map(str, written))} ({figures})")
+
+
+def _report_rounding(exact: Net, rounded: Net, examples: tuple[Array, ...]) -> None:
+    if not examples:
+        _note("add --example x.npy, a real input, to see what --int8 costs in accuracy")
+        return
+    results = (leaves(net(*examples), np.ndarray) for net in (exact, rounded))
+    errors = [
+        np.abs(ours - y).max() / (np.abs(y).max() or 1) if ours.shape == y.shape else np.inf
+        for y, ours in zip(*results, strict=True)
+        if y.dtype.kind == "f" and y.size
+    ]
+    error = np.max(errors, initial=0)
+    text = f"--int8 changes the example's result by {error:.1e} of its largest value"
+    if error <= _LARGEST_ROUNDING:
+        _note(text)
+    else:
+        warnings.warn(f"{text}: check the model, or use --float16", stacklevel=1)
 
 
 def _example(text: str) -> Array:
     shape, _, dtype = text.partition(":")
     try:
         if text.lower().endswith(".npy"):
-            return np.array(read_array(Path(text)))
+            return np.array(open_image(Path(text)).pixels)
         return random_input(options.sizes(shape), dtype)
     except (argparse.ArgumentTypeError, TypeError, InputError) as error:
         raise InputError(f"cannot use the example {text}: {error}") from error
 
 
-def _from_callable(arguments: argparse.Namespace, examples: tuple[Array, ...], path: Path) -> Net:
-    if not examples:
+def _from_module(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+    source, keywords = arguments.source, dict(arguments.keywords or ())
+
+    def build(callable_name: str, keywords: dict[str, Any]) -> Any:
+        return build_module(callable_name, keywords, arguments.checkpoint, arguments.key, _note)
+
+    if named := published(source, keywords, build, pretrained=arguments.checkpoint is None):
+        module, examples = named.module, examples or (random_input(named.shape),)
+    elif not examples:
         raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
-    torch2planer = planer.torch2planer
-    keywords = dict(arguments.keywords or ())
-    model = build_module(arguments.source, keywords, arguments.checkpoint, arguments.key, _note)
-    if arguments.checkpoint is None:
-        _note(f"no --checkpoint, so the weights are those that {arguments.source} sets")
-    make_parent(path)
-    frontend = arguments.frontend or "auto"
-    return torch2planer(model, path, examples, float16=arguments.float16, frontend=frontend)
+    else:
+        module = build(source, keywords)
+        if arguments.checkpoint is None:
+            _note(f"no --checkpoint, so the weights are those that {source} sets")
+    how = {"float16": arguments.float16, "frontend": arguments.frontend or "auto"}
+    with tempfile.TemporaryDirectory() as folder:  # given a path, it verifies what a file holds
+        net = planer.torch2planer(module, Path(folder, "model"), examples, **how)
+    set_recipe(net, named.recipe if named else {})
+    return net
 
 
 def _note(text: str) -> None:
@@ -129,8 +171,6 @@ def _note(text: str) -> None:
 
 
 def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
-    if arguments.keywords:
-        raise InputError("--arg is for a module:callable source")
     path = model_files(arguments.source)[0]
     readers = {p["name"] for p in list_plugins(load=False) if p["group"] == "planer.readers"}
     if path.suffix.lower()[1:] in _CHECKPOINT_SUFFIXES - readers:
@@ -138,5 +178,8 @@ def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Ne
             f"{path} holds weights but no graph: "
             f"planer convert MODULE:CALLABLE --checkpoint {path} --shape 1x3x224x224"
         )
+    if arguments.int8 and path.suffix.lower() not in (".pt", ".pt2"):
+        examples = ()  # they only measure the rounding
     given = {"example": examples, "frontend": arguments.frontend, "weights": arguments.checkpoint}
-    return read_trusted(path, **{key: value for key, value in given.items() if value})
+    given = {key: value for key, value in given.items() if value}
+    return read_trusted(path, **dict(arguments.keywords or ()) | given)

@@ -1,9 +1,11 @@
-"""`planer inspect`: a model's layers, shapes, parameters and FLOPs."""
+"""`planer inspect`: a model's layers, shapes, parameters and FLOPs, and its recipe."""
 
 import argparse
 import json
 
 from planer._cli import options
+from planer._cli.recipe import recipe_text
+from planer._recipes.options import stored_recipe
 from planer_core import named_leaves, read_net
 from planer_core.tools import with_shapes
 
@@ -19,6 +21,8 @@ def run(arguments: argparse.Namespace) -> None:
     report = net.summary(*arguments.shape or ())
     if not arguments.json:
         print(report)
+        if recipe := stored_recipe(net):
+            print(f"\n{recipe_text(recipe)}")
         return
     graph = with_shapes(net.graph, arguments.shape)
     document = {
@@ -29,5 +33,6 @@ def run(arguments: argparse.Namespace) -> None:
         "parameters": report.parameters,
         "flops": report.flops,
         "layers": [row._asdict() for row in report.layers],
+        "recipe": net.meta.get("recipe", {}),
     }
     print(json.dumps(document, indent=2))

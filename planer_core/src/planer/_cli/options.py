@@ -13,6 +13,12 @@ def sizes(text: str) -> Shape:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
+def widths(text: str) -> Shape:
+    if not re.fullmatch(r"-?\d+( ?[xX,] ?\d+)*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not sizes joined by x, as in 8 or 0x16x16")
+    return tuple(map(int, re.findall(r"-?\d+", text)))
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")

@@ -1,106 +1,135 @@
 """Which files `planer run` reads, and where each result goes."""
 
-import re
+import glob
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from planer._images.reading import SUFFIXES
-from planer._images.writing import FORMATS
+from planer._images import FORMATS, is_image, name_and_suffix
+from planer._recipes.predictor import Targets, targets
 from planer_core import InputError, MissingFileError
 from planer_core.tools import Names
 
-_READABLE = (".npy", *SUFFIXES)
+
+class Input(NamedTuple):
+    """A file to read, its name below an output folder, and whether a folder held it."""
+
+    path: Path
+    name: Path
+    is_listed: bool
 
 
 class Job(NamedTuple):
     """One call of the net: a file for each input, and the outputs that each result file holds."""
 
     sources: list[Path]
-    targets: dict[Path, list[str]]
+    targets: Targets
 
     @property
     def label(self) -> str:
         return ", ".join(map(str, self.sources))
 
 
+def find_inputs(
+    given: list[Path], recursive: bool, destination: str | None
+) -> tuple[list[Input], list[Path]]:
+    """The files to read, and what the folders hold besides."""
+    paths = [path for pattern in given for path in _matches(pattern)]
+    if len(paths) == 1 and not paths[0].exists():
+        raise MissingFileError(f"{paths[0]}: no such file or folder")
+    found, skipped = [], []
+    for path in paths:
+        if is_image(path) or not path.is_dir():
+            found.append(Input(path, Path(path.name), False))
+            continue
+        contents = list(_contents(path, recursive, destination and Path(destination).resolve()))
+        images = [item for item in contents if is_image(item)]
+        if not images:
+            hint = "" if recursive else " (--recursive looks in its subfolders)"
+            raise InputError(f"{path} holds no pictures or .npy files{hint}")
+        found += [Input(item, item.relative_to(path), True) for item in images]
+        skipped += sorted(set(contents).difference(images))
+    return found, skipped
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Windows' shells leave wildcards to the program. There, brackets are ordinary letters."""
+    if not pattern.exists():
+        for text in str(pattern).replace("[", "[[]"), str(pattern):
+            if names := glob.glob(text, recursive=True):
+                return sorted(map(Path, names))
+    return [pattern]
+
+
+def _contents(folder: Path, recursive: bool, results: object) -> Iterator[Path]:
+    """All but hidden files and the results of an earlier run."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or (path.is_dir() and path.resolve() == results):
+            continue
+        if recursive and path.is_dir() and not path.is_symlink() and not is_image(path):
+            yield from _contents(path, recursive, results)
+        else:
+            yield path
+
+
+def _is_folder(destination: str) -> bool:
+    return Path(destination).is_dir() or destination.endswith(("/", "\\"))
+
+
+def _own_format(destination: str) -> str | None:
+    """The format that the name of a result gives. None for a folder of results."""
+    suffix = name_and_suffix(Path(destination))[1]
+    is_one_result = suffix.endswith("zarr") or not _is_folder(destination)
+    return suffix if suffix in FORMATS and is_one_result else None
+
+
+def output_format(destination: str, asked: str | None, usual: str | None) -> str | None:
+    """The format that -o names, or else the recipe's. `asked` is that of --format."""
+    own = _own_format(destination)
+    if own and asked and asked.removeprefix("ome.") != own.removeprefix("ome."):
+        raise InputError(f"-o ends in .{own}, but --format is {asked}")
+    return own or usual
+
+
 def plan_jobs(
-    inputs: list[Path],
-    recursive: bool,
+    found: list[Input],
     input_count: int,
     outputs: list[str],
     destination: str | None,
     file_format: str | None,
 ) -> list[Job]:
-    """The calls for these files and folders. Without a destination, no job writes a file."""
-    if len(inputs) == 1 and not inputs[0].exists():
-        raise MissingFileError(f"{inputs[0]}: no such file or folder")
-    found = [item for given in inputs for item in _expand(given, recursive, destination)]
-    if input_count > 1:
-        if len(found) != input_count:
-            raise InputError(
-                f"the model has {input_count} inputs: give one file for each, in order"
-            )
-        groups, names = [[source for source, _ in found]], [found[0][1]]
-    else:
-        groups, names = [[source] for source, _ in found], [name for _, name in found]
+    """The calls for these files. Without a destination, no job writes a file."""
+    if input_count > 1 and len(found) != input_count:
+        raise InputError(f"the model has {input_count} inputs: give one file for each, in order")
+    groups = [found] if input_count > 1 else [[item] for item in found]
     if not destination:
-        return [Job(group, {}) for group in groups]
+        return [Job([item.path for item in group], {}) for group in groups]
 
-    output, suffix = Path(destination), Path(destination).suffix.lower()[1:]
-    is_folder = output.is_dir() or destination.endswith(("/", "\\"))
-    is_single = len(groups) == 1 and not inputs[0].is_dir()
-    if suffix in FORMATS and not is_folder:
+    output = Path(destination)
+    if _own_format(destination):
         if len(groups) > 1:
-            raise InputError(f"{len(groups)} inputs need a folder as -o, with --format {suffix}")
-        if file_format not in (None, suffix):
-            raise InputError(f"-o ends in .{suffix}, but --format is {file_format}")
-        return [Job(groups[0], _targets(output, outputs))]
-    if output.is_file():
-        raise InputError(f"{output} is a file, and not of a type that can be written")
-    if is_single and suffix.isalpha() and not is_folder and not file_format:
-        raise InputError(f"cannot write .{suffix}: use {', '.join(FORMATS)}, or a folder")
+            raise InputError(
+                f"{len(groups)} inputs need a folder as -o, with --format {file_format}"
+            )
+        paths = [output]
+    else:
+        if output.is_file():
+            raise InputError(f"{output} is a file, and not of a type that can be written")
+        suffix, is_single = output.suffix[1:], len(groups) == 1 and not found[0].is_listed
+        if is_single and suffix.isalpha() and not _is_folder(destination) and not file_format:
+            raise InputError(f"cannot write .{suffix}: use {', '.join(FORMATS)}, or a folder")
+        stems = _distinct_stems([group[0].name for group in groups])
+        paths = [output / f"{stem}.{file_format or 'npy'}" for stem in stems]
     return [
-        Job(group, _targets(output / f"{stem}.{file_format or 'npy'}", outputs))
-        for group, stem in zip(groups, _distinct_stems(names), strict=True)
+        Job([item.path for item in group], targets(path, outputs))
+        for group, path in zip(groups, paths, strict=True)
     ]
-
-
-def _expand(given: Path, recursive: bool, destination: str | None) -> list[tuple[Path, Path]]:
-    """Each file with its name below the output folder."""
-    if not given.is_dir():
-        return [(given, Path(given.name))]
-    results = Path(destination or given).resolve()
-    earlier_results = results if given.resolve() in results.parents else None
-    found = [
-        (path, path.relative_to(given))
-        for path in sorted(given.rglob("*") if recursive else given.iterdir())
-        if path.suffix.lower() in _READABLE
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(given).parts)
-        and earlier_results not in path.resolve().parents
-    ]
-    if not found:
-        hint = "" if recursive else " (--recursive looks in its subfolders)"
-        raise InputError(f"{given} holds no pictures or .npy files{hint}")
-    return found
 
 
 def _distinct_stems(names: list[Path]) -> list[str]:
     """`a.png` gives `a`, unless there is an `a.jpg` too. Many file systems ignore case."""
-    stems = [str(name.with_suffix("")) for name in names]
+    stems = [str(name.with_name(name_and_suffix(name)[0])) for name in names]
     uses, taken = Counter(stem.lower() for stem in stems), Names()
     chosen = [s if uses[s.lower()] == 1 else str(n) for s, n in zip(stems, names, strict=True)]
     return [stem + taken.claim(stem.lower())[len(stem.lower()) :] for stem in chosen]
-
-
-def _targets(path: Path, outputs: list[str]) -> dict[Path, list[str]]:
-    if len(outputs) == 1 or path.suffix.lower() == ".npz":
-        return {path: outputs}
-    taken = Names()
-    # Keys come from the model file, so they must not be able to name another folder.
-    tags = [taken.claim(re.sub(r"[^\w-]", "_", name)) for name in outputs]
-    return {
-        path.with_name(f"{path.stem}.{tag}{path.suffix}"): [name]
-        for tag, name in zip(tags, outputs, strict=True)
-    }

@@ -1,0 +1,128 @@
+"""Tells detectors from other nets, and runs one as its recipe says."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import planer
+from planer._images import Image, write_image
+from planer._images.arranging import Inlet
+from planer._recipes.labels import names_of_classes
+from planer._recipes.schema import Recipe
+from planer._recipes.tables import CORNERS, Row, class_row
+from planer_core import Array, InputError, Net
+from planer_core.tools import with_shapes
+
+DRAWN_FORMATS = ("png", "jpg", "jpeg")
+_FEWEST_COLUMNS = 5
+
+
+def has_yolo_layers(net: Net) -> bool:
+    return any(str(layer.name).startswith("yolo") for layer in net.layers.values())
+
+
+def gives_rows(net: Net, unlike_a_map: bool = False) -> bool:
+    """Whether it turns one picture into (batch, boxes, columns), or their transpose.
+
+    A map without a channel axis has three axes as well, but keeps the picture's proportions.
+    """
+    graph = with_shapes(net.graph)
+    taken, given = graph.inputs[0].shape or (), graph.results[0].shape or ()
+    if (len(graph.inputs), len(taken), len(given)) != (1, 4, 3) or taken[1] not in (1, 3):
+        return False
+    height, width, rows, columns = (size or 0 for size in (*taken[2:], *given[1:]))
+    if unlike_a_map and height * columns / 2 < width * rows < height * columns * 2:
+        return False
+    return columns != 1 and max(rows, columns) >= _FEWEST_COLUMNS
+
+
+class Finder:
+    """A `Detector` with the recipe's settings, which takes any image that Planer reads."""
+
+    def __init__(self, net: Net, recipe: Recipe) -> None:
+        port, own = recipe.get("inputs", [{}])[0], recipe.get("boxes", {})
+        stages = [*port.get("stages", ()), *recipe.get("outputs", [{}])[0].get("stages", ())]
+        values = {stage["kind"]: np.ravel(stage["value"]).tolist() for stage in stages}
+        if unusable := values.keys() - {"scale", "resize", "threshold"}:
+            raise InputError(
+                f"--{min(unusable)} does not apply to boxes, since a detector takes RGB from 0 to "
+                "1: leave it out, or write .npy for the network's own output"
+            )
+        for kind in "scale", "threshold":
+            if len(values.get(kind, ())) > 1:
+                raise InputError(f"--{kind} takes one value for boxes")
+        settings = {
+            "size": (values.get("resize", []) * 2)[:2] or own.get("size"),
+            "score_threshold": values.get("threshold", [None])[0],
+            "iou_threshold": own.get("iou"),
+            "max_detections": recipe.get("top"),
+            "layout": own.get("layout"),
+            "stretch": own.get("stretch"),
+        }
+        self._detect = planer.Detector(net, **{k: v for k, v in settings.items() if v is not None})
+        self._inlet = Inlet(net.graph, 0, "NCYX", tuple(port.get("channels", ())))
+        self._scale = values.get("scale", [None])[0]
+        self._labels = recipe.get("labels")
+        if self._labels is not None and (count := own.get("classes") or self._class_count()):
+            self._labels = names_of_classes(self._labels, count)
+
+    def _class_count(self) -> int | None:
+        """None where the shape of the output does not show it."""
+        detect = self._detect
+        channels = detect.net.graph.inputs[0].shape
+        size = (1, (channels[1] if channels else None) or 3, *detect.size)
+        shape = with_shapes(detect.net.graph, [size]).results[0].shape or ()
+        if len(shape) != 3 or not (shape[1] and shape[2]):
+            return None
+        if detect.layout.startswith("v8"):
+            return shape[1] - 4
+        # With six columns or fewer, or with fewer rows than columns, the layout is in doubt.
+        return shape[2] - 5 if detect.layout.startswith("v3") and 6 < shape[2] < shape[1] else None
+
+    def _pictures(self, image: Image) -> Iterator[Array]:
+        """Each plane with its channels last, as bytes or from 0 to 1."""
+        image = self._inlet.arranged(image) if image.axes else self._inlet.laid_out(image)
+        if len(image.shape) != 4:
+            raise InputError(f"an array of shape {image.shape} is no picture")
+        for item in range(image.shape[0]):
+            where = slice(item, item + 1), *(slice(0, size) for size in image.shape[1:])
+            picture = np.moveaxis(image.pixels[where][0], 0, -1)
+            if self._scale is not None:
+                picture = picture * np.float32(self._scale)
+            elif image.white and (image.white, picture.dtype) != (255, np.uint8):
+                picture = picture / np.float32(image.white)
+            yield picture
+
+    def _only_picture(self, image: Image) -> Array:
+        pictures = self._pictures(image)
+        picture = next(pictures)
+        if next(pictures, None) is not None:
+            raise InputError("it holds several pictures: write their boxes to .csv or .json")
+        return picture
+
+    def detections(self, image: Image) -> Any:
+        return self._detect(self._only_picture(image))
+
+    def draw(self, image: Image, path: Path) -> None:
+        from planer_layers_detection import draw_detections
+
+        picture = self._only_picture(image)
+        drawn = draw_detections(picture, self._detect(picture), self._labels)
+        write_image(path, Image(drawn, "YXS"))
+
+    def rows(self, image: Image) -> list[Row]:
+        return [
+            class_row(item, rank, index, self._label(index), score)
+            | {name: round(float(corner), 2) for name, corner in zip(CORNERS, box, strict=True)}
+            for item, picture in enumerate(self._pictures(image))
+            for rank, (box, score, index) in enumerate(zip(*self._detect(picture), strict=True), 1)
+        ]
+
+    def _label(self, index: int) -> str:
+        if self._labels is None:
+            return ""
+        if index >= len(self._labels):
+            raise InputError(f"class {index} has no name among the {len(self._labels)} labels")
+        return str(self._labels[index])

@@ -1,0 +1,178 @@
+"""Runs a net by its recipe, from pictures to arrays, classes or boxes."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from planer._files import protect_inputs
+from planer._images import FORMATS, Image, Pipeline, Port, name_and_suffix, open_image, write_npz
+from planer._images.image import UNNAMED
+from planer._recipes import boxes
+from planer._recipes.options import changed, output_position, stored_recipe
+from planer._recipes.tables import Row, best_classes
+from planer._tiling import Sizing, narrowed
+from planer_core import Array, InputError, Net, Value, map_leaves, named_leaves
+from planer_core.tools import Names
+
+Task = Literal["arrays", "classes", "boxes"]
+# For each file to write, the names of the outputs that it holds.
+Targets = dict[Path, list[str]]
+_Progress = Callable[[int, int], object]
+
+_DEFAULT_TOP = 5
+
+
+def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **options: Any) -> Any:
+    """Run a net as its recipe says, on one picture for each of its inputs.
+
+    A picture is a path, a Pillow image or an array. An array of uint8 or uint16 counts as a
+    picture file would, and any other keeps its values.
+
+    The result is what `planer run` writes to `.npy`, in the structure of the net's outputs. A
+    detector gives its `Detections`, and `top=K` gives the best classes as a list of dicts. With
+    `out`, the path of a picture, array or Zarr folder, the result is written there instead, along
+    with its axes and calibration.
+
+    `options` are the flags of `planer run`, as in `channels="DAPI", threshold=0.5`. Each replaces
+    its own part of the recipe, and `raw=True` ignores the recipe.
+    """
+    if not isinstance(net, Net):
+        raise InputError(f"predict takes a Net, not {type(net).__name__}: use read_net first")
+    series = options.pop("series", None)
+    predictor = Predictor(net, options, raw=raw, series=series)
+    if out is not None:
+        path = Path(os.fsdecode(out))
+        if (suffix := name_and_suffix(path)[1]) not in FORMATS:
+            raise InputError(f"cannot write {path}: its suffix must be one of {', '.join(FORMATS)}")
+        task = predictor.task(suffix)
+        files = targets(path, ["boxes"] if task == "boxes" else predictor.outputs)
+        protect_inputs([Path(p) for p in pictures if isinstance(p, (str, os.PathLike))], files)
+        predictor.run(task, pictures, files)
+        return None
+    if predictor.is_detector:
+        return predictor.finder.detections(*predictor.opened(pictures))
+    if options.get("top"):
+        return predictor.run("classes", pictures, {})
+    arrays = iter(predictor.arrays(pictures, {}).values())
+    return map_leaves(predictor.net.graph.outputs, Value, lambda _: next(arrays))
+
+
+def targets(path: Path, outputs: list[str]) -> Targets:
+    """Several outputs share a `.npz` file. Otherwise each has its own, as `NAME.key.tif`."""
+    stem, suffix = name_and_suffix(path)
+    if len(outputs) == 1 or suffix == "npz":
+        return {path: outputs}
+    taken = Names()
+    # Keys come from the model file, so they must not be able to name another folder.
+    tags = [taken.claim(re.sub(r"[^\w-]", "_", name)) for name in outputs]
+    return {
+        path.with_name(f"{stem}.{tag}{path.name[len(stem) :]}"): [name]
+        for tag, name in zip(tags, outputs, strict=True)
+    }
+
+
+class Predictor:
+    """A net with the recipe in force: its own, unless `raw`, as the options change it."""
+
+    def __init__(
+        self, net: Net, options: Mapping[str, Any], *, raw: bool, series: int | None
+    ) -> None:
+        if raw and "recipe" in net.meta:  # a detector would read it
+            net = Net.from_graph(replace(net.graph, meta={}))
+        self.recipe = changed(net, stored_recipe(net), options)
+        if options.get("margin") is not None and "tile" not in self.recipe["sizing"]:
+            raise InputError("--margin needs --tile")
+        self._raw, self._series, self._options = raw, series, options
+        ports = self.recipe.get("outputs", [{}])
+        if "select" in self.recipe:
+            ports = [_nth(ports, output_position(net, self.recipe["select"]) or 0)]
+            net = narrowed(net, self.recipe["select"])
+        self.net = net
+        self.outputs = [name or "output" for name, _ in named_leaves(net.graph.outputs)]
+        inputs = self.recipe.get("inputs", [{}])
+        self._inputs = [_nth(inputs, n) for n in range(len(net.graph.inputs))]
+        self._pipeline = Pipeline(
+            net,
+            inputs=[Port(**port) for port in self._inputs],
+            outputs={name: Port(**_nth(ports, n)) for n, name in enumerate(self.outputs)},
+            sizing=Sizing(**self.recipe.get("sizing", {})),
+        )
+
+    @property
+    def is_detector(self) -> bool:
+        return "boxes" in self.recipe or (not self._raw and boxes.has_yolo_layers(self.net))
+
+    @cached_property
+    def finder(self) -> boxes.Finder:
+        return boxes.Finder(self.net, self.recipe)
+
+    def task(self, file_format: str | None) -> Task:
+        """What a result of this format holds. None stands for a table."""
+        if file_format is None:
+            if self.is_detector or boxes.gives_rows(self.net):
+                return "boxes"
+            if len(self.outputs) > 1:
+                raise InputError(f"pick the class scores with --select: {', '.join(self.outputs)}")
+            return "classes"
+        wants_values = self.recipe.keys() & {"select", "range"} or self._options.get("apply")
+        if file_format not in boxes.DRAWN_FORMATS or wants_values:
+            return "arrays"
+        seems_one = not self._raw and boxes.gives_rows(self.net, unlike_a_map=True)
+        return "boxes" if self.is_detector or seems_one else "arrays"
+
+    def run(
+        self, task: Task, sources: Sequence[Any], files: Targets, progress: _Progress | None = None
+    ) -> list[Row]:
+        """Write the files, or return a row for each class or box."""
+        if task == "boxes":
+            [image] = self.opened(sources)
+            for path in files:
+                self.finder.draw(image, path)
+            return [] if files else self.finder.rows(image)
+        arrays = self.arrays(sources, files, progress)
+        if task == "arrays":
+            return []
+        top = self.recipe.get("top", _DEFAULT_TOP)
+        return best_classes(arrays[self.outputs[0]], top, self.recipe.get("labels"))
+
+    def arrays(
+        self, sources: Sequence[Any], files: Targets, progress: _Progress | None = None
+    ) -> dict[str, Array]:
+        """Write the files, and return the outputs that did not go straight into one."""
+        archives = [path for path in files if path.suffix.lower() == ".npz"]
+        streamed = {names[0]: path for path, names in files.items() if path not in archives}
+        limits = self.recipe.get("range")
+        results = self._pipeline.run(
+            self.opened(sources), out=streamed, limits=limits, progress=progress
+        )
+        arrays = {name: results[name].pixels for name in self.outputs if name not in streamed}
+        for path in archives:
+            write_npz(path, arrays)
+        return arrays
+
+    def opened(self, sources: Sequence[Any]) -> list[Image]:
+        if len(sources) != len(self._inputs):
+            raise InputError(f"the net takes {len(self._inputs)} input(s), and got {len(sources)}")
+        return [self._open(*pair) for pair in zip(sources, self._inputs, strict=True)]
+
+    def _open(self, source: Any, port: dict[str, Any]) -> Image:
+        is_picture = getattr(getattr(source, "dtype", None), "name", "") in ("uint8", "uint16")
+        image = open_image(source, series=self._series, as_picture=is_picture)
+        axes, usual = self._options.get("axes"), self.recipe.get("file_axes", "")
+        is_ambiguous = not image.axes or set(image.axes) & set(UNNAMED)
+        if axes is None and is_ambiguous and len(usual) == len(image.shape) > 0:
+            axes = usual
+        # A recipe's names pick only from a file that has them, which is the pipeline's job.
+        channels = port.get("channels", [])
+        is_numbered = (axes or image.axes) and any(map(str.isdecimal, channels))
+        must_pick = is_numbered or self._options.get("channels") is not None
+        return open_image(image, axes=axes, channels=channels if must_pick else None)
+
+
+def _nth(ports: list[dict[str, Any]], position: int) -> dict[str, Any]:
+    """The last one stands for all that follow."""
+    return ports[min(position, len(ports) - 1)]
