@@ -1,6 +1,7 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
-FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx planer_native
+FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx planer_native \
+	planer_bioimageio
 PROJECTS := $(FOLDERS:%=%/pyproject.toml)
 DIST ?= dist
 BIN := .venv/bin
@@ -33,7 +34,8 @@ lint: $(READY)
 # Our wheels, and those that running a model needs, for `pip install --no-index --find-links dist`.
 dist: .venv-demo/ready
 	.venv-demo/bin/pip wheel -q -w $(DIST) ./planer_core ./planer_layers_basic
-	.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx
+	.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx \
+		./planer_bioimageio
 	for system in $(NATIVE_SYSTEMS); do PLANER_NATIVE_SYSTEM=$$system \
 		.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_native || exit; done
 
@@ -138,7 +140,7 @@ test-newest-torch: $(TORCH_ENV)/ready
 .venv-torch%/ready: $(PROJECTS) | $(UV)
 	$(PYTHON) -m venv $(@D)
 	$(INSTALL) $(@D) "torch==$*.*" torchvision timm einops transformers pytest hypothesis \
-		$(filter-out %planer_onnx,$(FOLDERS:%=--editable=./%))
+		$(filter-out %planer_onnx %planer_bioimageio,$(FOLDERS:%=--editable=./%))
 	touch $@
 
 .PHONY: zoo check-real-models

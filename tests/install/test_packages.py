@@ -11,7 +11,7 @@ from support.accuracy import NETWORK, assert_matches
 from support.environments import EVERYTHING, ROOT, RUNNING, run
 
 FOLDERS = ["planer_core", "planer_layers_basic", "planer_layers_detection"]
-EXTRA_FOLDERS = ["planer_onnx", "planer_torch"]
+EXTRA_FOLDERS = ["planer_bioimageio", "planer_onnx", "planer_torch"]
 BUILDING = ("hatchling", "packaging", "pathspec", "trove-classifiers", "tomlkit")
 
 CONVERT_RESNETS = """
@@ -103,7 +103,7 @@ def installed_plugins(environment):
 def test_each_folders_wheel_installs_with_what_it_needs(new_environment, wheels):
     environment = new_environment(EVERYTHING)
     environment.install(*(next(wheels.glob(f"{folder}-*.whl")) for folder in EXTRA_FOLDERS))
-    assert installed_plugins(environment) == FOLDERS[:2] + EXTRA_FOLDERS
+    assert installed_plugins(environment) == sorted(FOLDERS[:2] + EXTRA_FOLDERS)
     environment = new_environment(RUNNING).install(next(wheels.glob("*_detection-*.whl")))
     assert installed_plugins(environment) == FOLDERS
 

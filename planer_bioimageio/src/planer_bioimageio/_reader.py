@@ -1,0 +1,125 @@
+"""Entry point `planer.readers` for `.yaml` and `.zip`: a package's weights, with its recipe."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import planer
+from planer_bioimageio._package import Package, opened
+from planer_bioimageio._recipe import recipe
+from planer_bioimageio._tensors import Tensor, tensors
+from planer_core import (
+    Array,
+    ConversionError,
+    Graph,
+    InputError,
+    MissingFileError,
+    ModelError,
+    Net,
+    PlanerError,
+    UnsupportedError,
+    hookimpl,
+    leaves,
+    read_net,
+)
+
+# bioimage.io's own defaults: the relative and absolute tolerance, and the share that may miss them.
+_TOLERANCE, _MISMATCHED_SHARE = 1e-3, 1e-4
+
+
+@hookimpl
+def planer_read(path: Path, options: Mapping[str, Any]) -> Graph | None:
+    return _read(path, options, converting=False)
+
+
+@hookimpl
+def planer_convert(path: Path, options: Mapping[str, Any]) -> Graph | None:
+    return _read(path, options, converting=True)
+
+
+def _read(path: Path, options: Mapping[str, Any], converting: bool) -> Graph | None:
+    with opened(path) as package:
+        if package is None:
+            return None
+        if options:
+            raise InputError(f"a bioimage.io package takes no option {min(options)!r}")
+        try:
+            return _net(package, converting).graph
+        except PlanerError:
+            raise
+        except KeyError as error:
+            raise ModelError(f"its description lacks the field {error}") from error
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise ModelError(f"a field of its description has the wrong form: {error}") from error
+
+
+def _net(package: Package, converting: bool) -> Net:
+    inputs, outputs = (tensors(package.description, side) for side in ("inputs", "outputs"))
+    net = _bare_net(package, inputs, converting)
+    graph = net.graph
+    if (len(graph.inputs), len(graph.results)) != (len(inputs), len(outputs)):
+        raise ModelError(
+            f"it describes {len(inputs)} input(s) and {len(outputs)} output(s), and its weights "
+            f"have {len(graph.inputs)} and {len(graph.results)}"
+        )
+    planer.set_recipe(net, recipe(package.description, inputs, outputs, graph.inputs[0].shape))
+    if converting:
+        _check(net, package, inputs, outputs)
+    return net
+
+
+def _bare_net(package: Package, inputs: list[Tensor], converting: bool) -> Net:
+    """From the ONNX weights. A conversion that cannot use those takes the TorchScript ones."""
+    weights = {name: entry for name, entry in package.description["weights"].items() if entry}
+    may_use_script = converting and "torchscript" in weights
+    if "onnx" in weights:
+        try:
+            if external := weights["onnx"].get("external_data"):
+                package.file(external)
+            path = package.file(weights["onnx"])
+            return read_net(path if path.suffix.lower() == ".onnx" else path.read_bytes())
+        except (MissingFileError, UnsupportedError):
+            if not may_use_script:
+                raise
+    if may_use_script:
+        example = tuple(x.astype(np.float32) for x in _test_arrays(package, inputs))
+        return planer.torch2planer(package.file(weights["torchscript"]), None, example)
+    if "torchscript" in weights:
+        raise UnsupportedError(
+            "its TorchScript weights can run code: open it with `planer convert`"
+        )
+    raise UnsupportedError(
+        f"its weights are {', '.join(weights) or 'absent'}: add ONNX or TorchScript weights"
+    )
+
+
+def _test_arrays(package: Package, described: list[Tensor]) -> list[Array]:
+    if not all(tensor.test_file for tensor in described):
+        raise MissingFileError("the description names no test tensors")
+    return [np.load(package.file(tensor.test_file), allow_pickle=False) for tensor in described]
+
+
+def _check(net: Net, package: Package, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    """The net and its recipe must turn the test inputs into the test outputs."""
+    try:
+        given, expected = _test_arrays(package, inputs), _test_arrays(package, outputs)
+    except MissingFileError as error:
+        warnings.warn(f"the conversion was not checked: {error}", stacklevel=1)
+        return
+    results = leaves(planer.predict(net, *given), np.ndarray)
+    for tensor, ours, theirs in zip(outputs, results, expected, strict=True):
+        problem = f"{tensor.name} is not the package's test output"
+        if ours.shape != theirs.shape:
+            raise ConversionError(f"{problem}: its shape is {ours.shape}, and not {theirs.shape}")
+        ours, theirs = ours.astype(float), theirs.astype(float)
+        wrong = ~np.isclose(ours, theirs, _TOLERANCE, _TOLERANCE, equal_nan=True)
+        if wrong.mean() > _MISMATCHED_SHARE:
+            raise ConversionError(
+                f"{problem}: {wrong.mean():.2%} of its values differ, by up to "
+                f"{np.abs(ours - theirs).max():.3g}. The description may not fit the weights"
+            )
