@@ -253,3 +253,16 @@ def test_float16_storage_is_held_to_its_own_limit(tmp_path):
     cancels.weight.data = torch.tensor([[1000.2, -1000.0]])
     with pytest.raises(ConversionError, match="without float16"):
         convert(cancels, torch.ones(1, 2) + torch.tensor([[0.0], [1e-4]]), float16=True)
+
+
+def test_int8_storage_reports_its_error_and_warns_of_a_large_one(tmp_path):
+    model = nn.Linear(64, 64)
+    net = convert(model, (8, 64), tmp_path / "net", int8=True)
+    what, found = conversion_report(net).checks[-1]
+    assert what == "the example, with int8 weights"
+    assert 1e-4 < found < 2e-2
+    assert (tmp_path / "net.npy").stat().st_size < 2 * model.weight.numel()
+    x = torch.randn(3, 64)
+    np.testing.assert_allclose(read_net(tmp_path / "net")(x), net(x), atol=1e-6)
+    model.weight.data[:, 0], x[:, 0] = 100, 0
+    assert "convert without int8" in convert_with_warnings(model, x, int8=True)[1]

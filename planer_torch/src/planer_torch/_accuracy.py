@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-LAYER, NETWORK, HALF_STORAGE = 1e-4, 3e-4, 5e-3
+LAYER, NETWORK, HALF_STORAGE, INT8_STORAGE = 1e-4, 3e-4, 5e-3, 2e-2
 
 
 def pairs(ours: Any, reference: Any) -> Iterator[tuple[Any, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import tempfile
@@ -35,6 +36,7 @@ def torch2planer(
     verify: bool = True,
     disable: Collection[str] = (),
     float16: bool = False,
+    int8: bool = False,
 ) -> Net:
     """Convert a PyTorch model, write `path.json` and `path.npy`, and return the net.
 
@@ -46,17 +48,18 @@ def torch2planer(
     `frontend` says how a plain module is captured: "trace", "export", or "auto" for the one that
     captures it and leaves most sizes free. `verify` compares the net with PyTorch, also on other
     values and sizes. `disable` names rules not to use, as `conversion_report` shows them.
-    `float16` halves the weights file.
+    `float16` halves the weights file, and `int8` rounds the weights to a quarter of their size.
     """
     if path is not None and not isinstance(path, (str, os.PathLike)):
         raise InputError(
             f"the path must be a str, a Path or None, not a {type(path).__name__}: the call is "
             "torch2planer(model, path, example)"
         )
-    stored = path is not None or float16
-    net = convert(model, example, frontend, verify, disable, stored=stored, float16=float16)
+    storage = {"float16": float16, "int8": int8}
+    stored = path is not None or float16 or int8
+    net = convert(model, example, frontend, verify, disable, storage if stored else None)
     if path is not None:
-        net.save(path, float16=float16)
+        net.save(path, **storage)
     return net
 
 
@@ -66,25 +69,28 @@ def convert(
     frontend: str,
     verify: bool,
     disable: Collection[str],
-    *,
-    stored: bool = False,
-    float16: bool = False,
+    storage: dict[str, bool] | None,
     limit: float = NETWORK,
 ) -> Net:
-    """The net, with its report filed. If it is to be `stored`, what is read back gets verified."""
+    """The net, with its report filed.
+
+    `storage` has the arguments of `save`, if it is to be stored. What is read back gets verified.
+    """
+    rounding = {name: True for name, chosen in (storage or {}).items() if chosen}
 
     def attempt(frontend: str, verify: bool) -> Attempt:
         recording, lowered = _lowered(source, frontend, disable)
         net = exact = Net.from_graph(lowered.graph)
         verifier = Verifier(source, recording, lowered, limit)
-        if verify and stored:
-            net = exact = _read_back(net, float16=False)
-        if float16:
-            net = _read_back(net, float16=True)
+        if verify and storage is not None:
+            net = exact = _read_back(net)
+        if rounding:
+            net = _read_back(net, **rounding)
         if verify:
             verifier.check(exact)
-        if verify and float16:
-            verifier.check_half(net, lambda other: _read_back(other, float16=True))
+        if verify and rounding:
+            stored = functools.partial(_read_back, **rounding)
+            verifier.check_rounded(net, stored, "int8" if "int8" in rounding else "float16")
         return Attempt(frontend, net, recording, lowered, verifier.checks, verifier.notes)
 
     with opened(model, example) as source:
@@ -142,9 +148,9 @@ def _lines(*lines: str) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
-def _read_back(net: Net, float16: bool) -> Net:
+def _read_back(net: Net, **storage: bool) -> Net:
     with tempfile.TemporaryDirectory(prefix="planer-") as folder:
-        net.save(Path(folder) / "model", float16=float16)
+        net.save(Path(folder) / "model", **storage)
         return read_net(Path(folder) / "model.json")
 
 

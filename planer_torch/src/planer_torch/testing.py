@@ -35,7 +35,7 @@ def check_converter(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConversionWarning)
             try:
-                net = convert(module, example, frontend, True, disable, stored=True, limit=limit)
+                net = convert(module, example, frontend, True, disable, storage={}, limit=limit)
             except PlanerError as error:
                 raise AssertionError(f"with frontend={frontend!r}, {error}") from error
         report = conversion_report(net)

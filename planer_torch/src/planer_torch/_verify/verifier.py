@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from planer_core import ConversionError, Lowered, Net, PlanerError, Shape
-from planer_torch._accuracy import HALF_STORAGE, difference, error, pairs
+from planer_torch._accuracy import HALF_STORAGE, INT8_STORAGE, difference, error, pairs
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import BROKEN
 from planer_torch._record.recorder import Recording
@@ -60,7 +60,7 @@ class Verifier:
             [*self._refused[:2], *[s for s in wider if not _fit(s, self._shapes, free)][:3]]
         )
 
-    def check_half(self, net: Net, halved: Callable[[Net], Net]) -> None:
+    def check_rounded(self, net: Net, stored: Callable[[Net], Net], kind: str) -> None:
         """Rounded weights may flip a decision. Then the values before it are held to the limit."""
         inputs = self._source.inputs
         ours, reference = net(*inputs), self._source.run(inputs)
@@ -69,15 +69,20 @@ class Verifier:
         if any(theirs.dtype.kind not in "fc" and error(mine, theirs) for mine, theirs in both):
             truth = replay(self._recording, inputs)
             case = Case(self._recording, self._lowered, inputs, reference, truth)
-            result, before = between_decisions(case, halved)
+            result, before = between_decisions(case, stored)
             real += [*pairs(result, reference), *[(before[v], truth[v]) for v in before]]
         ours, reference = [pair[0] for pair in real], [pair[1] for pair in real]
-        self.checks.append(("the example, with float16 weights", error(ours, reference)))
-        if self.checks[-1][1] > HALF_STORAGE:
+        self.checks.append((f"the example, with {kind} weights", found := error(ours, reference)))
+        if found <= (INT8_STORAGE if kind == "int8" else HALF_STORAGE):
+            return
+        headline = (
+            f"with {kind} weights the net differs from PyTorch ({difference(ours, reference)})"
+        )
+        if kind == "float16":
             raise ConversionError(
-                f"with float16 weights the net differs from PyTorch ({difference(ours, reference)})"
-                f", and the limit is {HALF_STORAGE:.0e}: convert without float16"
+                f"{headline}, and the limit is {HALF_STORAGE:.0e}: convert without float16"
             )
+        self.notes.append(f"{headline}: check it on real inputs, or convert without int8")
 
     def _try(self, net: Net, what: str, shapes: Sequence[Shape]) -> Any:
         return self._compare(net, what, self._inputs(shapes))
