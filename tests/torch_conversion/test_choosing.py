@@ -111,7 +111,7 @@ def test_both_reasons_are_given_where_both_fail():
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_the_second_front_end_is_stopped_in_time(monkeypatch, in_thread):
     def endless_by_export(x):
-        while type(x) is not torch.Tensor:
+        while hasattr(x, "fake_mode"):
             pass
         return x * len(range(x.shape[2]))
 

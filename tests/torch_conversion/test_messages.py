@@ -172,6 +172,7 @@ def test_the_path_of_an_ordinary_call_is_converted(frontend):
     [
         ("not (torch.jit.is_tracing() or exporting()) and x.max() > 9", "asks whether it is being"),
         ("f'{x.max():.0f}' == '255'", "depends on the input's data"),
+        ("type(x) is torch.Tensor and x.max() > 9", "depends on the input's data"),
         ("'inf' in repr(x)", "depends on the input's data"),
     ],
 )

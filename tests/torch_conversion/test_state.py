@@ -90,6 +90,7 @@ MATTERS = {
     "ring": ("self.ring.append(x)", "y = y - self.ring[0] if len(self.ring) == 500 else y"),
     "ring, summed": ("self.ring.append(x)", "y = sum(self.ring) / len(self.ring)"),
     "window": ("self.window.append(x.mean())", "y = y - self.window[0]"),
+    "window, of gaps": ("self.window.append(None)", "y = y * 2 if self.window[0] is None else y"),
     "levels": ("self.levels = torch.cat([self.levels[1:], x.mean()[None]])", "y -= self.levels[0]"),
     "levels, in place": (
         "self.levels[:-1] = self.levels[1:].clone()",
@@ -165,6 +166,15 @@ def test_a_grid_is_cached_beside_a_counter(frontend):
         "y = y + self.last",
     )
     assert_same(convert(model, frontend=frontend), model)
+
+
+def test_a_norm_that_stays_in_training_only_keeps_statistics():
+    model = Keeper("y = self.last.train()(y)")
+    model.last = nn.BatchNorm2d(4)
+    net, told = convert_with_warnings(model)
+    assert "as in training" in told
+    assert not model.last.running_mean.any()
+    assert_same(net, model)
 
 
 def counting():

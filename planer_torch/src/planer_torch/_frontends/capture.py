@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -28,12 +29,13 @@ from planer_torch._record.recorder import Recorder, Recording
 from planer_torch._record.symbols import Tracked, examples
 
 FRONTENDS = ("trace", "export")
+_one_at_a_time = threading.RLock()  # a conversion replaces parts of PyTorch for a while
 
 
 @contextmanager
 def opened(model: Any, example: Any) -> Iterator[Source]:
     """The model ready to run. Nothing of the caller's changes, and PyTorch keeps quiet."""
-    with ExitStack() as stack:
+    with _one_at_a_time, ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         stack.callback(logging.disable, logging.root.manager.disable)
@@ -47,10 +49,7 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
         try:
             source = _source(unwrapped(model), example)
             if not isinstance(source.module, ExportedProgram):
-                narrowed = stack.enter_context(borrowed(source.module))
-                with everything_restored(source.module) if narrowed else ExitStack():
-                    if narrowed and source.failure():  # it may cast to its weights' former type
-                        source.narrowed = narrowed
+                _narrow_casts(source, stack.enter_context(borrowed(source.module)))
         except PlanerError:
             raise
         except Exception as failure:
@@ -58,6 +57,13 @@ def opened(model: Any, example: Any) -> Iterator[Source]:
                 f"the model is not ready to run: {_summary(failure)}"
             ) from failure
         yield source
+
+
+def _narrow_casts(source: Source, narrowed: set[torch.dtype]) -> None:
+    """A model that casts to the former type of its weights no longer runs, unless that follows."""
+    if narrowed:
+        with everything_restored(source.module):
+            source.narrowed = narrowed if source.failure() else ()
 
 
 def _source(model: Any, example: Any) -> Source:

@@ -22,8 +22,8 @@ from planer_torch._compat.lookup import available, patched, private
 from planer_torch._compat.torchscript import CAPTURE_QUESTIONS
 from planer_torch._model.source import Source
 
-# For what stands in for a size, a number of the type that it has in an ordinary call. For anything
-# else, that item itself.
+# For what stands in for a size or a tensor, an item of the type that it has in an ordinary call.
+# For anything else, that item itself.
 Ordinary: TypeAlias = Callable[[Any], Any]
 _HANDS_ON_THE_ANSWER = re.compile(r"\w*is_\w*(tracing|exporting|compiling)")
 
@@ -37,7 +37,7 @@ def disguised(source: Source, ordinary: Ordinary, *stand_ins: type) -> Iterator[
     imported = {id(private(name)): answer for name, answer in questions.items()}
     built_in = {
         "isinstance": _about_ordinary(isinstance, ordinary),
-        "hasattr": _about_ordinary(hasattr, ordinary),
+        "hasattr": _about_ordinary(hasattr, lambda item: _if_number(ordinary(item), item)),
         "type": _type_of_ordinary(ordinary),
     }
     with ExitStack() as stack:
@@ -81,6 +81,11 @@ def _about_ordinary(test: Callable[..., bool], ordinary: Ordinary) -> Callable[.
         return test(ordinary(item) if is_models_own(sys._getframe(1).f_globals) else item, *args)
 
     return answer
+
+
+def _if_number(plain: Any, item: Any) -> Any:
+    """A tensor may carry attributes of the model's own."""
+    return plain if isinstance(plain, (int, float)) else item
 
 
 def _type_of_ordinary(ordinary: Ordinary) -> type:

@@ -32,6 +32,8 @@ _NEEDS_PLAIN = {
     f"__{name}__" for name in ("int", "float", "index", "len", "array", "format", "repr")
 }
 _TAKES_SECOND_AS_MODEL = ("to", "type_as", "expand_as", "view_as", "reshape_as")
+# With this argument set, a norm only updates its running statistics.
+_NORMS_BY_INPUT = {"batch_norm": "training", "instance_norm": "use_input_stats"}
 _OVERWRITES = ("copy_", "fill_", "zero_", "__setitem__")
 _AUGMENTED = {
     f"__i{name}__"
@@ -189,6 +191,8 @@ def _operands(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kwargs = {key: given for key, given in kwargs.items() if key != "out"}
     if name in _OVERWRITES or name.startswith("new_") or name.endswith("_like"):
         return args[1:], kwargs
+    if name in _NORMS_BY_INPUT and kwargs.get(_NORMS_BY_INPUT[name]):
+        return args[0], [kwargs.get(key) for key in ("weight", "bias", "eps")]
     if name in _TAKES_SECOND_AS_MODEL and len(args) > 1 and torch.is_tensor(args[1]):
         return args[0], args[1].shape if "_as" in name else (), args[1].dtype, kwargs
     return args, kwargs

@@ -64,7 +64,10 @@ class Unknown:
         """What was just appended is known, whatever came before it."""
         if self._appended_ and type(key) is int and key == -1:
             return self._appended_[-1]
-        return _apply(operator.getitem, self, key)
+        found, (holder, _, observer) = _apply(operator.getitem, self, key), self._parts_
+        # No stand-in can answer `is None`, so where None may turn up, that is a branch here.
+        has_gaps = isinstance(holder, (list, deque)) and any(item is None for item in holder)
+        return None if has_gaps and observer.decide(value_of(found) is None) else found
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return _apply(lambda call, args, kwargs: call(*args, **kwargs), self, args, kwargs)

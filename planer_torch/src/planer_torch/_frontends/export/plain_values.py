@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from planer_core import UnsupportedError
@@ -22,6 +23,7 @@ from planer_torch._model.source import Source
 from planer_torch._record.conditions import refusal
 
 _NUMBERS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_TENSOR = torch.empty(0)
 
 
 @contextmanager
@@ -36,7 +38,10 @@ def as_plain_values(source: Source) -> Iterator[None]:
 
 
 def _ordinary(item: Any) -> Any:
-    return _NUMBERS[type(item)]() if type(item) in _NUMBERS else item
+    if type(item) in _NUMBERS:
+        return _NUMBERS[type(item)]()
+    is_plain = isinstance(item, torch.Tensor) and not isinstance(item, (nn.Parameter, nn.Buffer))
+    return _TENSOR if is_plain and is_placeholder(item) else item
 
 
 def _matters(frame: FrameType, ran: Ran) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +28,6 @@ from planer_torch._record.recorder import Recorder
 from planer_torch._record.symbols import SYMBOLS, Tracked, examples
 
 _CALLS = ("prim::CallMethod", "prim::CallFunction")
-_one_at_a_time = threading.Lock()
 
 
 def read_script(source: Source, recorder: Recorder, inputs: list[Tracked]) -> Any:
@@ -76,7 +74,6 @@ def _traced(
 
     holder.run, copies = run, tuple(tensor.clone() for tensor in source.inputs)
     with (
-        _one_at_a_time,
         torchscript.functions_inlined(),
         torchscript.checks_taking_sizes(),
         suppress(_Traced),
