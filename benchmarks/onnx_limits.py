@@ -94,6 +94,12 @@ def outer_product(folder):
     return summed(folder, nodes, [constant("a", np.ones(1000, "f4"))])
 
 
+def many_axes(folder):
+    nodes = [node("Gather", [f"g{n}"] * 2, [f"g{n + 1}"]) for n in range(30)]
+    first = [node("Unsqueeze", ["x", "axis"], ["u"]), node("Cast", ["u"], ["g0"], to=7)]
+    return summed(folder, [*first, *nodes, node("Abs", ["g30"], ["w"])], [constant("axis", [0])])
+
+
 def sparse(folder):
     parts = constant("w", np.float32([1])), constant("at", [0])
     return summed(folder, [], sparse=[helper.make_sparse_tensor(*parts, [1 << 30])])
@@ -112,7 +118,7 @@ BOMBS = {
     make.__name__: make
     for make in (
         *(many_calls, many_copies_of_a_weight, nested_loops, doubling, wide_concat),
-        *(filled, counted, outer_product, sparse, shared_external_data),
+        *(filled, counted, outer_product, many_axes, sparse, shared_external_data),
     )
 }
 OPEN = """

@@ -22,7 +22,7 @@ from planer_onnx._files import tensor_array
 from planer_onnx._limits import MAX_DEPTH, Budget, check_expansion, function_key
 from planer_onnx._runtime_types import runtime_types
 from planer_onnx._subgraphs import CONTROL_OPS, Body, parse_subgraphs
-from planer_onnx._types import Type, computed_as, infer, type_proto
+from planer_onnx._types import MAX_RANK, Type, computed_as, infer, type_proto
 
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
@@ -106,6 +106,8 @@ class Parser:
         self.producers.update(dict.fromkeys(node.outputs, node))
 
     def _value(self, name: str, known: Type) -> Value:
+        if len(known.shape or ()) > MAX_RANK:
+            raise ModelError(f"the value {name!r} has more than the limit of {MAX_RANK} axes")
         value = Value(name, known.array_shape, computed_as(known.dtype))
         self.types[value] = known
         return value

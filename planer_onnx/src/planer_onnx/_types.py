@@ -24,6 +24,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 NARROW = {"int4": (4, "int8"), "uint4": (4, "uint8"), "int2": (2, "int8"), "uint2": (2, "uint8")}
 # Inference reads constants only for axes, shapes and the like.
 _SMALL = 64
+MAX_RANK = 64  # NumPy's own limit
 _KEEP_RANK = frozenset(("Slice", "Pad", "Resize", "Upsample", "Tile", "Split", "TopK", "MaxUnpool"))
 
 
@@ -164,6 +165,8 @@ def _rank(op: str, shapes: Sequence[Sizes]) -> int | None:
     """The output's rank where it follows from lengths alone, which ONNX's inference can miss."""
     data, second = [*shapes, None, None][:2]
     length = second[0] if second is not None and len(second) == 1 else None
+    if length is not None and length > MAX_RANK:
+        return None
     if op == "Reshape":
         return length
     if data is None:

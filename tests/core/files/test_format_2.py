@@ -156,7 +156,9 @@ def test_int8_takes_a_quarter_and_keeps_each_channel(tmp_path, float16):
     net.save(tmp_path / "m", int8=True, float16=float16)
     assert np.load(tmp_path / "m.npy").nbytes < 0.26 * np.load(tmp_path / "full.npy").nbytes
     back = read_net(tmp_path / "m")
-    assert max(map(error, back.layers["second"].weight, net.second.weight)) < 1.001 / 254
+    assert max(map(error, back.layers["second"].weight, net.second.weight)) < 1 / 127
+    lost = (back.layers["second"].weight - net.second.weight).sum((1, 2, 3))
+    assert (abs(lost) <= abs(net.second.weight).max((1, 2, 3)) / 126).all()  # rounding cancels
     assert error(back.layers["first"].weight, net.first.weight) <= 1e-3 * float16
     assert 0 < error(back(IMAGE), net(IMAGE)) < 2e-2
 

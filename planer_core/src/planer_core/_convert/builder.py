@@ -21,7 +21,14 @@ _FOLDING_GROWTH = 1 << 16
 # All that is folded may take this many bytes, and a few times those of the constants that it read.
 # After that, only small results such as sizes are folded, and the rest is left to planning.
 _FOLDING_BYTES, _FOLDING_RATIO, _ALWAYS_FOLDED = 1 << 25, 8, 256
-_FOLDING_FLOPS = 1 << 30
+_FOLDING_FLOPS, _FOLDING_PADDING = 1 << 30, 64
+
+
+def _is_costly(layer: Layer, arrays: list[Array]) -> bool:
+    """Even for a small result. A convolution holds its padded input, however it then strides."""
+    padding = getattr(layer, "padding", 0) if layer.family == "convolution" else 0
+    flops = layer.flops(*[array.shape for array in arrays]) or 0
+    return flops > _FOLDING_FLOPS or max(leaves(padding, int), default=0) > _FOLDING_PADDING
 
 
 class _FoldingBudget:
@@ -37,7 +44,7 @@ class _FoldingBudget:
             if id(array) not in self._seen and 0 not in array.strides:
                 self._seen[id(array)] = array
                 self._left += _FOLDING_RATIO * array.nbytes
-        if (node.layer.flops(*[array.shape for array in arrays]) or 0) > _FOLDING_FLOPS:
+        if _is_costly(node.layer, arrays):
             return None
         width = max((array.itemsize for array in arrays), default=8)
         affordable = max(self._left // width, _ALWAYS_FOLDED)

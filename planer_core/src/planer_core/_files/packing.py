@@ -122,10 +122,28 @@ def _to_int8(array: Array) -> Array:
         if channel % low == 0
         for length in (low, channel // low)
     )
-    runs = array.reshape(-1, min((n for n in lengths if n >= _SHORTEST_RUN), default=channel))
+    runs = np.ascontiguousarray(array).reshape(
+        -1, min((n for n in lengths if n >= _SHORTEST_RUN), default=channel)
+    )
     scales = (np.abs(runs).max(1, keepdims=True) / 127).astype("<f4")
-    steps = np.rint(runs / np.where(scales > 0, scales, 1)).clip(-127, 127).astype(np.int8)
-    return np.concatenate([scales.reshape(-1).view(np.uint8), steps.reshape(-1).view(np.uint8)])
+    exact = runs / np.where(scales > 0, scales, 1)
+    steps = np.rint(exact)
+    for group in math.prod(array.shape[2:]), runs.shape[1]:  # each kernel, and then each run
+        _balance(steps.reshape(-1, group), exact.reshape(-1, group))
+    octets = steps.clip(-127, 127).astype(np.int8).reshape(-1).view(np.uint8)
+    return np.concatenate([scales.reshape(-1).view(np.uint8), octets])
+
+
+def _balance(steps: Array, exact: Array) -> None:
+    """Round the closest calls in each row the other way, until the row's errors cancel.
+
+    Neighbouring inputs are alike, so a layer's error follows the sum of its weights' errors.
+    """
+    errors = exact - steps
+    excess = np.rint(errors.sum(1, keepdims=True))
+    errors *= np.sign(excess)
+    last_kept = (errors.shape[1] - 1 - abs(excess).astype(np.intp)).clip(0)
+    steps += np.sign(excess) * (errors > np.take_along_axis(np.sort(errors), last_kept, 1))
 
 
 def check_cover(spans: Spans, total: int) -> None:

@@ -117,6 +117,7 @@ class SequenceOp(Layer):
     """
 
     family = "control"
+    unpacks_weights = True  # a file cannot hold a sequence as a constant
 
     def __init__(self, operation: str, axis: int = 0) -> None:
         self.operation = choice("operation", operation, [*_PLAIN, *_ALONG_AXIS])
