@@ -1,14 +1,20 @@
 """A table of a net's layers with their shapes, parameters and FLOPs."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.deferred import default_arguments
+from planer_core._contract.errors import PlanerError
 from planer_core._contract.graph import Graph, Node, nested_nodes
 from planer_core._contract.layer import stored_weights
+from planer_core._plugins.backends import current
+from planer_core._plugins.registry import OPTIMIZERS, registry
 from planer_core._reports.nesting import opened, shown_arguments
 from planer_core._reports.shapes import is_assumed, with_shapes
+from planer_core._run.executor import Executor
+from planer_core._run.plan import Plan
 from planer_drawing import Report, argument_texts, elided, shapes_text, table
 
 
@@ -25,6 +31,8 @@ class Summary(Report):
     """The table as text, with its figures as attributes. `flops` leaves out unknown counts."""
 
     layers: list[LayerSummary]
+    engines: list[str]
+    """For each of `layers`, the optimizer or the array library that runs it."""
     parameters: int
     flops: int
 
@@ -33,20 +41,22 @@ def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
     graph = opened(with_shapes(source, shapes))
     layers = [_row(node) for node in graph.nodes]
     parameters = _count(array for node in nested_nodes(source) for array in _weights(node))
+    engines = _engines(source, graph)
     flops = sum(row.flops or 0 for row in layers)
 
     rows = [
         (
             row.name,
             row.kind,
+            engine,
             elided(row.arguments, 56),
             shapes_text(row.shapes),
             f"{row.parameters:,}" if row.parameters else "",
             "?" if row.flops is None else f"{row.flops:,}",
         )
-        for row in layers
+        for row, engine in zip(layers, engines, strict=True)
     ]
-    lines = [table(("Layer", "Kind", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
+    lines = [table(("Layer", "Kind", "Engine", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
     declared = shapes_text([value.shape for value in source.inputs])
     accepted = f"; it takes {declared}" if all(value.shape for value in source.inputs) else ""
     guessed = f" (assumed{accepted})" if is_assumed(source, graph, shapes) else ""
@@ -62,7 +72,26 @@ def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
 
     report = Summary("\n".join(lines))
     report.layers, report.parameters, report.flops = layers, parameters, flops
+    report.engines = engines
     return report
+
+
+def _engines(source: Graph, shown: Graph) -> list[str]:
+    """For each node that is shown, the engine of the planned node that stands for it."""
+    shapes: Any = tuple(value.shape for value in shown.inputs)
+    plan = Plan(Graph([], [], ()), current())
+    if registry().group(OPTIMIZERS) and all(s is not None and None not in s for s in shapes):
+        with suppress(PlanerError):
+            plan = Executor(source).plan(shapes, current(), profiling=True)
+    # A fused layer keeps the names of its results, and takes in layers that come before them.
+    by_value = {value.name: plan.engine(n) for n in plan.graph.nodes for value in n.outputs}
+    engines = []
+    for node in reversed(shown.nodes):
+        found = (by_value[value.name] for value in node.outputs if value.name in by_value)
+        engines.append(next(found, None) or plan.engine(node))
+        for value in node.inputs:
+            by_value.setdefault(value.name, engines[-1])
+    return engines[::-1]
 
 
 def _row(node: Node) -> LayerSummary:

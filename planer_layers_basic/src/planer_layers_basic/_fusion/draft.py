@@ -9,6 +9,7 @@ import numpy as np
 
 from planer_core import Graph, Layer, Match, Node, Op, Shape, Value, map_leaves
 from planer_layers_basic._fusion.facts import Facts, static_reshape
+from planer_layers_basic._layers.tensor.sizes import Size
 
 
 class Call(NamedTuple):
@@ -56,13 +57,17 @@ class Draft(Graph):
         return self._made_by.get(value)
 
     def consumers(self, value: Value) -> Sequence[Node | None]:
-        return self._used_by.get(value, ())
+        """Without those that read a shape which planning will know, since they never run."""
+        users = self._used_by.get(value, ())
+        if len(users) < 2 or value.shape is None:
+            return users
+        return [user for user in users if user is None or type(user.layer) is not Size]
 
     def sole(self, value: Value, *kinds: type) -> Any:
         """The node that makes `value`, if that has one use and the layer is of one of the kinds."""
         node = self._made_by.get(value)
         fits = node is not None and type(node.layer) in kinds and len(node.outputs) == 1
-        return node if fits and len(self._used_by[value]) == 1 else None
+        return node if fits and len(self.consumers(value)) == 1 else None
 
     def time(self, node: Node) -> int:
         """Greater for a node that runs later."""
@@ -82,9 +87,11 @@ class Draft(Graph):
         self._added.append(Node.of(layer, inputs, [result], name))
         return result
 
-    def reshaped(self, value: Value, shape: Shape) -> Value | None:
+    def reshaped(self, value: Value, shape: Any) -> Value | None:
         """`value` in this shape, or None if no layer gives that at every size."""
         given: Any = value.shape
+        if given is None or shape is None:
+            return None
         if given == shape:
             return value
         layer = static_reshape(given, shape)

@@ -12,6 +12,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Array, Graph, Layer, Node, Shape, Value, leaves, map_leaves
 from planer_core.tools import Deferred
+from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import Fused, FusedShuffle
 from planer_layers_basic._fusion.shapes import TAKE_FREE_ARGUMENTS, is_standard, result_shapes
 from planer_layers_basic._fusion.sizes import RESHAPING, Sizes, any_free, is_free
@@ -42,6 +43,7 @@ _PROMOTING = (
     *(layers.Add, layers.Sub, layers.Mul, layers.Div, layers.Mod, layers.Pow, layers.Binary),
     *(layers.Where, layers.Concatenate, layers.MatMul, layers.Einsum),
 )
+_EXACT = (None, "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 _LOGICAL = ("isnan", "isinf", "isfinite", "isposinf", "isneginf", "not", "and", "or", "xor")
 
 
@@ -70,7 +72,7 @@ def _result_dtype(layer: Layer, inputs: Sequence[Value]) -> Any:
     if dtype.kind == "f":
         keeps = kind in (*_KEEP_FLOATS, *_PROMOTING, layers.Unary, layers.Reduce)
         return dtype if keeps or isinstance(layer, Pointwise) else None
-    exact = kind in _PROMOTING and kind is not layers.Binary and getattr(layer, "rounding", True)
+    exact = kind in _PROMOTING and function in _EXACT and getattr(layer, "rounding", True)
     return dtype if exact or (function == "prod" and dtype == _INT) else None
 
 
@@ -107,13 +109,15 @@ class Facts:
     """Copies a graph, giving each value its type and its shape where those can be known.
 
     Arguments that the net computes from sizes become plain ones wherever that means the same at
-    every size. The arithmetic behind them is then no longer needed.
+    every size. The arithmetic behind them is then no longer needed. A reshape or an expansion that
+    still needs it keeps its inputs, but shows as a plain layer, so that patterns can match it.
     """
 
     def __init__(self) -> None:
         self._sizes = Sizes()
         self._contents: dict[Value, Array] = {}  # of arrays that hold stand-ins
         self._by_contents: dict[Hashable, Value] = {}
+        self._deferred: dict[Layer | None, Layer] = {}
 
     def annotated(self, graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
         known = {
@@ -131,6 +135,18 @@ class Facts:
                 nodes.append(node)
         results = map_leaves(graph.outputs, Value, lambda value: known.get(value, value))
         return Graph([known[value] for value in graph.inputs], nodes, results).pruned()
+
+    def without_stand_ins(self, graph: Graph) -> Graph:
+        """An annotated graph in the form that can be planned, with None for each free size."""
+        nodes = [
+            Node.of(self._deferred[node.layer], node.inputs, node.outputs, node.name)
+            if type(node.layer) in (layers.Reshape, layers.Expand) and node.layer in self._deferred
+            else node
+            for node in graph.nodes
+        ]
+        for value in (*graph.inputs, *(value for node in nodes for value in node.outputs)):
+            value.shape = value.shape and tuple(None if is_free(n) else n for n in value.shape)
+        return Graph(graph.inputs, nodes, graph.outputs)
 
     def _input_size(self, size: int | str) -> int:
         if isinstance(size, str):
@@ -162,11 +178,16 @@ class Facts:
                 probe = layer.bind([self._contents.get(v, v.constant) for v in inputs])
                 if fixed:
                     layer, inputs = probe, data
+            if type(layer) is layers.ArrayIndex and _by_leading_integers(layer, inputs[1:]):
+                probe = layer = changed(layer, _by_leading_integers=True)
             self._fill(probe, data, outputs)
-            if probe is not layer and (plain := _for_every_size(probe, data, outputs[0])):
-                return plain, data
             if probe is layer:
                 self._follow_numbers(layer, inputs, outputs)
+            elif type(probe) in (layers.Reshape, layers.Expand) and outputs[0].shape is not None:
+                if plain := _for_every_size(probe, data[0], outputs[0]):
+                    return plain, data
+                self._deferred[probe] = layer
+                return probe, inputs
         return layer, inputs
 
     def _fill(self, layer: Layer, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
@@ -232,20 +253,17 @@ def _holds(node: Node) -> bool:
     return condition is not None and bool(condition.all())
 
 
-def _for_every_size(probe: Layer, inputs: Sequence[Value], result: Value) -> Layer | None:
-    """A layer with plain arguments that does what `probe` does with its stand-ins."""
-    shape: Any = inputs[0].shape if inputs else None
+def _by_leading_integers(layer: Any, indices: Sequence[Value]) -> bool:
+    integers = all(value.dtype is not None and value.dtype.kind in "iu" for value in indices)
+    return integers and not layer.tuples and layer.axes in (None, tuple(range(len(indices))))
+
+
+def _for_every_size(probe: Any, x: Value, result: Value) -> Layer | None:
+    """A reshape or an expansion with plain arguments that does what `probe` does."""
+    shape: Any = x.shape
     target: Any = result.shape
-    if shape is None or target is None:
-        return None
     if type(probe) is layers.Reshape:
         return static_reshape(shape, target)
-    if type(probe) is layers.Expand:
-        sizes = (1,) * (len(target) - len(shape)) + shape
-        entries = [-1 if n == size else n for n, size in zip(target, sizes, strict=True)]
-        # The original also fails where a size neither fits nor is 1.
-        fits = all(
-            n in (-1, 1, size) for n, size in zip(probe.shape[::-1], target[::-1], strict=False)
-        )
-        return layers.Expand(entries) if fits and not any_free(entries) else None
-    return None
+    sizes = (1,) * (len(target) - len(shape)) + shape
+    entries = [-1 if n == size else n for n, size in zip(target, sizes, strict=True)]
+    return None if any_free(entries) else layers.Expand(entries)

@@ -14,6 +14,7 @@ from planer_layers_basic._layers.nn.conv import CONVOLUTIONS
 from planer_layers_basic._support.arrays import resized
 from planer_layers_basic._support.axes import axis_in
 
+_USUAL = 192  # most layers accept this size
 _WHOLE = 2**62  # a slice that stops here or later reaches the end of any axis
 
 
@@ -31,9 +32,17 @@ def result_shapes(sizes: Sizes, layer: Layer, shapes: Sequence[Shape]) -> list[S
         found = sizes.broadcast(*shapes)
     elif (isinstance(layer, ShapeKeeping) and is_standard(layer)) or not any(map(any_free, shapes)):
         found = layer.output_shape(*shapes)
+    elif is_standard(layer):
+        found = _rank_only(sizes, layer, shapes)
     if found is None:
         return []
     return [tuple(map(int, shape)) for shape in (found if isinstance(found, list) else [found])]
+
+
+def _rank_only(sizes: Sizes, layer: Layer, shapes: Sequence[Shape]) -> Shape | None:
+    usual = [tuple(_USUAL if is_free(size) else size for size in shape) for shape in shapes]
+    found = layer.output_shape(*usual)
+    return tuple(sizes.unrelated() for _ in found) if isinstance(found, tuple) else None
 
 
 def _as_it_says(sizes: Sizes, layer: Layer, *shapes: Shape) -> Any:
@@ -96,6 +105,14 @@ def _slice_length(sizes: Sizes, part: slice, size: int) -> int:
     return sizes.named("slice", size, part.start, stop, step)
 
 
+def _array_index(sizes: Sizes, layer: Any, source: Shape, *indices: Shape) -> Shape | None:
+    if layer._by_leading_integers:
+        return *sizes.broadcast(*indices), *source[len(indices) :]
+    if not layer.tuples or layer.axes is not None or len(indices) > 1:
+        return None
+    return *indices[0][:-1], *source[indices[0][-1] :]
+
+
 def _concatenate(sizes: Sizes, layer: Any, *shapes: Shape) -> Shape | None:
     if len(set(map(len, shapes))) > 1:
         return None
@@ -145,6 +162,7 @@ _STRUCTURAL = (
     *(layers.Permute, layers.Flatten, layers.Unsqueeze, layers.Tile, layers.Full, layers.Size),
     *(layers.Reduce, layers.GlobalPool, layers.Gather, layers.Embedding, layers.SetIndex),
     *(layers.ChannelShuffle, layers.PixelShuffle, layers.Calibrate, layers.Random),
+    layers.GatherElements,
 )
 _RULES: dict[type, Callable[..., Any]] = {
     **dict.fromkeys(_RESIZING, _axis_by_axis),
@@ -154,6 +172,7 @@ _RULES: dict[type, Callable[..., Any]] = {
     layers.Expand: _expand,
     layers.Squeeze: _squeeze,
     layers.Index: _index,
+    layers.ArrayIndex: _array_index,
     layers.Concatenate: _concatenate,
     layers.Split: _split,
     layers.MatMul: _matmul,

@@ -19,7 +19,6 @@ from planer_layers_basic._fusion.rules import (
     quantized,
     tidying,
 )
-from planer_layers_basic._fusion.sizes import is_free
 
 # Formulas are found first, since the second sweep would take their layers in as steps.
 _SPELLINGS = Table(
@@ -53,10 +52,7 @@ def fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
     for table in _SPELLINGS, _FUSIONS:
         draft.sweep(table, _is_finished if again else None)
     fused = mark_direct(draft.finished())
-    if not again:
-        for value in (*fused.inputs, *(value for node in fused.nodes for value in node.outputs)):
-            value.shape = value.shape and tuple(None if is_free(n) else n for n in value.shape)
-    return fused
+    return fused if again else facts.without_stand_ins(fused)
 
 
 def _is_finished(draft: Draft, node: Node) -> bool:

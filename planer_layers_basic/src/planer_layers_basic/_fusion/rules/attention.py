@@ -134,6 +134,18 @@ def _spelled(draft: Draft, match: Match) -> Call | Value | None:
     return draft.reshaped(y, result)
 
 
+def _transposed(draft: Draft, match: Match) -> Call | None:
+    """`v @ weights.T`, as in networks that keep their channels first, is `(weights @ v.T).T`."""
+    v, permute = match["v"], match["permute"]
+    rank = len(match.nodes[0].outputs[0].shape or ())
+    if rank < 2 or not len(v.shape) == len(permute.outputs[0].shape) == rank:
+        return None
+    if permute.layer._order(rank) != (*range(rank - 2), rank - 1, rank - 2):
+        return None
+    y = draft.add(layers.MatMul(), *permute.inputs, draft.add(permute.layer, v))
+    return Call(permute.layer, [y])
+
+
 def _whole(draft: Draft, match: Match) -> Call | None:
     node: Any = match.nodes[0]
     layer, q = node.layer, node.inputs[0]
@@ -152,5 +164,6 @@ _CLEARED = Op(layers.Where, Op(layers.Unary, _WEIGHTS).named("test"), Capture("z
 
 SPELLINGS: list[Rule] = [
     (Op(layers.MatMul, OneOf(_WEIGHTS, _CLEARED), Capture("v")), _spelled),
+    (Op(layers.MatMul, Capture("v"), Op(layers.Permute, _WEIGHTS).named("permute")), _transposed),
     (Op(layers.Attention, ...), _whole),
 ]

@@ -22,6 +22,7 @@ from planer_layers_basic._fusion.sizes import RESHAPING, any_free
 
 _VIEWS = (*RESHAPING, layers.Permute, layers.Index, layers.Split)
 _LONGEST = 12  # view layers in a row
+_SWAP = layers.Permute([1, 0, 2])
 _Runs = list[tuple[int, int]]
 """(count, stride) pairs, outermost first. An axis has several where a reshape merged axes."""
 
@@ -101,10 +102,10 @@ def _sources(draft: Draft, value: Value) -> Iterator[tuple[Any, _Layout, bool]]:
     """
     path: list[tuple[Node, Value]] = []
     while (node := draft.producer(value)) and type(node.layer) in _VIEWS and len(path) < _LONGEST:
-        if value.shape is None or 0 in value.shape or len(node.inputs) != 1:
+        if value.shape is None or 0 in value.shape:
             break
         path.insert(0, (node, value))
-        (value,) = node.inputs
+        value = node.inputs[0]
     for start in range(len(path) + 1):
         source = path[start][0].inputs[0] if start < len(path) else path[-1][1] if path else value
         shape: Any = source.shape
@@ -122,22 +123,32 @@ class _Heads(NamedTuple):
 
     source: Any
     count: int
-    columns: tuple[int, int]
+    columns: tuple[int, ...]
     unshared: bool
+    length_first: bool  # the array is (length, batch, features) instead
+
+    @property
+    def batch(self) -> Shape:
+        return tuple(self.source.shape[1:2] if self.length_first else self.source.shape[:-2])
 
 
 def _heads(draft: Draft, value: Any) -> _Heads | None:
     *lead, length, size = value.shape
     for source, (offset, axes), unshared in _sources(draft, value):
-        if len(source.shape) < 2 or source.shape[-2] != length:
-            continue
-        batch, features = math.prod(source.shape[:-2]), source.shape[-1]
-        count = math.prod(lead) // batch
-        wanted = [[(batch, length * features), (count, size)], [(length, features)], [(size, 1)]]
-        stop = offset + count * size
-        fits = [_flat(axes[:-2]), *axes[-2:]] == list(map(_merged, wanted)) and stop <= features
-        if fits and not any_free((features, count, size)):
-            return _Heads(source, count, (offset, stop), unshared)
+        *rows, features = source.shape or (0,)
+        for length_first in [False] * bool(rows) + [True] * (len(rows) == 2):
+            batch = math.prod(rows) // length
+            count, inner = math.prod(lead) // max(batch, 1), batch if length_first else 1
+            samples = batch, features if length_first else length * features
+            wanted = [[samples, (count, size)], [(length, inner * features)], [(size, 1)]]
+            stop = offset + count * size
+            if (
+                rows[length_first - 1] == length
+                and [_flat(axes[:-2]), *axes[-2:]] == list(map(_merged, wanted))
+                and stop <= features
+                and not any_free((features, count, size))
+            ):
+                return _Heads(source, count, (offset, stop), unshared, length_first)
     return None
 
 
@@ -145,21 +156,22 @@ def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
     """The heads, after merging the dense layers that make them from one input."""
     nodes = [draft.sole(each.source, FusedDense) if each.unshared else None for each in heads]
     last = nodes[-1]
-    merged = [node for node in nodes if node and last and node.inputs == last.inputs]
+    merged = [node for node in dict.fromkeys(nodes) if node and last and node.inputs == last.inputs]
     if len(merged) < 2 or any(node.layer.steps for node in merged):
         return heads
     dense: list[FusedDense] = [node.layer for node in merged]
     weights = tuple(weight for layer in dense for weight in layer.weights)
     layer = FusedDense(weights, _joined(dense, "scale", 1), _joined(dense, "bias", 0))
     shape = (*last.outputs[0].shape[:-1], layer.out_features)
-    source, result, at = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name), [], 0
-    for each, node in zip(heads, nodes, strict=True):
-        if node in merged:
-            start, stop = each.columns
-            each = each._replace(source=source, columns=(at + start, at + stop))
-            at += node.layer.out_features
-        result.append(each)
-    return result
+    source = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name)
+    starts = itertools.accumulate((each.out_features for each in dense), initial=0)
+    moved = dict(zip(merged, starts, strict=False))
+    return [
+        each._replace(source=source, columns=tuple(moved[node] + n for n in each.columns))
+        if node in moved
+        else each
+        for each, node in zip(heads, nodes, strict=True)
+    ]
 
 
 def _joined(dense: Sequence[FusedDense], name: str, neutral: float) -> Any:
@@ -169,45 +181,45 @@ def _joined(dense: Sequence[FusedDense], name: str, neutral: float) -> Any:
     return vector(np.concatenate([np.full(n, neutral) if p is None else p for p, n in pieces]))
 
 
+def _lines_up(node: Node, q: _Heads, k: _Heads, v: _Heads) -> bool:
+    """Whether the axes before the last two are just samples and heads, for all of its inputs."""
+    shapes: list[Any] = [value.shape for value in (*node.outputs, *node.inputs)]
+    result, queries, keys, values, *mask = (shape[:-2] for shape in shapes)
+    for_a_mask = queries == (*q.batch, q.count) or (
+        queries == (q.count,) and math.prod(q.batch) == 1
+    )
+    return bool(
+        q.batch == k.batch == v.batch
+        and (result, keys, keys[:-1]) == (queries, values, queries[:-1])
+        and q.count % k.count == 0
+        and (for_a_mask or not any(mask))
+    )
+
+
 def _merged_heads(draft: Draft, match: Match) -> Value | None:
-    result = match.nodes[0].outputs[0]
-    value = match["x"]
+    value, result = match["x"], match.nodes[0].outputs[0]
     while view := draft.sole(value, *RESHAPING, layers.Permute):
-        (value,) = view.inputs
+        value = view.inputs[0]
     node = draft.sole(value, FusedAttention)
-    if node is None or node.layer.heads is not None or result.shape is None:
+    if node is None or node.layer.heads is not None or not result.shape:
         return None
     source, layout, _ = next(_sources(draft, result), (None, None, False))
     found: list[Any] = [_heads(draft, each) for each in node.inputs[:3]]
-    if source is not value or layout is None or None in found:
+    if source is not value or layout is None or None in found or not _lines_up(node, *found):
         return None
-    (q, k, v), (*lead, length, size) = found, value.shape
-    batch, leads = q.source.shape[:-2], [each.shape[:-2] for each in node.inputs]
-    each_head = length * size
-    wanted = [
-        (math.prod(batch), q.count * each_head),
-        (length, size),
-        (q.count, each_head),
-        (size, 1),
-    ]
-    # A mask lines up with the axes of the heads as they were.
-    aligned = leads[0] == (*batch, q.count) or (leads[0] == (q.count,) and math.prod(batch) == 1)
-    if not (
-        _flat(layout.axes) == _merged(wanted)
-        and result.shape[-1] == q.count * size
-        and batch == k.source.shape[:-2] == v.source.shape[:-2]
-        and tuple(lead) == leads[0]
-        and leads[1] == leads[2]
-        and leads[0][:-1] == leads[1][:-1]
-        and q.count % k.count == 0
-        and (aligned or not any(leads[3:]))
-    ):
+    (q, k, _), (length, size) = found, value.shape[-2:]
+    samples, positions = (math.prod(q.batch), q.count * length * size), (length, size)
+    rows = (positions, samples) if q.length_first else (samples, positions)
+    merged = _merged([*rows, (q.count, length * size), (size, 1)])
+    if _flat(layout.axes) != merged or result.shape[-1] != q.count * size:
         return None
     found = _one_product(draft, found)
+    swapped = {h.source: draft.add(_SWAP, h.source) for h in found if h.length_first}
+    inputs = [swapped[h.source] if h.length_first else h.source for h in found]
     layer = changed(node.layer, heads=(q.count, k.count), columns=tuple(h.columns for h in found))
-    inputs = [*(each.source for each in found), *node.inputs[3:]]
-    y = draft.add(layer, *inputs, shape=(*batch, length, q.count * size), name=node.name)
-    return draft.reshaped(y, result.shape)
+    shape = (*q.batch, length, q.count * size)
+    y = draft.add(layer, *inputs, *node.inputs[3:], shape=shape, name=node.name)
+    return draft.reshaped(draft.add(_SWAP, y) if q.length_first else y, result.shape)
 
 
-RULES: list[Rule] = [(Op(RESHAPING, Capture("x")), _merged_heads)]
+RULES: list[Rule] = [(Op(RESHAPING, Capture("x"), ...), _merged_heads)]

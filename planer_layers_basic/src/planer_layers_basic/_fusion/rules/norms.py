@@ -44,6 +44,8 @@ def _spelled(draft: Draft, match: Match) -> Call | None:
     means = [node.layer for node in match.nodes if type(node.layer) is layers.Reduce]
     axes = {layer._reduced(rank) for layer in means}
     unary = [node.layer.function for node in match.nodes if type(node.layer) is layers.Unary]
+    if "square" in found and unary.pop() != "square":
+        return None
     divides = type(match.nodes[0].layer) is layers.Div
     inverts = "one" in found
     if not (
@@ -78,7 +80,11 @@ def _group_norm(draft: Draft, match: Match) -> Call | None:
 
 def _spellings(deviation: Any, again: Any) -> list[Op]:
     """The patterns for a deviation that is squared, and `again` divided by its root."""
-    square = OneOf(Op(layers.Pow, deviation, Capture("two")), Op(layers.Mul, deviation, deviation))
+    square = OneOf(
+        Op(layers.Unary, deviation).named("square"),
+        Op(layers.Pow, deviation, Capture("two")),
+        Op(layers.Mul, deviation, deviation),
+    )
     root = Op(
         layers.Unary, Op(layers.Add, Op(layers.Reduce, square), Capture("eps")).either_order()
     )
@@ -90,12 +96,12 @@ X = Capture("x")
 _CENTRE = Op(layers.Reduce, X).named("centre")
 _CENTRED = Op(layers.Sub, X, _CENTRE)
 _NORMS = (layers.LayerNorm, layers.RMSNorm, layers.GroupNorm, layers.InstanceNorm)
-_GROUPED = Op(layers.InstanceNorm, Op(layers.Reshape, X)).named("norm")
+_GROUPED = Op(layers.InstanceNorm, Op(layers.Reshape, X, ...)).named("norm")
 
 SPELLINGS: list[Rule] = [
     *((op, _spelled) for op in _spellings(_CENTRED, OneOf(_CENTRED, Op(layers.Sub, X, _CENTRE)))),
     *((op, _spelled) for op in _spellings(X, X)),
-    (Op(RESHAPING, _GROUPED), _group_norm),
+    (Op(RESHAPING, _GROUPED, ...), _group_norm),
 ]
 RULES: list[Rule] = [
     (Op(_NORMS, X), _norm),

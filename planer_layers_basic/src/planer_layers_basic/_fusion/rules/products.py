@@ -19,6 +19,7 @@ from planer_layers_basic._fusion.layers import (
 )
 from planer_layers_basic._fusion.rules.elementwise import may_be_float32
 from planer_layers_basic._fusion.sizes import RESHAPING, is_free
+from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
 
 
@@ -111,21 +112,41 @@ def _as_dense(node: Node) -> FusedDense | None:
 
 
 def _gate(draft: Draft, match: Match) -> Call | None:
-    x, pool = match["x"], match["pool"]
+    x, pool, last = match["x"], match["pool"], match.nodes[0]
     squeeze, excite = _as_dense(match["squeeze"]), _as_dense(match["excite"])
     if not may_be_float32(x) or pool.layer.mode != "average" or not squeeze or not excite:
         return None
-    pooled = pool.outputs[0].shape
-    gate = match["expand"].inputs if "expand" in match.captures else match.nodes[0].inputs
-    if pooled is None or pooled not in [value.shape for value in gate if value is not x]:
+    # On a second look, the product may already be the first step of a run.
+    product, *steps = getattr(last.layer, "steps", (Step("mul"),)) or (None,)
+    if product != Step("mul") or getattr(last.layer, "scale", None) is not None:
         return None
-    if match.nodes[0].outputs[0].shape != x.shape or excite.out_features != squeeze.in_features:
+    gate = (
+        match["expand"].inputs[0]
+        if "expand" in match.captures
+        else last.inputs[last.inputs[0] is x]
+    )
+    pooled = pool.outputs[0].shape
+    if pooled is None or gate.shape != pooled or last.outputs[0].shape != x.shape:
         return None
     # Each sample's means must reach the products as its features, whichever axis holds those.
-    rows = [match[name].inputs[0].shape[:1] for name in ("squeeze", "excite")]
-    if rows != [pooled[:1]] * 2 or pooled[1] != squeeze.in_features:
+    rows = {match[name].inputs[0].shape[:1] for name in ("squeeze", "excite")}
+    if rows != {pooled[:1]} or not pooled[1] == squeeze.in_features == excite.out_features:
         return None
-    return Call(FusedGate(squeeze, excite), [x], pool.name)
+    return Call(FusedGate(squeeze, excite, tuple(steps)), [x, *last.inputs[2:]], pool.name)
+
+
+def _moved_before(draft: Draft, match: Match) -> Call | None:
+    """A view that spares the features moves in front of a product, to meet the view there."""
+    view, dense, x = match.nodes[0], match["dense"], match["before"].outputs[0]
+    layer: Any = view.layer
+    shape: Any = view.outputs[0].shape
+    if not shape or shape[-1] != dense.layer.out_features:
+        return None
+    if type(layer) is not layers.Permute:
+        moved = draft.reshaped(match["x"], (*shape[:-1], dense.layer.in_features))
+    else:
+        moved = draft.add(layer, x) if layer._order(len(shape))[-1] == len(shape) - 1 else None
+    return moved and Call(dense.layer, [moved], dense.name)
 
 
 def _channels_first(draft: Draft, match: Match) -> Value | None:
@@ -175,15 +196,18 @@ def _on_channels(layer: Any, rank: int) -> Any:
 
 
 def _reshaped(pattern: Op) -> OneOf:
-    once = Op(RESHAPING, pattern)
-    return OneOf(pattern, once, Op(RESHAPING, once))
+    return OneOf(pattern, Op(RESHAPING, pattern, ...))
+
+
+def _around_dense(view: Any) -> Op:
+    return Op(view, Op(FusedDense, Op(view, X, ...).named("before")).named("dense"), ...)
 
 
 X = Capture("x")
 _MEANS = _reshaped(Op(layers.GlobalPool, X).named("pool"))
 _SQUEEZED = Op((FusedConv, FusedDense), _MEANS).named("squeeze")
 _EXCITED = _reshaped(Op((FusedConv, FusedDense), _SQUEEZED).named("excite"))
-_GATE = OneOf(_EXCITED, Op(layers.Expand, _EXCITED).named("expand"))
+_GATE = OneOf(_EXCITED, Op(layers.Expand, _EXCITED, ...).named("expand"))
 
 RULES: list[Rule] = [
     (Op(CONVOLUTIONS, X), _convolution),
@@ -193,5 +217,8 @@ RULES: list[Rule] = [
     (Op(layers.ChannelShuffle, X).named("shuffle"), _shuffle),
     (Op(layers.Split, Op(FusedShuffle, ...).named("shuffle")), _split_shuffle),
     (Op(layers.Mul, X, _GATE).either_order(), _gate),
+    (Op(FusedElementwise, X, _GATE, ...), _gate),
     (Op(layers.Permute, X).named("permute"), _channels_first),
+    (_around_dense(layers.Permute), _moved_before),
+    (_around_dense(RESHAPING), _moved_before),
 ]

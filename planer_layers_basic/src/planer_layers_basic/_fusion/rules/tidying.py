@@ -28,6 +28,10 @@ def _same_shape(draft: Draft, match: Match) -> Value | None:
     return x  # type: ignore[no-any-return]
 
 
+def _two_reshapes(draft: Draft, match: Match) -> Value | None:
+    return draft.reshaped(match["x"], match.nodes[0].outputs[0].shape)
+
+
 def _same_type(draft: Draft, match: Match) -> Value | None:
     dtype = match["x"].dtype
     return match["x"] if dtype is not None and dtype == match.nodes[0].outputs[0].dtype else None
@@ -134,12 +138,13 @@ def _lookup(draft: Draft, match: Match) -> Call | None:
 
 _CLASSES = Capture("classes", lambda value: value.constant is not None)
 _ONE_HOT = Op(layers.Cast, Op(layers.Compare, X, _CLASSES).either_order().named("equal"))
-_SWAPPED = Op(layers.Permute, Op(RESHAPING, X)).named("permute")
+_SWAPPED = Op(layers.Permute, Op(RESHAPING, X, ...)).named("permute")
 
 RULES: list[Rule] = [
     (Op((layers.Identity, layers.Concatenate), X), lambda draft, match: match["x"]),
-    (Op(layers.Reshape, _SWAPPED), _channel_shuffle),
-    (Op((*RESHAPING, layers.Expand, layers.Index), X), _same_shape),
+    (Op(layers.Reshape, _SWAPPED, ...), _channel_shuffle),
+    (Op((*RESHAPING, layers.Expand, layers.Index), X, ...), _same_shape),
+    (Op(RESHAPING, Op(RESHAPING, X, ...), ...), _two_reshapes),
     (Op(layers.Cast, X), _same_type),
     (Op(layers.Pad, X).named("pad"), _no_padding),
     (Op(layers.Permute, X).named("permute"), _permute),

@@ -220,11 +220,15 @@ class ArrayIndex(_ByArrays):
             ONNX's GatherND.
     """
 
+    _by_leading_integers = False  # set in a plan that knows the types of the index arrays
+
     def forward(self, x: Any) -> Array:
         source, *arrays = listed(x, 2)
         return self._select(namespace(x), source, arrays)
 
     def output_shape(self, *shapes: Shape) -> Shape | None:
+        if self._by_leading_integers:
+            return (*np.broadcast_shapes(*shapes[1:]), *shapes[0][len(shapes) - 1 :])
         if not self.tuples or self.axes is not None:
             return None  # an index array may be a mask
         source, *others, last = shapes

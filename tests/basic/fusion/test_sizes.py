@@ -1,0 +1,92 @@
+"""What fusion concludes about free sizes holds at every size."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import planer
+from planer_core import Plan
+from planer_layers_basic._fusion.stages import fuse
+from support.accuracy import assert_matches
+from support.fusion import Sketch, kinds
+
+
+def rearranged(s, x, kind):
+    """Another (a, b, 4) array, by way of sizes that the net computes."""
+    a, b = s.sizes(x, 2)
+    match kind:
+        case "swap":
+            return s.Reshape(x, shape=[b, a, 4])
+        case "transpose":
+            return s.Permute(x, axes=[1, 0, 2])
+        case "merge":
+            return s.Reshape(s.Reshape(x, shape=[s.Mul(a, b), 4]), shape=[1, -1, 4])
+        case "halve":
+            return s.Reshape(x, shape=[s.Div(a, 2, rounding="floor"), -1, 4])
+        case "even":
+            twice = s.Mul(s.Div(b, 2, rounding="floor"), 2)
+            return s.Index(x, index=[[None] * 3, [0, twice, 1]])
+        case "cap":
+            return s.Index(x, index=[[None] * 3, [0, 3, 1]])
+        case "shorten":
+            return s.Index(x, index=[[None] * 3, [0, s.Sub(b, 3), 1]])
+        case "double":
+            return s.Concatenate(x, x, axis=0)
+        case "pool":
+            return s.Maxpool(x, kernel=[1, 1], stride=[2, 1])
+        case "positions":
+            return s.Add(x, s.Index(s.noise(1, 5, 4), index=[[None] * 3, [0, b, 1]]))
+        case "expand":
+            first = s.Index(x, index=[[0, 1, 1]])
+            return s.Expand(first, shape=[s.Where(s.Compare(b, 2, relation="eq"), 1, b), -1, 4])
+        case "restore":
+            return s.Reshape(x, shape=s.Size(s.inputs[0]))
+    return s.Mul(x, s.Cast(s.Add(a, b), dtype="float32"))
+
+
+KINDS = "swap transpose merge halve even cap shorten double pool positions expand restore scale"
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=5))
+def test_one_fused_graph_is_right_at_every_size(steps):
+    s = Sketch()
+    y = s.input(None, None, 4)
+    for kind in steps:
+        y = rearranged(s, y, kind)
+    graph = s.net(y).graph
+    fused, unfused = Plan(fuse(graph, [("a", "b", 4)])), Plan(graph)
+    for shape in (2, 2), (2, 3), (3, 2), (4, 5), (6, 4), (5, 7):
+        x = s.noise(*shape, 4)
+        try:
+            expected = unfused.run([x])
+        except planer.LayerError:
+            continue
+        if expected[0].size:  # planning falls back on the unfused graph for an empty reshape
+            assert_matches(fused.run([x]), expected)
+
+
+def test_arithmetic_that_only_restates_sizes_is_gone():
+    s = Sketch()
+    ids, other = s.input(None, None, dtype="int64"), s.input(None, None, 8)
+    batch, length = s.sizes(ids, 2)
+    y = s.Add(s(planer.Embedding(9, 8), ids), other)
+    graph = s.net(s.Reshape(y, shape=[batch, length, -1, 2])).graph
+    assert "Size" not in kinds(fuse(graph, [("n", "t"), ("n", "t", 8)]))
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (1, 1, 4)])
+def test_empty_and_single_sizes(shape):
+    s = Sketch()
+    net = s.net(s.ReLU(rearranged(s, s.input(None, None, 4), "swap")))
+    for x in s.noise(2, 3, 4), s.noise(*shape):
+        np.testing.assert_array_equal(net(x)[0], np.maximum(x, 0).reshape(*x.shape[1::-1], 4))
+
+
+def test_indexing_by_integer_arrays_has_a_known_shape():
+    s = Sketch()
+    x, rows = s.input(None, None), s.input(None, 1, dtype="int64")
+    net = s.net(s.ArrayIndex(x, rows, np.arange(3)))
+    assert net.plan((4, 5), (2, 1)).graph.results[0].shape == (2, 3)
+    np.testing.assert_array_equal(net(np.eye(4), [[2], [0]])[0], [[0, 0, 1], [1, 0, 0]])
