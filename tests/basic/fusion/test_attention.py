@@ -59,7 +59,9 @@ def attend(s, q, k, v, allowed, spelling, masking):
     weights = s.Softmax(scores)
     if spelling == "transposed":
         swap = [0, 1, 3, 2]
-        return s.Permute(s.MatMul(s.Permute(v, axes=swap), s.Permute(weights, axes=swap)), axes=swap)
+        return s.Permute(
+            s.MatMul(s.Permute(v, axes=swap), s.Permute(weights, axes=swap)), axes=swap
+        )
     if spelling == "cleared":
         weights = s.Where(s.Unary(weights, function="isnan"), 0.0, weights)
     return s.MatMul(weights, v)
@@ -113,11 +115,13 @@ def test_a_block_is_four_layers_at_any_size(case):
 @given(st.integers(1, 3), st.integers(1, 3), ELSEWHERE)
 def test_windows_with_a_mask_of_their_own(batch, windows, also):
     s = Sketch()
-    q, k, v = (s.input(None, HEADS, 5, SIZE) for _ in range(3))
+    q, k, v = (s.Flatten(s.input(None, windows, HEADS, 5, SIZE), start=0, end=1) for _ in range(3))
     scores = s.Add(s.MatMul(q, s.Permute(k, axes=[0, 1, 3, 2])), s.noise(1, HEADS, 5, 5))
-    scores = s.Add(s.Reshape(scores, shape=[-1, windows, HEADS, 5, 5]), s.noise(1, windows, 1, 5, 5))
+    scores = s.Add(
+        s.Reshape(scores, shape=[-1, windows, HEADS, 5, 5]), s.noise(1, windows, 1, 5, 5)
+    )
     net = s.net(s.MatMul(s.Softmax(s.Reshape(scores, shape=[-1, HEADS, 5, 5])), v), also=also)
-    graph = check(net, *s.noise(3, batch * windows, HEADS, 5, SIZE))
+    graph = check(net, *s.noise(3, batch, windows, HEADS, 5, SIZE))
     assert also or kinds(graph)["FusedAttention"] == 1
 
 
@@ -127,7 +131,9 @@ def test_cross_attention_with_fewer_heads_for_its_keys():
 
     def heads(y, count, size=2):
         y = s(planer.Dense(8, count * size), y)
-        return s.Permute(s.Reshape(y, shape=[0, 0, count, size], copy_zeros=True), axes=[0, 2, 1, 3])
+        return s.Permute(
+            s.Reshape(y, shape=[0, 0, count, size], copy_zeros=True), axes=[0, 2, 1, 3]
+        )
 
     y = s.Attention(heads(x, 4), heads(memory, 2), heads(memory, 2, 3))
     net = s.net(s.Flatten(s.Permute(y, axes=[0, 2, 1, 3]), start=2))

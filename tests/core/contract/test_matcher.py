@@ -173,3 +173,12 @@ def test_rewriting_any_graph_keeps_its_results(data):
     graph, x = Graph(values[:1], nodes, outputs), np.float32([1, 2])
     rewritten = Net.from_graph(rewrite(graph, TWO_SUMS, merge))
     np.testing.assert_array_equal(rewritten(x), Net.from_graph(graph)(x))
+
+
+def test_an_ellipsis_matches_the_remaining_arguments():
+    x, y, z = Value("x"), Value("y"), Value("z")
+    node = Node("sum", {"a": x, "b": y, "c": 3}, (z,))
+    graph = Graph([x, y], [node], z)
+    assert Op("sum", Capture("first")).match(graph, node) is None
+    assert Op("sum", Capture("first"), ...).match(graph, node)["first"] is x
+    assert Op("sum", ..., c=4).match(graph, node) is None

@@ -56,7 +56,10 @@ def summary(source: Graph, shapes: Sequence[Sequence[int]] | None) -> Summary:
         )
         for row, engine in zip(layers, engines, strict=True)
     ]
-    lines = [table(("Layer", "Kind", "Engine", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2), ""]
+    lines = [
+        table(("Layer", "Kind", "Engine", "Arguments", "Output", "Parameters", "FLOPs"), rows, 2),
+        "",
+    ]
     declared = shapes_text([value.shape for value in source.inputs])
     accepted = f"; it takes {declared}" if all(value.shape for value in source.inputs) else ""
     guessed = f" (assumed{accepted})" if is_assumed(source, graph, shapes) else ""

@@ -21,6 +21,7 @@ from planer_layers_basic._fusion.layers import Fused, FusedConv, FusedElementwis
 from planer_layers_basic._fusion.shapes import is_standard
 
 _SAMPLE, _FEW = 128, 16
+_EPSILON = 1e-3  # a bias this small only guards a root or a division
 # Functions that jump, or have no bounded slope, at zero or at whole numbers.
 _ABRUPT = {
     *("sqrt", "rsqrt", "reciprocal", "rdiv", "log", "log2", "log10", "asin", "acos", "acosh"),
@@ -86,7 +87,7 @@ def _through_steps(
 
 def _keeps_zeros(layer: Fused) -> bool:
     if isinstance(layer, (FusedConv, FusedElementwise)):
-        return layer.bias is None or not layer.bias.any()
+        return layer.bias is None or bool(abs(layer.bias).max() <= _EPSILON)
     return isinstance(layer, FusedShuffle)
 
 

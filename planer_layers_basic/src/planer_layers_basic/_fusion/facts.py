@@ -51,7 +51,7 @@ def _result_dtype(layer: Layer, inputs: Sequence[Value]) -> Any:
     """The type of the first result, or None if it is unknown."""
     kind, function = type(layer), getattr(layer, "function", None)
     if isinstance(layer, Fused):
-        return FLOAT if all(value.dtype == FLOAT for value in inputs[:3]) else None
+        return FLOAT if all(value.dtype in (FLOAT, _BOOL) for value in inputs) else None
     if not is_standard(layer):
         return None
     if isinstance(layer, (layers.Cast, layers.Arange, layers.Full)):
@@ -72,6 +72,10 @@ def _result_dtype(layer: Layer, inputs: Sequence[Value]) -> Any:
     if dtype.kind == "f":
         keeps = kind in (*_KEEP_FLOATS, *_PROMOTING, layers.Unary, layers.Reduce)
         return dtype if keeps or isinstance(layer, Pointwise) else None
+    if kind in (*CONVOLUTIONS, layers.Dense):
+        return FLOAT
+    if isinstance(layer, Pointwise):
+        return dtype if layer._keeps_integers and dtype.kind in "iu" else FLOAT
     exact = kind in _PROMOTING and function in _EXACT and getattr(layer, "rounding", True)
     return dtype if exact or (function == "prod" and dtype == _INT) else None
 

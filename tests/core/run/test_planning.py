@@ -1,0 +1,125 @@
+"""What planning does once for a net, what it keeps, and when a batch goes through in pieces."""
+
+import gc
+import types
+
+import numpy as np
+import pytest
+
+import planer
+from planer_core import Graph, Layer, Plan, Value, hookimpl, register_plugin
+from planer_core._run import pieces
+from planer_core.testing import isolated_registry
+from support import strict_arrays
+from support.accuracy import assert_matches
+from support.fusion import Sketch
+
+
+def features(s, x):
+    y = s(planer.BatchNorm(4), s(planer.Conv2d(3, 4, 3), x))
+    return s.Maxpool(s.ReLU(y), kernel=2)
+
+
+def test_fusion_is_not_repeated_for_a_new_size():
+    calls = []
+
+    class Own(Layer):
+        def forward(self, x):
+            return x
+
+    hooks = types.SimpleNamespace(
+        planer_api=2,
+        planer_layers=hookimpl(lambda: [Own]),
+        planer_fuse=hookimpl(lambda shapes: calls.append(list(shapes))),
+    )
+    with isolated_registry():
+        register_plugin("spy", hooks)
+        s = Sketch()
+        net = s.net(s(Own(), s.input(None, None, 3)), s.input(None, None))
+        for n in 4, 5, 6:
+            net(np.ones((1, n, 3)), np.ones((1, n)))
+    named = [(1, "size0", 3), (1, "size0")]
+    assert calls == [named, *([(1, n, 3), (1, n)] for n in (4, 5, 6))]
+
+
+def test_nothing_accumulates_over_many_sizes():
+    s = Sketch()
+    x = s.input(1, 3, 4, None)
+    y = s.Mul(s(planer.Conv2d(3, 3, 1), x), s.Cast(s.Size(x, axis=3), dtype="float32"))
+    net, counts = s.net(features(s, y)), []
+    for widths in range(2, 22), range(22, 62):
+        for width in widths:
+            net(np.ones((1, 3, 4, width)))
+        gc.collect()
+        counts.append(sum(map({Value, Graph, Plan}.__contains__, map(type, gc.get_objects()))))
+    assert counts[1] <= counts[0]
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(pieces, "_LARGEST", 3 * 4 * 6 * 6)
+
+
+def is_in_pieces(net, *inputs):
+    assert_matches(net(*inputs), Plan(net.graph).run(inputs))
+    return [node.op for node in net.plan(*(x.shape for x in inputs)).graph.nodes] == ["pieces"]
+
+
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("batch", [3, 4, 7, 9])
+def test_a_large_batch_goes_through_in_pieces(batch):
+    s = Sketch()
+    x, gain = s.input(None, 3, None, None), s.input(1, 4, 1, 1)
+    y = s.Mul(features(s, x), gain)
+    scores = s(planer.Dense(36, 2), s.Reshape(y, shape=[s.Size(x, axis=0), -1]))
+    net = s.net(y, s.Softmax(scores), y)
+    assert is_in_pieces(net, s.noise(batch, 3, 6, 6), s.noise(1, 4, 1, 1)) == (batch > 3)
+
+
+class Centred(Layer):
+    def forward(self, x):
+        return x - x.mean(0)
+
+    def output_shape(self, *shapes):
+        return shapes[0]
+
+
+MIXING = {
+    "softmax over samples": lambda s, y: s.Softmax(y, axis=0),
+    "mean of the batch": lambda s, y: s.Sub(y, s.Reduce(y, function="mean", axes=0, keepdims=True)),
+    "size of the batch": lambda s, y: s.Div(y, s.Cast(s.Size(y, axis=0), dtype="float32")),
+    "bound from the size": lambda s, y: s.Clip(y, high=s.Size(y, axis=0)),
+    "constant for each sample": lambda s, y: s.Add(y, s.noise(8, 1, 1, 1)),
+    "pairs of samples": lambda s, y: s.Reshape(y, shape=[-1, 8, 3, 3]),
+    "reversal": lambda s, y: s.Flip(y, axes=0),
+    "first samples": lambda s, y: s.Index(y, index=[[0, 5, 1]]),
+    "samples last": lambda s, y: s.Permute(y),
+    "a stranger's layer": lambda s, y: s(Centred(), y),
+}
+
+
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("name", MIXING)
+def test_a_batch_stays_whole_where_samples_may_meet(name):
+    s = Sketch()
+    net = s.net(MIXING[name](s, features(s, s.input(None, 3, 6, 6))))
+    assert not is_in_pieces(net, 5 * s.noise(8, 3, 6, 6))
+
+
+def test_a_device_needs_fewer_launches_and_no_weights_for_a_new_size():
+    s = Sketch()
+    y = s.Permute(s.Flatten(features(s, s.input(1, 3, None, None)), start=2), axes=[0, 2, 1])
+    q, k, v = (s.Reshape(s(planer.Dense(4, 4), y), shape=[1, -1, 2, 2]) for _ in range(3))
+    y = s.Attention(*(s.Permute(each, axes=[0, 2, 1, 3]) for each in (q, k, v)))
+    net = s.net(s.Flatten(s.Permute(y, axes=[0, 2, 1, 3]), start=2))
+    x, traffic = s.noise(1, 3, 6, 8), strict_arrays.traffic
+    with planer.use_backend("support.strict_arrays") as xp:
+        net(s.noise(1, 3, 4, 4))
+        traffic.clear()
+        (y,) = net(xp.asarray(x))
+        fused = traffic.copy()
+        traffic.clear()
+        expected = Plan(net.graph, net.plan(x.shape).backend).run([xp.asarray(x)])
+    assert fused["calls"] <= traffic["calls"] - 10
+    assert fused["up"] <= x.size + 1 and not fused["down"] + fused["scalars"]
+    assert_matches(xp.asnumpy(y), xp.asnumpy(expected[0]))
