@@ -145,9 +145,11 @@ test-newest-torch: $(TORCH_ENV)/ready
 
 .PHONY: zoo check-real-models
 # Small models from MONAI, spandrel, Ultralytics and transformers, at sizes other than the example's.
-check-real-models: $(TORCH_ENV)/ready
-	$(INSTALL) $(TORCH_ENV) monai spandrel ultralytics
-	$(TORCH_ENV)/bin/python benchmarks/real_models.py
+# MONAI cannot be imported with PyTorch 2.16. MODELS takes options and names.
+REAL_ENV := .venv-torch$(if $(filter file,$(origin TORCH)),2.14,$(TORCH))
+check-real-models: $(REAL_ENV)/ready
+	$(INSTALL) $(REAL_ENV) monai spandrel ultralytics
+	$(REAL_ENV)/bin/python benchmarks/real_models.py $(MODELS)
 
 # torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
 zoo: $(TORCH_ENV)/ready
