@@ -24,6 +24,10 @@ _FOLDING_BYTES, _FOLDING_RATIO, _ALWAYS_FOLDED = 1 << 25, 8, 256
 _FOLDING_FLOPS, _FOLDING_PADDING = 1 << 30, 64
 
 
+def _is_view(array: Array, others: list[Array]) -> bool:
+    return any(np.may_share_memory(array, other) for other in others)
+
+
 def _is_costly(layer: Layer, arrays: list[Array]) -> bool:
     """Even for a small result. A convolution holds its padded input, however it then strides."""
     padding = getattr(layer, "padding", 0) if layer.family == "convolution" else 0
@@ -52,7 +56,7 @@ class _FoldingBudget:
         results = evaluate(node, arrays, min(_FOLDING_GROWTH, affordable - read))
         if results is not None:
             results = list(map(frozen, results))
-            self._left -= sum(array.nbytes for array in results)
+            self._left -= sum(array.nbytes for array in results if not _is_view(array, arrays))
             self._seen.update((id(array), array) for array in results)
         return results
 

@@ -121,9 +121,9 @@ def _read_archive(source: Any, weights: Any, options: dict[str, Any]) -> Model:
 def _read_data(source: Any, weights: Any, options: dict[str, Any]) -> Model:
     label = _label(source, "the model data")
     with _naming(label), _opened(source) as file:
-        data = read_up_to(file, MAX_JSON_BYTES + 1)
+        data = source if isinstance(source, bytes) else read_up_to(file, MAX_JSON_BYTES + 1)
         kind = _kind_of_data(data) or ("onnx" if weights is None else "json")
-        if kind != "json":
+        if kind != "json" and data is not source:
             data += read_up_to(file, sys.maxsize)
         if kind == "planer":
             return _read_archive(data, weights, options)
@@ -187,6 +187,7 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any], kind: str
                         return with_unique_names(graph)
                 except (PlanerError, OSError, MemoryError) as error:  # the next reader may do
                     errors.append(error)
+                    break  # but this one's other hook must not undo its refusal
                 except Exception as error:
                     notes.append(f"{reader.label} failed: {describe(error)}")
             if "planer_convert" not in hooks and reader.offers("planer_convert"):
