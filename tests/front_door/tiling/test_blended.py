@@ -47,6 +47,12 @@ def test_tiles_start_on_the_nets_strides():
     assert_matches(blended(net, x, 25, 5), net(x))
 
 
+def test_tiles_are_as_small_as_asked_where_strides_are_hidden():
+    totals = []
+    blended(chain(Opaque()), noise(1, 1, 64, 64), 16, 4, progress=lambda _, n: totals.append(n))
+    assert totals[-1] == 9
+
+
 def test_seams_are_gradual():
     net = chain(p.InstanceNorm(1, affine=False))
     x = np.broadcast_to(np.linspace(0, 100, 400), (1, 1, 4, 400))

@@ -96,6 +96,19 @@ def test_tiled_equals_pytorch(nets, name, size, tile):
     assert count == 1 if max(size) <= 30 else count >= 4
 
 
+@pytest.mark.parametrize(
+    ("multiple", "mode"), [(16, "reflect"), (32, "constant"), (7, "replicate")]
+)
+def test_a_model_that_pads_and_crops_by_itself(tmp_path, multiple, mode):
+    def wrapper(x, conv):
+        height, width = x.shape[2:]
+        y = F.pad(x, (0, -width % multiple, 0, -height % multiple), mode)
+        return conv(y)[..., :height, :width]
+
+    model, x = Model(wrapper, (1, 2, 1)), noise(1, 1, 201, 203)
+    assert assert_tiles_exactly(converted(model, tmp_path), x, 64, model(torch.tensor(x))) >= 9
+
+
 def test_a_resize_by_an_uneven_ratio_is_refused(nets):
     with pytest.raises(UnsupportedError, match="cannot be tiled exactly"):
         run_tiled(nets["edges"], noise(1, 1, 101, 93), 30)

@@ -1,6 +1,8 @@
 """Arrays on disk, and Dask."""
 
 import os
+import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -85,6 +87,44 @@ def test_the_input_is_never_overwritten(tmp_path, net):
             p.run_tiled(net, source, 20, out=out)
 
 
+class Dataset:
+    """A handle to values that says nothing of where they are, like h5py's and netCDF's."""
+
+    def __init__(self, values):
+        self.shape, self.dtype = values.shape, values.dtype
+        self._get, self._set = values.__getitem__, values.__setitem__
+
+    def __getitem__(self, where):
+        return self._get(where).copy()
+
+    def __setitem__(self, where, block):
+        self._set(where, block)
+
+
+def test_no_kind_of_store_is_tiled_into_itself(tmp_path, net):
+    values, x, store = X.copy(), mapped(tmp_path, "r+"), zarr.storage.MemoryStore()
+    zarr.create_array(store, data=X)
+    os.link(tmp_path / "x.npy", tmp_path / "linked.npy")
+    for source, out in [
+        (Dataset(values), Dataset(values)),
+        (values, Dataset(values)),
+        (zarr.open_array(store), zarr.open_array(store)),
+        (x, np.load(tmp_path / "linked.npy", mmap_mode="r+")),
+    ]:
+        with pytest.raises(p.InputError, match="must not overlap"):
+            p.run_tiled(net, source, 20, out=out)
+        np.testing.assert_array_equal(source[:], X)
+    assert_matches(p.run_tiled(net, Dataset(values), 20, out=Dataset(X.copy()))[:], net(X))
+
+
+def test_a_run_may_be_repeated_while_its_old_result_is_in_use(tmp_path, net):
+    old = p.run_tiled(net, X, 20, out=tmp_path / "y.npy")
+    new = p.run_tiled(net, -X, 20, out=tmp_path / "y.npy")
+    assert_matches((np.array(old), np.array(new)), (net(X), net(-X)))
+    del old
+    assert os.listdir(tmp_path) == ["y.npy"]
+
+
 @pytest.mark.parametrize(
     ("out", "cause"),
     [
@@ -129,6 +169,28 @@ def test_dask_gives_what_arrays_give(chunks):
     for tile in 20, 100:
         assert_matches(da.compute(p.run_tiled(net, lazy, tile))[0], net(x))
     assert_matches(da.compute(blended(net, lazy, 20, 2))[0], blended(net, x, 20, 2))
+
+
+def test_a_dask_array_is_padded():
+    net, x = Branching(), X[..., :49, :71]
+    assert_matches(da.compute(p.run_tiled(net, da.from_array(x, 9), 20))[0], p.run_tiled(net, x))
+
+
+@pytest.mark.slow
+def test_dask_with_query_planning():
+    code = """
+import dask.array as da, numpy as np, planer
+layers = [("a", "pixelunshuffle", [4]), ("b", "conv", (16, 16, 3, 1)), ("c", "pixelshuffle", [4])]
+net = planer.Net().load_json(layers, [("x", ["a", "b", "c"], "y")])
+net.load_weights(np.random.default_rng(0).normal(size=16 * 145))
+x = np.random.default_rng(1).normal(size=(1, 1, 45, 70))
+for pad in "reflect", "constant":
+    lazy = planer.run_tiled(net, da.from_array(x, 20)[..., 1:] * 2, 16, pad=pad) + 1
+    expected = planer.run_tiled(net, x[..., 1:] * 2, pad=pad) + 1
+    np.testing.assert_allclose(lazy.compute(), expected, atol=1e-3)
+"""
+    environment = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
 def test_two_worker_processes_get_the_net_once_each(tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from planer._tiling.frame import Frame
-from planer._tiling.growth import Tracks, growth, output_shapes, output_tracks
+from planer._tiling.growth import Tracks, growth, known_strides, output_shapes, output_tracks
 from planer._tiling.layout import Cut, Index, Layout, Track, cut_axis, overlap_of
 from planer_core import Array, Graph, InputError, Net, UnsupportedError
 
@@ -43,6 +43,7 @@ def window_layout(
     shapes = output_shapes(net, graph, one)
     longer = {axis: window for axis, window in windows.items() if window < frame.shape[axis]}
     outputs = output_tracks(net, graph, one, shapes) if longer else []
+    strides = known_strides(graph, one) if longer else {}
     cuts, lengths = [], dict(windows)
     for axis, window in longer.items():
         tracks = _along(outputs, axis)
@@ -50,6 +51,9 @@ def window_layout(
         if alignment >= window > 1:
             raise UnsupportedError(f"{_NOT_AN_IMAGE} that scale its input by a whole factor")
         usable = window - overlap_of(window, tracks)
+        # Windows that start on the net's stride agree better.
+        if (coarser := math.lcm(alignment, strides.get(axis, 1))) <= usable - overlaps[axis]:
+            alignment = coarser
         stride = (usable - overlaps[axis]) // alignment * alignment
         if stride < 1:
             raise InputError(

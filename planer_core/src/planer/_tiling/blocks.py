@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from planer._tiling import storage
 from planer._tiling.blended import Disagreement
 from planer._tiling.growth import Tracks, output_tracks
 from planer._tiling.layout import Index, join
+from planer._tiling.padding import Padding
 from planer._tiling.planning import Tiling
 from planer._tiling.results import flatten, run_on_host
 from planer._tiling.storage import Where
@@ -54,9 +53,11 @@ class TiledRun:
         return tuple(shape)
 
     def _tile(self, index: Index) -> Any:
-        mode = self._tiling.sizing.pad or "reflect"
-        parts = zip(self._inputs, self._layout.window(index), strict=True)
-        return run_on_host(self._net, [_read_padded(x, where, mode) for x, where in parts])
+        tiles = []
+        for x, where in zip(self._inputs, self._layout.window(index), strict=True):
+            padding = Padding(tuple(x.shape), where, self._tiling.sizing.pad)
+            tiles.append(padding.added(storage.read(x, padding.inside)))
+        return run_on_host(self._net, tiles)
 
     def blocks(self, progress: Progress | None) -> Iterator[tuple[int, Where, Array]]:
         """Each block once, with its output and its place there."""
@@ -92,25 +93,3 @@ class TiledRun:
             return None
         figures = f"; {worst}" if is_done else ""
         return f"tiles are blended, so the result is approximate: {self._tiling.inexact}{figures}"
-
-
-def padded_positions(length: int, stop: int, mode: Any) -> Array:
-    """The position that each one up to `stop` repeats, along an axis of this length."""
-    return np.pad(np.arange(length), (0, stop - length), mode)
-
-
-def _read_padded(x: Any, where: Where, mode: str) -> Array:
-    """A part of an array that may reach past its far ends."""
-    inside, positions = list(where), {}
-    for axis, (part, length) in enumerate(zip(where, x.shape, strict=True)):
-        if part.stop > length:
-            found = padded_positions(length, part.stop, "edge" if mode == "constant" else mode)
-            found = found[part.start :]
-            inside[axis] = slice(int(found.min()), int(found.max()) + 1)
-            positions[axis] = found - found.min()
-    block = storage.read(x, tuple(inside))
-    for axis, found in positions.items():
-        block = block.take(found, axis)
-        if mode == "constant":
-            np.moveaxis(block, axis, 0)[max(0, x.shape[axis] - where[axis].start) :] = 0
-    return block

@@ -37,7 +37,7 @@ def growth(net: Net, graph: Graph | None, frame: Frame, least_stride: int = 1) -
     """By computed shapes, or else by small runs. Those hide the inner strides, so the stride is
     then the first power of two from `least_stride` that the net can grow by."""
     with contextlib.suppress(PlanerError):
-        return _growth(lambda tried: _computed(graph, tried), frame, frame, _COMPUTED_GROWTH)
+        return _computed_growth(graph, frame)
     sample = frame.resized(
         {
             axis: min(side, 2 * _RUN_GROWTH + side % _RUN_GROWTH)
@@ -54,6 +54,17 @@ def growth(net: Net, graph: Graph | None, frame: Frame, least_stride: int = 1) -
             stride *= 2
         found.strides[axis] = stride
     return found
+
+
+def known_strides(graph: Graph | None, frame: Frame) -> dict[int, int]:
+    """The strides that are known without running the net at another size."""
+    with contextlib.suppress(PlanerError):
+        return _computed_growth(graph, frame).strides
+    return {}
+
+
+def _computed_growth(graph: Graph | None, frame: Frame) -> Growth:
+    return _growth(lambda tried: _computed(graph, tried), frame, frame, _COMPUTED_GROWTH)
 
 
 def output_shapes(net: Net, graph: Graph | None, frame: Frame) -> list[Shape]:

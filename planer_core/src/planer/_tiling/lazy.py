@@ -12,11 +12,13 @@ import numpy as np
 from dask.base import tokenize
 from dask.core import flatten as flat_keys
 
-from planer._tiling.blocks import TiledRun, padded_positions
+from planer._tiling import storage
+from planer._tiling.blocks import TiledRun
 from planer._tiling.layout import Index, Layout, Pieces, join
+from planer._tiling.padding import Padding
 from planer._tiling.planning import Tiling
 from planer._tiling.results import flatten, rebuild, run_on_host
-from planer_core import Array, Net, Shape
+from planer_core import Array, Net
 
 da: Any = dask.array  # most of it is untyped
 
@@ -26,13 +28,9 @@ def lazy_result(net: Net, inputs: Sequence[Any], tiling: Tiling, blank: TiledRun
 
     It uses only Dask's protocol for collections, which holds with `array.query-planning` too.
     """
-    layout, mode = tiling.layout, tiling.sizing.pad or "reflect"
-    inputs = [
-        _padded(da.asarray(x), shape, mode)
-        for x, shape in zip(inputs, layout.frame.shapes, strict=True)
-    ]
+    layout, mode, inputs = tiling.layout, tiling.sizing.pad, list(map(da.asarray, inputs))
     pickled = cloudpickle.dumps((net, layout))
-    token = tokenize(pickled, *(x.name for x in inputs))
+    token = tokenize(pickled, mode, *(x.name for x in inputs))
     # The net is one task that every tile depends on, so Dask moves it to each worker once.
     shared, tiles = f"planer-net-{token}", f"planer-tile-{token}"
     tasks: dict[Any, Any] = {shared: (cloudpickle.loads, pickled)}
@@ -41,11 +39,13 @@ def lazy_result(net: Net, inputs: Sequence[Any], tiling: Tiling, blank: TiledRun
         tasks.update(x.__dask_graph__())
         sources.append((_name(x), [[0, *itertools.accumulate(sizes)] for sizes in x.chunks]))
     for index in layout.indices():
-        parts, chunks = [], []
-        for (name, bounds), window in zip(sources, layout.window(index), strict=True):
-            parts.append(list(itertools.product(*map(_overlaps, bounds, window))))
-            chunks.append([(name, *(chunk for chunk, _, _ in part)) for part in parts[-1]])
-        tasks[(tiles, *index)] = (partial(_run_tile, index, parts), shared, chunks)
+        reads, chunks = [], []
+        for x, (name, bounds), window in zip(inputs, sources, layout.window(index), strict=True):
+            padding = Padding(x.shape, window, mode)
+            parts = list(itertools.product(*map(_overlaps, bounds, padding.inside)))
+            reads.append((padding, parts))
+            chunks.append([(name, *(chunk for chunk, _, _ in part)) for part in parts])
+        tasks[(tiles, *index)] = (partial(_run_tile, index, reads), shared, chunks)
 
     arrays = []
     for output, result in enumerate(flatten(blank.sample)):
@@ -71,15 +71,6 @@ def _name(x: Any) -> Any:
     return next(flat_keys(x.__dask_keys__()))[0]  # type: ignore[no-untyped-call]
 
 
-def _padded(x: Any, shape: Shape, mode: str) -> Any:
-    for axis, (length, stop) in enumerate(zip(x.shape, shape, strict=True)):
-        if stop > length:
-            positions = padded_positions(length, stop, "edge" if mode == "constant" else mode)
-            padding = x[(*[slice(None)] * axis, positions[length:])]
-            x = da.concatenate([x, da.zeros_like(padding) if mode == "constant" else padding], axis)
-    return x
-
-
 def _overlaps(bounds: Sequence[int], window: slice) -> list[tuple[int, slice, slice]]:
     """The chunks under a window along one axis: their numbers, parts, and where those go."""
     found = []
@@ -93,16 +84,17 @@ def _overlaps(bounds: Sequence[int], window: slice) -> list[tuple[int, slice, sl
 
 def _run_tile(
     index: Index,
-    parts: Sequence[Sequence[Any]],
+    reads: Sequence[tuple[Padding, Sequence[Any]]],
     shared: tuple[Net, Layout],
     chunks: Sequence[Sequence[Array]],
 ) -> list[Pieces]:
     net, layout = shared
     inputs = []
-    for shape, own_parts, own_chunks in zip(layout.tile.shapes, parts, chunks, strict=True):
-        inputs.append(np.empty(shape, own_chunks[0].dtype))
-        for part, chunk in zip(own_parts, own_chunks, strict=True):
-            inputs[-1][tuple(each[2] for each in part)] = chunk[tuple(each[1] for each in part)]
+    for (padding, parts), own in zip(reads, chunks, strict=True):
+        block = np.empty(storage.sizes(padding.inside), own[0].dtype)
+        for part, chunk in zip(parts, own, strict=True):
+            block[tuple(each[2] for each in part)] = chunk[tuple(each[1] for each in part)]
+        inputs.append(padding.added(block))
     results = flatten(run_on_host(net, inputs))
     return [layout.pieces(output, index, result) for output, result in enumerate(results)]
 

@@ -38,6 +38,7 @@ from planer_core._run.arguments import in_order, unpacked
 from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
+from planer_core._run.strides import add_stride_advice
 
 if TYPE_CHECKING:
     from planer_core._reports.profile import Profile
@@ -182,7 +183,11 @@ class Net(PickledByPublicName):
         ordered = in_order(executor.graph.inputs, inputs, options)
         if any(isinstance(item, Recorder) for item in ordered):
             return replay(executor.graph, ordered)
-        return map_leaves(executor.run(ordered), np.ndarray, _as_returned)
+        try:
+            return map_leaves(executor.run(ordered), np.ndarray, _as_returned)
+        except LayerError as error:
+            add_stride_advice(error, lambda: executor.graph, ordered)
+            raise
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if not self._by_hand() or _nested.get():
@@ -211,11 +216,14 @@ class Net(PickledByPublicName):
 
         try:
             return run_on_backend(eagerly, list(specs.values()), [inputs[n] for n in specs])
-        except LayerError as error:
+        except ValueError as error:  # a layer's, or NumPy's own from `x + skip`
             culprit, shapes = vars(error).get("_site", (None, ()))
             for name, layer in self._named_layers().items():
                 if id(layer) == culprit and error.__cause__ is not None:
-                    raise failure(layer, name, shapes, error.__cause__) from error.__cause__
+                    named = failure(layer, name, shapes, error.__cause__)
+                    add_stride_advice(named, self._graph, inputs)
+                    raise named from error.__cause__
+            add_stride_advice(error, self._graph, inputs)
             raise
 
     def __repr__(self) -> str:

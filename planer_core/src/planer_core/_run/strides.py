@@ -1,6 +1,8 @@
 """Finds the multiples that a net asks of an image's sides, by trying sizes on its graph."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from planer_core._contract.errors import PlanerError
 from planer_core._contract.graph import Graph
@@ -38,9 +40,17 @@ def padded_sides(accepts: Callable[[Shape], bool], sides: Shape) -> tuple[Shape,
     return None
 
 
-def stride_advice(graph: Graph, shapes: Sequence[Shape]) -> str:
-    """What to add to the error of a call with these shapes, if padding them would mend it."""
-    if len(shapes) != len(graph.inputs) or max(map(len, shapes), default=0) < 3:
+def add_stride_advice(error: Exception, graph: Callable[[], Graph], inputs: Sequence[Any]) -> None:
+    """Name the multiple in the error of a call, if padding its inputs to that would mend it."""
+    shapes = [tuple(getattr(item, "shape", ())) for item in inputs]
+    if max(map(len, shapes), default=0) >= 3:
+        with suppress(PlanerError):  # a `forward` that cannot be captured
+            if advice := _advice(graph(), shapes):
+                error.args = (f"{str(error).rstrip('. ')}. {advice}",)
+
+
+def _advice(graph: Graph, shapes: Sequence[Shape]) -> str:
+    if len(shapes) != len(graph.inputs):
         return ""
     image = max(shapes, key=len)
     declared = graph.inputs[shapes.index(image)].shape or (None,) * len(image)
