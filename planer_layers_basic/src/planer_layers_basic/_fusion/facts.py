@@ -18,6 +18,7 @@ from planer_layers_basic._fusion.shapes import TAKE_FREE_ARGUMENTS, is_standard,
 from planer_layers_basic._fusion.sizes import RESHAPING, Sizes, any_free, is_free
 from planer_layers_basic._layers.elementwise import Pointwise
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS
+from planer_layers_basic._support.arrays import promoted
 
 FLOAT, _BOOL, _INT = np.dtype(np.float32), np.dtype(bool), np.dtype(np.int64)
 _SHORT = 64  # size arithmetic is followed through arrays of at most this many numbers
@@ -81,15 +82,10 @@ def _result_dtype(layer: Layer, inputs: Sequence[Value]) -> Any:
 
 
 def _promoted(inputs: Sequence[Value]) -> Any:
-    types: list[Any] = [value.dtype for value in inputs]
-    if any(dtype is None for dtype in types):
+    if any(value.dtype is None or value.dtype == object for value in inputs):
         return None
-    if len(set(types)) > 1 and any(dtype.kind == "f" for dtype in types):
-        floats = [value for value, dtype in zip(inputs, types, strict=True) if dtype.kind == "f"]
-        # A 0-d array counts only against other 0-d arrays.
-        weak = any(value.shape for value in floats)
-        types = [value.dtype for value in floats if not (weak and value.shape == ())]
-    return types[0] if len(set(types)) == 1 else None
+    likes = [np.empty(() if value.shape == () else 0, value.dtype) for value in inputs]
+    return promoted(likes)[0].dtype
 
 
 def is_annotated(graph: Graph) -> bool:
