@@ -3,7 +3,8 @@
     python benchmarks/long_graph.py
 
 The graph is a chain of residual blocks, each a 1x1 convolution, BatchNorm, ReLU and an addition.
-It fails if any stage costs twice as much CPU time a layer at 20,000 layers as at 2,500.
+It fails if any stage costs twice as much CPU time a layer at 20,000 layers as at 2,500,
+or if planning does so for 1,600 skip connections, each within the last, and for 200.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import numpy as np
 import planer
 
 LENGTHS = 2_500, 5_000, 10_000, 20_000
+SKIPS = 200, 1_600
 BLOCK = [("conv", (2, 2, 1, 1)), ("batchnorm", (2,)), ("relu", None), ("add", None)]
 WEIGHTS_IN_BLOCK = 6 + 8
 
@@ -31,6 +33,16 @@ def residual_chain(length: int) -> planer.Net:
     net = planer.Net().load_json(layers, flow)
     net.load_weights(np.full(length // len(BLOCK) * WEIGHTS_IN_BLOCK, 1e-3))
     return net
+
+
+def first_call_with_nested_skips(count: int) -> float:
+    """Every value stays alive until the end, which is the hardest case for placing buffers."""
+    flow = [(f"v{n}", ["conv"], f"v{n + 1}") for n in range(count)]
+    flow += [([f"v{count}", f"v{n}"], ["add"], f"v{count}") for n in reversed(range(1, count))]
+    net = planer.Net().load_json([("conv", "conv", (3, 3, 1, 1)), ("add", "add", None)], flow)
+    start = time.process_time()
+    net(np.ones((1, 3, 8, 8), np.float32))
+    return time.process_time() - start
 
 
 def measure(length: int, path: Path) -> dict[str, float]:
@@ -58,6 +70,9 @@ def main() -> None:
     for length, seconds in results.items():
         print(f"{length:>8}" + "".join(f"{each:>11.2f}s" for each in seconds.values()))
     growth = max(long[stage] / short[stage] for stage in short) * LENGTHS[0] / LENGTHS[-1]
+    few, many = map(first_call_with_nested_skips, SKIPS)
+    print(f"first call with {SKIPS[0]} and {SKIPS[1]} nested skips: {few:.2f}s and {many:.2f}s")
+    growth = max(growth, many / few * SKIPS[0] / SKIPS[1])
     print(f"the time a layer grows by a factor of at most {growth:.2f}")
     sys.exit(0 if growth < 2 else "the time is not linear")
 

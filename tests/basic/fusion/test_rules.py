@@ -201,8 +201,8 @@ def test_a_product_with_one_hot_rows_is_a_lookup():
     s = Sketch()
     x = s.Unsqueeze(s.input(None, None, dtype="int32"), axes=-1)
     rows = s.Cast(s.Compare(x, np.arange(5, dtype="int32"), relation="eq"), dtype="float32")
-    graph = check(s.net(s(planer.Dense(5, 3), rows)), np.int32([[0, 4, 5], [-1, -9, 99]]))
-    assert "FusedDense" not in kinds(graph)
+    graph = check(s.net(s.GELU(s(planer.Dense(5, 3), rows))), np.int32([[0, 4, 5], [-1, -9, 99]]))
+    assert kinds(graph) == {"Clip": 1, "Gather": 1}
 
 
 def test_an_error_names_the_layer_that_the_user_knows():

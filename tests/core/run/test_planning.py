@@ -35,7 +35,7 @@ def test_fusion_is_not_repeated_for_a_new_size():
     with isolated_registry():
         register_plugin("spy", hooks)
         s = Sketch()
-        net = s.net(s(Own(), s.input(None, None, 3)), s.input(None, None))
+        net = s.net(s(Own(), s.input(None, None, 3)), s.input(None, None))  # of unknown shape
         for n in 4, 5, 6:
             net(np.ones((1, n, 3)), np.ones((1, n)))
     named = [(1, "size0", 3), (1, "size0")]

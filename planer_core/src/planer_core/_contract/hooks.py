@@ -33,8 +33,9 @@ def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph | 
     """Return a graph with groups of layers fused, or None. Entry-point group: `planer.layers`.
 
     Called for a net that uses one of the plugin's layers, and not again for each size: a name in
-    `shapes` stands for any size above 1, and equal names for equal sizes. Each specialized graph
-    then gets a second look, with numbers only. The result must suit any hardware. Needs level 2.
+    `shapes` stands for any size above 1, and equal names for equal sizes. Where specializing
+    then decides more than shapes, or shapes were unknown, it is called for a second look, with
+    numbers only. The result must suit any hardware. It needs level 2.
     """
 
 

@@ -43,13 +43,11 @@ class Plan:
         self._inputs = [self._positions[value] for value in graph.inputs]
         self._table = [value.constant for value in values]
         self._steps: list[Step] = []
-        needed_later = set(graph.results)
+        needed_later, place = set(graph.results), self._positions.__getitem__
         for node in reversed(graph.nodes):
             last = {*node.inputs, *node.outputs} - needed_later
             needed_later |= last
-            places = [
-                tuple(self._positions[v] for v in vs) for vs in (node.inputs, node.outputs, last)
-            ]
+            places = [tuple(map(place, vs)) for vs in (node.inputs, node.outputs, last)]
             self._steps.append(Step(node, self._forward(node), *places))
         self._steps.reverse()
 

@@ -40,6 +40,7 @@ class Planner:
         self._kernels = [plugin for plugin in passes if plugin.name == BASIC]
         self._fusers = [plugin for plugin in used if plugin.offers("planer_fuse")]
         self._declared = [value.shape or () for value in graph.inputs]
+        self._optimizers = registry().group(OPTIMIZERS)
         if any(all(value.constant is not None for value in node.inputs) for node in graph.nodes):
             graph = specialize(graph, [None] * len(graph.inputs))
         self._graph = graph
@@ -69,7 +70,10 @@ class Planner:
         call = {"xp": np if backend is None else backend.module, "profiling": profiling}
         general, graph = self._specialized(shapes)
         pieces = [] if backend or profiling or self._own_passes else piece_graphs(general, graph)
-        plans = [self._optimized(each, backend, off, call) for each in pieces or [graph]]
+        look_again = general is self._graph or _has_news(general, graph)
+        plans = [
+            self._optimized(each, look_again, backend, off, call) for each in pieces or [graph]
+        ]
         return in_pieces(graph, plans) if pieces else plans[0]
 
     def _specialized(self, shapes: tuple[Shape, ...]) -> tuple[Graph, Graph]:
@@ -90,15 +94,20 @@ class Planner:
         return graph
 
     def _optimized(
-        self, graph: Graph, backend: Backend | None, off: frozenset[str] | None, call: Any
+        self,
+        graph: Graph,
+        look_again: bool,
+        backend: Backend | None,
+        off: frozenset[str] | None,
+        call: Any,
     ) -> Plan:
         shapes: list[Any] = [value.shape for value in graph.inputs]
         call = {**call, "shapes": tuple(shapes)}
         for plugin in self._own_passes:
             graph = _required_pass(plugin, graph, call)
-        stages = [self._fuse(graph, shapes)]
+        stages = [self._fuse(graph, shapes) if look_again else graph]
         authors: dict[int, Plugin] = {}
-        for plugin in registry().group(OPTIMIZERS):
+        for plugin in self._optimizers:
             if off is not None and plugin.name not in off:
                 known = {id(node.layer) for node in stages[-1].nodes}
                 stages.append(optional_pass(plugin, "planer_optimize", stages[-1], **call))
@@ -119,6 +128,14 @@ def _required_pass(plugin: Plugin, graph: Graph, call: dict[str, Any]) -> Graph:
         return graph if changed is None else changed.pruned()  # type: ignore[no-any-return]
     except Exception as error:
         raise PluginError(f"{plugin.label} failed to plan: {describe(error)}") from error
+
+
+def _has_news(general: Graph, special: Graph) -> bool:
+    """Whether specializing did more than to put numbers in place of free sizes."""
+    return len(general.nodes) != len(special.nodes) or any(
+        old.layer is not new.layer or (old.outputs and old.outputs[0].shape is None)
+        for old, new in zip(general.nodes, special.nodes, strict=True)
+    )
 
 
 def _with_names(declared: Sequence[Sequence[int | None]], shapes: tuple[Shape, ...]) -> _Sizes:

@@ -6,6 +6,7 @@ never changed once they are made.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from abc import abstractmethod
@@ -24,6 +25,7 @@ from planer_layers_basic._layers.tensor.arithmetic import Add
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Split
 from planer_layers_basic._support.arrays import cast, listed, mean, narrowed, on_axis, widened
 
+_Columns = tuple[tuple[int, int], ...]
 _JOIN = Concatenate(axis=1)
 
 
@@ -275,6 +277,25 @@ class FusedGate(Fused):
         return parts[0]
 
 
+def _by_head(heads: tuple[int, int], columns: _Columns, parts: Sequence[Shape]) -> list[Shape]:
+    """The shapes (..., length, heads, size) of q, k and v."""
+    return [
+        (*shape[:-1], count, (stop - start) // count)
+        for shape, count, (start, stop) in zip(parts, (*heads, heads[1]), columns, strict=False)
+    ]
+
+
+@functools.lru_cache(maxsize=16)  # all the blocks of a transformer ask the same
+def _attention_shape(
+    heads: tuple[int, int] | None, columns: _Columns, parts: tuple[Shape, ...]
+) -> Shape:
+    if heads is None:
+        return Attention().output_shape(*parts)
+    split = [(*lead, n, length, size) for *lead, length, n, size in _by_head(heads, columns, parts)]
+    *lead, count, length, size = Attention().output_shape(*split, *parts[3:])
+    return *lead, length, count * size
+
+
 class FusedAttention(Fused):
     """`softmax(q @ k.T * scale + mask) @ v` for each head, from `[q, k, v]` or `[q, k, v, mask]`.
 
@@ -301,7 +322,7 @@ class FusedAttention(Fused):
         causal: bool = False,
         empty: float = 0.0,
         heads: tuple[int, int] | None = None,
-        columns: tuple[tuple[int, int], ...] = (),
+        columns: _Columns = (),
         parts: int = 3,
     ) -> None:
         self.scale, self.causal, self.empty = scale, causal, empty
@@ -309,19 +330,13 @@ class FusedAttention(Fused):
         self._plain = Attention(scale, causal)
         self._plain._least_total = 0 if math.isnan(empty) else 1
 
-    def _by_head(self, parts: Sequence[Shape]) -> list[Shape]:
-        """The shapes (..., length, heads, size) of q, k and v."""
-        assert self.heads is not None
-        counts = *self.heads, self.heads[1]
-        return [
-            (*shape[:-1], count, (stop - start) // count)
-            for shape, count, (start, stop) in zip(parts, counts, self.columns, strict=False)
-        ]
-
     def _main(self, parts: list[Array]) -> Array:
         if self.heads is None:
             return self._plain.forward(parts)
-        xp, shapes = namespace(parts), self._by_head([part.shape for part in parts])
+        xp, shapes = (
+            namespace(parts),
+            _by_head(self.heads, self.columns, [part.shape for part in parts]),
+        )
         split = [
             xp.swapaxes(part[..., start:stop].reshape(shape), -2, -3)
             for part, shape, (start, stop) in zip(parts, shapes, self.columns, strict=False)
@@ -330,11 +345,7 @@ class FusedAttention(Fused):
         return y.reshape(*y.shape[:-2], y.shape[-2] * y.shape[-1])
 
     def _main_shape(self, parts: Sequence[Shape]) -> Shape:
-        if self.heads is None:
-            return self._plain.output_shape(*parts)
-        split = [(*lead, n, length, size) for *lead, length, n, size in self._by_head(parts)]
-        *lead, heads, length, size = self._plain.output_shape(*split, *parts[3:])
-        return *lead, length, heads * size
+        return _attention_shape(self.heads, self.columns, tuple(parts))
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         if self.heads is None:

@@ -9,7 +9,7 @@ from planer_core import Graph, Node
 from planer_layers_basic._fusion.direct import mark_direct
 from planer_layers_basic._fusion.draft import Draft, Table
 from planer_layers_basic._fusion.facts import Facts, is_annotated
-from planer_layers_basic._fusion.layers import Fused
+from planer_layers_basic._fusion.layers import Fused, FusedElementwise
 from planer_layers_basic._fusion.rules import (
     attention,
     elementwise,
@@ -59,4 +59,6 @@ def _is_finished(draft: Draft, node: Node) -> bool:
     """Whether a second look can find nothing here, which is so for nearly all fused layers."""
     before = draft.producer(node.inputs[0]) if node.inputs else None
     absorbable = before is not None and type(before.layer) in (layers.Pad, layers.Concatenate)
-    return isinstance(node.layer, Fused) and node.op != "elementwise" and not absorbable
+    return isinstance(node.layer, Fused) and not (
+        absorbable or type(node.layer) is FusedElementwise
+    )

@@ -23,7 +23,7 @@ from planer_layers_basic._fusion.layers import (
 from planer_layers_basic._fusion.steps import ACTIVATIONS, FUNCTIONS, RELU, Step
 
 _TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate)
-_MOST_STEPS = 12
+_MOST_STEPS, _SMALL_TABLE = 12, 1 << 16
 _BY_CLASS = {kind: (op, names) for op, (kind, names) in ACTIVATIONS.items()}
 # The step for a running result that is the first input, and for one that is the second.
 _OPERATORS: dict[Any, tuple[str, str]] = {
@@ -205,6 +205,15 @@ def _continued(draft: Draft, match: Match) -> Call | None:
     return with_steps(draft, y, layer.steps, operands)
 
 
+def _on_the_table(draft: Draft, match: Match) -> Call | None:
+    """A function of rows picked from a small table is computed once, on the table."""
+    layer: Any = match.nodes[0].layer
+    table, gather = match["table"], match["gather"]
+    if layer.scale is not None or table.constant is None or table.constant.size > _SMALL_TABLE:
+        return None
+    return Call(gather.layer, [draft.add(layer, table), match["x"]], gather.name)
+
+
 X = Capture("x")
 _SCALED = Op(layers.Mul, X, Capture("beta")).either_order()
 _UNARY = (*_BY_CLASS, layers.ReLU, layers.Clip, layers.SiLU, layers.GELU, layers.Neg, layers.Unary)
@@ -221,4 +230,5 @@ RULES: list[Rule] = [
     (Op(layers.PReLU, X).named("prelu"), _prelu),
     (Op(layers.BatchNorm, X).named("norm"), _batch_norm),
     (Op(FusedElementwise, ...), _continued),
+    (Op(FusedElementwise, Op(layers.Gather, Capture("table"), X).named("gather")), _on_the_table),
 ]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -29,6 +29,24 @@ _Sizes = int | Sequence[int]
 _Padding = int | str | Sequence[int | Sequence[int]]
 
 
+@functools.lru_cache(maxsize=256)  # a net has few kinds of window, and plans them for each new size
+def _spatial_axes(
+    sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Any, extra: Shape
+) -> tuple[Axis, ...]:
+    """Each axis with its padding and its outputs. `extra` is a transposed one's output padding."""
+    axes = []
+    for position, axis in enumerate(map(Axis, sizes, kernel, stride, dilation)):
+        if not extra:
+            axes.append(axis.padded(padding if padding in SAME else padding[position]))
+        else:
+            before, after = padding[position]
+            full = (axis.size - 1) * axis.stride + axis.reach + extra[position]
+            axes.append(axis._replace(before=before, out=full - before - after))
+    if any(axis.out < 1 or axis.size < 1 for axis in axes):
+        raise InputError(f"size {sizes} is too small for the kernel {kernel}")
+    return tuple(axes)
+
+
 class Convolution(Biased):
     """What ordinary and transposed convolutions share."""
 
@@ -36,6 +54,7 @@ class Convolution(Biased):
     _rank: ClassVar[int]
     _transposed: ClassVar[bool] = False
     padding: Any
+    output_padding: Shape = ()
 
     def _declare(
         self,
@@ -58,17 +77,17 @@ class Convolution(Biased):
         self.weight = parameter(whole, grouped // groups, *self.kernel)
         self.bias = parameter(self.out_channels) if flag("bias", bias) else None
 
-    @abstractmethod
-    def _fitted(self, axis: Axis, position: int) -> Axis:
-        """One spatial axis, with its padding and its number of outputs filled in."""
-
     def _geometry(self, shape: Shape) -> Geometry:
-        check_shape(shape, (None, self.in_channels, *[None] * self._rank))
-        bare = map(Axis, shape[2:], self.kernel, self.stride, self.dilation)
-        axes = tuple(self._fitted(axis, position) for position, axis in enumerate(bare))
-        if any(axis.out < 1 or axis.size < 1 for axis in axes):
-            raise InputError(f"size {tuple(shape[2:])} is too small for the kernel {self.kernel}")
+        axes = self._axes(shape)
         return Geometry(shape[0], (self.in_channels,), self.out_channels, self.groups, axes)
+
+    def _axes(self, shape: Shape) -> tuple[Axis, ...]:
+        if len(shape) != self._rank + 2 or shape[1] != self.in_channels:
+            check_shape(shape, (None, self.in_channels, *[None] * self._rank))
+        # As tuples, since lists may have been assigned.
+        window = map(tuple, (shape[2:], self.kernel, self.stride, self.dilation))
+        padding = self.padding if self.padding in SAME else tuple(self.padding)
+        return _spatial_axes(*window, padding, tuple(self.output_padding))
 
     def forward(self, x: Array) -> Array:
         wide, geometry = widened(x), self._geometry(x.shape)
@@ -77,8 +96,8 @@ class Convolution(Biased):
         return narrowed(convolve(wide, self.weight, self.bias, geometry, self._transposed), x)
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        batch, *sizes = self._geometry(shapes[0]).outputs
-        return (batch, self.out_channels, *sizes)
+        sizes = [axis.out for axis in self._axes(shapes[0])]
+        return (shapes[0][0], self.out_channels, *sizes)
 
     def flops(self, *shapes: Shape) -> int:
         counted = shapes[0] if self._transposed else self.output_shape(*shapes)
@@ -116,9 +135,6 @@ class _Ordinary(Convolution):
         else:
             self.padding = pairs("padding", padding, 0, self._rank)
 
-    def _fitted(self, axis: Axis, position: int) -> Axis:
-        return axis.padded(self.padding if self.padding in SAME else self.padding[position])
-
 
 class _Transposed(Convolution):
     _transposed = True
@@ -139,11 +155,6 @@ class _Transposed(Convolution):
         self._declare((in_channels, out_channels), kernel, stride, dilation, groups, bias)
         self.padding = pairs("padding", padding, count=self._rank)
         self.output_padding = integers("output_padding", output_padding, 0, self._rank)
-
-    def _fitted(self, axis: Axis, position: int) -> Axis:
-        before, after = self.padding[position]
-        full = (axis.size - 1) * axis.stride + axis.reach + self.output_padding[position]
-        return axis._replace(before=before, out=full - before - after)
 
 
 class Conv1d(_Ordinary):
