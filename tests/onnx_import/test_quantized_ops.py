@@ -121,6 +121,12 @@ def test_sums_beyond_float32_are_exact(op, x, w):
     check(f"i = {op}(x, w) y = Cast<to = 1>(i)", inputs, weights)
 
 
+def test_the_lowest_bias_keeps_its_sign():
+    constants = {**SCALES, "w": np.ones((2, 1, 1, 1), np.int8), "wz": np.int8(0), "z": np.uint8(0)}
+    constants["b"] = np.int32([-(2**31), 2**30])
+    check("y = QLinearConv(x, xs, z, w, ws, wz, ys, z, b)", {"x": levels(1, 1, 3, 3)}, constants)
+
+
 @given(st.sets(st.sampled_from(["transA", "transB", "bias", "float", "by column"])))
 def test_qgemm(present):
     columns = [6] * ("by column" in present)

@@ -127,7 +127,8 @@ def _rescaled(
     """Adds an int32 bias, and goes to the result's scale, rounding as ONNX Runtime does."""
     factor = b.add(layers.Mul(), *scales)
     factor = b.add(layers.Div(), factor, y_scale) if y_scale else factor
-    y = dequantized(b, sums, factor, bias and b.add(layers.Neg(), bias), axis=axis)
+    zero = bias and b.add(layers.Neg(), cast(b, bias, np.float32))
+    y = dequantized(b, sums, factor, zero, axis=axis)
     return quantized(b, y, None, y_zero, axis=axis) if y_scale else y
 
 
