@@ -17,6 +17,7 @@ from planer_layers_basic._fusion.facts import FLOAT
 from planer_layers_basic._fusion.folding import changed, vector, view
 from planer_layers_basic._fusion.layers import FusedDense
 from planer_layers_basic._fusion.rules.elementwise import with_steps
+from planer_layers_basic._fusion.sizes import RESHAPING
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.tensor.quantization import level_range
 
@@ -71,6 +72,17 @@ def _dequantize(draft: Draft, match: Match) -> Value | None:
     return _then(draft, layers.Mul(), y, *scale) if scale else y
 
 
+def _store_later(draft: Draft, match: Match) -> Call | None:
+    """A layer that only picks or moves values can do that with the floats."""
+    node, store = match.nodes[0], match["store"]
+    layer: Any = node.layer
+    if len(node.outputs) > 1:
+        return None
+    y = draft.add(layer, match["y"], shape=node.outputs[0].shape)
+    y.dtype = FLOAT
+    return Call(store.layer, [y, match["zero"]], store.name)
+
+
 def _rescale(draft: Draft, match: Match) -> Call | None:
     """Exact sums get their bias and their scale. In the weights, that scale would spoil them."""
     layer: Any = match.nodes[0].layer
@@ -106,7 +118,10 @@ def _matrix(draft: Draft, match: Match) -> Call | None:
     return Call(FusedDense((weight,)), [x])
 
 
+_STORED = Op(_Store, Capture("y"), Capture("zero")).named("store")
+
 RULES: list[Rule] = [
+    (Op((layers.Maxpool, layers.Permute, *RESHAPING), _STORED), _store_later),
     (Op(layers.Quantize, ...), _quantize),
     (Op(layers.Dequantize, ...), _dequantize),
     (Op(layers.Dequantize, ...), _rescale),
