@@ -154,5 +154,5 @@ def _stacking(axis: int = 0, dtype: str = "float32", shape: Sequence[int] = ()) 
 
 def _stack(xp: Any, arrays: list[Array], axis: int, dtype: str, shape: list[int]) -> Array:
     if not arrays:
-        return xp.moveaxis(xp.zeros((0, *shape), dtype), 0, axis)
+        return xp.moveaxis(xp.zeros((0, *shape), dtype=dtype), 0, axis)
     return xp.stack(arrays, axis=axis)
