@@ -37,7 +37,7 @@ def assume(b: Builder, cond: Value, chosen: bool) -> Any:
 
 
 @rules("If")
-def branch(
+def undecided_if(
     b: Builder, cond: Value, outer: list[Value], then_branch: Graph, else_branch: Graph
 ) -> Any:
     layer = layers.If(_lowered(b, then_branch, outer), _lowered(b, else_branch, outer))
