@@ -179,6 +179,14 @@ def test_an_address_is_looked_for_in_the_package(refused):
     refused(f"convert {NEW} -o m", f"downloads nothing, so add it from {address}")
 
 
+def test_a_package_may_state_its_own_tolerance(cli, refused):
+    np.save("y.npy", expected(X) + 0.01)
+    refused(f"convert {NEW} -o m", "100.00% of its values differ, by up to 0.01")
+    stated = "{bioimageio: {reproducibility_tolerance: [{absolute_tolerance: 2e-2}]}}"
+    edit(NEW, "license:", f"config: {stated}\nlicense:")
+    cli(f"convert {NEW} -o m")
+
+
 def test_absent_test_tensors_are_mentioned(cli):
     Path("y.npy").unlink()
     assert "was not checked: the package lacks y.npy" in cli(f"convert {OLD} -o m").err

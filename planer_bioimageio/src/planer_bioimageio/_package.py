@@ -35,9 +35,13 @@ class Package:
     """`folder` holds the files, or receives those that are asked for from `archive`."""
 
     def __init__(
-        self, description: Any, folder: Path, archive: zipfile.ZipFile | None = None, top: str = ""
+        self,
+        description: dict[str, Any],
+        folder: Path,
+        archive: zipfile.ZipFile | None = None,
+        top: str = "",
     ) -> None:
-        self.description: dict[str, Any] = description
+        self.description = description
         self._folder, self._archive, self._top = folder, archive, top
 
     def file(self, entry: Any) -> Path:
@@ -82,7 +86,7 @@ def opened(path: Path) -> Iterator[Package | None]:
     if path.suffix.lower() != ".zip":
         with path.open("rb") as file:
             description = _description(file)
-        yield description and Package(description, path.parent)
+        yield Package(description, path.parent) if description else None
         return
     try:
         with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
@@ -92,7 +96,7 @@ def opened(path: Path) -> Iterator[Package | None]:
             with archive.open(name) as packed:
                 description = _description(packed)
             top = posixpath.dirname(name)
-            yield description and Package(description, Path(folder), archive, top)
+            yield Package(description, Path(folder), archive, top) if description else None
     except zipfile.BadZipFile as error:
         raise ModelError(f"it is damaged or cut off ({error}): get it again") from None
 

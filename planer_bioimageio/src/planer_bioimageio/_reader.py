@@ -28,8 +28,12 @@ from planer_core import (
     read_net,
 )
 
-# bioimage.io's own defaults: the relative and absolute tolerance, and the share that may miss them.
-_TOLERANCE, _MISMATCHED_SHARE = 1e-3, 1e-4
+# bioimage.io's own defaults, which a package may change.
+_TOLERANCES = {
+    "relative_tolerance": 1e-3,
+    "absolute_tolerance": 1e-3,
+    "mismatched_elements_per_million": 100,
+}
 
 
 @hookimpl
@@ -104,6 +108,18 @@ def _test_arrays(package: Package, described: list[Tensor]) -> list[Array]:
     return [np.load(package.file(tensor.test_file), allow_pickle=False) for tensor in described]
 
 
+def _tolerances(package: Package, output: Tensor) -> list[float]:
+    settings = (package.description.get("config") or {}).get("bioimageio") or {}
+    stated = (
+        entry
+        for entry in settings.get("reproducibility_tolerance") or ()
+        if output.name in (entry.get("output_ids") or [output.name])
+        and {"onnx", "torchscript"} & set(entry.get("weights_formats") or ["onnx"])
+    )
+    chosen = {**_TOLERANCES, **next(stated, {})}
+    return [float(chosen[key]) for key in _TOLERANCES]
+
+
 def _check(net: Net, package: Package, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     """The net and its recipe must turn the test inputs into the test outputs."""
     try:
@@ -117,8 +133,9 @@ def _check(net: Net, package: Package, inputs: list[Tensor], outputs: list[Tenso
         if ours.shape != theirs.shape:
             raise ConversionError(f"{problem}: its shape is {ours.shape}, and not {theirs.shape}")
         ours, theirs = ours.astype(float), theirs.astype(float)
-        wrong = ~np.isclose(ours, theirs, _TOLERANCE, _TOLERANCE, equal_nan=True)
-        if wrong.mean() > _MISMATCHED_SHARE:
+        relative, absolute, per_million = _tolerances(package, tensor)
+        wrong = ~np.isclose(ours, theirs, relative, absolute, equal_nan=True)
+        if wrong.mean() * 1e6 > per_million:
             raise ConversionError(
                 f"{problem}: {wrong.mean():.2%} of its values differ, by up to "
                 f"{np.abs(ours - theirs).max():.3g}. The description may not fit the weights"

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from planer_bioimageio._tensors import Tensor
-from planer_core import Shape, UnsupportedError
+from planer_core import UnsupportedError
 
 _Data = dict[str, Any]
+_Declared = Sequence[int | None] | None
 _EPS = 1e-6
 _SPATIAL = "TZYX"
 
 
 def recipe(
-    description: _Data, inputs: list[Tensor], outputs: list[Tensor], taken: Shape | None
+    description: _Data, inputs: list[Tensor], outputs: list[Tensor], taken: _Declared
 ) -> _Data:
     """`taken` is the shape that the weights declare for the first input."""
     texts = [description.get(key) for key in ("name", "description")]
@@ -149,7 +150,7 @@ _STEPS: dict[str, Callable[[Tensor, _Data], list[_Data]]] = {
 }
 
 
-def _sizing(image: Tensor, outputs: list[Tensor], taken: Shape | None) -> _Data:
+def _sizing(image: Tensor, outputs: list[Tensor], taken: _Declared) -> _Data:
     """A window for a model of one size, and otherwise the steps in which its sizes go."""
     taken = taken if taken and len(taken) == len(image.axes) else (None,) * len(image.axes)
     axes = [

@@ -37,7 +37,7 @@ def tensors(description: dict[str, Any], side: str) -> list[Tensor]:
     """Those of this side: "inputs" or "outputs"."""
     entries = description[side]
     if description["format_version"].startswith("0.5"):
-        return [_tensor_0_5(entry, description["inputs"]) for entry in entries]
+        return [_tensor_0_5({"id": side[:-1], **entry}, description["inputs"]) for entry in entries]
     tests = description.get(f"test_{side}") or [None] * len(entries)
     return [_tensor_0_4(entry, test) for entry, test in zip(entries, tests, strict=True)]
 
@@ -68,14 +68,12 @@ def _tensor_0_4(entry: dict[str, Any], test_file: Any) -> Tensor:
 
 
 def _tensor_0_5(entry: dict[str, Any], inputs: list[dict[str, Any]]) -> Tensor:
-    name = entry.get("id", "input" if "preprocessing" in entry else "output")
     axes = [_axis_0_5(axis, inputs) for axis in entry["axes"]]
-    channels = next(
-        (axis["channel_names"] for axis in entry["axes"] if "channel_names" in axis), []
-    )
+    channels = [name for axis in entry["axes"] for name in axis.get("channel_names", ())]
     data = entry.get("data") or {}
     dtype = (data[0] if isinstance(data, list) else data).get("type", "float32")
-    return Tensor(name, axes, channels, _processing(entry, "id"), dtype, entry.get("test_tensor"))
+    steps = _processing(entry, "id")
+    return Tensor(entry["id"], axes, channels, steps, dtype, entry.get("test_tensor"))
 
 
 def _axis_name(axis: dict[str, Any]) -> str:
@@ -86,13 +84,8 @@ def _axis_0_5(axis: dict[str, Any], inputs: list[dict[str, Any]]) -> Axis:
     name, size, halo = _axis_name(axis), axis.get("size"), float(axis.get("halo") or 0)
     letter = _letter(name if axis["type"] == "space" else axis["type"])
     if isinstance(size, dict) and "axis_id" in size:
-        [other] = [
-            candidate
-            for tensor in inputs
-            for candidate in tensor["axes"]
-            if (tensor.get("id", "input"), _axis_name(candidate))
-            == (size["tensor_id"], size["axis_id"])
-        ] or [{}]
+        known = {(x.get("id", "input"), _axis_name(a)): a for x in inputs for a in x["axes"]}
+        other = known.get((size["tensor_id"], size["axis_id"]), {})
         halo *= float(axis.get("scale", 1)) / float(other.get("scale", 1))
         size = other.get("size")
     if isinstance(size, dict):

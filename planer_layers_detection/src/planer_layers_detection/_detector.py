@@ -35,6 +35,13 @@ def _input_shape(net: Net) -> Sequence[int | None]:
         return (None,) * 4
 
 
+def _own_settings(net: Net) -> dict[str, Any]:
+    settings: Any = net.meta
+    for key in "recipe", "boxes":
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings if isinstance(settings, dict) else {}
+
+
 class Detector:
     """Finds objects in pictures of any size, with a YOLO net or the path of one.
 
@@ -70,7 +77,7 @@ class Detector:
         if len(shape) != 4 or shape[1] not in (None, 1, 3):
             raise ModelError(f"a detector's net takes grey or RGB pictures as NCHW, not {shape}")
         self._channels = shape[1] or 3
-        own = self.net.meta.get("recipe", {}).get("boxes", {})
+        own = _own_settings(self.net)
         size = own.get("size") if size is None else size
         self.size = integers("size", self._own_size(shape) if size is None else size, 1, 2)
         for name, threshold in ("score", score_threshold), ("iou", iou_threshold):
@@ -81,7 +88,7 @@ class Detector:
         self.layout = own.get("layout", layout) if layout is _UNNAMED else layout
         choice("layout", self.layout, LAYOUTS)
         self.stretch = flag("stretch", own.get("stretch", False) if stretch is None else stretch)
-        self._class_count = own.get("classes")
+        self._class_count = integer("classes", own["classes"], 1) if "classes" in own else None
         unlimited = max_detections is None
         self.max_detections = None if unlimited else integer("max_detections", max_detections, 1)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planer_core import Array, ModelError
+from planer_core import Array, ModelError, Shape
 from planer_layers_detection._nms import corners
 
 _SHAPES = {
@@ -36,7 +36,7 @@ def is_end_to_end(layout: str) -> bool:
 
 
 def likely_boxes(
-    output: Array, layout: str, size: tuple[int, int], threshold: float, class_count: int | None
+    output: Array, layout: str, size: Shape, threshold: float, class_count: int | None
 ) -> Detections:
     """The first picture's boxes that score above the threshold, in the pixels of the net's input.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, core
+from planer_core import Array, InputError, Shape, core
 
 _BAR_GREY = 0.5
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
@@ -54,9 +54,7 @@ def _with_height(picture: Array, height: int, align_corners: bool) -> Array:
     return above + (below - above) * (positions - low).astype(np.float32)[:, None, None]
 
 
-def fitted(
-    picture: Array, size: tuple[int, int], channels: int, stretch: bool
-) -> tuple[Array, Array, Array]:
+def fitted(picture: Array, size: Shape, channels: int, stretch: bool) -> tuple[Array, Array, Array]:
     """The picture as (1, channels, *size) in 0..1: undistorted between grey bars, or stretched.
 
     Also gives the (x, y) of its corner there, and how much it was scaled along each.

@@ -145,5 +145,5 @@ def test_progress_needs_no_escape_codes_and_no_thread(cli, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     Image.new("L", (16, 16)).save("a.png")
-    err = cli("run scores a.png absent.png --tile 8 -o out", status=1).err
+    err = cli("run scores absent.png a.png --tile 8 -o out", status=1).err
     assert "tile 4 of 4" in err and "\x1b" not in err and os.listdir("out") == ["a.npy"]

@@ -142,6 +142,21 @@ def test_a_classifier_names_its_classes_with_no_flags(cli):
     assert best == {"item": 0, "rank": 1, "class": 1, "label": "green", "score": 0.8}
 
 
+def test_labels_name_the_channels_of_a_map(same):
+    planer.set_recipe(same, labels=["cell", "wall", "air"])
+    planer.predict(same, PIXELS, out="y.ome.tif")
+    with tifffile.TiffFile("y.ome.tif") as file:
+        assert 'Name="wall"' in file.ome_metadata
+
+
+def test_convert_refuses_what_no_picture_could_mend(refused):
+    chain(("d", "dense", (4, 3))).save("three")
+    Path("names.txt").write_text("a\nb")
+    refused("convert three --labels names.txt -o m", "2 labels for 3 classes")
+    refused("convert same --layout v9 --resize 64 -o m", "layout must be one of")
+    refused("convert same --axes YYX -o m", "different letters")
+
+
 def test_inspect_shows_the_recipe(cli, same):
     planer.set_recipe(same, scale=1 / 4, normalize="percentile", percentiles=(2, 98), window=8)
     planer.set_recipe(same, labels=list("abcdefg"), description="Cells\x1b[2J")

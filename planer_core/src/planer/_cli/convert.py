@@ -17,6 +17,7 @@ from planer._cli.console import Progress, say
 from planer._files import make_parent, protect_inputs
 from planer._images import open_image
 from planer._recipes.options import set_recipe, spelled_out
+from planer._recipes.predictor import Predictor
 from planer._tasks.checkpoints import build_module
 from planer._tasks.hubs import published
 from planer._tasks.timing import random_input
@@ -106,6 +107,8 @@ def run(arguments: argparse.Namespace) -> None:
     with Progress(f"converting {arguments.source}", arguments.quiet):
         net = (_from_file if is_file else _from_module)(arguments, examples)
         set_recipe(net, {} if arguments.raw else None, **given)
+        if given:
+            Predictor(net, {}).check()
         make_parent(written[0])
         net.save(name, float16=arguments.float16, int8=arguments.int8)
         if arguments.int8:

@@ -15,7 +15,7 @@ from planer._files import protect_inputs
 from planer._recipes.predictor import Predictor, Task
 from planer._recipes.tables import TABLE_SUFFIXES, Row, table_text, write_table
 from planer._tasks.jobs import Job, find_inputs, output_format, plan_jobs
-from planer_core import FileError, InputError, PluginError, read_net, use_backend
+from planer_core import FileError, InputError, MissingFileError, PluginError, read_net, use_backend
 from planer_core.tools import model_files
 from planer_drawing import printable
 
@@ -55,8 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     protected += [source for job in jobs for source in job.sources]
     protected += [arguments.labels] if arguments.labels else []
     protect_inputs(protected, [*table, *(path for job in jobs for path in job.targets)])
-    if skipped:
-        _mention(skipped)
+    _mention(skipped, arguments.recursive)
 
     rows, failed = _run_jobs(predictor, task, jobs, arguments)
     if table and failed < len(jobs):
@@ -68,12 +67,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _mention(skipped: list[Path]) -> None:
+def _mention(skipped: list[Path], recursive: bool) -> None:
     folders = [path for path in skipped if path.is_dir()]
     files = [path for path in skipped if not path.is_dir()]
+    unentered = "link(s) to folders" if recursive else "folder(s), without --recursive"
     for paths, what in (
         (files, "file(s) of other types"),
-        (folders, "folder(s), without --recursive"),
+        (folders, unentered),
     ):
         names = [printable(str(path)) for path in paths[:_SKIPPED_SHOWN]]
         names += ["..."] * (len(paths) > _SKIPPED_SHOWN)
@@ -99,7 +99,10 @@ def _run_jobs(
                 found = predictor.run(task, job.sources, job.targets, partial(report, position))
             except Exception as error:
                 # A full disk or a missing package is no fault of this picture.
-                if isinstance(error, (FileError, PluginError)) or os.environ.get("PLANER_DEBUG"):
+                is_general = isinstance(error, (FileError, PluginError))
+                if (is_general and not isinstance(error, MissingFileError)) or os.environ.get(
+                    "PLANER_DEBUG"
+                ):
                     raise
                 failed += 1
                 say(f"planer: error: {printable(job.label)}: {explain(error)}")

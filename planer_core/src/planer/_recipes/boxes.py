@@ -65,21 +65,17 @@ class Finder:
         self._inlet = Inlet(net.graph, 0, "NCYX", tuple(port.get("channels", ())))
         self._scale = values.get("scale", [None])[0]
         self._labels = recipe.get("labels")
-        if self._labels is not None and (count := own.get("classes") or self._class_count()):
+        if self._labels is not None and (count := own.get("classes") or self._class_count(net)):
             self._labels = names_of_classes(self._labels, count)
 
-    def _class_count(self) -> int | None:
-        """None where the shape of the output does not show it."""
-        detect = self._detect
-        channels = detect.net.graph.inputs[0].shape
-        size = (1, (channels[1] if channels else None) or 3, *detect.size)
-        shape = with_shapes(detect.net.graph, [size]).results[0].shape or ()
-        if len(shape) != 3 or not (shape[1] and shape[2]):
-            return None
-        if detect.layout.startswith("v8"):
-            return shape[1] - 4
-        # With six columns or fewer, or with fewer rows than columns, the layout is in doubt.
-        return shape[2] - 5 if detect.layout.startswith("v3") and 6 < shape[2] < shape[1] else None
+    def _class_count(self, net: Net) -> int | None:
+        """None where the output's shape does not show it, or leaves the layout in doubt."""
+        channels = (net.graph.inputs[0].shape or (None, None))[1] or 3
+        shape = with_shapes(net.graph, [(1, channels, *self._detect.size)]).results[0].shape or ()
+        rows, columns = (size or 0 for size in shape[1:]) if len(shape) == 3 else (0, 0)
+        if self._detect.layout.startswith("v8") and 4 < rows < columns:
+            return rows - 4
+        return columns - 5 if self._detect.layout.startswith("v3") and 6 < columns < rows else None
 
     def _pictures(self, image: Image) -> Iterator[Array]:
         """Each plane with its channels last, as bytes or from 0 to 1."""

@@ -93,7 +93,7 @@ def spelled_out(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     if isinstance(given.get("labels"), (str, os.PathLike)):
         given["labels"] = read_labels(Path(given["labels"]))
-    given = plain(given)
+    given = dict(plain(given))
     if "channels" in given:
         channels = given["channels"]
         given["channels"] = list(map(str, channels if isinstance(channels, list) else [channels]))

@@ -12,11 +12,12 @@ from planer._files import protect_inputs
 from planer._images import FORMATS, Image, Pipeline, Port, name_and_suffix, open_image, write_npz
 from planer._images.image import UNNAMED
 from planer._recipes import boxes
+from planer._recipes.labels import names_of_classes
 from planer._recipes.options import changed, output_position, stored_recipe
 from planer._recipes.tables import Row, best_classes
 from planer._tiling import Sizing, narrowed
 from planer_core import Array, InputError, Net, Value, map_leaves, named_leaves
-from planer_core.tools import Names
+from planer_core.tools import Names, with_shapes
 
 Task = Literal["arrays", "classes", "boxes"]
 # For each file to write, the names of the outputs that it holds.
@@ -79,7 +80,7 @@ class Predictor:
     """A net with the recipe in force: its own, unless `raw`, as the options change it."""
 
     def __init__(
-        self, net: Net, options: Mapping[str, Any], *, raw: bool, series: int | None
+        self, net: Net, options: Mapping[str, Any], *, raw: bool = False, series: int | None = None
     ) -> None:
         if raw and "recipe" in net.meta:  # a detector would read it
             net = Net.from_graph(replace(net.graph, meta={}))
@@ -95,10 +96,11 @@ class Predictor:
         self.outputs = [name or "output" for name, _ in named_leaves(net.graph.outputs)]
         inputs = self.recipe.get("inputs", [{}])
         self._inputs = [_nth(inputs, n) for n in range(len(net.graph.inputs))]
+        named = {"channels": self.recipe.get("labels", ())}  # a map has a channel for each class
         self._pipeline = Pipeline(
             net,
             inputs=[Port(**port) for port in self._inputs],
-            outputs={name: Port(**_nth(ports, n)) for n, name in enumerate(self.outputs)},
+            outputs={name: Port(**named | _nth(ports, n)) for n, name in enumerate(self.outputs)},
             sizing=Sizing(**self.recipe.get("sizing", {})),
         )
 
@@ -109,6 +111,15 @@ class Predictor:
     @cached_property
     def finder(self) -> boxes.Finder:
         return boxes.Finder(self.net, self.recipe)
+
+    def check(self) -> None:
+        """Raise now what every picture would raise later, so that the author hears of it."""
+        if "boxes" in self.recipe:
+            _ = self.finder
+        elif "labels" in self.recipe and len(self.outputs) == 1:
+            shape = with_shapes(self.net.graph).results[0].shape or ()
+            if len(shape) == 2 and shape[1]:
+                names_of_classes(self.recipe["labels"], shape[1])
 
     def task(self, file_format: str | None) -> Task:
         """What a result of this format holds. None stands for a table."""

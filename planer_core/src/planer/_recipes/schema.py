@@ -31,6 +31,10 @@ def _is_range(value: Any) -> bool:
     return value == "auto" or (_is_list(value, _is_number, 2) and value[0] != value[1])
 
 
+def _is_axes(value: Any) -> bool:
+    return isinstance(value, str) and value.isalpha() and len(set(value)) == len(value) > 1
+
+
 def _builds(record: Any) -> Callable[[Any], object]:
     """Its keys are the fields of a dataclass, which checks their values."""
     rules: dict[str, _Rule] = {field.name: ("", lambda _: True) for field in fields(record)}
@@ -62,7 +66,7 @@ _BOXES: dict[str, _Rule] = {
 _RULES: dict[str, _Rule] = {
     "description": _TEXT,
     "license": _TEXT,
-    "file_axes": _TEXT,
+    "file_axes": ("different letters, as in TZCYX", _is_axes),
     "inputs": _PORTS,
     "sizing": ("a dict", _builds(Sizing)),
     "select": _TEXT,
