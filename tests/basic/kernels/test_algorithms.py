@@ -1,6 +1,5 @@
 """Each convolution algorithm against the portable one, and that against PyTorch."""
 
-from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
@@ -11,26 +10,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import planer
-from planer_layers_basic._kernels.conv import convolution, depthwise, im2col, portable, winograd
-from planer_layers_basic._kernels.conv.convolution import Weights, prepare
+from planer_layers_basic._engine import products
+from planer_layers_basic._kernels.conv import depthwise, im2col, portable, winograd
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS
-from planer_layers_basic._kernels.ops import product
-from planer_layers_basic._kernels.ops.pixelwise import channels_last
-from planer_layers_basic._kernels.ops.steps import Step
-from planer_layers_basic._kernels.runtime import blas, memory
-from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
+from planer_layers_basic.fused import FusedConv
 from support.accuracy import assert_matches
-
-STEPS = {
-    Step("clip", low=0.0): lambda y, other: np.maximum(y, 0),
-    Step("clip", low=-1.0, high=2.0): lambda y, other: np.clip(y, -1, 2),
-    Step("leaky", factor=0.1): lambda y, other: np.where(y > 0, y, y * 0.1),
-    Step("scale", factor=0.7): lambda y, other: y * 0.7,
-    Step("add"): lambda y, other: y + other,
-    Step("silu"): lambda y, other: y / (1 + np.exp(-y)),
-    Step("gelu"): lambda y, other: F.gelu(torch.tensor(y)).numpy(),
-    Step("apply", function=np.tanh): lambda y, other: np.tanh(y),
-}
+from support.kernels import Sketch, any_steps
 
 
 def axes(rank, elements):
@@ -46,7 +31,7 @@ def layers(draw, family):
     if family == "depthwise":
         groups = draw(st.sampled_from([2, 3, 16, 100, 200]))
         channels = groups, groups
-    kernel, stride, dilation = (draw(axes(rank, st.integers(1, n))) for n in (4, 3, 2))
+    kernel, stride, dilation = (draw(axes(rank, st.integers(1, n))) for n in (5, 3, 2))
     if family == "winograd":
         kernel[-2:], stride = (3, 3), 1
         dilation[-2:] = grids = draw(st.sampled_from([(1, 1), (1, 1), (2, 3)][: 5 - rank]))
@@ -73,46 +58,18 @@ def layers(draw, family):
 
 
 def check_kernel(data, family, kernel=None):
-    """Direct, recorded and replayed runs, with bands small enough to have seams everywhere."""
-    layer, shape, rng = data.draw(layers(family))
+    layer, shape, _ = data.draw(layers(family))
+    sketch, bias = Sketch(data.draw), layer.bias
     cuts = sorted(data.draw(st.sets(st.integers(1, shape[1]), max_size=2)) - {shape[1]})
-    steps = tuple(data.draw(st.lists(st.sampled_from(list(STEPS)), max_size=3)))
-    parts = tuple(int(n) for n in np.diff([0, *cuts, shape[1]]))
-    geometry = layer._geometry(shape)._replace(parts=parts)
-    band = data.draw(st.sampled_from([300, 5000, 100_000]))
-    changes = [
-        *((module, "_BAND", band) for module in (im2col, depthwise, winograd)),
-        *((module, "_WORTH_A_THREAD", 0) for module in (im2col, depthwise)),
-        (im2col, "_FEWEST_PIXELS", 7),
-        (winograd, "_FEWEST_TILES", 2),
-        (winograd, "_ROUND", 3 * band),
-        (winograd, "_MANY_TILES", data.draw(st.sampled_from([0, 10**9]))),
-        (product, "_SMALL", 100 * band),
-        (product, "_DEEPEST", data.draw(st.sampled_from([64, 1024]))),
-        (blas, "favours_small_products", mock.Mock(return_value=data.draw(st.booleans()))),
-        (convolution, "_kernels", {}),
-    ]
-    if kernel is not None:
-        changes.append((convolution, "choose", lambda g, _, s, now, __: kernel(g, s, now.threads)))
-    with ExitStack() as stack:
-        for change in changes:
-            stack.enter_context(mock.patch.object(*change))
-        stack.callback(planer.configure, **planer.configure(threads=data.draw(st.integers(1, 3))))
-        form = "transposed" if family == "transposed" else "ordinary"
-        chosen, packed = prepare(geometry, form, Weights(layer.weight, layer.bias), steps)
-        for _ in range(3):
-            x = rng.normal(size=shape).astype("float32")
-            expected, residuals = layer.forward(x.astype("float64")), []
-            for step in steps:
-                other = rng.normal(size=expected.shape).astype("float32")
-                residuals += [other] * (step.kind == "add")
-                expected = STEPS[step](expected, other)
-            inputs = [channels_last(a) for a in (*np.split(x, cuts, axis=1), *residuals)]
-            schedule = Schedule(
-                [Launch(chosen, range(len(inputs)), packed)], len(inputs), [len(inputs)]
-            )
-            y = memory.channels_first(schedule(inputs)[0])
-            assert_matches(y, expected.astype("float32"))
+    parts = [sketch.input((shape[0], int(n), *shape[2:])) for n in np.diff([0, *cuts, shape[1]])]
+    vars(layer)["bias"] = None
+    fused = FusedConv(layer, sketch.noise(len(bias)), bias, len(parts), tuple(data.draw(any_steps)))
+
+    def choose(geometry, form, steps, now, block):
+        return kernel(geometry, steps, now.threads)
+
+    with mock.patch.object(products, "choose", choose if kernel else products.choose):
+        sketch.check(sketch.add(fused, *parts))
 
 
 @settings(max_examples=120)

@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import planer
 from planer_layers_basic._kernels.conv import convolution
 from planer_layers_basic._kernels.runtime import workers
-from support.accuracy import assert_matches
 
 
 def small_unet():
@@ -164,31 +163,19 @@ def test_the_default_respects_the_environment_and_affinity():
     assert run_script(pin + default, OMP_NUM_THREADS="16") == ["1"]
 
 
-def test_direct_convolution_keeps_a_nan_within_reach():
-    net, x = small_unet(), image(0, 96, 96)
-    expected = net(x)
-    x[0, 0, 40, 40] = np.nan
-    spread = np.isnan(net(x)[0, 0])
-    planer.configure(winograd=False)
-    y = net(x)
-    clean = ~np.isnan(y)
-    assert np.isnan(y[0, 0]).sum() == 14 * 14 < spread.sum()
-    assert_matches(y[clean], expected[clean])
-
-
 def test_no_layout_outlives_its_net():
     gc.collect()
-    before = len(convolution._packings)
+    before = len(convolution.packings)
     net = small_unet()
     net(image(0))
     layers = net.layers  # the weights stay, and the plans go
-    assert len(convolution._packings) == before + 4
+    assert len(convolution.packings) == before + 4
     del net
-    assert len(convolution._packings) == before
+    assert len(convolution.packings) == before
     layers["c0"](image(0))
-    assert len(convolution._packings) == before + 1
+    assert len(convolution.packings) == before + 1
     del layers
-    assert len(convolution._packings) == before
+    assert len(convolution.packings) == before
 
 
 def test_a_wrong_setting_is_refused():

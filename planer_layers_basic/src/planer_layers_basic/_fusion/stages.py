@@ -19,6 +19,7 @@ from planer_layers_basic._fusion.rules import (
     quantized,
     tidying,
 )
+from planer_layers_basic._fusion.screens import with_screens
 
 # Formulas are found first, since the second sweep would take their layers in as steps.
 _SPELLINGS = Table(
@@ -52,7 +53,7 @@ def fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
     for table in _SPELLINGS, _FUSIONS:
         draft.sweep(table, _is_finished if again else None)
     fused = mark_direct(draft.finished())
-    return fused if again else facts.without_stand_ins(fused)
+    return fused if again else with_screens(facts.without_stand_ins(fused))
 
 
 def _is_finished(draft: Draft, node: Node) -> bool:

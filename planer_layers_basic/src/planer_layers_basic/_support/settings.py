@@ -1,4 +1,4 @@
-"""The settings that kernels obey: those of the process, and a caller's own thread count."""
+"""The settings that kernels obey: those of the process, and those of one caller."""
 
 from __future__ import annotations
 
@@ -27,12 +27,18 @@ def _default_threads() -> int:
 
 _process = Settings(_default_threads(), winograd=True)
 _own_threads = ContextVar("planer_threads", default=0)
+_may_use_winograd = ContextVar("planer_winograd", default=True)
 
 
 def current() -> Settings:
     """The settings in force for the caller. They may differ from one call of a net to the next."""
-    threads = _own_threads.get()
-    return Settings(threads, _process.winograd) if threads else _process
+    threads, winograd = _process
+    return Settings(_own_threads.get() or threads, winograd and _may_use_winograd.get())
+
+
+def forbid_winograd() -> None:
+    """For the rest of this call of a net, each of which runs in a context of its own."""
+    _may_use_winograd.set(False)
 
 
 def _checked(threads: int) -> int:

@@ -7,9 +7,11 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from planer_core import Array
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.ops.steps import Step, take_steps
+from planer_layers_basic._kernels.ops.steps import Step, by_channel, ready
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
 from planer_layers_basic._kernels.runtime.kernel import Kernel, Operands, Packed
@@ -17,20 +19,23 @@ from planer_layers_basic._kernels.runtime.tape import Tape
 from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis
 
+_CLEARED_WHOLE = 1 << 17  # values that are quicker to clear at once than border by border
+
 
 @dataclass(eq=False)
 class ConvKernel(Kernel):
-    """A convolution and the steps after it. It holds no weights, so equal layers share it."""
+    """A convolution and the steps after it."""
 
     geometry: Geometry
-    steps: Sequence[Step]
+    steps: tuple[Step, ...]
     threads: int
     layout: Hashable = field(init=False)
     """Kernels with equal layouts pack a layer's weights alike."""
 
     def __post_init__(self) -> None:
         self.shape = (*self.geometry.outputs, self.geometry.filters)
-        self.step_input_count = sum(step.takes_input for step in self.steps)
+        self.ending = ready(self.steps, True)
+        self.step_input_count = self.ending.input_count
         self.set_up(self.geometry, self.threads)
 
     @abstractmethod
@@ -41,42 +46,52 @@ class ConvKernel(Kernel):
     def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
         """The weights for `scale * convolution + shift`, which are both by output channel."""
 
-    def finish(
-        self, tape: Tape, io: Operands, y: Array, band: Band, bias: Array, scratch: Array
-    ) -> None:
+    def finish(self, tape: Tape, io: Operands, y: Array, band: Band, bias: Array) -> None:
         """Add the bias to `y`, which stands for this band of the output, and take the steps."""
-        take_steps(tape, y, bias, self.steps, [x[band] for x in io.step_inputs], scratch)
+        if bias is not None:
+            by_channel(tape, np.add, y, bias, y)
+        self.ending.take(tape, y, y, [x[band] for x in io.step_inputs])
 
     def padded_size(self, band: Band) -> int:
-        extents, _, _ = inputs_of(band, self.geometry.axes)
-        return length(band[0]) * math.prod(extents) * self.geometry.channels
+        spans = (axis.span(at)[1] for axis, at in zip(self.geometry.axes, band[1:], strict=True))
+        return length(band[0]) * math.prod(spans) * self.geometry.channels
 
-    def padded(self, tape: Tape, io: Operands, band: Band, scratch: Array) -> Array:
-        """What a band of outputs reads: a view, or a copy of the inputs, joined and padded."""
-        extents, insides, ranges = inputs_of(band, self.geometry.axes)
-        sources = [x[(band[0], *ranges)] for x in io.inputs]
-        shape = (length(band[0]), *extents, self.geometry.channels)
-        if sources[0].shape == shape:
-            return sources[0]
-        padded = memory.shaped(scratch, *shape)
+
+def padded(
+    tape: Tape, inputs: Sequence[Array], axes: Sequence[Axis], band: Band, scratch: Array
+) -> Array:
+    """What a band of outputs reads: a view, or a copy of the inputs, joined and padded.
+
+    Either way, the pixels of a row follow each other without gaps.
+    """
+    extents, insides, ranges = inputs_of(band, axes)
+    sources = [x[(band[0], *ranges)] for x in inputs]
+    shape = (length(band[0]), *extents, sum(x.shape[-1] for x in inputs))
+    if sources[0].shape == shape and sources[0].strides[-2] == memory.ITEM * shape[-1]:
+        return sources[0]
+    copy = memory.shaped(scratch, *shape)
+    if copy.size > _CLEARED_WHOLE:
         for axis, inside in enumerate(insides, 1):
             for border in slice(inside.start), slice(inside.stop, None):
-                tape.clear(padded[along(axis, border)])
-        if sources[0].size:
-            for source, channels in zip(sources, self.geometry.channel_ranges(), strict=True):
-                tape.copy(source, padded[(slice(None), *insides, channels)])
-        return padded
+                tape.clear(copy[along(axis, border)])
+    elif sources[0].shape[1:-1] != extents:
+        tape.clear(copy)
+    start = 0
+    for source in sources if sources[0].size else ():
+        channels = slice(start, start := start + source.shape[-1])
+        tape.copy(source, copy[(slice(None), *insides, channels)])
+    return copy
 
 
-def sliding(padded: Array, axes: Sequence[Axis]) -> Array:
+def sliding(x: Array, axes: Sequence[Axis]) -> Array:
     """A view (batch, *outputs, *taps, channels) of a padded input."""
-    steps = padded.strides[1:-1]
-    outputs = [(n - a.reach) // a.stride + 1 for a, n in zip(axes, padded.shape[1:-1], strict=True)]
-    shape = (len(padded), *outputs, *(axis.kernel for axis in axes), padded.shape[-1])
+    steps = x.strides[1:-1]
+    outputs = [(n - a.reach) // a.stride + 1 for a, n in zip(axes, x.shape[1:-1], strict=True)]
+    shape = (len(x), *outputs, *(axis.kernel for axis in axes), x.shape[-1])
     strides = (
-        padded.strides[0],
+        x.strides[0],
         *(step * axis.stride for axis, step in zip(axes, steps, strict=True)),
         *(step * axis.dilation for axis, step in zip(axes, steps, strict=True)),
-        padded.itemsize,
+        x.itemsize,
     )
-    return memory.strided(padded, shape, strides)
+    return memory.strided(x, shape, strides)

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 from planer_layers_basic._kernels.conv import winograd
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.depthwise import Depthwise, Scaling
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.conv.im2col import Im2col, Rows, UnpackedRows
+from planer_layers_basic._kernels.conv.im2col import Im2col
 from planer_layers_basic._kernels.conv.transposed import Transposed
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS, TAPS
 from planer_layers_basic._kernels.conv.winograd_tiles import undilated
 from planer_layers_basic._kernels.ops.steps import Step
-from planer_layers_basic._kernels.runtime import blas
 from planer_layers_basic._support.settings import Settings
 
-Form = Literal["ordinary", "transposed", "dense", "scaling"]
+Form = Literal["ordinary", "transposed", "scaling"]
 
 # Costs in multiplications of a large matrix product.
 _WEIGHT = 45  # fetching a weight from memory (25), and a charge for making and keeping it
@@ -30,37 +29,45 @@ _FEWEST_FILTERS = 8  # a product with fewer takes just as long
 _HEAVY = 1_300_000  # transformed weights that are too many to fetch again for each band
 _SMALL_MAP = 1000  # pixels; here, fetching the weights is most of each thread's work
 _HEAVY_ON_SMALL_MAP = _HEAVY // 2
-_MANY_ROWS = 16  # from here on, a Dense gains from packed weights
 _GROWTH = 4  # a dense block's channels, over the filters of one of its layers
 
 
 def choose(
     geometry: Geometry,
     form: Form,
-    steps: Sequence[Step],
+    steps: tuple[Step, ...],
     settings: Settings,
     block: winograd.DenseBlock | None,
 ) -> ConvKernel:
     common = geometry, steps, settings.threads
-    if form == "dense":
-        worth_packing = blas.favours_small_products() and geometry.axes[0].out >= _MANY_ROWS
-        return Rows(*common) if worth_packing else UnpackedRows(*common)
     if form != "ordinary":
         return Transposed(*common) if form == "transposed" else Scaling(*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:
         return Depthwise(*common)
-    judged = undilated(geometry) if settings.winograd else None
-    if judged is None:
-        return Im2col(*common)
-    if block:  # layers that share their transforms must all choose alike
-        judged = judged._replace(parts=(block.total,), filters=block.total // _GROWTH)
-    cost, m = min((_winograd_cost(judged, m), m) for m in POINTS)
-    if cost >= _direct_cost(judged):
+    m = _tile_size(geometry, block) if settings.winograd else None
+    if m is None:
         return Im2col(*common)
     heavy = _HEAVY if math.prod(geometry.outputs) > _SMALL_MAP else _HEAVY_ON_SMALL_MAP
     if not block and (m + 2) ** 2 * _depth(geometry) * geometry.filters > heavy:
         return winograd.Heavy(*common, m)
     return winograd.Light(*common, m, block)
+
+
+def uses_winograd(geometry: Geometry) -> bool:
+    """For an ordinary convolution on its own, where the settings allow it."""
+    return _tile_size(geometry, None) is not None
+
+
+@functools.lru_cache(maxsize=256)
+def _tile_size(geometry: Geometry, block: winograd.DenseBlock | None) -> int | None:
+    """None where direct convolution is quicker."""
+    judged = undilated(geometry)
+    if judged is None:
+        return None
+    if block:  # layers that share their transforms must all choose alike
+        judged = judged._replace(parts=(block.total,), filters=block.total // _GROWTH)
+    cost, m = min((_winograd_cost(judged, m), m) for m in POINTS)
+    return m if cost < _direct_cost(judged) else None
 
 
 def _depth(geometry: Geometry) -> int:

@@ -2,74 +2,50 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from planer_core import Array, WeightCache
+from planer_core import Array, Shape, WeightCache
 from planer_layers_basic._kernels.conv import portable
 from planer_layers_basic._kernels.conv.base import ConvKernel
-from planer_layers_basic._kernels.conv.choice import Form, choose
+from planer_layers_basic._kernels.conv.choice import Form, choose, uses_winograd
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.conv.winograd import DenseBlock
-from planer_layers_basic._kernels.ops.pixelwise import channels_last
-from planer_layers_basic._kernels.ops.steps import Step
+from planer_layers_basic._kernels.ops.layouts import contiguous, in_memory_order
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.kernel import Packed
-from planer_layers_basic._kernels.runtime.schedule import Launch, Schedule
+from planer_layers_basic._kernels.runtime.kernel import Packed, shared
+from planer_layers_basic._kernels.runtime.places import channels_last
+from planer_layers_basic._kernels.runtime.schedule import Schedule
 from planer_layers_basic._support import settings
+from planer_layers_basic._support.wild import is_wild
 
 _SCHEDULES_KEPT = 4  # for the weights of a layer that is called directly
 
+packings = WeightCache(weak=True)
+"""Shared between plans and layers, and gone with the last plan that uses them."""
+_schedules = WeightCache()  # gone with the weights
+
 
 class Weights(NamedTuple):
-    """A layer's read-only arrays. `norm` is a BatchNorm's weight, bias, mean and variance."""
+    """A layer's read-only arrays, for `convolution * scale + bias`. Any may be None."""
 
     weight: Array
-    bias: Array | None
-    norm: Sequence[Array] = ()
-    eps: float = 0.0
-
-    @property
-    def arrays(self) -> tuple[Array, ...]:
-        return self.weight, self.bias, *self.norm
-
-    def scale_and_shift(self, filters: int) -> tuple[Array, Array]:
-        """The bias and the batch norm together, as `scale * y + shift` for each filter."""
-        scale = np.ones(filters)
-        shift = np.zeros(filters) if self.bias is None else self.bias.astype(float)
-        if self.norm:
-            gain, offset, mean, variance = (array.astype(float) for array in self.norm)
-            scale = gain / np.sqrt(variance + self.eps)
-            shift = (shift - mean) * scale + offset
-        return scale.astype(np.float32), shift.astype(np.float32)
+    scale: Array
+    bias: Array
 
 
-# Shared between plans and layers, and gone with the last plan that uses them.
-_kernels = weakref.WeakValueDictionary[Hashable, ConvKernel]()
-_packings = WeightCache(weak=True)
-# Gone with the weights.
-_schedules = WeightCache()
+def packed(kernel: ConvKernel, weights: Weights) -> Packed:
+    """The weights as the kernel needs them."""
+    filters, factor = kernel.geometry.filters, kernel.ending.factor
 
+    def pack() -> Packed:
+        scale = np.ones(filters, np.float32) if weights.scale is None else weights.scale
+        bias = np.zeros(filters, np.float32) if weights.bias is None else weights.bias
+        return kernel.pack(weights.weight, scale * factor, bias * factor)
 
-def prepare(
-    geometry: Geometry,
-    form: Form,
-    weights: Weights,
-    steps: tuple[Step, ...] = (),
-    block: DenseBlock | None = None,
-) -> tuple[ConvKernel, Packed]:
-    """The kernel for the current settings, and the weights as it needs them."""
-    key = geometry, form, steps, settings.current(), block
-    kernel = _kernels.get(key) or _kernels.setdefault(key, choose(*key))
-    return kernel, _packings.get(
-        weights.arrays,
-        lambda: kernel.pack(weights.weight, *weights.scale_and_shift(geometry.filters)),
-        (weights.eps, kernel.layout, geometry.groups),
-    )
+    return packings.get(weights, pack, (kernel.layout, kernel.geometry.groups, factor))
 
 
 def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transposed: bool) -> Array:
@@ -80,12 +56,22 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
             y += bias.reshape(-1, *[1] * len(geometry.axes))
         return y
     form: Form = "transposed" if transposed else "ordinary"
+    (x, order), now = in_memory_order(x), settings.current()
+    if now.winograd and not transposed and uses_winograd(geometry) and is_wild(x):
+        now = now._replace(winograd=False)
     recent: deque[tuple[Hashable, Schedule]]
     recent = _schedules.get((weight, bias), lambda: deque(maxlen=_SCHEDULES_KEPT), form)
-    key = geometry, settings.current()
+    key = geometry, order, now
     schedule = dict(recent.copy()).get(key)  # a copy, since another thread may add to it
     if schedule is None:
-        kernel, packed = prepare(geometry, form, Weights(weight, bias))
-        schedule = Schedule([Launch(kernel, [0], packed)], inputs=1, results=[1])
+        kernel = shared(choose, geometry, form, (), now, None)
+        schedule = _alone(kernel, packed(kernel, Weights(weight, None, bias)), x.shape, order)
         recent.append((key, schedule))
-    return memory.channels_first(schedule([channels_last(x)])[0])
+    return schedule([x])[0]
+
+
+def _alone(kernel: ConvKernel, weights: Packed, shape: Shape, order: Shape) -> Schedule:
+    schedule, last = Schedule(), channels_last(len(shape))
+    x = contiguous(schedule, schedule.input(shape).restored(order).transposed(last), kernel.threads)
+    schedule.finish([schedule.add(kernel, [x], weights).restored(last)])
+    return schedule

@@ -1,7 +1,4 @@
-"""Any convolution as a matrix product: each band's patches, one a row, by the weights.
-
-A 1x1 convolution is the case in which the input already is that matrix.
-"""
+"""Any convolution as a matrix product: each band's patches, one a row, by the weights."""
 
 from __future__ import annotations
 
@@ -10,13 +7,13 @@ import math
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.base import ConvKernel, sliding
+from planer_layers_basic._kernels.conv.base import ConvKernel, padded, sliding
 from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
 from planer_layers_basic._kernels.ops.product import Product
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.bands import Band, bands
+from planer_layers_basic._kernels.runtime.bands import Band
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
-from planer_layers_basic._kernels.runtime.tape import Tape, Task
+from planer_layers_basic._kernels.runtime.tape import Tape
 
 _BAND = 400_000  # values of patches and results
 _FEWEST_PIXELS = 192  # that a fetch of the weights should serve
@@ -31,12 +28,10 @@ _FETCH, _COPY = 10, 16  # multiplications that take as long as fetching a weight
 class Im2col(ConvKernel, Banded):
     """Its bands have a range of each group's filters as their last axis."""
 
-    product_of = staticmethod(Product.of)
-
     def set_up(self, geometry: Geometry, threads: int) -> None:
         groups, filters, pixels = geometry.groups, geometry.filters, math.prod(geometry.outputs)
         depth, vertical = geometry.taps * geometry.channels, geometry.axes[0]
-        self.product = self.product_of(depth // groups, filters // groups)
+        self.product = Product.of(depth // groups, filters // groups)
         self.layout = type(self), self.product
         weights = depth * filters // groups
         self.by_columns = (
@@ -56,8 +51,11 @@ class Im2col(ConvKernel, Banded):
         by_filters = groups == 1 and pixels <= small_map and pixels < filters
         columns = self.product.column_ranges(threads if by_filters else 1)
         if len(columns) > 1:
-            most, threads = small_map, 1
-        self.bands = [(*b, at) for at in columns for b in bands(geometry.outputs, most, threads)]
+            self.divide(geometry.outputs, small_map, 1)
+            self.lanes = None
+        else:
+            self.divide(geometry.outputs, most, threads)
+        self.bands = [(*band, at) for at in columns for band in self.bands]
 
     def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
         groups, taps = self.geometry.groups, self.geometry.taps
@@ -76,70 +74,47 @@ class Im2col(ConvKernel, Banded):
         channels = columns if groups == 1 else slice(None)
         target = io.out[(*band, channels)]
         pixels = math.prod(target.shape[:-1])
-        padded, patches, result, scratch = tape.scratch(
+        x, patches, result, scratch = tape.scratch(
             self.padded_size(band),
             pixels * geometry.taps * geometry.channels,
             target.size,
-            max(self.product.scratch_for(target.size), target.size),
+            self.product.scratch_for(target.size),
         )
-        padded = self.padded(tape, io, band, padded)
+        x = padded(tape, io.inputs, geometry.axes, band, x)
         y = target if io.out.flags.c_contiguous else memory.shaped(result, *target.shape)
         if self.by_columns:
-            rows, weight, out = self._columns(tape, padded, patches), io.weight[None], y
+            rows, weight, out = self._columns(tape, x, patches), io.weight[None], y
         else:
-            rows, weight = self._patches(tape, padded, patches), io.weight
+            rows, weight = self._patches(tape, x, patches), io.weight
             out = y.reshape(pixels, groups, -1).swapaxes(0, 1)
         self.product.multiply(tape, rows, weight, out, scratch, columns)
-        self.finish(tape, io, y, (*band, channels), io.bias[:, channels], scratch)
+        self.finish(tape, io, y, (*band, channels), io.bias[:, channels])
         if y is not target:
             tape.copy(y, target)
 
-    def _patches(self, tape: Tape, padded: Array, scratch: Array) -> Array:
+    def _patches(self, tape: Tape, x: Array, scratch: Array) -> Array:
         """(groups, pixels, depth)."""
         geometry = self.geometry
-        view = sliding(padded, geometry.axes)
-        view = memory.split_axis(view, -1, geometry.channels // geometry.groups)
-        view = np.moveaxis(view, -2, padded.ndim - 1)
+        view = sliding(x, geometry.axes)
+        if geometry.groups > 1:
+            view = memory.split_axis(view, -1, geometry.channels // geometry.groups)
+            view = np.moveaxis(view, -2, x.ndim - 1)
         if not view.flags.c_contiguous:
             patches = memory.shaped(scratch, *view.shape)
             tape.copy(view, patches)
             view = patches
         return view.reshape(-1, geometry.groups, self.product.depth).swapaxes(0, 1)
 
-    def _columns(self, tape: Tape, padded: Array, scratch: Array) -> Array:
+    def _columns(self, tape: Tape, x: Array, scratch: Array) -> Array:
         """(batch, height, width, depth), from one strip of the input for each output column.
 
         The patches down a column overlap within its strip, so each row is copied once, not for
         every tap that meets it.
         """
         vertical, horizontal = self.geometry.axes
-        view = sliding(padded, (plain_axis(1), horizontal))[:, :, :, 0].swapaxes(1, 2)
+        view = sliding(x, (plain_axis(1), horizontal))[:, :, :, 0].swapaxes(1, 2)
         strips = memory.shaped(scratch, *view.shape)
         tape.copy(view, strips)
         step = vertical.stride * horizontal.kernel * self.geometry.channels
         flat = strips.reshape(*strips.shape[:2], -1)
         return memory.split_axis(flat, 2, self.product.depth, step).swapaxes(1, 2)
-
-
-class Rows(Im2col):
-    """For Dense, which takes arrays of any rank whose leading axes are all rows."""
-
-    def stages(self, io: Operands) -> list[list[Task]]:
-        x, *others = (a.reshape(1, -1, a.shape[-1]) for a in (*io.inputs, *io.step_inputs))
-        shape, broadcast = io.out.shape, (0, 0, memory.ITEM)
-        others = [a if a.shape == shape else memory.strided(a, shape, broadcast) for a in others]
-        return super().stages(io._replace(inputs=[x], step_inputs=others))
-
-
-class UnpackedRows(Rows):
-    """Multiplies by the layer's own weights, where a packed copy would gain nothing."""
-
-    @staticmethod
-    def product_of(depth: int, columns: int) -> Product:
-        return Product(depth, columns, width=columns, chunks=1, small=False)
-
-    def pack(self, weight: Array, scale: Array, shift: Array) -> Packed:
-        return Packed(np.ascontiguousarray(weight), memory.repeated(shift))
-
-    def stages(self, io: Operands) -> list[list[Task]]:
-        return super().stages(io._replace(weight=io.weight.T[None, None]))  # one group, one panel

@@ -60,7 +60,7 @@ class Transposed(ConvKernel):
         """Outputs that no tap reaches, as when the stride is longer than the kernel."""
         y = io.out[band]
         tape(np.positive, io.bias[0], y)
-        self.finish(tape, io, y, band, None, *tape.scratch(y.size))
+        self.finish(tape, io, y, band, None)
 
 
 def _packed_size(kernel: Im2col) -> int:

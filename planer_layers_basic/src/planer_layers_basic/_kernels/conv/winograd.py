@@ -83,7 +83,7 @@ class _Winograd(ConvKernel):
     def _back(self, tape: Tape, io: Operands, block: Block, results: Array, scratch: Pair) -> None:
         band = self.tiles.band(block)
         self.tiles.transform_back(tape, results, io.bias, block, io.out[band], scratch)
-        self.finish(tape, io, io.out[band], band, None, scratch.first)
+        self.finish(tape, io, io.out[band], band, None)
 
 
 @dataclass(eq=False)

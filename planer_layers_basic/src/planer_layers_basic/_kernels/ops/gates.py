@@ -5,6 +5,7 @@ The buffers have the shape of `x`.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from planer_core import Array
@@ -17,16 +18,24 @@ at_once = Tape()  # for a layer that records nothing
 # a polynomial would.
 _K, _B, _C = -0.033071124894156076, 78.29516948112509, -379.4116607513238
 _D, _E, _F = -0.05528546745060581, 323.77521623670077, 25.525226177997354
+# GELU's approximation by tanh is y = x * (linear + cubic * x * x).
+_LINEAR = -2 * math.sqrt(2 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
 
 
-def _gate(tape: Tape, xp: Any, x: Array, y: Array, out: Array) -> None:
+def _gate(tape: Tape, xp: Any, x: Array | float, y: Array, out: Array) -> None:
     tape(xp.exp, y, y)
     tape(xp.add, y, 1.0, y)
     tape(xp.divide, x, y, out)
 
 
-def silu(tape: Tape, xp: Any, x: Array, y: Array, out: Array) -> None:
+def sigmoid(tape: Tape, xp: Any, x: Array, y: Array, out: Array) -> None:
     tape(xp.negative, x, y)
+    _gate(tape, xp, 1.0, y, out)
+
+
+def silu(tape: Tape, xp: Any, x: Array, y: Array, out: Array, beta: float = 1.0) -> None:
+    tape(xp.multiply, x, -beta, y)
     _gate(tape, xp, x, y, out)
 
 
@@ -38,5 +47,13 @@ def gelu(tape: Tape, xp: Any, x: Array, t: Array, y: Array, out: Array) -> None:
         tape(xp.add, y, t, y)
         tape(xp.add, y, term, y)
     tape(xp.multiply, y, _K, y)
+    tape(xp.multiply, y, x, y)
+    _gate(tape, xp, x, y, out)
+
+
+def gelu_tanh(tape: Tape, xp: Any, x: Array, y: Array, out: Array) -> None:
+    tape(xp.multiply, x, x, y)
+    tape(xp.multiply, y, _CUBIC, y)
+    tape(xp.add, y, _LINEAR, y)
     tape(xp.multiply, y, x, y)
     _gate(tape, xp, x, y, out)

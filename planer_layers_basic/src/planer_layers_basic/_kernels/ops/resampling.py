@@ -1,18 +1,20 @@
-"""The kernels that change an image's size: max pooling, resizing and global average pooling."""
+"""The kernels that change an image's size: pooling, resizing and sums over all pixels."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from planer_core import Array, Shape
+from planer_layers_basic._kernels.ops.steps import Step, ready
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length, split
-from planer_layers_basic._kernels.runtime.kernel import Banded, Kernel, Operands
-from planer_layers_basic._kernels.runtime.tape import Tape, Task
+from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
+from planer_layers_basic._kernels.runtime.tape import Tape
 from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis
 
@@ -20,20 +22,23 @@ _BAND = 500_000  # values read
 _WORTH_A_PRODUCT = 2 * memory.LINE  # contiguous values that share a weight
 _LONGEST_SUM = 512  # pixels; a longer sum in float32 would lose digits
 _AVERAGED_BAND = 4 * memory.CACHED
+_WORTH_A_THREAD = 100_000  # values read
 
 
-def _bands(shape: Shape, reads: int, threads: int) -> list[Band]:
-    """For an output of this shape, each of whose values `reads` so many."""
-    threads = threads if math.prod(shape) * reads > _BAND else 1
-    return bands(shape[:-1], _BAND // (shape[-1] * reads), threads)
+class _Resampling(Banded):
+    def _divide(self, reads: int, threads: int) -> None:
+        """For a result each of whose values `reads` so many."""
+        threads = threads if math.prod(self.shape) * reads > _WORTH_A_THREAD else 1
+        self.divide(self.shape[:-1], _BAND // (self.shape[-1] * reads), threads)
 
 
-class MaxPooling(Banded):
-    """Pools one axis at a time."""
+class Pooling(_Resampling):
+    """The maximum or the sum of each window, one axis at a time."""
 
-    def __init__(self, shape: Shape, axes: Sequence[Axis], threads: int) -> None:
-        self.axes, self.shape = axes, (shape[0], *(axis.out for axis in axes), shape[1])
-        self.bands = _bands(self.shape, math.prod(axis.stride for axis in axes), threads)
+    def __init__(self, shape: Shape, axes: Sequence[Axis], function: Any, threads: int) -> None:
+        self.axes, self.shape = axes, (shape[0], *(axis.out for axis in axes), shape[-1])
+        self._function = function
+        self._divide(math.prod(axis.stride for axis in axes), threads)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         _, insides, ranges = inputs_of(band, self.axes)
@@ -46,31 +51,31 @@ class MaxPooling(Banded):
             last = position == len(self.axes)
             pooled = target if last else memory.shaped(buffers[position % 2], *shape)
             within = axis._replace(size=length(inside), before=inside.start, out=shape[position])
-            _maxima(tape, source, position, within, pooled)
+            _pool(tape, self._function, source, position, within, pooled)
             source = pooled
 
 
-def _maxima(tape: Tape, x: Array, position: int, axis: Axis, out: Array) -> None:
+def _pool(tape: Tape, function: Any, x: Array, position: int, axis: Axis, out: Array) -> None:
     taps = [(out[along(position, at)], x[along(position, reads)]) for at, reads in axis.taps()]
     # Taps that reach every output start the result, and save a pass to clear it.
     taps.sort(key=lambda tap: tap[0].shape != out.shape)
     whole = [source for target, source in taps[:2] if target.shape == out.shape]
-    if whole:
-        tape(np.maximum, whole[0], whole[-1], out)
+    if len(whole) == 2:
+        tape(function, *whole, out)
     else:
-        tape(np.positive, np.float32(-np.inf), out)
+        tape(np.positive, whole[0] if whole else 0.0 if function is np.add else -math.inf, out)
     for target, source in taps[len(whole) :]:
-        tape(np.maximum, target, source, target)
+        tape(function, target, source, target)
 
 
-class Resizing(Banded):
+class Resizing(_Resampling):
     """`taps` holds, for each spatial axis, indices and weights of shape (outputs, taps)."""
 
     def __init__(self, shape: Shape, taps: Sequence[tuple[Array, Array]], threads: int) -> None:
         outputs = [len(indices) for indices, _ in taps]
-        self.taps, self.shape = taps, (shape[0], *outputs, shape[1])
-        shrinking = -(-math.prod(shape[2:]) // math.prod(outputs))
-        self.bands = _bands(self.shape, shrinking * max(at.shape[1] for at, _ in taps), threads)
+        self.taps, self.shape = taps, (shape[0], *outputs, shape[-1])
+        shrinking = -(-math.prod(shape[1:-1]) // math.prod(outputs))
+        self._divide(shrinking * max(at.shape[1] for at, _ in taps), threads)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         taps = [(at[part], by[part]) for (at, by), part in zip(self.taps, band[1:], strict=True)]
@@ -113,34 +118,37 @@ def _take(x: Array, indices: Array, axis: int, out: Array) -> None:
     x.take(indices, axis, out, "clip")  # the default mode would go through a buffer
 
 
-class Averaging(Kernel):
-    """Global average pooling: sums runs of pixels as products, and then their sums in float64."""
+class Averaging(Banded):
+    """From (samples, pixels, channels) to (samples, runs, channels), whose sum is the mean.
 
-    def __init__(self, shape: Shape, threads: int) -> None:
-        batch, channels, pixels = *shape[:2], math.prod(shape[2:])
-        self.shape = batch, *[1] * len(shape[2:]), channels
+    Each run of pixels is summed by a product, after any steps.
+    """
+
+    def __init__(self, shape: Shape, steps: tuple[Step, ...], threads: int) -> None:
+        samples, pixels, channels = shape
+        self._steps = ready(steps) if steps else None
+        self.step_input_count = self._steps.input_count if self._steps else 0
         self._shares = memory.constant(np.full(min(pixels, _LONGEST_SUM), 1 / pixels, np.float32))
-        self._runs = -(-pixels // _LONGEST_SUM)
-        self.workspace_size = batch * self._runs * channels if self._runs > 1 else 0
-        threads = threads if math.prod(shape) > _AVERAGED_BAND else 1
-        per_run = batch * channels * _LONGEST_SUM
-        self._parts = split(self._runs, _AVERAGED_BAND // per_run, threads)
+        self.divide(shape[:2], _AVERAGED_BAND // channels, threads, pixelwise=True)
+        parts = [part for sample, part in self.bands if not sample.start]
+        *starts, runs = itertools.accumulate(
+            (-(-length(part) // _LONGEST_SUM) for part in parts), initial=0
+        )
+        self._first_run = {part.start: run for part, run in zip(parts, starts, strict=True)}
+        self.shape = samples, runs, channels
 
-    def stages(self, io: Operands) -> list[list[Task]]:
-        batch, *_, channels = self.shape
-        x, out = io.x.reshape(batch, -1, channels), io.out.reshape(batch, channels)
-        sums = (io.workspace if self._runs > 1 else out).reshape(batch, self._runs, channels)
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        x, sums = io.x[band], io.out[band[0], self._first_run[band[1].start] :]
+        if self._steps:
+            stepped = memory.shaped(*tape.scratch(x.size), *x.shape)
+            self._steps.take(tape, x, stepped, [operand[band] for operand in io.step_inputs])
+            x = stepped
+        whole, rest = divmod(x.shape[1], _LONGEST_SUM)
+        if whole:
+            tape(np.matmul, self._shares, memory.split_axis(x, 1, _LONGEST_SUM), sums[:, :whole])
+        if rest:
+            tape(np.matmul, self._shares[:rest], x[:, -rest:], sums[:, whole])
 
-        def sum_runs(part: slice, tape: Tape) -> None:
-            pixels = x[:, part.start * _LONGEST_SUM : part.stop * _LONGEST_SUM]
-            whole, rest = divmod(pixels.shape[1], _LONGEST_SUM)
-            if whole:
-                runs = memory.split_axis(pixels, 1, _LONGEST_SUM)
-                tape(np.matmul, self._shares, runs, sums[:, part][:, :whole])
-            if rest:
-                tape(np.matmul, self._shares[:rest], pixels[:, -rest:], sums[:, part.stop - 1])
 
-        stages: list[list[Task]] = [[partial(sum_runs, part) for part in self._parts]]
-        if self._runs > 1:
-            stages.append([lambda tape: tape(np.add.reduce, sums, 1, np.float64, out)])
-        return stages
+def sum_of_runs(runs: Array, out: Array) -> None:
+    np.add.reduce(runs, 1, np.float64, out)

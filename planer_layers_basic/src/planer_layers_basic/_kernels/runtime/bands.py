@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,15 +13,21 @@ from planer_layers_basic._support.windows import Axis
 
 Band = tuple[slice, ...]
 
+_OVERHEAD = 10  # starting a task takes about a tenth as long as its largest band
+
 
 def length(part: slice) -> int:
     return int(part.stop - part.start)
 
 
+def _count(total: int, largest: int, multiple: int) -> int:
+    count = -(-total // max(largest, 1))
+    return min(total, -(-count // multiple) * multiple)
+
+
 def split(total: int, largest: int, multiple: int = 1) -> list[slice]:
     """Near-equal ranges of at most `largest`; a multiple of `multiple` of them where possible."""
-    count = -(-total // max(largest, 1))
-    count = min(total, -(-count // multiple) * multiple)
+    count = _count(total, largest, multiple)
     return [slice(total * n // count, total * (n + 1) // count) for n in range(count)]
 
 
@@ -30,23 +37,57 @@ def equal_parts(total: int, largest: int, search: int) -> int:
     return next((count for count in range(fewest, search * fewest) if total % count == 0), 0)
 
 
-def bands(shape: Shape, largest: int, multiple: int = 1) -> list[Band]:
+@functools.lru_cache(maxsize=256)
+def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     """Bands of at most `largest` cells that cover `shape`, each contiguous in C order.
 
-    Their number is a multiple of `multiple` where possible, so that threads finish together.
+    They are cut along the axis that lets the threads finish soonest.
     """
-    largest = max(1, min(largest, -(-math.prod(shape) // multiple)))
-    cut = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= largest)
-    outer = math.prod(shape[:cut])
-    pieces = split(
-        shape[cut], largest // math.prod(shape[cut + 1 :]), multiple // math.gcd(outer, multiple)
-    )
+    options, largest = [], max(largest, 1)
+    for cut, size in enumerate(shape):
+        outer, inner = math.prod(shape[:cut]), math.prod(shape[cut + 1 :])
+        if inner <= largest:
+            count = _count(size, largest // inner, threads // math.gcd(outer, threads))
+            each = -(-size // count) * inner + min(largest, math.prod(shape)) / _OVERHEAD
+            options.append((-(-outer * count // threads) * each, cut, count))
+    _, cut, count = min(options)
     whole = [slice(0, size) for size in shape[cut + 1 :]]
     return [
         (*(slice(n, n + 1) for n in index), piece, *whole)
         for index in itertools.product(*map(range, shape[:cut]))
-        for piece in pieces
+        for piece in split(shape[cut], shape[cut], count)
     ]
+
+
+class Lanes(NamedTuple):
+    """A kernel's tasks as equally many for each thread, in order.
+
+    `starts` says where each lane begins, as a share of the result. The lanes are `local` if each
+    reads only that same share of the kernel's inputs.
+    """
+
+    starts: tuple[float, ...]
+    local: bool
+
+
+ONE_LANE = Lanes((0.0,), local=True)
+
+
+def lanes(shape: Shape, parts: Sequence[Band], threads: int, pixelwise: bool) -> Lanes | None:
+    """Of the `bands` of this shape. Unless `pixelwise`, a band may read all of its samples."""
+    count = min(threads, len(parts))
+    if count == 1:
+        return ONE_LANE
+    if len(parts) % count:
+        return None
+    starts, cells = [], math.prod(shape)
+    for band in parts[:: len(parts) // count]:
+        start = 0
+        for size, part in zip(shape, band, strict=True):
+            start = start * size + part.start
+        starts.append(start)
+    whole_samples = not any(start % (cells // shape[0]) for start in starts)
+    return Lanes(tuple(start / cells for start in starts), pixelwise or whole_samples)
 
 
 class Overlap(NamedTuple):

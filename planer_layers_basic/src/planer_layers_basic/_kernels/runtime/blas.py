@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 # OpenBLAS on these processors multiplies small matrices in place, without packing them first.
@@ -34,11 +34,8 @@ def favours_small_products() -> bool:
 
 
 def _set_count(library: Any, count: int) -> None:
-    """Recent threadpoolctl obeys only the first thread that asks, unless told to forget it."""
-    forget = getattr(library, "clear_controlling_thread", lambda force: None)
-    forget(force=True)
-    library.set_num_threads(count)
-    forget(force=True)
+    """Recent threadpoolctl puts a lock and a check for one controlling thread around its setter."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 def _counts_by_thread(library: Any) -> bool:
@@ -56,62 +53,63 @@ def _counts_by_thread(library: Any) -> bool:
     return False
 
 
-class _Limit:
-    """Where the count is global, the first caller in sets it and the last out restores it."""
+class _Shared:
+    """Where the count is global, the first holder sets it and the last one restores it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._counts: list[tuple[Any, int]] = []
-        self._by_thread: list[Any] | None = None
+        self.lock = threading.RLock()
+        self.holders: set[Hold] = set()
+        self.counts: list[tuple[Any, int]] = []
+        self.by_thread: list[Any] | None = None
 
-    def by_thread(self) -> list[Any]:
-        with self._lock:
-            if self._by_thread is None:
-                self._by_thread = list(filter(_counts_by_thread, _libraries()))
-            return self._by_thread
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        by_thread = self.by_thread()
-        own = _counts_above_one(by_thread)
-        with self._lock:
-            if not self._holders and not self._counts:
-                self._counts = _counts_above_one([x for x in _libraries() if x not in by_thread])
-            for library, _ in own if self._holders else own + self._counts:
-                _set_count(library, 1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._restore()
-            for library, count in own:
-                _set_count(library, count)
-
-    def _restore(self) -> None:
-        for library, count in self._counts:
+    def restore(self) -> None:
+        for library, count in self.counts:
             _set_count(library, count)
-        self._counts = []
+        self.counts = []
 
     def after_fork(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._restore()
+        self.lock, self.holders = threading.RLock(), set()
+        self.restore()
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.after_fork)
+
+
+class Hold:
+    """One caller's limit of one thread. Wherever either method is interrupted, `end` undoes it."""
+
+    _own: Sequence[tuple[Any, int]] = ()
+
+    def begin(self) -> None:
+        with _shared.lock:
+            if _shared.by_thread is None:
+                _shared.by_thread = list(filter(_counts_by_thread, _libraries()))
+            self._own = _counts_above_one(_shared.by_thread)
+            _shared.holders.add(self)
+            if not _shared.counts:
+                others = [x for x in _libraries() if x not in _shared.by_thread]
+                _shared.counts = _counts_above_one(others)
+            for library, _ in (*self._own, *_shared.counts):
+                _set_count(library, 1)
+
+    def end(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it is held only if an interrupt left it so
+            _shared.lock.release()
+        with _shared.lock:
+            _shared.holders.discard(self)
+            if not _shared.holders:
+                _shared.restore()
+        for library, count in self._own:
+            _set_count(library, count)
 
 
 def _counts_above_one(libraries: list[Any]) -> list[tuple[Any, int]]:
     return [(library, count) for library in libraries if (count := library.get_num_threads()) != 1]
 
 
-_limit = _Limit()
-one_thread = _limit.held
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limit.after_fork)
-
-
 def limit_this_thread() -> None:
-    """Hold a worker's own counts to one. Global counts are left to the caller's `one_thread`."""
-    for library in _limit.by_thread():
+    """Hold a worker's own counts to one. Global counts are left to the caller's `Hold`."""
+    for library in _shared.by_thread or ():
         _set_count(library, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import weakref
@@ -62,6 +63,8 @@ def offset_in(root: Array, view: Array) -> int:
 
 def strided(view: Array, shape: Sequence[int], strides: Sequence[int], dtype: Any = FLOAT) -> Array:
     """Like `as_strided`, but checked against the bounds of the buffer, which stays its base."""
+    if view.flags.c_contiguous:  # much quicker than finding its address
+        return np.ndarray(tuple(shape), dtype, view, 0, tuple(strides))
     root = view.base if isinstance(view.base, np.ndarray) else view
     return np.ndarray(tuple(shape), dtype, root, offset_in(root, view), tuple(strides))
 
@@ -82,19 +85,16 @@ def repeated(values: Array) -> Array:
     return constant(out)
 
 
+@functools.lru_cache(maxsize=1024)
+def _pixels_in_row(pixels: int, channels: int) -> int:
+    return next(n for n in range(max(1, ROW // channels), 0, -1) if pixels % n == 0)
+
+
 def in_rows(y: Array) -> Array:
     """A band as (..., pixels, channels), with as many pixels in a row as fit and divide it."""
+    channels = y.shape[-1]
     if y.flags.c_contiguous:
-        y = y.reshape(-1, y.shape[-1])
-    if y.strides[-2] != y.shape[-1] * y.itemsize:
+        return y.reshape(-1, _pixels_in_row(y.size // channels, channels), channels)
+    if y.ndim < 2 or y.strides[-2] != channels * y.itemsize:
         return y[..., None, :]
-    most = max(1, ROW // y.shape[-1])
-    return split_axis(y, -2, next(n for n in range(most, 0, -1) if y.shape[-2] % n == 0))
-
-
-def channels_at_end(x: Array) -> Array:
-    return x.transpose(0, *range(2, x.ndim), 1)
-
-
-def channels_first(y: Array) -> Array:
-    return y.transpose(0, -1, *range(1, y.ndim - 1))
+    return split_axis(y, -2, _pixels_in_row(y.shape[-2], channels))

@@ -16,7 +16,8 @@ import numpy as np
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime import memory
 
-TEMPORARY = 96 << 10  # the size of each of the two arrays at the end of a task's scratch
+TEMPORARY = 1 << 16  # the size of each of the two arrays that come before a task's scratch
+_SECOND = TEMPORARY + 8 * memory.LINE  # where the second starts, so as not to alias the first
 _SHORT_RUN = 512  # bytes that are quicker to copy as one item
 _BRIEF = 1 << 16  # bytes that are quicker to clear than to give up the GIL for
 _ZEROS = np.frombuffer(bytes(_BRIEF), np.uint8)
@@ -35,14 +36,19 @@ class Tape:
     memory: Array = None  # the task's scratch, once it has asked for some
 
     def scratch(self, *counts: int) -> list[Array]:
-        """Flat buffers of these sizes, with any contents. A task asks once."""
-        sizes = [memory.whole_lines(count) for count in (*counts, 2 * TEMPORARY)]
-        self.memory = as_base(_scratch.reserve(sum(sizes))[: sum(sizes)])
-        return [self.memory[sum(sizes[:n]) :][:size] for n, size in enumerate(sizes[:-1])]
+        """Flat buffers of these sizes, with any contents. A task asks once, before all else."""
+        ends = [*itertools.accumulate(map(memory.whole_lines, counts), initial=2 * _SECOND)]
+        self.memory = self._reserve(ends[-1])
+        return [self.memory[start:end] for start, end in itertools.pairwise(ends)]
 
-    def temporaries(self, shape: Shape) -> list[Array]:
-        """Two arrays of at most TEMPORARY values, apart from the task's scratch."""
-        return [memory.shaped(self.memory[-n * TEMPORARY :], *shape) for n in (1, 2)]
+    def _reserve(self, count: int) -> Array:
+        return _scratch.reserve(count)
+
+    def temporary(self, shape: Shape, second: bool = False) -> Array:
+        """One of two arrays of at most TEMPORARY values, which all tasks keep in the cache."""
+        if self.memory is None:
+            self.scratch()
+        return np.ndarray(shape, memory.FLOAT, self.memory, second * _SECOND * memory.ITEM)
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments[:-1], out=arguments[-1])
@@ -90,8 +96,17 @@ class _Recording(Tape):
     def __init__(self) -> None:
         self.calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
 
+    def _reserve(self, count: int) -> Array:
+        return as_base(_scratch.reserve(count)[:count])
+
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
+        if isinstance(function, np.ufunc):  # which would convert its numbers on every call
+            arguments = tuple(_as_array(n) if isinstance(n, float) else n for n in arguments)
         self.calls.append((function, arguments))
+
+
+def _as_array(number: float) -> Array:
+    return memory.constant(np.array(number, memory.FLOAT))
 
 
 class _View(NamedTuple):
@@ -147,6 +162,3 @@ class Replay:
         table = fixed + views
         for function, pick, out in self.calls:
             function(*pick(table), out=table[out])
-
-    def run_on(self, operands: Sequence[Array]) -> None:
-        self.run(self.views(operands))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import threading
@@ -46,7 +45,7 @@ class _Job:
             for tasks in stages
             if tasks
         ]
-        self.busy_locks: list[threading.Lock] = []
+        self.busy_locks: list[threading.RLock] = []
         self.error: BaseException | None = None
 
     def work(self, from_the_end: bool) -> None:
@@ -64,32 +63,28 @@ class _Job:
                     break
             ended.put(None)  # for the next thread that waits there
 
-    def abandon(self, error: BaseException) -> None:
-        self.error = self.error or error
+    def _wake_all(self) -> None:
         for _, _, ended in self.stages:
             ended.put(None)
 
     def assist(self) -> None:
         """Work on a worker's thread."""
-        busy = threading.Lock()
+        busy = threading.RLock()
         with busy:
             self.busy_locks.append(busy)
             try:
                 self.work(from_the_end=True)
             except BaseException as error:
-                self.abandon(error)
+                self.error = self.error or error
+                self._wake_all()
 
-    def lead(self) -> None:
-        """Work on the caller's thread, and return when every task has ended."""
-        try:
-            self.work(from_the_end=False)
-        except BaseException as error:
-            self.abandon(error)
-        self.stages = []  # lets go of the arrays while the job may still wait in the queue
+    def end(self) -> None:
+        """Return when no task runs or will start. If this is interrupted, call it again."""
         if self.error is not None:
-            for busy in self.busy_locks:  # nothing may still be writing when the caller goes on
+            self._wake_all()
+            for busy in self.busy_locks:
                 busy.acquire()
-            raise self.error
+        self.stages = []  # lets go of the arrays while the job may still wait in the queue
 
 
 class _Pool:
@@ -98,15 +93,15 @@ class _Pool:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
         self.size = 0
-        self._growing = threading.Lock()
 
     def grow(self, wanted: int) -> int:
         """Start workers up to this number; return how many there are to ask."""
-        if self.size < wanted:
-            with self._growing, contextlib.suppress(RuntimeError):  # Pyodide has no threads
-                while self.size < wanted:
-                    threading.Thread(target=self._serve, name="planer", daemon=True).start()
-                    self.size += 1
+        while self.size < wanted:  # a race starts a spare worker, which does no harm
+            try:
+                threading.Thread(target=self._serve, name="planer", daemon=True).start()
+            except RuntimeError:  # Pyodide has no threads
+                break
+            self.size += 1
         return min(self.size, wanted)
 
     def _serve(self) -> None:
@@ -123,17 +118,36 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_stages(stages: Stages) -> None:
-    """Run the stages in order, with BLAS held to one thread."""
-    workers = min(settings.current().threads, max(map(len, stages))) - 1
-    previous = np.setbufsize(_UFUNC_BUFFER)
-    try:
-        with blas.one_thread():
-            job = _Job(stages)
-            for _ in range(_pool.grow(workers)):
-                _pool.jobs.put(job)
-            job.lead()
-    finally:
+    """Run the stages in order, with BLAS held to one thread.
+
+    However it ends, no task is still running: one would write into the next call's memory.
+    """
+    workers = min(settings.current().threads, max(map(len, stages), default=0)) - 1
+    job, hold, previous = _Job(stages), blas.Hold(), np.getbufsize()
+
+    def end() -> None:
+        job.end()
+        hold.end()
         np.setbufsize(previous)
+
+    try:
+        np.setbufsize(_UFUNC_BUFFER)
+        hold.begin()
+        for _ in range(_pool.grow(workers)):
+            _pool.jobs.put(job)
+        job.work(from_the_end=False)
+        end()
+    except BaseException as error:  # not `finally`, since an interrupt may come during `end`
+        job.error = error
+        while True:
+            try:
+                end()
+                break
+            except KeyboardInterrupt:  # pressed again
+                continue
+        raise
+    if job.error is not None:
+        raise job.error
 
 
 def run(work: Callable[[_T], object], items: Sequence[_T]) -> None:

@@ -26,6 +26,15 @@ def _check_channels(shape: Shape, channels: int | None) -> None:
         raise LayerError(f"it expects {channels or 'its'} channels on axis 1")
 
 
+def _first(x: Array, axes: Sequence[int]) -> Array:
+    """The first value along these axes, which are kept.
+
+    Means are measured from it. A rounded mean would leave noise where x is constant, and a small
+    epsilon would magnify that.
+    """
+    return x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+
+
 class BatchNorm(_Norm):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, on x of shape (N, C, ...).
 
@@ -72,20 +81,23 @@ class _GroupedNorm(_Norm):
     def _mixed(self, rank: int) -> Sequence[int]:
         return range(1, rank)
 
-    def _shared(self, xp: Any, statistic: Array) -> Array:
-        """A statistic of each channel, averaged within its group."""
+    def _shared(self, xp: Any, statistic: Array, merge: Any = mean) -> Array:
+        """A statistic of each channel, merged within its group."""
         if self.groups is None:
             return statistic
         samples, channels = statistic.shape[:2]
         grouped = statistic.reshape(samples, self.groups, channels // self.groups)
-        return xp.broadcast_to(mean(grouped, (2,)), grouped.shape).reshape(statistic.shape)
+        return xp.broadcast_to(merge(grouped, (2,)), grouped.shape).reshape(statistic.shape)
 
     def forward(self, x: Array) -> Array:
         _check_channels(x.shape, self.channels)
         if x.shape[1] % (self.groups or 1):
             raise LayerError(f"{x.shape[1]} channels do not form {self.groups} groups")
         xp, wide, spatial = namespace(x), widened(x), tuple(range(2, x.ndim))
-        y = wide - self._shared(xp, mean(wide, spatial))
+        if not x.size:
+            return narrowed(wide, x)
+        y = wide - self._shared(xp, _first(wide, spatial), _first)
+        y -= self._shared(xp, mean(y, spatial))
         scale = 1 / xp.sqrt(self._shared(xp, mean_square(y, spatial)) + self.eps)
         y *= scale * on_axis(self.weight, 1, x.ndim) if self.affine else scale
         if self.affine:
@@ -171,15 +183,17 @@ class LayerNorm(_TrailingNorm):
 
     def _normalize(self, xp: Any, x: Array) -> tuple[Array, Array, Array]:
         axes = self._mixed(x.ndim)
-        centre = mean(x, axes)
-        y = x - centre
+        origin = _first(x, axes)
+        y = x - origin
+        offset = mean(y, axes)
+        y -= offset
         scale = 1 / xp.sqrt(mean_square(y, axes) + self.eps)
         y *= scale
         if self.affine:
             y *= self.weight
         if self.bias is not None:
             y += self.bias
-        return y, centre, scale
+        return y, origin + offset, scale
 
     def forward(self, x: Array) -> Any:
         xp, wide = namespace(x), self._checked(x)

@@ -241,8 +241,9 @@ def _for_each_head(xp: Any, queries: Array, x: Array) -> Array:
 
 def _weights(xp: Any, least_total: int, scores: Array) -> Array:
     """The softmax of each row, and zeros for a row that is masked throughout."""
-    peak = xp.maximum(xp.max(scores, axis=-1, keepdims=True), float(np.finfo(scores.dtype).min))
-    weights = scores - peak
+    # As a Python number, it would make NumPy 1 compute all that follows in float64.
+    lowest = np.finfo(scores.dtype).min
+    weights = scores - xp.maximum(xp.max(scores, axis=-1, keepdims=True), lowest)
     xp.exp(weights, out=weights)
     # Every other row holds exp(0), so its total is at least 1.
     weights *= 1 / xp.maximum(total(weights, (weights.ndim - 1,)), least_total)

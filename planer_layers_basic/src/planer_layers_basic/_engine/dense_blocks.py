@@ -2,46 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
-from planer_core import Graph, Node
-from planer_layers_basic._fusion.fused import Weighted
+from planer_core import Node
+from planer_layers_basic._fusion.layers import FusedConv
 from planer_layers_basic._kernels.conv.winograd import DenseBlock
 from planer_layers_basic._layers.nn.conv import Conv2d
 
 _LIGHT = 9 << 15  # weights; with more, the product outweighs the transforms
 
 
-def share_transforms(graph: Graph) -> None:
-    """Tell such layers that they can share one transform of each feature."""
-    blocks: list[list[Node]] = []
-    for earlier, later in pairwise(graph.nodes):
+def dense_blocks(nodes: Sequence[Node]) -> dict[Node, DenseBlock]:
+    """The nodes that can share one transform of each feature, and what each finds done."""
+    blocks: list[list[Any]] = []
+    for earlier, later in pairwise(nodes):
         if _extends(earlier, later):
             if not blocks or blocks[-1][-1] is not earlier:
                 blocks.append([earlier])
             blocks[-1].append(later)
+    found = {}
     for block in blocks:
-        layers = [node.layer for node in block if isinstance(node.layer, Weighted)]
-        widths = [layer.weights.weight.shape[1] for layer in layers]
-        for layer, known in zip(layers, [0, *widths], strict=False):
-            layer.block = DenseBlock(known, widths[-1])
+        widths = [node.layer.layer.in_channels for node in block]
+        for node, known in zip(block, [0, *widths], strict=False):
+            found[node] = DenseBlock(known, widths[-1])
+    return found
 
 
 def _extends(earlier: Node, later: Node) -> bool:
     first, second = earlier.layer, later.layer
-    if not (
-        isinstance(first, Weighted) and isinstance(second, Weighted) and first.parts < second.parts
-    ):
+    if not (type(first) is type(second) is FusedConv and first.parts < second.parts):
         return False
-    a, b = first.main, second.main
+    a, b = first.layer, second.layer
     return (
-        type(a) is Conv2d
-        and type(b) is Conv2d
+        type(a) is type(b) is Conv2d
+        and not (first.direct or second.direct)
         and (a.kernel, a.stride, a.dilation, a.padding)
         == (b.kernel, b.stride, b.dilation, b.padding)
         and a.groups == b.groups == 1
         and max(a.weight.size, b.weight.size) <= _LIGHT
         and earlier.inputs[: first.parts] == later.inputs[: first.parts]
-        # Only layers with known shapes run in one chain, and so can share their carryover.
-        and None not in (earlier.outputs[0].shape, later.outputs[0].shape)
     )

@@ -1,0 +1,74 @@
+"""The kernels that normalise: each row of a matrix, or each group of an image's channels."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from planer_core import Array, Shape
+from planer_layers_basic._kernels.ops.steps import Step, by_channel, ready
+from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.bands import Band
+from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
+from planer_layers_basic._kernels.runtime.tape import Tape
+
+_BAND = 2 * memory.CACHED
+_sums_of_products = getattr(np, "vecdot", functools.partial(np.einsum, "ij,ij->i"))  # NumPy 1
+
+
+class RowNormalizing(Banded):
+    """Layer norm, or if not `centred` RMS norm, of the last axis of one input or a sum of two."""
+
+    def __init__(
+        self, shape: Shape, eps: float, centred: bool, steps: tuple[Step, ...], threads: int
+    ) -> None:
+        self.shape, self._centred, self._steps = shape, centred, ready(steps)
+        self.step_input_count, width = self._steps.input_count, shape[-1]
+        self._shares = memory.constant(np.full(width, 1 / width, np.float32))
+        # Sums of squares stand in for variances, so the gain and epsilon take up the width.
+        self._eps = float(eps * width)
+        self.divide(shape[:-1], _BAND // width, threads, pixelwise=True)
+
+    def pack(self, gain: Array, bias: Array) -> Packed:
+        width = self.shape[-1]
+        gain = (np.ones(width) if gain is None else gain) * math.sqrt(width)
+        return Packed(memory.repeated(gain), None if bias is None else memory.repeated(bias))
+
+    def compute(self, io: Operands, band: Band, tape: Tape) -> None:
+        x, *others, y = (a[band].reshape(-1, self.shape[-1]) for a in (*io.inputs, io.out))
+        by_row, summed = tape.scratch(len(y), y.size * len(others))
+        by_row = by_row[: len(y)]  # first the means, and then the scales
+        column = by_row[:, None]
+        for other in others:
+            tape(np.add, x, other, x := memory.shaped(summed, *y.shape))
+        if self._centred:
+            # A rounded mean would leave noise in a constant row, which a small epsilon magnifies.
+            tape(np.subtract, x, x[:, :1], x := y)
+            tape(np.matmul, y, self._shares, by_row)
+            tape(np.subtract, y, column, y)
+        tape(_sums_of_products, x, x, by_row)
+        tape(np.add, by_row, self._eps, by_row)
+        tape(np.power, by_row, -0.5, by_row)
+        tape(np.multiply, x, column, y)
+        by_channel(tape, np.multiply, y, io.weight, y)
+        if io.bias is not None:
+            by_channel(tape, np.add, y, io.bias, y)
+        y = io.out[band]
+        self._steps.take(tape, y, y, [operand[band] for operand in io.step_inputs])
+
+
+def _by_group(values: Array, groups: int) -> Array:
+    """Each of (samples, channels) replaced by the mean of its group, in float64."""
+    means = values.reshape(len(values), groups, -1).mean(axis=2, dtype=np.float64)
+    return means.repeat(values.shape[1] // groups, axis=1)
+
+
+def group_means(groups: int, origins: Array, offsets: Array, out: Array) -> None:
+    """From each channel's mean, which is given as an offset from an origin."""
+    out[...] = _by_group(origins.astype(np.float64) + offsets, groups)
+
+
+def group_scales(groups: int, eps: float, variances: Array, *gain: Array, out: Array) -> None:
+    out[...] = (gain[0] if gain else 1) / np.sqrt(_by_group(variances, groups) + eps)
