@@ -56,6 +56,8 @@ METHODS = _table(
 FOURIER = _table(("fft ifft rfft irfft", 1, "n axis"))
 _FROM_NUMBERS = "asarray", "zeros", "ones", "empty", "full", "arange"
 
+__version__ = np.__version__
+
 traffic = Counter()
 """Values sent "up" and "down", "scalars" read back one at a time, and "calls" that compute."""
 threads = set()
