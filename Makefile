@@ -78,6 +78,17 @@ $(SYSTEMS:%=.venv-%/ready): .venv-%/ready: tests/systems/%.sh tests/systems/requ
 	$< $(@D)
 	touch $@
 
+.PHONY: browser test-browser
+# Builds the page that runs the demo model in a browser, and serves it. Needs npm.
+browser: | $(UV)
+	.venv-uv/bin/python examples/browser/build.py
+
+# Needs chromium too.
+test-browser: $(READY)
+	$(INSTALL) .venv playwright
+	.venv-uv/bin/python examples/browser/build.py --no-serve
+	$(BIN)/pytest tests/systems/check_browser.py
+
 .PHONY: test-opencl test-cupy-api bench-gpu
 OPENCL_ENV ?= .venv-opencl
 CUPY_ENV ?= .venv-cupy

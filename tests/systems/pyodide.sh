@@ -2,7 +2,8 @@
 # Pyodide, the Python of browsers, under Node. Needs node and npm.
 source "$(dirname "$0")/common.sh"
 
-npm install --silent --no-save --prefix . pyodide@314.0.8
+cp "$SYSTEMS/../../examples/browser/package.json" .
+npm install --silent
 installer 3.14 pyemscripten_2026_0_wasm32
 ./install --ignore-requires-python numpy==2.6.0rc1 pluggy threadpoolctl tqdm pytest hypothesis
 cp "$SYSTEMS/pyodide.mjs" .
