@@ -1,4 +1,4 @@
-"""Uses the built page of examples/browser in Chromium, and prints its times. `make test-browser`."""
+"""For `make test-browser`: uses the built page in Chromium, and prints its times."""
 
 import functools
 import io
@@ -27,14 +27,14 @@ DROP = """async () => {
 }"""
 YELLOW = """() => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    return Array.from({ length: data.length / 4 }, (_, n) => +(data[4 * n] != data[4 * n + 2])).join("");
+    const coloured = (_, n) => +(data[4 * n] != data[4 * n + 2]);
+    return Array.from({ length: data.length / 4 }, coloured).join("");
 }"""
 
 
 @pytest.fixture(scope="module")
 def address():
     handler = functools.partial(SimpleHTTPRequestHandler, directory=ROOT / "build" / "browser")
-    handler.func.log_message = lambda *_: None
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"

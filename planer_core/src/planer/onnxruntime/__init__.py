@@ -28,7 +28,6 @@ from planer.onnxruntime._process import (
     set_seed,
 )
 from planer.onnxruntime._session import InferenceSession
-from planer.onnxruntime.capi import _pybind_state, onnxruntime_pybind11_state
 
 # The release whose API this follows. Applications compare it with the oldest that they support.
 __version__ = "1.32.0"
@@ -66,5 +65,5 @@ def install() -> None:
             "so the code that imported it keeps using ONNX Runtime",
             stacklevel=2,
         )
-    for module in own, capi, _pybind_state, onnxruntime_pybind11_state:
+    for module in own, capi, capi._pybind_state, capi.onnxruntime_pybind11_state:
         _sys.modules[module.__name__.removeprefix("planer.")] = module
