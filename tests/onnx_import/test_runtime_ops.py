@@ -194,3 +194,10 @@ def test_group_query_attention(present, step):
 def test_other_forms_are_refused(body, complaint):
     with pytest.raises(planer.UnsupportedError, match=complaint):
         open_model(make_model(body, TOKENS, WEIGHTS, domains=[MS]))
+
+
+def test_a_mask_that_is_packed_for_a_gpu_is_refused():
+    inputs = {**TOKENS, "mask": np.int32([5, 5, 0, 5, 10, 0, 5, 10])}
+    body = f'y = {MS}.MultiHeadAttention<num_heads = 2>(x, x, x, "", mask)'
+    with pytest.raises(planer.PlanerError, match="packed for a GPU"):
+        open_model(make_model(body, inputs, domains=[MS])).run(None, inputs)

@@ -68,3 +68,20 @@ def test_a_layer_saved_with_text_for_a_flag_keeps_its_bias(cls, arguments):
 def test_a_window_that_would_never_finish_is_refused():
     with pytest.raises(LayerError, match="a window may have"):
         basic.Maxpool(10**30, 2, padding=10**30 // 2)(noise(1, 1, 4, 4))
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs", "complaint"),
+    [
+        (basic.Dequantize(1, 4), [np.ones((2, 8), "i1"), 0, noise(2, 3)], "for each 4 values"),
+        (basic.Dequantize(), [np.ones((2, 1), "i1"), 0, noise(3)], "larger than its input"),
+        (basic.Quantize(), [noise(2), 0.5], "must be an integer"),
+        (basic.Unpack([3, 3]), [np.ones(4, "u1")], "do not hold"),
+        (basic.DFT(onesided=True), [noise(4, 2)], "real signal"),
+        (basic.DFT(), [noise(4, 3)], "last axis"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_inputs_that_do_not_fit_are_named(layer, inputs, complaint):
+    with pytest.raises(LayerError, match=complaint):
+        layer(inputs)

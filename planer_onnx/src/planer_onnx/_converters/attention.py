@@ -50,6 +50,10 @@ def _padding_bias(b: Builder, mask: Value, keys: Value, masked: float) -> Any:
     rank = assumed_rank(b, mask, 2)
     if rank == 1:
         bounds = reshape(b, mask, [-1, size(b, keys, 0), 1, 1, 1])
+        is_plain = b.add(layers.Compare("le"), size(b, bounds, 0), 2)
+        b.add(
+            layers.Require(f"the mask of {b.node.name!r} is packed for a GPU"), is_plain, outputs=0
+        )
         places = positions(b, size(b, keys, 2), 0)
         kept = b.add(layers.Compare("lt"), places, index(b, bounds, 0))
         start = b.add(layers.Reduce("sum", 0), index(b, bounds, [1, 2, None]))

@@ -12,7 +12,7 @@ from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import flag, integer, integers
-from planer_layers_basic._support.arrays import along, cast, listed, on_axis, widened
+from planer_layers_basic._support.arrays import cast, listed, on_axis, take, widened
 from planer_layers_basic._support.axes import axis_in
 
 
@@ -68,8 +68,9 @@ class _OnGrid(ShapeKeeping):
             return grid.reshape(1)
         axis = axis_in(self.axis, x.ndim)
         if self.block:
-            repeated = namespace(grid).repeat(grid, min(self.block, x.shape[axis]), axis=axis)
-            grid = repeated[along(axis, slice(x.shape[axis]))]
+            if grid.ndim != x.ndim or grid.shape[axis] != -(-x.shape[axis] // self.block):
+                raise LayerError(f"it needs a zero point and a scale for each {self.block} values")
+            grid = take(grid, np.arange(x.shape[axis]) // self.block, axis)
         elif grid.ndim == 1:
             grid = on_axis(grid, axis, x.ndim)
         if np.broadcast_shapes(grid.shape, x.shape) != x.shape:
