@@ -29,7 +29,6 @@ from planer_onnx._converters.products import matmul
 rules = Rules()
 
 _MASKED = -10000.0
-_WHOLE = [None, None, None]
 
 
 def _by_head(b: Builder, x: Value, heads: Any) -> Any:

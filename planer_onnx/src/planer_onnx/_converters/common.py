@@ -12,6 +12,7 @@ import planer_layers_basic as layers
 from planer_core import Builder, Capture, Converter, Op, UnsupportedError, Value, converter
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+WHOLE = [None, None, None]  # the entry of an index that takes all of an axis
 
 
 class Rules(list[Converter]):

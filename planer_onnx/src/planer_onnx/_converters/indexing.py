@@ -9,6 +9,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Builder, Value
 from planer_onnx._converters.common import (
+    WHOLE,
     Rules,
     axes_after,
     cast,
@@ -29,7 +30,6 @@ from planer_onnx._converters.common import (
 rules = Rules()
 
 _END = np.iinfo(np.int64).max
-_WHOLE = [None, None, None]
 _REDUCTIONS = {
     "none": None,
     "add": "sum",
@@ -74,9 +74,9 @@ def _bounds(b: Builder, starts: Value, ends: Value, steps: Value, position: int)
 def _sliced(b: Builder, data: Value, bounds: dict[int, list[Any]]) -> Value:
     if data.shape is not None:
         bounds = {range(len(data.shape))[axis]: entry for axis, entry in bounds.items()}
-    if front := [bounds.get(axis, _WHOLE) for axis in range(max(bounds, default=-1) + 1)]:
+    if front := [bounds.get(axis, WHOLE) for axis in range(max(bounds, default=-1) + 1)]:
         data = index(b, data, *front)
-    if back := [bounds.get(axis, _WHOLE) for axis in range(min(bounds, default=0), 0)]:
+    if back := [bounds.get(axis, WHOLE) for axis in range(min(bounds, default=0), 0)]:
         data = index(b, data, "...", *back)
     return data
 
@@ -84,7 +84,7 @@ def _sliced(b: Builder, data: Value, bounds: dict[int, list[Any]]) -> Value:
 @rules("Gather")
 def gather(b: Builder, data: Value, indices: Value, axis: int) -> Any:
     if indices.constant is not None and indices.shape == () and axis >= 0:
-        return index(b, data, *[_WHOLE] * axis, indices)
+        return index(b, data, *[WHOLE] * axis, indices)
     return b.add(layers.Gather(axis), data, indices)
 
 

@@ -17,6 +17,7 @@ from onnx import TensorProto
 import planer_layers_basic as layers
 from planer_core import Builder, Op, Value
 from planer_onnx._converters.common import (
+    WHOLE,
     Rules,
     capturing,
     cast,
@@ -34,7 +35,6 @@ rules = Rules()
 _EXACT_UP_TO = 1 << 24
 _INPUT_SPAN = 255  # an input, less its zero point, lies in a range this wide that includes 0
 _MOST_RUNS = 64
-_WHOLE = [None, None, None]
 
 
 def _exact_runs(weights: Any, most: int) -> list[list[Any]] | None:
@@ -58,9 +58,9 @@ def _sums(
 ) -> Value:
     """Adds up `product` for each run of the axis of x that comes after the index `before`."""
     if runs is None:
-        return product(cast(b, x, np.float64), _WHOLE)
+        return product(cast(b, x, np.float64), WHOLE)
     if len(runs) == 1:
-        return product(x, _WHOLE)
+        return product(x, WHOLE)
     parts = (cast(b, product(index(b, x, before, run), run), np.int32) for run in runs)
     total: Value = b.add(layers.Add(), *parts)
     return total
@@ -77,7 +77,7 @@ def _are_stored(weight: Value, zero: Value | None) -> bool:
 
 def _matmul_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any) -> Value:
     def product(part: Value, run: list[Any]) -> Any:
-        rows = w if run is _WHOLE else index(b, w, run)
+        rows = w if run is WHOLE else index(b, w, run)
         return b.add(layers.MatMul(), part, dequantized(b, rows, None, w_zero, axis=-1))
 
     runs = None
@@ -88,7 +88,7 @@ def _matmul_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any) -> Va
 
 def _conv_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any, **window: Any) -> Value:
     def product(part: Value, run: list[Any]) -> Any:
-        filters = w if run is _WHOLE else index(b, w, _WHOLE, run)
+        filters = w if run is WHOLE else index(b, w, WHOLE, run)
         return conv(b, part, dequantized(b, filters, None, w_zero, axis=0), None, **window)
 
     runs = None
@@ -96,7 +96,7 @@ def _conv_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any, **windo
         weights = _centred(b, w, w_zero, len(w.shape or ()) - 1)
         most = _MOST_RUNS if window.get("group", 1) == 1 else 1
         runs = _exact_runs(weights.reshape(*weights.shape[:2], -1), most)
-    return _sums(b, dequantized(b, x, None, x_zero), runs, product, _WHOLE)
+    return _sums(b, dequantized(b, x, None, x_zero), runs, product, WHOLE)
 
 
 def _or_as_floats(op: str, *names: str) -> tuple[str, Op]:

@@ -10,6 +10,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Builder, UnsupportedError, Value
 from planer_onnx._converters.common import (
+    WHOLE,
     Rules,
     call,
     cast,
@@ -137,7 +138,7 @@ def _blocks(
         zeros = reshape(b, zeros, [rows, blocks, 1])
     else:
         zeros = _unpacked(b, zeros, [rows, blocks + -blocks % (8 // bits), 1], bits)
-        zeros = index(b, zeros, [None, None, None], [None, blocks, None])
+        zeros = index(b, zeros, WHOLE, [None, blocks, None])
     levels = _unpacked(b, octets, shape, bits)
     return reshape(b, dequantized(b, levels, reshape(b, scales, [rows, -1, 1]), zeros), [rows, -1])
 

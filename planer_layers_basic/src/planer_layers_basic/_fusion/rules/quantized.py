@@ -35,7 +35,7 @@ def _is_one_grid(grid: Sequence[Value]) -> bool:
     return all(value.shape in ((), (1,)) for value in grid) and grid[0].dtype is not None
 
 
-def _then(draft: Draft, layer: Layer, y: Value, *operands: Value) -> Value:
+def _then(draft: Draft, layer: Layer, y: Any, *operands: Value) -> Value:
     return draft.add(layer, y, *operands, shape=y.shape)
 
 
@@ -51,7 +51,7 @@ def _quantize(draft: Draft, match: Match) -> Call | None:
         return None
     y = _then(draft, layers.Div(), y, *scale) if scale else y
     y = _then(draft, layers.Unary("round"), y)
-    ends = [Value(constant=np.float32(end)) for end in level_range(dtype, layer.bits)]
+    ends = [Value(constant=np.array(end, FLOAT)) for end in level_range(dtype, layer.bits)]
     low, high = (_less(draft, end, zero) for end in ends)
     if zero.constant is not None:
         y = _then(draft, layers.Clip(number_in(low), number_in(high)), y)
@@ -74,13 +74,12 @@ def _dequantize(draft: Draft, match: Match) -> Value | None:
 
 def _store_later(draft: Draft, match: Match) -> Call | None:
     """A layer that only picks or moves values can do that with the floats."""
-    node, store = match.nodes[0], match["store"]
-    layer: Any = node.layer
+    node: Any = match.nodes[0]
     if len(node.outputs) > 1:
         return None
-    y = draft.add(layer, match["y"], shape=node.outputs[0].shape)
+    y = draft.add(node.layer, match["y"], shape=node.outputs[0].shape)
     y.dtype = FLOAT
-    return Call(store.layer, [y, match["zero"]], store.name)
+    return Call(match["store"].layer, [y, match["zero"]], match["store"].name)
 
 
 def _rescale(draft: Draft, match: Match) -> Call | None:
