@@ -19,6 +19,7 @@ from planer_core import Builder, Op, Value
 from planer_onnx._converters.common import (
     WHOLE,
     Rules,
+    call,
     capturing,
     cast,
     from_channels_last,
@@ -89,7 +90,7 @@ def _matmul_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any) -> Va
 def _conv_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any, **window: Any) -> Value:
     def product(part: Value, run: list[Any]) -> Any:
         filters = w if run is WHOLE else index(b, w, WHOLE, run)
-        return conv(b, part, dequantized(b, filters, None, w_zero, axis=0), None, **window)
+        return call(conv, b, part, dequantized(b, filters, None, w_zero, axis=0), None, **window)
 
     runs = None
     if _are_stored(w, w_zero):
@@ -115,9 +116,14 @@ def matmul_integer(b: Builder, A: Value, B: Value, a_zero_point: Any, b_zero_poi
 
 @rules(*_or_as_floats("ConvInteger", "x", "w", "x_zero_point", "w_zero_point", *WINDOW))
 def conv_integer(
-    b: Builder, x: Value, w: Value, x_zero_point: Any, w_zero_point: Any, **arguments: Any
+    b: Builder,
+    x: Value,
+    w: Value,
+    x_zero_point: Any,
+    w_zero_point: Any,
+    opset: int = 0,
+    **window: Any,
 ) -> Any:
-    window = {name: arguments[name] for name in WINDOW}
     return _in_result_type(b, _conv_sums(b, x, w, x_zero_point, w_zero_point, **window))
 
 
@@ -139,12 +145,20 @@ def _for_rows(b: Builder, scale: Value) -> Value:
 
 
 @rules("QLinearMatMul")
-def qlinear_matmul(builder: Builder, /, **given: Any) -> Any:
-    sums = _matmul_sums(
-        builder, *(given[name] for name in ("a", "b", "a_zero_point", "b_zero_point"))
-    )
-    scales = [_for_rows(builder, given["a_scale"]), given["b_scale"]]
-    return _rescaled(builder, sums, None, scales, given["y_scale"], given["y_zero_point"], -1)
+def qlinear_matmul(
+    builder: Builder,
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Any:
+    sums = _matmul_sums(builder, a, b, a_zero_point, b_zero_point)
+    scales = [_for_rows(builder, a_scale), b_scale]
+    return _rescaled(builder, sums, None, scales, y_scale, y_zero_point, -1)
 
 
 @rules("QLinearConv")
@@ -161,10 +175,10 @@ def qlinear_conv(
     y_zero_point: Value,
     B: Value | None = None,
     channels_last: int = 0,
-    **arguments: Any,
+    opset: int = 0,
+    **window: Any,
 ) -> Any:
     x = from_channels_last(b, x) if channels_last else x
-    window = {name: arguments[name] for name in WINDOW if name in arguments}
     sums = _conv_sums(b, x, w, x_zero_point, w_zero_point, **window)
     y = _rescaled(b, sums, B, [x_scale, w_scale], y_scale, y_zero_point, 1)
     return to_channels_last(b, y) if channels_last else y
