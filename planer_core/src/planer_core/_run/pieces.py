@@ -101,7 +101,8 @@ class InPieces(Layer):
 
     def __init__(self, batched: Sequence[bool], plans: Sequence[Plan]) -> None:
         self.graph, self._batched, self._plans = plans[0].graph, batched, plans
-        self._size = (self.graph.inputs[0].shape or ())[0]
+        shape: Any = self.graph.inputs[0].shape
+        self._size: int = shape[0]
 
     def para(self) -> dict[str, Any]:
         return {"size": self._size}

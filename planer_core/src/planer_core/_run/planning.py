@@ -125,7 +125,7 @@ class Planner:
 def _required_pass(plugin: Plugin, graph: Graph, call: dict[str, Any]) -> Graph:
     try:
         changed = plugin.call("planer_optimize", graph=graph, **call)
-        return graph if changed is None else changed.pruned()  # type: ignore[no-any-return]
+        return graph if changed is None else changed.pruned()
     except Exception as error:
         raise PluginError(f"{plugin.label} failed to plan: {describe(error)}") from error
 

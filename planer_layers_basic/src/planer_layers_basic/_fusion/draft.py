@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planer_core import Graph, Layer, Match, Node, Op, Shape, Value, map_leaves
-from planer_layers_basic._fusion.facts import Facts, static_reshape
+from planer_core import Graph, Layer, Match, Node, Op, Value, map_leaves
+from planer_layers_basic._fusion.facts import FLOAT, Facts, static_reshape
 from planer_layers_basic._layers.tensor.sizes import Size
 
 
@@ -73,9 +73,7 @@ class Draft(Graph):
         """Greater for a node that runs later."""
         return self._times[node]
 
-    def add(
-        self, layer: Layer, *inputs: Value, shape: Shape | None = None, name: str = ""
-    ) -> Value:
+    def add(self, layer: Layer, *inputs: Value, shape: Any = None, name: str = "") -> Value:
         """The result of a new node. With `shape`, it has that shape and its first input's type."""
         arrays = [value.constant for value in inputs]
         if all(array is not None for array in arrays):
@@ -180,4 +178,7 @@ def number_in(value: Value, beside: Value | None = None) -> float | None:
         widens = beside.dtype is None or (constant.dtype.kind == "f" and constant.itemsize > 4)
         if widens or constant.ndim > len(beside.shape or ()):
             return None
-    return float(constant.item())
+    with np.errstate(over="ignore"):
+        return float(
+            (constant.astype(FLOAT) if beside and beside.dtype == FLOAT else constant).item()
+        )

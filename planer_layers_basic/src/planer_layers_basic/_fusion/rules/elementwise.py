@@ -216,7 +216,15 @@ def _on_the_table(draft: Draft, match: Match) -> Call | None:
 
 X = Capture("x")
 _SCALED = Op(layers.Mul, X, Capture("beta")).either_order()
-_UNARY = (*_BY_CLASS, layers.ReLU, layers.Clip, layers.SiLU, layers.GELU, layers.Neg, layers.Unary)
+_UNARY: tuple[type, ...] = (
+    *_BY_CLASS,
+    layers.ReLU,
+    layers.Clip,
+    layers.SiLU,
+    layers.GELU,
+    layers.Neg,
+    layers.Unary,
+)
 _BINARY = (layers.Add, layers.Sub, layers.Mul, layers.Div, layers.Binary)
 
 SPELLINGS: list[Rule] = [

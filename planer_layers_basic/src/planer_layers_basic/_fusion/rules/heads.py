@@ -122,7 +122,7 @@ class _Heads(NamedTuple):
     """The heads that some columns of a (..., length, features) array hold."""
 
     source: Any
-    count: int
+    heads: int
     columns: tuple[int, ...]
     unshared: bool
     length_first: bool  # the array is (length, batch, features) instead
@@ -154,7 +154,9 @@ def _heads(draft: Draft, value: Any) -> _Heads | None:
 
 def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
     """The heads, after merging the dense layers that make them from one input."""
-    nodes = [draft.sole(each.source, FusedDense) if each.unshared else None for each in heads]
+    nodes: list[Any] = [
+        draft.sole(each.source, FusedDense) if each.unshared else None for each in heads
+    ]
     last = nodes[-1]
     merged = [node for node in dict.fromkeys(nodes) if node and last and node.inputs == last.inputs]
     if len(merged) < 2 or any(node.layer.steps for node in merged):
@@ -185,13 +187,13 @@ def _lines_up(node: Node, q: _Heads, k: _Heads, v: _Heads) -> bool:
     """Whether the axes before the last two are just samples and heads, for all of its inputs."""
     shapes: list[Any] = [value.shape for value in (*node.outputs, *node.inputs)]
     result, queries, keys, values, *mask = (shape[:-2] for shape in shapes)
-    for_a_mask = queries == (*q.batch, q.count) or (
-        queries == (q.count,) and math.prod(q.batch) == 1
+    for_a_mask = queries == (*q.batch, q.heads) or (
+        queries == (q.heads,) and math.prod(q.batch) == 1
     )
     return bool(
         q.batch == k.batch == v.batch
         and (result, keys, keys[:-1]) == (queries, values, queries[:-1])
-        and q.count % k.count == 0
+        and q.heads % k.heads == 0
         and (for_a_mask or not any(mask))
     )
 
@@ -207,17 +209,17 @@ def _merged_heads(draft: Draft, match: Match) -> Value | None:
     found: list[Any] = [_heads(draft, each) for each in node.inputs[:3]]
     if source is not value or layout is None or None in found or not _lines_up(node, *found):
         return None
-    (q, k, _), (length, size) = found, value.shape[-2:]
-    samples, positions = (math.prod(q.batch), q.count * length * size), (length, size)
+    (q, k, _), (length, size) = found, node.outputs[0].shape[-2:]
+    samples, positions = (math.prod(q.batch), q.heads * length * size), (length, size)
     rows = (positions, samples) if q.length_first else (samples, positions)
-    merged = _merged([*rows, (q.count, length * size), (size, 1)])
-    if _flat(layout.axes) != merged or result.shape[-1] != q.count * size:
+    merged = _merged([*rows, (q.heads, length * size), (size, 1)])
+    if _flat(layout.axes) != merged or result.shape[-1] != q.heads * size:
         return None
     found = _one_product(draft, found)
     swapped = {h.source: draft.add(_SWAP, h.source) for h in found if h.length_first}
     inputs = [swapped[h.source] if h.length_first else h.source for h in found]
-    layer = changed(node.layer, heads=(q.count, k.count), columns=tuple(h.columns for h in found))
-    shape = (*q.batch, length, q.count * size)
+    layer = changed(node.layer, heads=(q.heads, k.heads), columns=tuple(h.columns for h in found))
+    shape = (*q.batch, length, q.heads * size)
     y = draft.add(layer, *inputs, *node.inputs[3:], shape=shape, name=node.name)
     return draft.reshaped(draft.add(_SWAP, y) if q.length_first else y, result.shape)
 

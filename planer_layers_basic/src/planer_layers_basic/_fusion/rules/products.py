@@ -146,7 +146,7 @@ def _moved_before(draft: Draft, match: Match) -> Call | None:
         moved = draft.reshaped(match["x"], (*shape[:-1], dense.layer.in_features))
     else:
         moved = draft.add(layer, x) if layer._order(len(shape))[-1] == len(shape) - 1 else None
-    return moved and Call(dense.layer, [moved], dense.name)
+    return None if moved is None else Call(dense.layer, [moved], dense.name)
 
 
 def _channels_first(draft: Draft, match: Match) -> Value | None:
@@ -170,7 +170,7 @@ def _channels_first(draft: Draft, match: Match) -> Value | None:
         batch, *sizes, channels = node.outputs[0].shape
         layer = _on_channels(node.layer, rank)
         y = draft.add(layer, y, *others, shape=(batch, channels, *sizes), name=node.name)
-    return y  # type: ignore[no-any-return]
+    return y
 
 
 def _on_last_axis(node: Node) -> bool:
