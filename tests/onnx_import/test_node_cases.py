@@ -135,10 +135,8 @@ def without_shapes(case):
     return dataclasses.replace(case, model=model)
 
 
-# ONNX itself gives no definition of the last two without a rank.
-@pytest.mark.parametrize(
-    "op", sorted(SUPPORTED & set(ALL_OPS) - {"CausalConvWithState", "RotaryEmbedding"})
-)
+# ONNX itself gives no definition of CausalConvWithState without a rank.
+@pytest.mark.parametrize("op", sorted(SUPPORTED & set(ALL_OPS) - {"CausalConvWithState"}))
 def test_passes_where_ranks_are_known_only_at_run_time(op):
     found = {case.name: verdict(without_shapes(case)) for case in must_pass(op)[:12]}
     assert {name: result for name, result in found.items() if result[0] != PASSED} == {}

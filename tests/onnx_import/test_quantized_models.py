@@ -70,7 +70,7 @@ def test_is_close_and_stays_small(network, form, tmp_path):
     assert distance(ours, theirs) <= distance(theirs, runtime(original).run(None, inputs))
     fused = [node.op for node in session.net.plan(inputs["x"].shape)._stages[0].nodes]
     assert fused.count("conv") == body.count("Conv") and fused.count("matmul") <= 2
-    assert "quantize" not in fused or (network, form) == ("transformer", "QOperator")
+    assert "quantize" not in fused
     session.net.save(saved)
     assert saved.stat().st_size <= LARGEST_SIZE * path.stat().st_size
     assert distance(planer.InferenceSession(saved).run(None, inputs), ours) == 0

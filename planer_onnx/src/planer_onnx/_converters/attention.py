@@ -1,4 +1,4 @@
-"""ONNX Runtime's attention ops and its rotary embedding, with what they compute on a CPU.
+"""ONNX Runtime's attention ops, with what they compute on a CPU, and rotary embeddings.
 
 Inputs are (batch, length, features), and caches are (batch, heads, length, size).
 """
@@ -178,13 +178,15 @@ def multi_head_attention(
     return call(_attend, b, projections, past, mask, score_bias, **options)
 
 
-def _rotated(b: Builder, x: Value, places: Value, cos: Value, sin: Value, interleaved: int) -> Any:
-    """Turns pairs of each head's first features by the angles at (batch, length) places."""
+def _rotated(b: Builder, x: Value, places: Any, cos: Value, sin: Value, interleaved: int) -> Any:
+    """Turns pairs of each head's first features by the angles at (batch, length) places.
+
+    Without places, the tables have a row for each sample and position.
+    """
     half = size(b, cos, -1)
     span = b.add(layers.Mul(), half, 2)
-    cos, sin = (
-        b.add(layers.Unsqueeze(-3), b.add(layers.Gather(), table, places)) for table in (cos, sin)
-    )
+    rows = (b.add(layers.Gather(), table, places) if places else table for table in (cos, sin))
+    cos, sin = (b.add(layers.Unsqueeze(-3), each) for each in rows)
     runs = ([0, span, 2], [1, span, 2]) if interleaved else ([0, half, 1], [half, span, 1])
     real, imaginary = (index(b, x, "...", run) for run in runs)
     turned = [
@@ -197,8 +199,28 @@ def _rotated(b: Builder, x: Value, places: Value, cos: Value, sin: Value, interl
     return b.add(layers.Concatenate(-1), *turned, _features(b, x, span, None))
 
 
-@rules.by_position("RotaryEmbedding", scale=1.0, is_packed_batching=0)
+@rules("RotaryEmbedding")
 def rotary_embedding(
+    b: Builder,
+    X: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    position_ids: Value | None,
+    interleaved: int,
+    num_heads: Any,
+    rotary_embedding_dim: int,
+) -> Any:
+    tables = [cos_cache, sin_cache]
+    if rotary_embedding_dim:
+        tables = [_features(b, table, 0, rotary_embedding_dim // 2) for table in tables]
+    by_head = assumed_rank(b, X, 3 if num_heads else 4) == 4
+    x = X if by_head else _by_head(b, X, num_heads)
+    y = _rotated(b, x, position_ids, tables[0], tables[1], interleaved)
+    return y if by_head else _by_position(b, y)
+
+
+@rules.by_position("RotaryEmbedding", scale=1.0, is_packed_batching=0)
+def runtime_rotary_embedding(
     b: Builder,
     x: Value,
     places: Value,
@@ -213,14 +235,10 @@ def rotary_embedding(
     is_start = b.add(layers.Compare("eq"), b.add(layers.Reduce("prod"), sizes(b, places)), 1)
     steps = b.add(layers.Mul(), positions(b, size(b, x, -2), 0), is_start)
     places = b.add(layers.Add(), places, steps)
-    if rotary_embedding_dim:
-        cos, sin = (_features(b, table, 0, rotary_embedding_dim // 2) for table in (cos, sin))
-    if assumed_rank(b, x, 3) == 4:
-        return _rotated(b, x, places, cos, sin, interleaved)
     if not rotary_embedding_dim:
         head = b.add(layers.Mul(), size(b, cos, -1), 2)
         num_heads = b.add(layers.Div("floor"), size(b, x, -1), head)
-    return _by_position(b, _rotated(b, _by_head(b, x, num_heads), places, cos, sin, interleaved))
+    return rotary_embedding(b, x, cos, sin, places, interleaved, num_heads, rotary_embedding_dim)
 
 
 def _cache_with(b: Builder, past: Value | None, new: Value, own: Value, total: Value) -> Any:

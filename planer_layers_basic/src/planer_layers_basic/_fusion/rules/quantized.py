@@ -30,6 +30,11 @@ class _Store(layers.Quantize):
     name = "quantize"
 
 
+def _store_of(draft: Draft, value: Value) -> Any:
+    node = draft.producer(value)
+    return node if node is not None and type(node.layer) is _Store else None
+
+
 def _is_one_grid(grid: Sequence[Value]) -> bool:
     """Whether the zero point and the scale are single numbers, which may be computed."""
     return all(value.shape in ((), (1,)) for value in grid) and grid[0].dtype is not None
@@ -63,8 +68,8 @@ def _quantize(draft: Draft, match: Match) -> Call | None:
 
 def _dequantize(draft: Draft, match: Match) -> Value | None:
     stored, zero, *scale = match.nodes[0].inputs
-    store = draft.producer(stored)
-    if store is None or type(store.layer) is not _Store or not _is_one_grid([zero, *scale]):
+    store = _store_of(draft, stored)
+    if store is None or not _is_one_grid([zero, *scale]):
         return None
     y, own_zero = store.inputs
     if zero is not own_zero and number_in(shift := _less(draft, own_zero, zero)) != 0:
@@ -75,11 +80,13 @@ def _dequantize(draft: Draft, match: Match) -> Value | None:
 def _store_later(draft: Draft, match: Match) -> Call | None:
     """A layer that only picks or moves values can do that with the floats."""
     node: Any = match.nodes[0]
-    if len(node.outputs) > 1:
+    store = _store_of(draft, match["x"])
+    if store is None or len(node.outputs) > 1:
         return None
-    y = draft.add(node.layer, match["y"], shape=node.outputs[0].shape)
+    y, zero = store.inputs
+    y = draft.add(node.layer, y, shape=node.outputs[0].shape)
     y.dtype = FLOAT
-    return Call(match["store"].layer, [y, match["zero"]], match["store"].name)
+    return Call(store.layer, [y, zero], store.name)
 
 
 def _rescale(draft: Draft, match: Match) -> Call | None:
@@ -117,10 +124,8 @@ def _matrix(draft: Draft, match: Match) -> Call | None:
     return Call(FusedDense((weight,)), [x])
 
 
-_STORED = Op(_Store, Capture("y"), Capture("zero")).named("store")
-
 RULES: list[Rule] = [
-    (Op((layers.Maxpool, layers.Permute, *RESHAPING), _STORED), _store_later),
+    (Op((layers.Maxpool, layers.Permute, *RESHAPING), Capture("x")), _store_later),
     (Op(layers.Quantize, ...), _quantize),
     (Op(layers.Dequantize, ...), _dequantize),
     (Op(layers.Dequantize, ...), _rescale),
