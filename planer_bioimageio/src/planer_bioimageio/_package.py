@@ -123,7 +123,7 @@ def _description(file: IO[bytes]) -> dict[str, Any] | None:
     if not isinstance(description, dict) or "format_version" not in description:
         return None
     if description.get("type", "model") != "model":
-        raise ModelError("it describes another kind of resource than a model")
+        raise ModelError("its `type` must be `model`: it describes another kind of resource")
     version = description["format_version"]
     if not isinstance(version, str) or version.split(".")[:2] not in (["0", "4"], ["0", "5"]):
         raise UnsupportedError("only formats 0.4 and 0.5 are read: see its format_version")
