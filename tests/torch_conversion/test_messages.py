@@ -21,6 +21,7 @@ def model_of(*lines):
     scope |= {"torch": torch, "logging": logging, "log": Memory(), "notes": [], "sys": sys}
     scope |= {"numbers": numbers, "np": np, "kind_of": kind_of, "key_of": key_of, "tell": tell}
     scope |= {"GAINS": {"14x11": 2}, "exporting": torch.compiler.is_exporting}
+    scope |= {"check_size": check_size, "rescale": rescale}
     exec(compile("def forward(self, x):\n " + "\n ".join(lines), "typed.py", "exec"), scope)
     return type("Typed", (nn.Module,), {"forward": scope["forward"]})()
 
@@ -32,6 +33,16 @@ def key_of(x):
 def tell(what, text=""):
     if what:
         print(what, text)
+
+
+def check_size(shape):
+    if (odd := np.array(shape) > 99).any():
+        raise ValueError(f"axes {np.flatnonzero(odd)} are too long")
+
+
+def rescale(x):
+    if x.max() > 9:
+        x /= 255
 
 
 @functools.singledispatch
@@ -77,6 +88,7 @@ def test_a_message_holds_nothing_fixed(message):
         ("self.top = '%.0f' % x.max()", "return x * len(self.top)"),
         ("return x * 2 if 'nan' in str(x.sum()) else x",),
         ("if x.isnan().any(): print('NaN'); x = x.nan_to_num()", "return x"),
+        ("if not torch.jit.is_tracing(): rescale(x)", "return x + 1"),
         ("assert x.max() > 100 or x.min() < 0", "return x"),
     ],
 )
@@ -115,6 +127,7 @@ def test_an_assertion_on_the_data_is_checked_on_each_call(check):
         ("self.latest = f'{x.shape[2]} rows'", "notes.append(f'{x.shape[3]} columns')"),
         ("if not torch.jit.is_tracing() and not exporting() and x.max() > 9: print('bright')",),
         ("if not (torch.jit.is_tracing() or exporting()): assert x.max() < 99",),
+        ("if not (torch.jit.is_tracing() or exporting()): check_size(x.shape)",),
         ("assert isinstance(x.shape[2], int) and type(x.shape[3]) is int",),
     ],
 )

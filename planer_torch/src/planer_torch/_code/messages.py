@@ -9,7 +9,7 @@ import builtins
 import inspect
 import io
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ _PURE_STEPS = (
     *("FORMAT_", "CONVERT_VALUE", "BUILD_", "BINARY_", "UNARY_", "COMPARE_OP", "INPLACE_"),
     *LOADS_ATTRIBUTE,
 )
+_DEEPEST_HELPER = 3
+_LOADS_LOCAL = ("LOAD_FAST", "STORE_FAST_LOAD_FAST")
 _ADDS_TO = ("append", "add", "extend")
 
 
@@ -56,7 +58,7 @@ def is_only_shown(frame: FrameType, ran: Mapping[CodeType, dict[str, Any]]) -> b
 
 
 def guards_only_messages(frame: FrameType, or_raises: bool = False) -> bool:
-    """Whether the frame's question decides only if some messages are shown."""
+    """Whether the frame's question decides only if messages are shown, or also if it raises."""
     code, at = _code_of(frame)
     listing, steps = code.listing, code.listing.steps
     jump = listing.branch(at)
@@ -66,25 +68,59 @@ def guards_only_messages(frame: FrameType, or_raises: bool = False) -> bool:
     outside = steps[:jump] + steps[end:]
     read_outside = {name for step in outside if "LOAD_" in step.opname for name in _names(step)}
 
-    def is_quiet(at: int) -> bool:
-        name = steps[at].opname
-        if name == "POP_TOP":
-            return steps[at - 1].opname in CALLS and _shows(listing.callee(at - 1, code.scope))
-        if name == "STORE_FAST":
-            return steps[at].argval not in read_outside
-        if name in bytecode.RAISES:
-            return or_raises
-        stays = all(jump < to <= end for to, _ in listing.following(at))
-        return stays and not name.startswith(("STORE_", "DELETE_", "RETURN_", "YIELD_"))
+    def stays_inside(at: int) -> bool:
+        if steps[at].opname.startswith("STORE_FAST"):
+            return read_outside.isdisjoint(_names(steps[at]))
+        leaves = steps[at].opname.startswith("RETURN_")
+        return not leaves and all(jump < to <= end for to, _ in listing.following(at))
 
-    return bool(guarded) and all(map(is_quiet, guarded))
+    quiet = (stays_inside(at) and _is_quiet(code, at, or_raises, _DEEPEST_HELPER) for at in guarded)
+    return bool(guarded) and all(quiet)
+
+
+def _is_quiet(code: _Code, at: int, or_raises: bool, depth: int) -> bool:
+    """Whether an instruction changes nothing but local variables, and at most shows a message."""
+    steps = code.listing.steps
+    name = steps[at].opname
+    if name == "POP_TOP":  # a call that is made for its effect
+        if steps[at - 1].opname not in CALLS:
+            return steps[at - 1].opname == "END_FOR"
+        callee = code.listing.callee(at - 1, code.scope)
+        helper = _code_in(callee.function) if depth else None
+        return _shows(callee) or (
+            helper is not None
+            and all(
+                _is_quiet(helper, i, or_raises, depth - 1) for i in range(len(helper.listing.steps))
+            )
+        )
+    if name in LOADS_ATTRIBUTE:  # PyTorch's methods that write in place end like this
+        return not steps[at].argval.endswith("_") or steps[at].argval.endswith("__")
+    if name in bytecode.RAISES:
+        return or_raises
+    is_kept = name.startswith(("STORE_", "DELETE_", "YIELD_")) and "_FAST" not in name
+    return not is_kept and not _is_in_place(steps[at])
+
+
+def _is_in_place(step: Any) -> bool:
+    augmented = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+    return bool(augmented or step.opname.startswith("INPLACE_"))
+
+
+def _code_in(function: Any) -> _Code | None:
+    """The code of a Python function or method."""
+    plain = getattr(function, "__func__", function)
+    if not inspect.isfunction(plain):
+        return None
+    first = plain.__code__.co_varnames[: plain is not function]
+    scope = vars(builtins) | plain.__globals__ | dict.fromkeys(first, function.__self__)
+    return _Code(bytecode.listing(plain.__code__), scope)
 
 
 def _package(module: Any) -> str:
     return str(module).partition(".")[0]
 
 
-def _names(step: Any) -> Collection[Any]:
+def _names(step: Any) -> Sequence[Any]:
     """From Python 3.13, one instruction can name two variables."""
     return step.argval if "_FAST_" in step.opname and type(step.argval) is tuple else [step.argval]
 
@@ -128,7 +164,12 @@ class _Flow:
             if (key := (listing.code, code.frame, at, above)) in self._seen:
                 continue
             self._seen.add(key)
-            if above >= _operands(listing, at):
+            step = listing.steps[at]
+            if step.opname == "SWAP":
+                waiting.append((at + 1, {0: step.argval - 1, step.argval - 1: 0}.get(above, above)))
+            elif step.opname == "LIST_APPEND" and not above:  # on into the list
+                waiting.append((at + 1, step.argval - 1))
+            elif above >= _operands(listing, at):
                 ways = listing.following(at)
                 waiting += [(to, above + listing.effect(at, jump)) for to, jump in ways]
             elif not self._used(code, at, above):
@@ -141,20 +182,19 @@ class _Flow:
         name = step.opname
         if name in CALLS:
             return self._passed(code, at, above)
-        if name.startswith("INPLACE_") or (name == "BINARY_OP" and step.argrepr.endswith("=")):
+        if _is_in_place(step):
             is_text = code.listing.steps[at - 1].opname.startswith(("BUILD_STRING", "FORMAT_"))
             return is_text and self._on_stack(code, at + 1)  # anything else may be a write
         if name.startswith(_PURE_STEPS):
             return self._on_stack(code, at + 1)
-        if name == "STORE_FAST":
-            return self._read(code, step.argval, ("LOAD_FAST", "STORE_FAST_LOAD"))
+        if name in ("STORE_FAST", "STORE_FAST_LOAD_FAST"):
+            return self._read(code, _names(step)[0], _LOADS_LOCAL)
         if name == "STORE_ATTR" and above == 1:
             return self._stored(code, step.argval, LOADS_ATTRIBUTE)
         if frame is not None and frame.f_back is not None:
             if name == "YIELD_VALUE" and frame.f_code.co_name == "<genexpr>":
                 return self.asked(frame.f_back)
-            in_list = name == "LIST_APPEND" and frame.f_code.co_name == "<listcomp>"
-            if name == "RETURN_VALUE" or in_list:
+            if name == "RETURN_VALUE":
                 caller, call = _code_of(frame.f_back)
                 gives = caller.listing.steps[call].opname.startswith((*CALLS, *LOADS_ATTRIBUTE))
                 return gives and self._on_stack(caller, call + 1)
@@ -168,33 +208,16 @@ class _Flow:
             return True
         if is_error or _is_pure(callee):
             return self._on_stack(code, call + 1)
-        if inspect.isfunction(getattr(function, "__func__", function)):
-            return above is not None and self._received(function, code.listing, call, above)
+        if inner := _code_in(function):
+            parameter = above is not None and _parameter(function, code.listing, call, above)
+            return bool(parameter) and self._read(inner, parameter, _LOADS_LOCAL)
         if callee.name not in _ADDS_TO or len(callee.path) < 2 or above is None:
             return False
         holder = callee.path[-2]
         if "LOAD_FAST" not in holder.opname:
             return self._stored(code, holder.argval, (*LOADS_ATTRIBUTE, *bytecode.LOADS_NAME))
         is_own = holder.argval not in inspect.getargs(code.listing.code).args
-        return is_own and self._read(code, holder.argval, ("LOAD_FAST",))
-
-    def _received(self, function: Any, caller: Listing, call: int, above: int) -> bool:
-        """The value is an argument of a Python function."""
-        step, keywords = caller.steps[call], caller.keywords(call)
-        count, above = step.arg or 0, above - step.opname.endswith("_KW")
-        if step.opname == "CALL_FUNCTION_EX" or above >= count:
-            return False
-        plain, position = getattr(function, "__func__", function), count - 1 - above
-        own, rest, more = inspect.getargs(plain.__code__)
-        if above < len(keywords):
-            parameter = keywords[-1 - above] if keywords[-1 - above] in own else more
-        else:
-            position += plain is not function
-            parameter = own[position] if position < plain.__code__.co_argcount else rest
-        bound = {own[0]: function.__self__} if plain is not function and own else {}
-        code = _Code(bytecode.listing(plain.__code__), vars(builtins) | plain.__globals__ | bound)
-        escapes = parameter in plain.__code__.co_cellvars
-        return not escapes and self._read(code, parameter, ("LOAD_FAST",))
+        return is_own and self._read(code, holder.argval, _LOADS_LOCAL)
 
     def _stored(self, code: _Code, name: str, loads: tuple[str, ...]) -> bool:
         """The value is kept under a name that any of the model's code may read."""
@@ -206,15 +229,31 @@ class _Flow:
         by_text = any(name in other.co_consts for other in self._ran)  # as `getattr` reads
         return not by_text and all(self._read(each, name, loads) for each in (code, *others))
 
-    def _read(self, code: _Code, name: str | None, loads: tuple[str, ...]) -> bool:
+    def _read(self, code: _Code, name: Any, loads: tuple[str, ...]) -> bool:
         """The value is what each of these loads of a name gives."""
         return all(
             self._on_stack(code, at + 1, above)
             for at, step in enumerate(code.listing.steps)
-            if step.opname.startswith(loads)
-            for above, loaded in enumerate(reversed(list(_names(step))))
+            if step.opname.startswith(loads) and step.opname != "LOAD_FAST_AND_CLEAR"
+            for above, loaded in enumerate(reversed(_names(step)))
             if loaded == name and not ("STORE" in step.opname and above)
         )
+
+
+def _parameter(function: Any, caller: Listing, call: int, above: int) -> str | None:
+    """The plain variable in which a Python function gets the argument under `above` others."""
+    step, keywords = caller.steps[call], caller.keywords(call)
+    count, above = step.arg or 0, above - step.opname.endswith("_KW")
+    if step.opname == "CALL_FUNCTION_EX" or above >= count:
+        return None
+    code = function.__code__
+    own, rest, more = inspect.getargs(code)
+    if above < len(keywords):
+        name = keywords[-1 - above] if keywords[-1 - above] in own else more
+    else:
+        position = count - 1 - above + inspect.ismethod(function)
+        name = own[position] if position < code.co_argcount else rest
+    return None if name in code.co_cellvars else name
 
 
 def _operands(listing: Listing, at: int) -> int:
@@ -225,8 +264,8 @@ def _operands(listing: Listing, at: int) -> int:
         return 1
     if name in IDLE or name.startswith(("LOAD_", "PUSH_NULL", *bytecode.ALWAYS_JUMPS)):
         return 0
-    if name.startswith(("STORE_", "POP_", "LIST_APPEND", "LIST_EXTEND", "RETURN_", "RAISE_")):
+    if name.startswith(("STORE_", "POP_", "END_FOR", "LIST_", "RETURN_", "RAISE_")):
         return max(-listing.effect(at), 1)
-    if name in ("COPY", "SWAP") or name.startswith(("ROT_", "DUP_")):
+    if name.startswith(("COPY", "ROT_", "DUP_")):
         return step.arg or 4
     return max(1 - listing.effect(at), 0 if name.startswith("BUILD_") else 1)
