@@ -112,6 +112,19 @@ def test_stored_channels_are_picked_from_a_colleagues_file(cli, channels):
     assert_matches(np.load("y.npy"), UNIT[:, 2:])
 
 
+def test_a_file_with_other_channels_than_the_recipes(cli):
+    def result(names, flags=""):
+        metadata = {"axes": "CYX", "Channel": {"Name": names}}
+        tifffile.imwrite("in.ome.tif", UNIT[0, :2], metadata=metadata)
+        return cli(f"run m in.ome.tif {flags} -o y.npy -q").err, np.load("y.npy")
+
+    cli("convert same --channels DAPI,488 -o m")
+    for names, flags in (["488", "dapi"], ""), (["488", "Hoechst"], "--channels Hoechst,488"):
+        said, y = result(names, flags)
+        assert said == "" and (y == UNIT[:, [1, 0]]).all()
+    assert "for the channels DAPI, 488, and takes 488, Hoechst" in result(["488", "Hoechst"])[0]
+
+
 def test_stored_axes_settle_only_files_that_name_none(cli):
     tifffile.imwrite("bare.tif", UNIT[0], photometric="minisblack", metadata=None)
     tifffile.imwrite("named.tif", UNIT[0], imagej=True, metadata={"axes": "ZYX"})

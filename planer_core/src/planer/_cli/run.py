@@ -71,14 +71,16 @@ def _mention(skipped: list[Path], recursive: bool) -> None:
     folders = [path for path in skipped if path.is_dir()]
     files = [path for path in skipped if not path.is_dir()]
     unentered = "link(s) to folders" if recursive else "folder(s), without --recursive"
-    for paths, what in (
-        (files, "file(s) of other types"),
-        (folders, unentered),
-    ):
+    for paths, what in (files, "file(s) of other types"), (folders, unentered):
         names = [printable(str(path)) for path in paths[:_SKIPPED_SHOWN]]
         names += ["..."] * (len(paths) > _SKIPPED_SHOWN)
         if paths:
             say(f"planer: note: skipped {len(paths)} {what}: {', '.join(names)}")
+
+
+def _stops_all(error: Exception) -> bool:
+    """A full disk or a missing package is no fault of one picture."""
+    return isinstance(error, (FileError, PluginError)) and not isinstance(error, MissingFileError)
 
 
 def _run_jobs(
@@ -98,11 +100,7 @@ def _run_jobs(
             try:
                 found = predictor.run(task, job.sources, job.targets, partial(report, position))
             except Exception as error:
-                # A full disk or a missing package is no fault of this picture.
-                is_general = isinstance(error, (FileError, PluginError))
-                if (is_general and not isinstance(error, MissingFileError)) or os.environ.get(
-                    "PLANER_DEBUG"
-                ):
+                if _stops_all(error) or os.environ.get("PLANER_DEBUG"):
                     raise
                 failed += 1
                 say(f"planer: error: {printable(job.label)}: {explain(error)}")

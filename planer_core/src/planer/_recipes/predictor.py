@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any, Literal
 from planer._files import protect_inputs
 from planer._images import FORMATS, Image, Pipeline, Port, name_and_suffix, open_image, write_npz
 from planer._images.image import UNNAMED
+from planer._images.opening import channel_names
 from planer._recipes import boxes
 from planer._recipes.labels import names_of_classes
 from planer._recipes.options import changed, output_position, stored_recipe
@@ -177,11 +179,23 @@ class Predictor:
         is_ambiguous = not image.axes or set(image.axes) & set(UNNAMED)
         if axes is None and is_ambiguous and len(usual) == len(image.shape) > 0:
             axes = usual
-        # A recipe's names pick only from a file that has them, which is the pipeline's job.
-        channels = port.get("channels", [])
-        is_numbered = (axes or image.axes) and any(map(str.isdecimal, channels))
-        must_pick = is_numbered or self._options.get("channels") is not None
-        return open_image(image, axes=axes, channels=channels if must_pick else None)
+        image, channels = open_image(image, axes=axes), port.get("channels")
+        if channels and (self._options.get("channels") is not None or _can_pick(image, channels)):
+            return open_image(image, channels=channels)
+        if channels and len(image.channels) == len(channels):
+            warnings.warn(
+                f"the model is for the channels {', '.join(channels)}, and takes "
+                f"{', '.join(image.channels)} in their place: --channels picks and orders them",
+                stacklevel=1,
+            )
+        return image
+
+
+def _can_pick(image: Image, channels: list[str]) -> bool:
+    """Whether it has all of a recipe's channels, by name or by number."""
+    count = image.sizes.get("C", image.sizes.get("S", 0))
+    known = {name.lower() for name in channel_names(image)} | set(map(str, range(count)))
+    return known.issuperset(name.lower() for name in channels)
 
 
 def _nth(ports: list[dict[str, Any]], position: int) -> dict[str, Any]:
