@@ -27,7 +27,12 @@ def protect_inputs(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
             return None
         return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
-    protected = {identity(path): path for path in inputs}
+    # Replacing a Zarr folder would take the inputs inside it along.
+    protected = {
+        identity(each): path
+        for path in inputs
+        for each in (path, *(p for p in path.absolute().parents if p.suffix.lower() == ".zarr"))
+    }
     for path in outputs:
         if (found := identity(path)) is not None and found in protected:
             raise InputError(f"that would overwrite the input {protected[found]}: change -o")

@@ -218,3 +218,9 @@ def test_a_drawing_that_fails_leaves_the_old_one(monkeypatch):
     with pytest.raises(p.FileError, match=r"net\.svg was not written: disk full"):
         chain(p.ReLU()).show("net.svg")
     assert os.listdir() == ["net.svg"] and Path("net.svg").read_text() == "old"
+
+
+def test_a_zarr_result_is_not_replaced_by_a_run_on_its_own_array(cli, refused):
+    unchanged().save("same")
+    through(unchanged(), X[0, 0, 0], out="y.zarr")
+    refused("run same y.zarr/0 -o y.zarr", "would overwrite")

@@ -35,8 +35,8 @@ def read_zarr(path: Path, series: int | None) -> Image:
         names = node.attrs.get("_ARRAY_DIMENSIONS") or getattr(
             getattr(node, "metadata", None), "dimension_names", None
         )
-        letters = [str(name).upper() for name in names or ()]
-        return Image(node, "".join(letters) if {"Y", "X"} <= set(letters) <= set(_TYPES) else "")
+        names = [str(name).upper() for name in names or ()]
+        return Image(node, "".join(names) if {"Y", "X"} <= set(names) <= set(_TYPES) else "")
     if "bioformats2raw.layout" in _fields(node) and "plate" not in _fields(node):
         if series is None and "1" in node:
             raise InputError("it holds several images: pick one with --series")

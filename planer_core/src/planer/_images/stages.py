@@ -73,7 +73,7 @@ def _cast(image: Image, stage: Stage) -> Image:
 
     def cast(x: Array) -> Array:
         if dtype.kind in "iu" and x.size and not np.can_cast(x.dtype, dtype):
-            limits = np.iinfo(dtype)
+            limits = np.iinfo(dtype.name)
             if not limits.min - 1 < float(x.min()) <= float(x.max()) < limits.max + 1:
                 raise InputError(f"it has values that {dtype} cannot hold: clip them first")
         return x.astype(dtype)

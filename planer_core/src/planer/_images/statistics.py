@@ -52,7 +52,7 @@ def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
             for bucket, counts in fine[k].items():
                 counts += np.bincount(keys[keys >> 16 == bucket] & 0xFFFF, minlength=_HALF)
     values = np.zeros(ranks.shape)
-    for k in np.flatnonzero(totals[:, -1]):
+    for k in np.flatnonzero(totals[:, -1]).tolist():
         for column, bucket in enumerate(buckets[k]):
             rank = ranks[k, column] - totals[k, bucket] + coarse[k, bucket]
             rest = int(np.searchsorted(fine[k][bucket].cumsum(), rank, "right"))

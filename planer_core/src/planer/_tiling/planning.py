@@ -63,7 +63,8 @@ def plan(
 class _Planner:
     def __init__(self, net: Net, graph: Graph | str, sizing: Sizing) -> None:
         self.net, self.sizing = net, sizing
-        self.graph, self.inexact = (None, graph) if isinstance(graph, str) else (graph, "")
+        self.graph = graph if isinstance(graph, Graph) else None
+        self.inexact = graph if isinstance(graph, str) else ""
 
     def declared(self, frame: Frame) -> dict[int, int]:
         """The image's sizes that the net fixes."""
@@ -105,8 +106,8 @@ class _Planner:
             return self._of_one_size(frame, fixed, margins)
         self._check(frame)
         padded = self._padded(frame, [axis for axis in frame.spatial if axis not in fixed])
-        if padded is None and tiles and (windows := self._locked_size(frame, tiles, margins)):
-            return self._of_one_size(frame, windows, margins)
+        if padded is None and tiles and (locked := self._locked_size(frame, tiles, margins)):
+            return self._of_one_size(frame, locked, margins)
         frame = padded or frame  # running it gives the net's own error
         if not tiles:
             return self._own_tiles(frame)
