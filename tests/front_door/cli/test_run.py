@@ -216,5 +216,5 @@ def test_inspect_show_and_bench(cli, refused, nets):
 
     figures = json.loads(cli("bench unet --shape 1x1x8x8 --repeat 3 --profile --json").out)
     assert sorted(figures["times"])[1] == figures["median"] > 0
-    assert figures["layers"][0]["name"] == "downs.0"
+    assert {"downs.0", "ups.0"} <= {row["name"] for row in figures["layers"]}
     assert "1x3x224x224 (assumed" in cli("bench filter --repeat 1").out
