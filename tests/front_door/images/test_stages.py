@@ -56,12 +56,12 @@ def test_what_statistics_span(monkeypatch, model, over, axes):
     x = noise(2, 3, 2, 6, 7) + 1000
     x[0, 1, 0, 2, 3] = np.nan
     before = stages(normalize={"value": "standard", "over": over, "eps": 0.1})
-    result = through(unchanged(model), x, before, axes="TZCYX").unfolded()
+    result = through(unchanged(model), x, before, axes="TZCYX")
     exact = x.astype(float)
     expected = (exact - np.nanmean(exact, axes, keepdims=True)) / (
         np.nanstd(exact, axes, keepdims=True) + 0.1
     )
-    ours = result.pixels if result.axes == "TZCYX" else result.pixels.swapaxes(1, 2)
+    ours = result.pixels.reshape(x.shape) if len(model) == 4 else result.pixels.swapaxes(1, 2)
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 

@@ -31,7 +31,7 @@ def test_time_points_are_separate_volumes():
     net, x = chain(p.Conv3d(2, 1, 3, 1)), stains(3, 5, 2, 8, 9, axes="TZCYX", names="ab")
     result = through(net, "a.tif")
     assert_matches(result.pixels, net(x.swapaxes(1, 2)))
-    assert (result.unfolded().axes, result.unfolded().shape) == ("TCZYX", (3, 1, 5, 8, 9))
+    assert (result.axes, result.stack) == ("NCZYX", {"T": 3})
 
 
 @pytest.mark.parametrize("kind", ["ome", "imagej"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,14 +68,6 @@ class Image:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         pixels = np.asarray(part_of(self.pixels, everything(self.shape)), dtype)
         return pixels.copy() if copy else pixels
-
-    def unfolded(self) -> Image:
-        """In memory, and with the axes that the batch was made of in place of N."""
-        if not self.axes.startswith("N"):
-            return self
-        stack = self.stack or ({UNNAMED[0]: self.shape[0]} if self.shape[0] > 1 else {})
-        pixels = np.asarray(self).reshape(*stack.values(), *self.shape[1:])
-        return replace(self, pixels=pixels, axes="".join(stack) + self.axes[1:], stack={})
 
 
 def white_of(dtype: np.dtype[Any]) -> int | None:
