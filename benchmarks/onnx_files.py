@@ -22,7 +22,7 @@ from onnxruntime import quantization
 import planer
 import shipped_models
 
-NETWORK, LARGEST_SIZE, SECONDS = 3e-4, 1.1, 1.0
+NETWORK, LARGEST_SIZE, SECONDS = 3e-4, 1.1, 0.7
 MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
