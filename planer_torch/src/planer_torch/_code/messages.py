@@ -111,8 +111,9 @@ def _code_in(function: Any) -> _Code | None:
     plain = getattr(function, "__func__", function)
     if not inspect.isfunction(plain):
         return None
-    first = plain.__code__.co_varnames[: plain is not function]
-    scope = vars(builtins) | plain.__globals__ | dict.fromkeys(first, function.__self__)
+    scope = vars(builtins) | plain.__globals__
+    if inspect.ismethod(function):
+        scope |= dict.fromkeys(plain.__code__.co_varnames[:1], function.__self__)
     return _Code(bytecode.listing(plain.__code__), scope)
 
 
