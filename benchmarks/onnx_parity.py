@@ -15,14 +15,14 @@ from pathlib import Path
 import onnx_models
 import planer
 import reference_models
-from planer_core._run.executor import optimize
+from planer_core._run.executor import Executor
 
 ALLOWED, SECONDS, FEWEST_ROUNDS = 1.1, 5.0, 4
 
 
 def steps(net, x):
     """The planned steps, each as its layer's class and the shapes of its results."""
-    nodes = optimize(net.graph, [x.shape], None, profiling=True).nodes
+    nodes = Executor(net.graph).plan((x.shape,), None, profiling=True).graph.nodes
     return Counter((type(node.layer).__name__, *(v.shape for v in node.outputs)) for node in nodes)
 
 

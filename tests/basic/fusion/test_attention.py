@@ -87,6 +87,7 @@ SPELLINGS = "plain", "whole", "einsum", "scaled before", "transposed", "cleared"
 MASKINGS = "none", "added", "two", "filled", "infinite"
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     st.sampled_from([*PROJECTIONS, "interleaved"]),

@@ -136,6 +136,7 @@ class Hidden(planer.Layer):
         return x * 0.5
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(st.data(), st.lists(SIZES, min_size=1, max_size=2), ELSEWHERE, st.booleans())
 def test_any_series_of_blocks_and_elementwise_layers(data, shapes, also, declared):

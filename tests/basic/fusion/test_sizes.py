@@ -90,3 +90,14 @@ def test_indexing_by_integer_arrays_has_a_known_shape():
     net = s.net(s.ArrayIndex(x, rows, np.arange(3)))
     assert net.plan((4, 5), (2, 1)).graph.results[0].shape == (2, 3)
     np.testing.assert_array_equal(net(np.eye(4), [[2], [0]])[0], [[0, 0, 1], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("declared", [(6, 4), (None, 4)])
+def test_an_argument_that_comes_from_the_data_leaves_the_shape_unknown(declared):
+    s = Sketch()
+    x, count = s.input(*declared), s.Index(s.input(1, dtype="int64"), index=[0])
+    first = s.Index(x, index=[[0, count, 1]])
+    net = s.net(s.Size(first), s.Reshape(first, shape=[s.Size(first, axis=0), 2, 2]))
+    for n in 2, 5:
+        sizes, y = net(np.ones((6, 4)), [n])
+        assert (sizes.tolist(), y.shape) == ([n, 4], (n, 2, 2))

@@ -8,7 +8,7 @@ import pytest
 
 import planer
 from planer._cli import main
-from planer_core import hookimpl, register_plugin
+from planer_core import Layer, Node, Op, hookimpl, register_plugin, rewrite
 from support.toys import Plus
 
 X = np.float32([[-1, 2]])
@@ -38,11 +38,6 @@ MARKING = """
 """
 
 
-@pytest.fixture(autouse=True)
-def only_this_tests_optimizer(monkeypatch):
-    monkeypatch.setenv("PLANER_OPTIMIZERS_OFF", "native")
-
-
 def small_net():
     rows = [("a", "relu", None), ("b", "neg", None), ("c", "flip", {"axes": 1})]
     return planer.Net().load_json(rows, [("x", ["a", "b", "c"], "y")])
@@ -64,11 +59,11 @@ def test_a_setting_and_a_variable_switch_it_off(put_on_path, monkeypatch, capsys
     put_on_path("planer-mark", MARKING, {"optimizers": "mark"})
     net = small_net()
     assert net(X).max() == 100
-    previous = planer.optimizers_off("mark")
+    previous = planer.optimizers_off("native", "mark")
     try:
         assert net(X).max() == 0
     finally:
-        assert planer.optimizers_off(*previous) == ("mark",)
+        assert planer.optimizers_off(*previous) == ("native", "mark")
     assert net(X).max() == 100
     monkeypatch.setenv("PLANER_OPTIMIZERS_OFF", "native, mark")
     assert net(X).max() == 0
@@ -116,6 +111,28 @@ def test_a_bad_input_is_not_blamed_on_the_optimizer(put_on_path):
     with pytest.raises(planer.LayerError, match="'norm'"):
         net(np.ones((3, 1, 1)))
     assert net(X).min() == 100
+
+
+def test_shapes_outlast_a_pass_whose_layer_does_not_state_them(put_on_path):
+    class Own(Plus):
+        def output_shape(self, *shapes):
+            return shapes[0]
+
+    class Silent(Layer):
+        def forward(self, x):
+            return x
+
+    def silence(match):
+        return [Node.of(Silent(), match.nodes[0].inputs, match.nodes[0].outputs)]
+
+    own = types.SimpleNamespace(
+        planer_layers=hookimpl(lambda: [Own]),
+        planer_optimize=hookimpl(lambda graph: rewrite(graph, Op(Own, ...), silence)),
+    )
+    register_plugin("own", own)
+    rows = [("o", "own.own", (1,)), ("c", "conv", (1, 2, 1))]
+    net = planer.Net().load_json(rows, [("x", ["o", "c"], "y")])
+    assert net.plan((1, 1, 3, 3)).graph.results[0].shape == (1, 2, 3, 3)
 
 
 def test_a_layer_plugins_own_pass_sees_unfused_layers_with_their_shapes(put_on_path):

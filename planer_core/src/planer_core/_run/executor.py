@@ -64,12 +64,6 @@ class Executor:
         return result
 
 
-def optimize(
-    graph: Graph, shapes: Sequence[Shape], backend: Backend | None, profiling: bool = False
-) -> Graph:
-    return Executor(graph).plan(tuple(shapes), backend, profiling).graph
-
-
 def run_on_backend(
     compute: Callable[[list[Array], Backend | None], Any],
     specs: Sequence[Value],

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,16 +59,18 @@ class Draft(Graph):
 
     def consumers(self, value: Value) -> Sequence[Node | None]:
         """Without those that read a shape which planning will know, since they never run."""
-        users = self._used_by.get(value, ())
-        if len(users) < 2 or value.shape is None:
-            return users
-        return [user for user in users if user is None or type(user.layer) is not Size]
+        return list(self._users(value))
+
+    def _users(self, value: Value) -> Iterator[Node | None]:
+        for user in self._used_by.get(value, ()):
+            if user is None or type(user.layer) is not Size or value.shape is None:
+                yield user
 
     def sole(self, value: Value, *kinds: type) -> Any:
         """The node that makes `value`, if that has one use and the layer is of one of the kinds."""
         node = self._made_by.get(value)
         fits = node is not None and type(node.layer) in kinds and len(node.outputs) == 1
-        return node if fits and len(self.consumers(value)) == 1 else None
+        return node if fits and len(list(islice(self._users(value), 2))) == 1 else None
 
     def time(self, node: Node) -> int:
         """Greater for a node that runs later."""

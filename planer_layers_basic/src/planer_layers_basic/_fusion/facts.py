@@ -124,10 +124,12 @@ class Facts:
             old: Value(old.name, tuple(map(self._input_size, shape)), old.dtype or FLOAT)
             for old, shape in zip(graph.inputs, shapes, strict=True)
         }
+        # For one size, the graph may know shapes that a plugin's layer does not state.
+        one_size = [value.shape for value in graph.inputs] == list(map(tuple, shapes))
         nodes = []
         for old in graph.nodes:
             assert old.layer is not None
-            outputs = [Value(value.name) for value in old.outputs]
+            outputs = [Value(v.name, v.shape if one_size else None) for v in old.outputs]
             layer, inputs = self.describe(old.layer, [known.get(v, v) for v in old.inputs], outputs)
             known.update(zip(old.outputs, map(self._first_equal, outputs), strict=True))
             node = Node.of(layer, inputs, outputs, old.name)
@@ -173,7 +175,8 @@ class Facts:
                 if layer.cls in (*_KEEP_ANY_TYPE, layers.UpSample) and outputs:
                     outputs[0].dtype = _result_dtype(object.__new__(layer.cls), data)
                 fixed = all(value.constant is not None for value in arguments)
-                if not fixed and layer.cls not in TAKE_FREE_ARGUMENTS:
+                sized = all(v.constant is not None or v in self._contents for v in arguments)
+                if not fixed and not (sized and layer.cls in TAKE_FREE_ARGUMENTS):
                     return layer, inputs
                 probe = layer.bind([self._contents.get(v, v.constant) for v in inputs])
                 if fixed:
