@@ -22,6 +22,8 @@ from planer_layers_basic._support.settings import Settings
 # Work is counted in passes over one value, as when adding a number to it.
 _WORTH_A_THREAD = 300_000
 _MULTIPLICATIONS_IN_A_PASS = 6
+_PASSES_IN_A_STEP = 8  # counting the fetch of its input from another core
+_FEW_PIXELS = 128
 
 
 class Builder:
@@ -73,7 +75,7 @@ class Builder:
     def steps(self, x: Place, steps: tuple[Step, ...], operands: Sequence[Place] = ()) -> Place:
         shape = x.shape
         x, *operands = as_matrices([x, *operands])
-        threads = self.threads(2 * x.size * len(steps), x)
+        threads = self.threads(_PASSES_IN_A_STEP * x.size * len(steps), x)
         y = self.add(shared(Stepping, x.shape, steps, threads), [x, *operands])
         return self.reshaped(y, shape)
 
@@ -85,9 +87,9 @@ class Builder:
         *outputs, depth = x.shape
         rows, filters = math.prod(outputs), sum(map(len, weights))
         x = self.reshaped(self.with_runs(x), (rows, depth))
-        if merged := _merged(operands):
+        if (merged := _merged(operands)) is not None:
             operands = merged
-        elif operands:
+        else:
             x = self.reshaped(x, (*outputs, depth))
         work = filters * (depth * (1 + rows / _MULTIPLICATIONS_IN_A_PASS) + 4 * rows)
         packs = projection.worth_packing(rows, depth * filters)
@@ -104,7 +106,10 @@ class Builder:
         samples, *sizes, channels = x.shape
         shape = samples, math.prod(sizes), channels
         x = self.reshaped(self.with_runs(x), shape)
-        kernel = shared(Averaging, shape, steps, self.threads(x.size * (1 + len(steps)), x))
+        threads = (
+            self.threads(x.size * (1 + len(steps)), x) if x.size > _FEW_PIXELS * channels else 1
+        )
+        kernel = shared(Averaging, shape, steps, threads)
         runs = self.add(kernel, [x, *(self.by_channel(each, shape) for each in operands)])
         if runs.shape[1] == 1:
             return self.reshaped(runs, (samples, channels))

@@ -90,8 +90,11 @@ class PackedProjection(_Projection):
         return Packed(self.product.pack(1, fill)[0], repeated)
 
     def _multiply(self, tape: Tape, io: Operands, x: Array, y: Array, columns: slice) -> None:
+        if not self.product.small:
+            tape(np.matmul, x, io.weight[0, :, columns], y)
+            return
         size = self.product.scratch_for(y.size)
-        self.product.multiply(tape, x, io.weight, y, tape.scratch(size)[0] if size else y, columns)
+        self.product.multiply(tape, x, io.weight, y, *tape.scratch(size), columns)
 
 
 class PlainProjection(_Projection):

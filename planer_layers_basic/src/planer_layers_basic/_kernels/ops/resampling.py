@@ -14,7 +14,7 @@ from planer_layers_basic._kernels.ops.steps import Step, ready
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
-from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._kernels.runtime.tape import Tape, assign
 from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis
 
@@ -62,8 +62,10 @@ def _pool(tape: Tape, function: Any, x: Array, position: int, axis: Axis, out: A
     whole = [source for target, source in taps[:2] if target.shape == out.shape]
     if len(whole) == 2:
         tape(function, *whole, out)
+    elif whole:
+        tape.copy(whole[0], out)
     else:
-        tape(np.positive, whole[0] if whole else 0.0 if function is np.add else -math.inf, out)
+        tape(assign, 0.0 if function is np.add else -math.inf, out)
     for target, source in taps[len(whole) :]:
         tape(function, target, source, target)
 

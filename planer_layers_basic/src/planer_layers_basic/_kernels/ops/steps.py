@@ -19,7 +19,9 @@ from planer_layers_basic._kernels.runtime.bands import bands
 from planer_layers_basic._kernels.runtime.tape import TEMPORARY, Tape
 
 _LONG_RUN = 512  # channels that are a long enough inner loop on their own
-_QUICK_CLIP = int(np.__version__.partition(".")[0]) >= 2  # it is a scalar loop in NumPy 1
+# The ufunc behind `np.clip`, without its Python wrappers. In NumPy 1 it is a slow scalar loop.
+_CLIP = getattr(getattr(getattr(np, "_core", None), "umath", None), "clip", np.clip)
+_QUICK_CLIP = int(np.__version__.partition(".")[0]) >= 2
 _ROOT_6 = math.sqrt(6)
 
 
@@ -77,12 +79,12 @@ def _bounded(function: Any, tape: Tape, x: Array, y: Array, bound: Array | float
 
 
 def _clip(tape: Tape, x: Array, y: Array, low: float, high: float) -> None:
-    if high == math.inf:
-        _bounded(np.maximum, tape, x, y, low)
-    elif _QUICK_CLIP:
-        tape(np.ndarray.clip, x, low, high, y)
-    else:
-        _bounded(np.maximum, tape, x, y, low)
+    # `maximum` has the quicker loop, and `clip` starts sooner.
+    if _QUICK_CLIP and (high < math.inf or y.size <= 2 * memory.CACHED):
+        tape(_CLIP, x, low, high, y)
+        return
+    _bounded(np.maximum, tape, x, y, low)
+    if high < math.inf:
         _bounded(np.minimum, tape, y, y, high)
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from planer_layers_basic._kernels.runtime.memory import whole_lines
 
+_LARGE = 1 << 21  # values
+
 
 class Use(NamedTuple):
     """So many values, which are needed from one time to another, both included."""
@@ -20,14 +22,19 @@ class Use(NamedTuple):
 def arrange(uses: Sequence[Use]) -> tuple[int, list[int]]:
     """The size of the arena, and the offset of each use.
 
-    A sweep leaves gaps where buffers grow, so it is tried both forwards and backwards in time.
+    A sweep leaves gaps where buffers grow, so a large arena is also tried backwards in time.
     """
-    return min(_sweep(uses), _sweep([Use(-last, -first, size) for first, last, size in uses]))
+    forwards = _sweep(uses)
+    if forwards[0] < _LARGE:
+        return forwards
+    return min(forwards, _sweep([Use(-last, -first, size) for first, last, size in uses]))
 
 
 def _sweep(uses: Sequence[Use]) -> tuple[int, list[int]]:
-    events = [(first, False, -whole_lines(size), n) for n, (first, _, size) in enumerate(uses)]
-    events += [(last, True, -whole_lines(size), n) for n, (_, last, size) in enumerate(uses)]
+    events = []
+    for number, (first, last, size) in enumerate(uses):
+        minus_size = -whole_lines(size)  # of those that start together, the largest goes first
+        events += (first, False, minus_size, number), (last, True, minus_size, number)
     space, offsets = _Space(), [0] * len(uses)
     for _, ends, minus_size, number in sorted(events):
         if ends:

@@ -44,11 +44,12 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     They are cut along the axis that lets the threads finish soonest.
     """
     options, largest = [], max(largest, 1)
+    overhead = min(largest, math.prod(shape)) / _OVERHEAD
     for cut, size in enumerate(shape):
         outer, inner = math.prod(shape[:cut]), math.prod(shape[cut + 1 :])
-        if inner <= largest:
+        if inner <= largest and (size > 1 or cut == len(shape) - 1):
             count = _count(size, largest // inner, threads // math.gcd(outer, threads))
-            each = -(-size // count) * inner + min(largest, math.prod(shape)) / _OVERHEAD
+            each = -(-size // count) * inner + overhead
             options.append((-(-outer * count // threads) * each, cut, count))
     _, cut, count = min(options)
     whole = [slice(0, size) for size in shape[cut + 1 :]]

@@ -14,14 +14,12 @@ import numpy as np
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime.bands import Band, Lanes, bands, lanes
 from planer_layers_basic._kernels.runtime.memory import FLOAT
+from planer_layers_basic._kernels.runtime.places import Place
 from planer_layers_basic._kernels.runtime.tape import Replay, Tape, Task, as_base
 from planer_layers_basic._kernels.runtime.workers import Stages
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
 _OFTEN = 16  # equal layers, for which recording pays even within one call
-
-NOTHING = np.empty(0, FLOAT)
-Layouts = tuple[tuple[Shape, Shape], ...]  # the shape and strides of each operand
 
 
 @dataclass(eq=False)
@@ -65,38 +63,45 @@ class Kernel(ABC):
     """Whether its first stage reads only weights, and so can overlap the kernel before it."""
     lanes: Lanes | None = None
     """Only a kernel of one stage has them."""
-    _replays: tuple[Layouts, list[list[Replay]]] | None = None
+    _replays: tuple[object, list[list[Replay]]] | None = None
     _task_count = _direct_runs = 0
 
     @abstractmethod
     def stages(self, io: Operands) -> list[list[Task]]:
         """The tasks that fill `io.out`."""
 
-    def bind(self, buffers: list[Array], layouts: Layouts, again: bool) -> tuple[Stages, bool]:
-        """The stages for operands that start where these buffers do, and if they are recorded.
+    def bind(
+        self, buffers: list[Array], places: Sequence[Place], weights: Packed, again: bool
+    ) -> tuple[Stages, bool]:
+        """The stages, ready to run, and whether they are recorded.
 
-        They are not unless the schedule runs `again`: a size seen once should not pay for that.
+        The places are the inputs, the result, and any workspace and carryover. Each starts where
+        its buffer does. Unless the schedule runs `again`, recording is seldom worth its time.
         """
+        arrays = [*buffers, weights.weight, weights.bias]
+        worth_recording = again or self._direct_runs >= _OFTEN
+        if not worth_recording or self._task_count > _LONGEST_RECORDING:
+            stages = self.stages(self._operands(arrays, places))
+            self._task_count, self._direct_runs = sum(map(len, stages)), self._direct_runs + 1
+            return [[partial(_run_directly, task) for task in tasks] for tasks in stages], False
+        layouts = [place[1:3] for place in places], weights.weight is None, weights.bias is None
         known, replays = self._replays or (None, [])
         if known != layouts:
-            worth_it = again or self._direct_runs >= _OFTEN
-            if not worth_it or self._task_count > _LONGEST_RECORDING:
-                stages = self.stages(self._operands(buffers, layouts))
-                self._task_count, self._direct_runs = sum(map(len, stages)), self._direct_runs + 1
-                return [[partial(_run_directly, task) for task in s] for s in stages], False
-            bases = [as_base(buffer) for buffer in buffers]
-            stages = self.stages(self._operands(bases, layouts))
+            bases = [None if array is None else as_base(array) for array in arrays]
+            stages = self.stages(self._operands(bases, places))
             replays = [[Replay(task, bases) for task in tasks] for tasks in stages]
             self._replays = layouts, replays
-        return [[partial(r.run, r.views(buffers)) for r in stage] for stage in replays], True
+        return [[partial(r.run, r.views(arrays)) for r in stage] for stage in replays], True
 
-    def _operands(self, buffers: list[Array], layouts: Layouts) -> Operands:
-        *given, out, weight, bias, workspace, carryover = [
-            np.ndarray(shape, FLOAT, buffer, 0, strides) if buffer.size else None
-            for buffer, (shape, strides) in zip(buffers, layouts, strict=True)
+    def _operands(self, arrays: list[Array], places: Sequence[Place]) -> Operands:
+        views = [
+            np.ndarray(place.shape, FLOAT, buffer, 0, place.strides)
+            for buffer, place in zip(arrays, places, strict=False)
         ]
-        cut = len(given) - self.step_input_count
-        return Operands(given[:cut], given[cut:], out, weight, bias, workspace, carryover)
+        carryover = views.pop() if self.carryover_size else None
+        workspace = views.pop() if self.workspace_size else None
+        out, cut = views.pop(), len(views) - self.step_input_count
+        return Operands(views[:cut], views[cut:], out, arrays[-2], arrays[-1], workspace, carryover)
 
 
 class Banded(Kernel):

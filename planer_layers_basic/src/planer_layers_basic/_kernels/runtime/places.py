@@ -60,7 +60,7 @@ class Place(NamedTuple):
 
     def restored(self, order: Sequence[int]) -> Place:
         """Undoes `transposed(order)`."""
-        return self.transposed(sorted(range(len(order)), key=order.__getitem__))
+        return self.transposed([order.index(axis) for axis in range(len(order))])
 
     def broadcast(self, shape: Shape) -> Place:
         strides = (0,) * (len(shape) - len(self.shape)) + self.strides
@@ -92,6 +92,7 @@ class Place(NamedTuple):
         return Place(self.buffer, shape, tuple(reversed(strides)), self.offset)
 
 
+@functools.cache
 def channels_last(rank: int) -> Shape:
     """The order in which the kernels keep the axes of (batch, channels, ...)."""
     return 0, *range(2, rank), 1

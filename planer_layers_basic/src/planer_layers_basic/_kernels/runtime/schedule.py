@@ -16,7 +16,7 @@ from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime import memory, workers
 from planer_layers_basic._kernels.runtime.arena import Use, arrange
 from planer_layers_basic._kernels.runtime.bands import ONE_LANE
-from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, NOTHING, Kernel, Packed
+from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Packed
 from planer_layers_basic._kernels.runtime.places import Place, c_strides
 from planer_layers_basic._kernels.runtime.tape import as_base
 
@@ -26,11 +26,11 @@ _arena = memory.PerThread()  # all nets share it; its views are the bound stages
 
 
 class _Launch(NamedTuple):
-    """A kernel with its operands, in the order of `Operands`."""
+    """A kernel with its operands, as `Kernel.bind` takes them."""
 
     kernel: Kernel
     places: list[Place]
-    weights: Packed  # held so that other plans find them
+    weights: Packed
 
 
 class Schedule:
@@ -41,13 +41,13 @@ class Schedule:
     """
 
     def __init__(self) -> None:
-        self._sizes = [0]  # of each buffer; the first stands for an operand that is not used
-        self._fixed = {0: NOTHING}
+        self._sizes: list[int] = []  # of each buffer
+        self._fixed: dict[int, Array] = {}
         self._inputs: list[int] = []
         self._launches: list[_Launch] = []
         self._groups: list[list[int]] = []
         self._written: set[int] = set()  # by the last group
-        self._unused = self._carryover = Place(0, (0,), (0,))
+        self._written_size = 0
         self._has_run = False
 
     def _buffer(self, shape: Shape) -> Place:
@@ -61,8 +61,6 @@ class Schedule:
         return place
 
     def constant(self, array: Array) -> Place:
-        if array is None:
-            return self._unused
         place = self._buffer(array.shape)
         if not (array.flags.c_contiguous and array.flags.aligned and array.dtype == memory.FLOAT):
             array = np.array(array, memory.FLOAT, order="C")
@@ -72,22 +70,20 @@ class Schedule:
     def add(self, kernel: Kernel, reads: Sequence[Place], weights: Packed = NO_WEIGHTS) -> Place:
         """Launch the kernel on its inputs and step inputs, and return the place of its result."""
         out = self._buffer(kernel.shape)
-        workspace = carryover = self._unused
+        places = [*reads, out]
         if kernel.workspace_size:
-            workspace = self._buffer((kernel.workspace_size,))
+            places.append(self._buffer((kernel.workspace_size,)))
         if kernel.carryover_size:
             if not kernel.continues:
                 self._carryover = self._buffer((kernel.carryover_size,))
-            carryover = self._carryover
+            places.append(self._carryover)
+        self._written_size += self._sizes[out.buffer]
         if not self._joins(kernel, reads):
             self._groups.append([])
-            self._written = set()
+            self._written, self._written_size = set(), self._sizes[out.buffer]
         self._groups[-1].append(len(self._launches))
         self._written.add(out.buffer)
-        packed = self.constant(weights.weight), self.constant(weights.bias)
-        self._launches.append(
-            _Launch(kernel, [*reads, out, *packed, workspace, carryover], weights)
-        )
+        self._launches.append(_Launch(kernel, places, weights))
         return out
 
     def is_divided(self, place: Place) -> bool:
@@ -100,8 +96,7 @@ class Schedule:
             return False
         if ours == ONE_LANE:
             return True
-        written = sum(self._sizes[buffer] for buffer in self._written)
-        return written + math.prod(kernel.shape) <= _LARGEST_GROUP and all(
+        return self._written_size <= _LARGEST_GROUP and all(
             ours.local and place.contiguous and place.size == self._sizes[place.buffer]
             for place in reads
             if place.buffer in self._written
@@ -121,7 +116,7 @@ class Schedule:
                 kernel, places, _ = self._launches[time]
                 start, end = (time, time) if in_turn else (group[0], group[-1])
                 if kernel.starts_early:
-                    first[places[-2].buffer] = before
+                    first[places[-2 if kernel.carryover_size else -1].buffer] = before  # workspace
                 for place in places:
                     first.setdefault(place.buffer, start)
                     last[place.buffer] = end
@@ -167,10 +162,10 @@ class Schedule:
     def _bind(
         self, time: int, arena: Array, outside: dict[int, Array], bound: dict[int, workers.Stages]
     ) -> workers.Stages:
-        kernel, places, _ = self._launches[time]
+        kernel, places, weights = self._launches[time]
         buffers = [self._start(place, arena, outside) for place in places]
-        stages, recorded = kernel.bind(buffers, tuple([p[1:3] for p in places]), self._has_run)
-        if recorded and not any(place.buffer in outside for place in places):
+        stages, recorded = kernel.bind(buffers, places, weights, self._has_run)
+        if recorded and outside.keys().isdisjoint([place.buffer for place in places]):
             bound[time] = stages
         return stages
 
