@@ -75,7 +75,9 @@ def _may_use_winograd(layer: Any) -> bool:
     if type(layer) is not FusedConv or layer.direct or layer.layer._transposed:
         return False
     conv = layer.layer
-    return conv.kernel[-2:] == (3, 3) and conv.stride[-2:] == (1, 1) and conv.groups == 1
+    along = zip(conv.kernel[-2:], conv.stride[-2:], strict=True)
+    # Optimizers may use it along one axis, and for kernels of 5.
+    return conv.groups == 1 and any(size in (3, 5) and stride == 1 for size, stride in along)
 
 
 def _is_tame(layer: Any, inputs: Sequence[Value]) -> bool:
