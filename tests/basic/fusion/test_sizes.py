@@ -101,3 +101,12 @@ def test_an_argument_that_comes_from_the_data_leaves_the_shape_unknown(declared)
     for n in 2, 5:
         sizes, y = net(np.ones((6, 4)), [n])
         assert (sizes.tolist(), y.shape) == ([n, 4], (n, 2, 2))
+
+
+def test_an_expansion_that_does_not_fit_still_fails():
+    s = Sketch()
+    x, other = s.input(3), s.input(None)
+    net = s.net(s.ReLU(s.Expand(x, shape=s.Size(other))))
+    assert net(np.ones(3), np.ones(3))[0].shape == (3,)
+    with pytest.raises(planer.LayerError, match="expand"):
+        net(np.ones(3), np.ones(4))

@@ -77,7 +77,12 @@ def _reshape(sizes: Sizes, layer: Any, shape: Shape) -> Shape:
 
 def _expand(sizes: Sizes, layer: Any, shape: Shape) -> Shape:
     target = [1 if n == -1 else n if sizes.is_length(n) else sizes.unrelated() for n in layer.shape]
-    return sizes.broadcast(shape, tuple(target))
+    found = sizes.broadcast(shape, tuple(target))
+    asked = (1,) * (len(found) - len(target)) + tuple(target)
+    # Where the input may not fit, the layer must not look idle: it has to raise the error.
+    return tuple(
+        size if n in (1, size) else sizes.unrelated() for n, size in zip(asked, found, strict=True)
+    )
 
 
 def _squeeze(sizes: Sizes, layer: Any, shape: Shape) -> Shape | None:
