@@ -153,7 +153,9 @@ def transposed(c):
         groups=groups,
         bias=False,
     )
-    c.add_conv(conv, x)
+    stride = conv.stride
+    tiling = type(conv)(x.shape[1], c.pick(1, 3), stride, stride, bias=False)
+    c.add_conv(c.pick(conv, conv, tiling), x)
 
 
 def winograd_forms(c):

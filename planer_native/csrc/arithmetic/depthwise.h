@@ -3,20 +3,21 @@
 
 #include "arithmetic/vector.h"
 
-/* Some outputs of one line, from `line_count` lines of input. Each line has the weights of one row
-   of the kernel, as (tap, channel). Output i reads pixel `start + i * stride + tap * dilation`, and
-   pixels outside 0 to `width` are left out. */
-typedef struct {
-    const float *x, *weights;
-} depthwise_line;
+/* Neighbouring outputs that are summed at once, so that each input is loaded once for them all. */
+enum { SPAN = 8 };
 
+/* Up to SPAN outputs of one line, from `lines` lines of input.
+
+   For each of those, `table` points to `inputs` pixels, to which `offset` is added, and `weights`
+   to one row of the kernel, as (tap, channel). Output i reads the pixels `i * step + tap`. */
 typedef struct {
-    const depthwise_line *lines;
-    i64 line_count, width, start, taps, stride, dilation;
-    i64 outputs, channels, x_stride, weight_stride, y_stride;
+    const float *const *table, *const *weights;
+    i64 lines, inputs, offset, taps, step;
+    i64 outputs, channels;
     const float *bias; /* may be NULL */
     float *y;
+    i64 y_stride;
     float low, high;
-} depthwise_row;
+} depthwise_span;
 
-void convolve_depthwise(const depthwise_row *d);
+void convolve_span(const depthwise_span *s);

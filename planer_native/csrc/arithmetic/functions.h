@@ -1,4 +1,4 @@
-/* Elementary functions of vectors, within a few units of the last place. A NaN stays a NaN. */
+/* Elementary functions of vectors, to nearly the precision of float32. A NaN stays a NaN. */
 #pragma once
 
 #include "arithmetic/vector.h"
@@ -7,70 +7,93 @@
 #define ROUNDER (0x1.8p23f + 127)
 #define LN2_HIGH 0.693359375f /* short, so that n times it is exact */
 #define LN2_LOW -2.12194440e-4f
+#define LOG2_E 1.44269504f
 
-/* exp(x) is `power * (1 + rest)`. The power is 0 for x near -88, and infinite near 89. */
+/* 2^t is `power * rest`. The power is 0 for t near -127, and infinite near 128. */
 typedef struct {
     vec power, rest;
 } exponential;
 
-INLINE exponential split_exp(vec x, float extra_power) {
-    vec rounded = x * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
-    vec r = x - n * LN2_HIGH - n * LN2_LOW;
-    vec series =
-        (((r * 1.39336e-3f + 8.36315e-3f) * r + 4.166646e-2f) * r + 0.16666576f) * r + 0.5f;
-    return (exponential){(vec)((bits)(rounded + extra_power) << 23), series * (r * r) + r};
+INLINE vec power_in(vec rounded) { return (vec)((bits)rounded << 23); }
+
+INLINE exponential split_exp2(vec t) {
+    vec rounded = t + ROUNDER, f = t - (rounded - ROUNDER);
+    vec high = (f * 1.32647461e-3f + 9.67152039e-3f) * f + 5.55073377e-2f;
+    return (exponential){power_in(rounded), ((high * f + 0.24022242f) * f + 0.693146978f) * f + 1};
 }
 
-/* For x <= 0. It gives 0 in place of subnormal numbers, which are slow on many processors. */
-INLINE vec exp_of_negative(vec x) {
-    exponential e = split_exp(at_least(x, splat(-88)), 0);
-    return e.power * (e.rest + 1);
+/* 2^t for t <= 0, with 0 in place of subnormal numbers, which are slow on many processors. */
+INLINE vec exp2_of_negative(vec t) {
+    exponential e = split_exp2(at_least(t, splat(-127)));
+    return e.power * e.rest;
 }
 
-/* For the denominator of a gate, where it does no harm to overflow a little early. */
-INLINE vec one_plus_exp(vec x) {
-    exponential e = split_exp(clamp(x, -80, 89), 0);
-    return e.power * (e.rest + 1) + 1;
+/* exp(x) for x <= 0, down to the smallest float. */
+INLINE vec exp_with_subnormals(vec x) {
+    exponential e = split_exp2(at_least(x * LOG2_E, splat(-160)));
+    return (vec)((bits)e.power + (64u << 23)) * e.rest * 0x1p-64f;
+}
+
+/* 1 + exp(slope * x), for the denominator of a gate. It may overflow a little early. */
+INLINE vec one_plus_exp(vec x, float slope) {
+    exponential e = split_exp2(clamp(x * (slope * LOG2_E), -100, 128));
+    return e.power * e.rest + 1;
+}
+
+/* exp(x - n * log(2)) - 1, where n is the whole number that `rounded` holds. */
+INLINE vec exp_of_remainder(vec x, vec rounded) {
+    vec n = rounded - ROUNDER, r = x - n * LN2_HIGH - n * LN2_LOW;
+    vec high = (r * 1.39336e-3f + 8.36315e-3f) * r + 4.166646e-2f;
+    return ((high * r + 0.16666576f) * r + 0.5f) * (r * r) + r;
 }
 
 /* Over the whole range of floats. The last factor does the overflow or the gradual underflow. */
 INLINE vec full_exp(vec x) {
     x = clamp(x, -110, 90);
-    mask negative = x < 0;
-    exponential small = split_exp(x, 64), large = split_exp(x, -64);
-    vec scaled = choose(negative, small.power, large.power) * (small.rest + 1);
-    return scaled * choose(negative, splat(0x1p-64f), splat(0x1p64f));
+    vec rounded = x * LOG2_E + ROUNDER;
+    vec power = power_in(rounded + choose(x < 0, splat(64), splat(-64)));
+    vec scaled = power * exp_of_remainder(x, rounded) + power;
+    return scaled * choose(x < 0, splat(0x1p-64f), splat(0x1p64f));
 }
 
 /* exp(x) - 1, for x up to 80. */
 INLINE vec exp_minus_one(vec x) {
-    exponential e = split_exp(clamp(x, -80, 80), 0);
-    return e.power * e.rest + (e.power - 1);
+    x = clamp(x, -80, 80);
+    vec rounded = x * LOG2_E + ROUNDER, power = power_in(rounded);
+    return power * exp_of_remainder(x, rounded) + (power - 1);
 }
 
-INLINE vec sigmoid(vec x) { return 1 / one_plus_exp(-x); }
+INLINE vec exp_of_negative(vec x) { return exp2_of_negative(x * LOG2_E); }
 
 INLINE vec hyperbolic_tangent(vec x) {
     vec e = exp_minus_one(absolute(x) * 2);
     return with_sign_of(e / (e + 2), x);
 }
 
-/* The u for which the normal distribution function of x is sigmoid(2u), within 1e-7. This is the
-   fit that the NumPy layers use. */
-INLINE vec normal_half_logit(vec x) {
-    vec s = x * x;
+/* tanh of an odd polynomial, within 2e-7. This is the fit that the NumPy layers use. */
+INLINE vec error_function(vec x) {
+    vec z = x * 1.41421356f, s = z * z;
     vec high = ((s * 1.80936412e-09f - 1.33646905e-07f) * s + 3.9731138e-06f) * s - 5.52779459e-05f;
-    return (((high * s - 3.29547466e-05f) * s + 0.0363339113f) * s + 0.797884493f) * x;
+    vec low = ((high * s - 3.29547466e-05f) * s + 0.0363339113f) * s + 0.797884493f;
+    return hyperbolic_tangent(low * z);
 }
 
-INLINE vec error_function(vec x) { return hyperbolic_tangent(normal_half_logit(x * 1.41421356f)); }
-INLINE vec gelu(vec x) { return x / one_plus_exp(normal_half_logit(x) * -2); }
-INLINE vec gelu_tanh(vec x) { return x / one_plus_exp((x * x * -0.0713548163f - 1.59576912f) * x); }
+/* The normal distribution's tail is a polynomial to the power -16, which needs no exponential.
+   These coefficients keep the result within 1e-6. */
+INLINE vec gelu(vec x) {
+    vec a = absolute(x), high = (a * 6.14611912e-6f + 4.72831086e-5f) * a + 4.93059426e-5f;
+    vec p = (((high * a + 3.41220284e-3f) * a + 2.20817073e-2f) * a + 5.20745296e-2f) * a + 1.04427378f;
+    UNROLLED for (int i = 0; i < 4; i++) p *= p;
+    vec tail = 1 / p;
+    return x * choose((mask)x < 0, tail, 1 - tail);
+}
+
+INLINE vec gelu_tanh(vec x) { return x / one_plus_exp((x * x * 0.044715f + 1) * x, -1.59576912f); }
 
 /* tanh(log(1 + e)) is n / (n + 2), with n = e * (e + 2). */
 INLINE vec mish(vec x) {
-    exponential parts = split_exp(clamp(x, -88, 40), 0);
-    vec e = parts.power * (parts.rest + 1), n = e * (e + 2);
+    exponential parts = split_exp2(clamp(x * LOG2_E, -127, 60));
+    vec e = parts.power * parts.rest, n = e * (e + 2);
     return n / (n + 2) * x;
 }
 

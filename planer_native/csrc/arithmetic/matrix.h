@@ -11,6 +11,11 @@ typedef struct {
 
 INLINE matrix transposed(matrix m) { return (matrix){m.values, m.column_stride, m.row_stride}; }
 
+/* `count` is a multiple of LANES. */
+INLINE void clear(float *values, i64 count) {
+    for (i64 i = 0; i < count; i += LANES) store(values + i, splat(0));
+}
+
 void copy_matrix(matrix to, matrix from, i64 rows, i64 columns);
 
 /* Packed weights are a matrix cut into panels of PANEL columns, one panel after another. Each is

@@ -2,6 +2,8 @@
 
 #include "arithmetic/functions.h"
 
+enum { AT_ONCE = 2 };
+
 INLINE vec ramp(vec x, float slope, float offset) { return clamp(x * slope + offset, 0, 1); }
 
 INLINE vec evaluate(enum function function, vec x, vec operand, float a, float b) {
@@ -24,8 +26,8 @@ INLINE vec evaluate(enum function function, vec x, vec operand, float a, float b
     case ABS: return absolute(x);
     case SQUARE: return x * x;
     case ROUND: return nearest_whole(x);
-    case SIGMOID: return sigmoid(x);
-    case SILU: return x / one_plus_exp(x * -a);
+    case SIGMOID: return 1 / one_plus_exp(x, -1);
+    case SILU: return x / one_plus_exp(x, -a);
     case TANH: return hyperbolic_tangent(x);
     case GELU: return gelu(x);
     case GELU_TANH: return gelu_tanh(x);
@@ -46,7 +48,7 @@ INLINE vec evaluate(enum function function, vec x, vec operand, float a, float b
 /* `count` vectors at once, whose long chains of dependent instructions then overlap. */
 INLINE void apply_to_vectors(enum function function, float a, float b, float *y, const float *x,
                              const float *operand, bool repeats, i64 c, int count, i64 lanes) {
-    vec results[2];
+    vec results[AT_ONCE];
     UNROLLED for (int i = 0; i < count; i++) {
         vec other = splat(0);
         if ((int)function < FIRST_WITHOUT_OPERAND) {
@@ -65,8 +67,8 @@ INLINE void apply_to_rows(enum function function, float a, float b, matrix y, ma
         const float *from = x.values + r * x.row_stride;
         const float *other = operand.values + r * operand.row_stride;
         i64 c = 0;
-        for (; c + 2 * LANES <= columns; c += 2 * LANES) {
-            apply_to_vectors(function, a, b, to, from, other, repeats, c, 2, LANES);
+        for (; c + AT_ONCE * LANES <= columns; c += AT_ONCE * LANES) {
+            apply_to_vectors(function, a, b, to, from, other, repeats, c, AT_ONCE, LANES);
         }
         for (; c < columns; c += LANES) {
             apply_to_vectors(function, a, b, to, from, other, repeats, c, 1, columns - c);

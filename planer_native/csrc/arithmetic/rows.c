@@ -24,16 +24,14 @@ static float largest(const float *x, i64 count) {
     return largest_lane(at_least(even, odd));
 }
 
-/* The sum of exp(scale * (x - peak)). The terms go to y, unless that is NULL. */
-INLINE float exponentiate(float *y, const float *x, i64 count, float peak, float scale,
-                          bool subnormals) {
+/* Write exp(x - peak), and return the sum. */
+static float exponentiate(float *y, const float *x, i64 count, float peak) {
     vec total = splat(0);
     for (i64 first = 0; first < count; first += RUN) {
         vec sum = splat(0);
         for (i64 i = first; i < least(first + RUN, count); i += LANES) {
-            vec shifted = (load_or(x + i, count - i, -INFINITE) - peak) * scale;
-            vec term = subnormals ? full_exp(shifted) : exp_of_negative(shifted);
-            if (y) store_some(y + i, term, count - i);
+            vec term = exp_with_subnormals(load_or(x + i, count - i, -INFINITE) - peak);
+            store_some(y + i, term, count - i);
             sum += term;
         }
         total += sum;
@@ -42,7 +40,7 @@ INLINE float exponentiate(float *y, const float *x, i64 count, float peak, float
 }
 
 void softmax(float *y, const float *x, i64 count) {
-    float factor = 1 / exponentiate(y, x, count, largest(x, count), 1, true);
+    float factor = 1 / exponentiate(y, x, count, largest(x, count));
     for (i64 i = 0; i < count; i += LANES) {
         store_some(y + i, load_some(y + i, count - i) * factor, count - i);
     }
@@ -68,9 +66,19 @@ void log_softmax(float *y, const float *x, i64 count) {
     }
 }
 
-float attention_weights(float *scores, i64 count, float scale) {
-    float peak = largest(scores, count);
-    return exponentiate(scores, scores, count, peak < -FLT_MAX ? 0 : peak, scale, false);
+void attention_weights(float *scores, i64 stride, i64 rows, i64 count, float scale, float *sums) {
+    /* In two passes, so that no row waits for its own maximum. */
+    for (i64 r = 0; r < rows; r++) sums[r] = largest(scores + r * stride, count);
+    for (i64 r = 0; r < rows; r++, scores += stride) {
+        float peak = sums[r] < -FLT_MAX ? 0 : sums[r];
+        vec sum = splat(0);
+        for (i64 i = 0; i < count; i += LANES) {
+            vec term = exp2_of_negative((load(scores + i) - peak) * (scale * LOG2_E));
+            store(scores + i, term);
+            sum += term;
+        }
+        sums[r] = sum_of_lanes(sum);
+    }
 }
 
 /* The mean of x - centre, or of its square. */

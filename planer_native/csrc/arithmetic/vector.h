@@ -65,29 +65,37 @@ INLINE mask first_lanes(i64 count) {
 }
 
 #if __has_builtin(__builtin_masked_load)
+#define HAS_MASKS 1
 typedef bool flags __attribute__((ext_vector_type(LANES)));
-typedef float lanes_of_floats __attribute__((ext_vector_type(LANES)));
+typedef float maskable __attribute__((ext_vector_type(LANES)));
 
 INLINE flags first_flags(i64 count) { return __builtin_convertvector(first_lanes(count), flags); }
+#endif
 
 INLINE vec load_part(const float *from, i64 count) {
-    return __builtin_masked_load(first_flags(count), from, (lanes_of_floats){0});
-}
-
-INLINE void store_part(float *to, vec x, i64 count) {
-    __builtin_masked_store(first_flags(count), (lanes_of_floats)x, to);
-}
+#ifdef HAS_MASKS
+    return __builtin_masked_load(first_flags(count), from, (maskable){0});
 #else
-static inline vec load_part(const float *from, i64 count) {
     vec x = {0};
     for (int i = 0; i < count; i++) x[i] = from[i];
     return x;
+#endif
 }
 
-static inline void store_part(float *to, vec x, i64 count) {
-    for (int i = 0; i < count; i++) to[i] = x[i];
-}
+INLINE void store_part(float *to, vec x, i64 count) {
+#if defined(HAS_MASKS) && LANES == 16 /* AVX2 has masked stores too, but AMD's are very slow */
+    __builtin_masked_store(first_flags(count), (maskable)x, to);
+#else
+    float lanes[LANES];
+    const float *from = lanes;
+    store(lanes, x);
+    UNROLLED for (int size = LANES / 2; size; size /= 2) {
+        if (!(count & size)) continue;
+        __builtin_memcpy(to, from, size * sizeof(float));
+        to += size, from += size;
+    }
 #endif
+}
 
 /* These two touch at most `count` floats, which is how every row ends. Other lanes load as 0. */
 INLINE vec load_some(const float *from, i64 count) {
@@ -128,10 +136,14 @@ INLINE float sum_of_lanes(vec x) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+/* For a vector without NaNs. */
 INLINE float largest_lane(vec x) {
-    float largest = x[0];
-    UNROLLED for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
-    return largest;
+    UNROLLED for (int half = LANES / 2; half; half /= 2) {
+        vec other = x;
+        UNROLLED for (int i = 0; i < LANES; i++) other[i] = x[i ^ half];
+        x = at_least(x, other);
+    }
+    return x[0];
 }
 
 /* Starts to fetch a line into the second-level cache. The address need not be valid. */

@@ -85,11 +85,12 @@ static void attend(const attention *a, const task *t, const i64 *at, i64 rows) {
         float *row = scores.values + r * scores.row_stride;
         i64 count = a->causal ? least(at[ROW] + r + 1, seen) : seen;
         if (masked) add_mask(a, row, pixel(t, &a->mask, at) + r * a->mask.strides[ROW], count);
-        for (i64 i = count; i < seen; i++) row[i] = -INFINITE;
-        for (i64 i = seen; i % LANES; i++) row[i] = -INFINITE;
-        float sum = attention_weights(row, round_up(seen, LANES), masked ? 1 : a->scale.value);
-        factors[r] = sum == 0 ? a->empty.value : 1 / sum;
+        for (i64 i = count / LANES * LANES; i < seen; i += LANES) {
+            store(row + i, choose(first_lanes(count - i), load(row + i), splat(-INFINITE)));
+        }
     }
+    attention_weights(scores.values, scores.row_stride, rows, round_up(seen, LANES), masked ? 1 : a->scale.value, factors);
+    for (i64 r = 0; r < rows; r++) factors[r] = factors[r] == 0 ? a->empty.value : 1 / factors[r];
     multiply_packed(y, scores, rows, values, seen, a->keys, a->value_size, a->value_size);
     apply_function(MULTIPLY, 0, 0, y, y, (matrix){factors, 1, 0}, rows, a->value_size);
 }

@@ -11,77 +11,86 @@ typedef struct {
 } depthwise;
 
 /* Long lines are cut into strips, so that the next line finds its inputs in the cache. */
-enum { STRIP_FLOATS = 16384, STRIP_UNIT = 8 };
+enum { STRIP_FLOATS = 16384 };
 
-static i64 strip_width(const depthwise *d) {
-    return round_up(STRIP_FLOATS / d->out.sizes[CHANNEL] + 1, STRIP_UNIT);
-}
+static i64 line_count(const depthwise *d) { return pixel_count(d->out.sizes) / d->out.sizes[WIDTH]; }
+static i64 kernel_lines(const depthwise *d) { return d->windows[0].kernel * d->windows[1].kernel; }
+static i64 zero_count(const depthwise *d) { return round_up(d->out.sizes[CHANNEL], LINE_FLOATS); }
 
-static i64 line_count(const depthwise *d) {
-    return pixel_count(d->out.sizes) / d->out.sizes[WIDTH];
-}
+/* A span's windows share their entries in the table where they overlap. */
+static i64 table_step(const window *w) { return w->dilation == 1 ? least(w->stride, w->kernel) : w->kernel; }
+static i64 table_inputs(const window *w) { return (SPAN - 1) * table_step(w) + w->kernel; }
 
 static partition split(const void *record, i64 threads) {
     const depthwise *d = record;
-    i64 lines = d->windows[0].kernel * d->windows[1].kernel;
     i64 vectors = pixel_count(d->out.sizes) * divide_up(d->out.sizes[CHANNEL], LANES);
-    i64 cycles = vectors * lines * d->windows[2].kernel + result_cycles(&d->out);
-    partition parts =
-        split_evenly(line_count(d), divide_up(d->out.sizes[WIDTH], STRIP_UNIT), cycles, threads);
-    parts.scratch = lines * (i64)(sizeof(depthwise_line) / sizeof(float));
+    i64 cycles = vectors * kernel_lines(d) * d->windows[2].kernel + result_cycles(&d->out);
+    partition parts = split_evenly(line_count(d), divide_up(d->out.sizes[WIDTH], SPAN), cycles, threads);
+    i64 pointers = kernel_lines(d) * (2 + table_inputs(&d->windows[2]));
+    parts.scratch = zero_count(d) + 2 * pointers;
     return parts;
 }
 
-/* The lines of input for the output line at `at`, without the padding. Returns their number. */
-static i64 find_lines(const depthwise *d, const task *t, const i64 *at, depthwise_line *lines) {
+/* The lines of input for the output line at `at`, without the padding, and their weights. */
+static i64 find_lines(const depthwise *d, const task *t, const i64 *at, const float **lines,
+                      const float **weights) {
     const window *deep = &d->windows[0], *high = &d->windows[1];
     const i64 row_weights = d->windows[2].kernel * d->out.sizes[CHANNEL];
     range planes = taps_inside(deep, at[DEPTH]), rows = taps_inside(high, at[HEIGHT]);
     i64 count = 0;
     for (i64 i = planes.first; i < planes.end; i++) {
-        for (i64 j = rows.first; j < rows.end; j++) {
-            i64 from[CHANNEL] = {at[BATCH],
-                                 at[DEPTH] * deep->stride + i * deep->dilation - deep->before,
-                                 at[HEIGHT] * high->stride + j * high->dilation - high->before, 0};
-            const float *weights = address(t, d->weights) + (i * high->kernel + j) * row_weights;
-            lines[count++] = (depthwise_line){pixel(t, &d->x, from), weights};
+        for (i64 j = rows.first; j < rows.end; j++, count++) {
+            i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], i), input_of(high, at[HEIGHT], j), 0};
+            lines[count] = pixel(t, &d->x, from);
+            weights[count] = address(t, d->weights) + (i * high->kernel + j) * row_weights;
         }
     }
     return count;
 }
 
+/* Point at the pixels of the span that starts at output `first`. */
+static void fill_table(const depthwise *d, const depthwise_span *s, const float **table,
+                       const float *const *lines, i64 first, const float *zeros) {
+    const window *w = &d->windows[2];
+    for (i64 i = 0, output = first, tap = 0; i < s->inputs; i++) {
+        i64 input = input_of(w, output, tap), offset = input * d->x.strides[WIDTH];
+        ROLLED for (i64 line = 0; line < s->lines; line++) {
+            table[line * s->inputs + i] = is_inside(w, input) ? lines[line] + offset : zeros;
+        }
+        if (++tap == s->step) tap = 0, output++;
+    }
+}
+
 static void run(const void *record, const task *t) {
     const depthwise *d = record;
     const window *w = &d->windows[2];
-    const i64 channels = d->out.sizes[CHANNEL], strip = strip_width(d);
-    const range lines = task_rows(t, line_count(d), 1),
-                pixels = task_columns(t, w->outputs, STRIP_UNIT);
+    const i64 channels = d->out.sizes[CHANNEL], strip = round_up(STRIP_FLOATS / channels + 1, SPAN);
+    const range rows = task_rows(t, line_count(d), 1), pixels = task_columns(t, w->outputs, SPAN);
     const bounds clip = leading_clip(&d->out, 0);
-    depthwise_line *inputs = (depthwise_line *)t->scratch;
-    depthwise_row row = {
-        .lines = inputs,
-        .width = w->size,
-        .taps = w->kernel,
-        .stride = w->stride,
-        .dilation = w->dilation,
-        .channels = channels,
-        .x_stride = d->x.strides[WIDTH],
-        .weight_stride = channels,
-        .y_stride = d->out.y.strides[WIDTH],
-        .bias = address(t, d->bias),
-        .low = clip.low,
-        .high = clip.high,
-    };
-    for (i64 first = pixels.first; first < pixels.end; first += strip) {
-        row.start = first * w->stride - w->before;
-        row.outputs = least(strip, pixels.end - first);
-        for (i64 line = lines.first; line < lines.end; line++) {
-            block b = {{0}, WIDTH, 1, row.outputs, {0, channels}};
-            unravel(b.at, line, d->out.sizes, WIDTH);
-            b.at[WIDTH] = first;
-            row.line_count = find_lines(d, t, b.at, inputs);
-            row.y = pixel(t, &d->out.y, b.at);
-            convolve_depthwise(&row);
+    const float **lines = (const float **)(t->scratch + zero_count(d));
+    const float **weights = lines + kernel_lines(d), **table = weights + kernel_lines(d);
+    depthwise_span s = {.table = table, .weights = weights, .inputs = table_inputs(w),
+                        .taps = w->kernel, .step = table_step(w), .channels = channels,
+                        .bias = address(t, d->bias), .y_stride = d->out.y.strides[WIDTH],
+                        .low = clip.low, .high = clip.high};
+    clear(t->scratch, zero_count(d));
+    for (i64 start = pixels.first; start < pixels.end; start += strip) {
+        block b = {{0}, WIDTH, 1, least(strip, pixels.end - start), {0, channels}};
+        for (i64 row = rows.first; row < rows.end; row++) {
+            unravel(b.at, row, d->out.sizes, WIDTH);
+            b.at[WIDTH] = start;
+            s.lines = find_lines(d, t, b.at, lines, weights);
+            s.y = pixel(t, &d->out.y, b.at);
+            bool was_inside = false;
+            for (i64 first = start; first < start + b.rows; first += SPAN, s.y += SPAN * s.y_stride) {
+                /* Away from the padding, the last span's table serves again. */
+                bool inside = input_of(w, first, 0) >= 0 && input_of(w, first + SPAN - 1, w->kernel - 1) < w->size;
+                s.offset = inside && was_inside ? s.offset + SPAN * w->stride * d->x.strides[WIDTH] : 0;
+                if (!inside || !was_inside) fill_table(d, &s, table, lines, first, t->scratch);
+                was_inside = inside;
+                s.outputs = start + b.rows - first;
+                convolve_span(&s);
+            }
             apply_steps(t, &d->out, clip.next_step, &d->out.y, &b);
         }
     }

@@ -55,8 +55,8 @@ static matrix reduce_lines(const pooling *p, const task *t, const i64 *at, range
     for (i64 i = planes.first; i < planes.end; i++) {
         for (i64 j = rows.first; j < rows.end; j++) {
             i64 from[CHANNEL] = {
-                at[BATCH], at[DEPTH] * deep->stride + i * deep->dilation - deep->before,
-                at[HEIGHT] * high->stride + j * high->dilation - high->before, inputs.first};
+                at[BATCH], input_of(deep, at[DEPTH], i),
+                input_of(high, at[HEIGHT], j), inputs.first};
             matrix line = {pixel(t, &p->x, from), p->x.strides[WIDTH], 1};
             if (so_far.values)
                 apply_function(p->function, 0, 0, scratch, so_far, line, inputs.end - inputs.first,

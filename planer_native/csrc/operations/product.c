@@ -56,7 +56,7 @@ static partition split(const void *record, i64 threads) {
 static void point_along_line(const float **entries, i64 count, const float *line, i64 input,
                              const window *w, i64 stride, const float *zeros) {
     for (i64 i = 0; i < count; i++, input += w->stride) {
-        entries[i] = line && (uint64_t)input < (uint64_t)w->size ? line + input * stride : zeros;
+        entries[i] = line && is_inside(w, input) ? line + input * stride : zeros;
     }
 }
 
@@ -70,13 +70,13 @@ static void fill_table(const product *p, const task *t, range rows, const float 
         const float **entries = table + (row - rows.first);
         for (i64 i = 0; i < d->kernel; i++) {
             for (i64 j = 0; j < h->kernel; j++) {
-                i64 from[CHANNEL] = {at[BATCH], at[DEPTH] * d->stride + i * d->dilation - d->before,
-                                     at[HEIGHT] * h->stride + j * h->dilation - h->before, 0};
-                bool inside = (uint64_t)from[DEPTH] < (uint64_t)d->size &&
-                              (uint64_t)from[HEIGHT] < (uint64_t)h->size;
+                i64 from[CHANNEL] = {at[BATCH], input_of(d, at[DEPTH], i),
+                                     input_of(h, at[HEIGHT], j), 0};
+                bool inside = is_inside(d, from[DEPTH]) &&
+                              is_inside(h, from[HEIGHT]);
                 const float *line = inside ? pixel(t, &p->x, from) : NULL;
                 for (i64 k = 0; k < w->kernel; k++, entries += rows.end - rows.first) {
-                    i64 input = at[WIDTH] * w->stride + k * w->dilation - w->before;
+                    i64 input = input_of(w, at[WIDTH], k);
                     point_along_line(entries, count, line, input, w, p->x.strides[WIDTH], zeros);
                 }
             }
@@ -84,7 +84,7 @@ static void fill_table(const product *p, const task *t, range rows, const float 
     }
 }
 
-/* The rows of the weights from `first` on that are multiplied at once: whole taps, or part of one. */
+/* Rows of the weights that are multiplied at once: whole taps, or a part of one. */
 typedef struct {
     i64 first, taps, depth;
 } slice;
@@ -159,7 +159,7 @@ static void run(const void *record, const task *t) {
     const float **table = NULL;
     if (!is_plain(p)) {
         i64 zeros = round_up(p->groups * p->depth, LINE_FLOATS);
-        for (i64 i = 0; i < zeros; i += LANES) store(t->scratch + i, splat(0));
+        clear(t->scratch, zeros);
         table = (const float **)(t->scratch + zeros);
         fill_table(p, t, rows, table, t->scratch);
     }

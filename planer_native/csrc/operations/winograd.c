@@ -90,12 +90,12 @@ static patch input_patch(const winograd *w, const layout *l, const task *t, cons
     i64 plane_tap = flat ? outer_tap / high->kernel : outer_tap,
         row_tap = flat ? outer_tap % high->kernel : 0;
     i64 from[CHANNEL] = {at[BATCH],
-                         at[DEPTH] * deep->stride + plane_tap * deep->dilation - deep->before,
-                         at[HEIGHT] * high->stride + row_tap * high->dilation - high->before,
+                         input_of(deep, at[DEPTH], plane_tap),
+                         input_of(high, at[HEIGHT], row_tap),
                          at[WIDTH] - wide->before};
     range rows = within(from[HEIGHT], flat ? 1 : l->form->points, high->dilation, high->size);
     range columns = within(from[WIDTH], l->form->points, wide->dilation, wide->size);
-    if (from[DEPTH] < 0 || from[DEPTH] >= deep->size || rows.first >= rows.end ||
+    if (!is_inside(deep, from[DEPTH]) || rows.first >= rows.end ||
         columns.first >= columns.end) {
         return (patch){address(t, w->x.start), {0, 0}, {0, 0}, {0, 0}};
     }

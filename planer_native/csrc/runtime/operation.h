@@ -92,9 +92,15 @@ INLINE range task_columns(const task *t, i64 count, i64 unit) {
     return piece(count, unit, t->column_part, t->parts.column_parts);
 }
 
+INLINE i64 input_of(const window *w, i64 output, i64 tap) {
+    return output * w->stride + tap * w->dilation - w->before;
+}
+
+INLINE bool is_inside(const window *w, i64 input) { return (uint64_t)input < (uint64_t)w->size; }
+
 /* The taps of an output that are within the input. */
 INLINE range taps_inside(const window *w, i64 output) {
-    i64 start = output * w->stride - w->before;
+    i64 start = input_of(w, output, 0);
     if (w->dilation == 1) return (range){most(-start, 0), least(w->kernel, w->size - start)};
     return (range){divide_up(most(-start, 0), w->dilation),
                    least(w->kernel, divide_up(most(w->size - start, 0), w->dilation))};

@@ -23,6 +23,7 @@ from planer_native._runtime.memory import Block, address_of, place
 from planer_native._runtime.table import Kind, Table
 
 NOWHERE = 0, 0
+_CROWDED_ROW, _GAP = 128, 16  # floats
 NO_VIEW = (0,) * (2 + MOST_AXES)
 
 
@@ -91,6 +92,14 @@ class Builder:
     def new(self, shape: Shape, order: Order | None = None) -> Tensor:
         return Tensor(self.buffer(math.prod(shape)), 0, shape, dense_strides(shape, order))
 
+    def new_rows(self, shape: Shape, order: Order) -> Tensor:
+        """Like `new`, with gaps between rows that would otherwise compete for a few cache sets."""
+        axis = order[-1]
+        if shape[axis] % _CROWDED_ROW:
+            return self.new(shape, order)
+        wider = self.new((*shape[:axis], shape[axis] + _GAP, *shape[axis + 1 :]), order)
+        return Tensor(wider.buffer, 0, shape, wider.strides)
+
     def read(self, value: Value) -> Tensor:
         return self.tensors.get(value) or self.constant(value.constant)
 
@@ -112,7 +121,7 @@ class Builder:
             if home := self.homes.get(value):
                 tensor = self.image_for(home[0]).sliced(1, home[1], shape[1])
             else:
-                tensor = self.new(shape, image_axes(len(shape)).order)
+                tensor = self.new_rows(shape, image_axes(len(shape)).order)
             self._reserved[value] = tensor
         self.tensors[value] = tensor
         return tensor

@@ -153,6 +153,10 @@ def _lower_transposed(
 ) -> None:
     layer: Any = fused.layer
     axes = _windows(layer, x.shape, y.shape)[-len(layer.kernel) :]
+    is_narrow = y.shape[1] < _FEW_CHANNELS and not any(operand for _, operand in actions)
+    if is_narrow and layer.groups == 1 and all(map(_tiles_exactly, axes)):
+        _lower_as_shuffle(builder, fused, x, y, actions)
+        return
     for phases in itertools.product(*map(_phases, axes)):
 
         def part(tensor: Tensor, phases: tuple[_Phase, ...] = phases) -> Tensor:
@@ -164,6 +168,30 @@ def _lower_transposed(
         windows = (FLAT, FLAT, *[phase.window for phase in phases])[-3:]
         own_actions = [(code, operand and part(operand)) for code, operand in actions]
         _convolve(builder, fused, weights, x, windows, part(y), own_actions)
+
+
+def _tiles_exactly(axis: Axis) -> bool:
+    """Whether the windows of a transposed convolution fill its result without overlapping."""
+    return axis[1:] == (axis.stride, axis.stride, 1, 0, axis.size * axis.stride)
+
+
+def _lower_as_shuffle(
+    builder: Builder, fused: FusedConv, x: Tensor, y: Tensor, actions: list[Action]
+) -> None:
+    """One product for all phases, since each alone would leave its vectors mostly empty."""
+    weight, kernel, rank = fused.layer.weight, fused.layer.kernel, len(x.shape) - 2
+    (batch, filters), sizes, taps = y.shape[:2], x.shape[2:], math.prod(kernel)
+
+    def make() -> Weights:
+        vectors = (v if v is None else np.repeat(v, taps) for v in (fused.scale, fused.bias))
+        return pack([weight.reshape(1, len(weight), -1, 1).swapaxes(1, 2)], *vectors)
+
+    deep = builder.new((batch, filters * taps, *sizes), image_axes(rank + 2).order)
+    windows = (FLAT, FLAT, *[Axis(size, 1, out=size) for size in sizes])[-3:]
+    _convolve(builder, fused, cache.get(fused.arrays, make, "shuffle"), x, windows, deep, actions)
+    pairs = [axis for i in range(2, rank + 2) for axis in (i + rank, i)]
+    deep = builder.reshaped(deep, (batch, filters, *kernel, *sizes)).permuted((0, 1, *pairs))
+    builder.copy(deep, builder.reshaped(y, deep.shape))
 
 
 def _phase_weights(fused: FusedConv, taps: tuple[tuple[int, ...], ...]) -> Weights:

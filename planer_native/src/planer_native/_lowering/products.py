@@ -32,7 +32,7 @@ def multiply(builder: Builder, x: Tensor, layer: FusedDense, actions: list[Actio
         lambda: pack([weight[None, :, :, None] for weight in layer.weights], *layer.arrays[-2:]),
     )
     axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
-    y = builder.new((*x.shape[:-1], columns), axes.order)
+    y = builder.new_rows((*x.shape[:-1], columns), axes.order)
     actions = fitted(builder, actions, y, axes)
     builder.emit(
         Kind.PRODUCT,

@@ -56,9 +56,10 @@ def pack(parts: Sequence[Array], scale: Array, bias: Array) -> Weights:
         emit_packing(builder, builder.constant(part), target, own_factors)
         column += part.shape[1]
     builder.table([]).run(settings.current().threads)
-    return Weights(packed, vector(bias))
+    return Weights(packed, None if bias is None else block_of(bias))
 
 
 def pack_depthwise(weight: Array, scale: Array, bias: Array) -> Weights:
     """A weight of shape (channels, taps), as (taps, channels)."""
-    return Weights(block_of(weight.T if scale is None else weight.T * scale), vector(bias))
+    packed = block_of(weight.T if scale is None else weight.T * scale)
+    return Weights(packed, None if bias is None else block_of(bias))
