@@ -207,8 +207,11 @@ def matmul(c):
 
 
 def attention(c):
-    batch, shared = c.several(c.pick(0, 1, 1), 1, 2), c.pick(1, 2)
-    heads, (queries, keys) = shared * c.pick(1, 1, 3), c.several(2, 1, 5, 16, 31, 70, 130)
+    batch, shared = c.several(c.pick(0, 1, 2), 1, 2), c.pick(1, 2)
+    heads, (queries, keys) = (
+        shared * c.pick(1, 1, 3 - len(batch)),
+        c.several(2, 1, 5, 16, 31, 70, 130),
+    )
     size, value_size = c.several(2, 1, 7, 16, 40)
     sides = (heads, queries, size), (shared, keys, size), (shared, keys, value_size)
     options = {"causal": c.pick(False, True), "empty": c.pick(0.0, math.nan)}
@@ -227,6 +230,12 @@ def elementwise(c):
     x = c.array()
     vectors = c.pick(c.normal(2, x.shape[1]), ()) if len(x.shape) > 1 else ()
     c.add_with_steps(lambda steps: fused.FusedElementwise(*vectors, steps=steps), x)
+
+
+def outer_operator(c):
+    rows, columns = c.several(2, *CHANNELS[1:])
+    layer = c.pick(basic.Add, basic.Sub, basic.Mul, basic.Div)()
+    c.add(layer, c.input(2, rows, 1), c.input(*c.pick([columns], [2, 1, columns])))
 
 
 def gate(c):
@@ -317,7 +326,7 @@ def shuffles(c):
 KINDS = [
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
-    *(rearranging, shuffles),
+    *(outer_operator, rearranging, shuffles),
 ]
 
 

@@ -28,7 +28,7 @@ INLINE vec exp2_of_negative(vec t) {
     return e.power * e.rest;
 }
 
-/* exp(x) for x <= 0, down to the smallest float. */
+/* exp(x) for x <= 0, down to the smallest float. The power wraps, and the sum wraps back. */
 INLINE vec exp_with_subnormals(vec x) {
     exponential e = split_exp2(at_least(x * LOG2_E, splat(-160)));
     return (vec)((bits)e.power + (64u << 23)) * e.rest * 0x1p-64f;

@@ -5,7 +5,7 @@
 #define WRITE(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 
 /* A spin takes 10 to 40 ns. Helpers outlast the Python between two calls, and little more. */
-enum { SPINS_BEFORE_YIELDING = 512, SPINS_BEFORE_SLEEPING = 4096 };
+enum { SPINS_BEFORE_YIELDING = 512, SPINS_BEFORE_SLEEPING = 24576 };
 
 /* A thread's tasks: the next in the low half, and their end in the high half. Each thread gets the
    same share of every image, which it then tends to find in its own cache. */

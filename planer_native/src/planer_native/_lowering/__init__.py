@@ -42,6 +42,7 @@ class Rule(NamedTuple):
 
 _RESHAPE = Rule(layout.lower_reshape, Work.VIEW)
 _PIXELS = Rule(layout.lower_pixels, Work.COPY, layout.accepts_pixels)
+_OPERATOR = Rule(elementwise.lower_operator, accepts=elementwise.accepts_operator)
 _POOL = Rule(resampling.lower_pool, accepts=resampling.accepts_pool)
 _SOFTMAX = Rule(norms.lower_softmax, accepts=norms.accepts_softmax)
 
@@ -54,6 +55,7 @@ RULES: dict[type, Rule] = {
     fused.FusedGate: Rule(elementwise.lower_gate, accepts=elementwise.accepts_image),
     fused.FusedNorm: Rule(norms.lower_norm, accepts=norms.accepts_norm),
     fused.FusedShuffle: Rule(layout.lower_shuffle, Work.COPY, layout.accepts_shuffle),
+    **dict.fromkeys(elementwise.OPERATORS, _OPERATOR),
     basic.MatMul: Rule(products.lower_matmul, accepts=products.accepts_matmul),
     basic.Softmax: _SOFTMAX,
     basic.LogSoftmax: _SOFTMAX,

@@ -48,7 +48,29 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     elif fused.parts == 1:
         x = builder.read_dense(node.inputs[0], 1)
     weights = cache.get(fused.arrays, lambda: _packed(fused, layer.weight), layer.groups)
+    if _is_better_turned(builder, fused, x, windows, y):
+        turn = (*range(len(x.shape) - 2), -1, -2)
+        x, y, windows = x.permuted(turn), y.permuted(turn), (windows[0], windows[2], windows[1])
+        actions = [(code, operand and operand.permuted(turn)) for code, operand in actions]
     _convolve(builder, fused, weights, x, windows, y, actions)
+
+
+def _is_better_turned(
+    builder: Builder, fused: FusedConv, x: Tensor, windows: tuple[Axis, ...], y: Tensor
+) -> bool:
+    """Whether a window that is one column should be a row, along which kernels share work."""
+    deep, high, wide = windows
+    if wide.kernel > 1 or high.kernel == 1:
+        return False
+    return wide.out == 1 or _tiling(builder, fused, x, (deep, wide, high), y) is not None
+
+
+def _tiling(
+    builder: Builder, fused: FusedConv, x: Tensor, windows: tuple[Axis, ...], y: Tensor
+) -> winograd.Tiling | None:
+    if builder.winograd and windows[2].kernel > 1 == fused.layer.groups and not fused.direct:
+        return winograd.choose(x.shape[0], windows, x.shape[1], y.shape[1])
+    return None
 
 
 def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
@@ -108,10 +130,7 @@ def _convolve(
         source = builder.view(x, axes)
         builder.emit(kind, *source, *geometry, *fields, *result(builder, y, axes, actions))
 
-    tiling = None
-    if builder.winograd and windows[2].kernel > 1 == groups and not fused.direct:
-        tiling = winograd.choose(x.shape[0], windows, depth, columns)
-    if tiling:
+    if tiling := _tiling(builder, fused, x, windows, y):
         shared = builder.new((tiling.shared_size,))
         first_kind = Kind.WINOGRAD_WEIGHTS if tiling.shares_weights else Kind.WINOGRAD_INPUTS
         for first in range(0, tiling.tiles, tiling.slab_tiles):

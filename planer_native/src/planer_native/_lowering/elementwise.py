@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from planer_core import Node, Value
+from planer_core import Layer, Node, Value
+from planer_layers_basic import Add, Div, Mul, Sub
 from planer_layers_basic.fused import FusedElementwise, FusedGate
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined
 from planer_native._lowering.products import multiply
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
-from planer_native._lowering.tensors import Tensor, axes_in_order, image_axes
+from planer_native._lowering.tensors import MOST_AXES, Tensor, axes_in_order, image_axes
 from planer_native._lowering.weights import vector
 from planer_native._runtime.memory import Block
 from planer_native._runtime.table import Function, Kind
+
+OPERATORS: dict[type, Function] = {
+    Add: Function.ADD,
+    Sub: Function.SUBTRACT,
+    Mul: Function.MULTIPLY,
+    Div: Function.DIVIDE,
+}
 
 
 def apply(builder: Builder, x: Tensor, actions: list[Action], output: Value) -> None:
@@ -49,6 +57,18 @@ def lower_elementwise(builder: Builder, node: Node, layer: FusedElementwise) -> 
     x, vectors = joined(builder, node.inputs[: layer.parts]), list(map(vector, layer.arrays))
     actions = channel_actions(builder, (Function.MULTIPLY, Function.ADD), vectors, len(x.shape))
     apply(builder, x, actions + actions_of(builder, layer.steps, node), node.outputs[0])
+
+
+def accepts_operator(node: Node, layer: Layer) -> bool:
+    plain = len(node.inputs) == 2 and getattr(layer, "rounding", None) is None
+    return plain and len(shape_of(node.outputs[0])) <= MOST_AXES
+
+
+def lower_operator(builder: Builder, node: Node, layer: Layer) -> None:
+    """Two arrays that are both smaller than their result, which fusion leaves alone."""
+    (output,), (a, b) = node.outputs, map(builder.read, node.inputs)
+    x = builder.copied(a.broadcast(shape_of(output)))
+    apply(builder, x, [with_operand(OPERATORS[type(layer)], b)], output)
 
 
 def accepts_image(node: Node, layer: object) -> bool:

@@ -11,7 +11,7 @@ from planer_layers_basic import MatMul
 from planer_layers_basic.fused import FusedAttention, FusedDense
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.steps import Action, actions_of, fitted, result
-from planer_native._lowering.tensors import MOST_AXES, Tensor, axes_in_order, with_innermost
+from planer_native._lowering.tensors import Tensor, axes_in_order, with_innermost
 from planer_native._lowering.weights import cache, emit_packing, pack, packed_size
 from planer_native._runtime.table import Kind, number
 
@@ -91,10 +91,11 @@ def additive(mask: Array) -> Array:
 
 
 def accepts_attention(node: Node, layer: FusedAttention) -> bool:
-    # C has three axes for the heads, and one of them is for those that share their keys.
-    most = MOST_AXES - (2 if layer.heads else 1)
-    k, v = map(shape_of, node.inputs[1:3])
-    return 0 < layer.scale < 1e30 and len(shape_of(node.outputs[0])) <= most and k[:-2] == v[:-2]
+    """C has three axes for the heads. Those that share their keys take two."""
+    (k, v), y = map(shape_of, node.inputs[1:3]), shape_of(node.outputs[0])
+    heads, shared = layer.heads or ((1, *y)[-3], (1, *k)[-3])
+    sizes = *y[: -2 if layer.heads else -3], shared, heads // shared
+    return 0 < layer.scale < 1e30 and k[:-2] == v[:-2] and sum(n > 1 for n in sizes) <= 3
 
 
 def _by_head(builder: Builder, x: Tensor, heads: int) -> Tensor:
@@ -105,6 +106,7 @@ def _by_head(builder: Builder, x: Tensor, heads: int) -> Tensor:
 
 def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None:
     (output,), shape = node.outputs, shape_of(node.outputs[0])
+    rank = len(shape)
     q, k, v = builder.read_dense(node.inputs[0], -1), *map(builder.read, node.inputs[1:3])
     if layer.heads:
         q, k, v = (
@@ -116,16 +118,16 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
         builder.tensors[output] = builder.new(shape)
         y = _by_head(builder, builder.tensors[output], layer.heads[0])
     else:  # the heads of one query lie together, as the layers that follow want them
-        order = (0, 2, 1, 3) if len(shape) == 4 else None
+        order = (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rank > 2 else None
         y = builder.tensors[output] = builder.new(shape, order)
 
-    batch, heads, queries, _ = (1, 1, *y.shape)[-4:]
+    batch, (heads, queries, _) = y.shape[:-3], (1, *y.shape)[-3:]
     keys, shared = k.shape[-2], (1, *k.shape)[-3]
-    grouped = batch, shared, heads // shared
+    grouped = *batch, shared, heads // shared
 
     def spread(x: Tensor, own_heads: int, rows: int, columns: int) -> Tensor:
-        x = x.broadcast((batch, own_heads, rows, columns))
-        split = builder.reshaped(x, (batch, shared, own_heads // shared, rows, columns))
+        x = x.broadcast((*batch, own_heads, rows, columns))
+        split = builder.reshaped(x, (*batch, shared, own_heads // shared, rows, columns))
         return split.broadcast((*grouped, rows, columns))
 
     q, y = (spread(x, heads, queries, x.shape[-1]) for x in (q, y))
@@ -136,11 +138,11 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
         is_fixed = hides and given.constant is not None
         mask = builder.constant(additive(given.constant)) if is_fixed else builder.read(given)
         mask = spread(builder.dense_along(mask, -1) if mask.shape else mask, heads, queries, keys)
-    axes = axes_in_order((0, 1, 2, 3, 4))
+    axes = axes_in_order(tuple([a for a, n in enumerate(y.shape) if n > 1 or a >= len(grouped)]))
     views = [
         field for x in (q, k, v, mask, y) for field in (builder.view(x, axes) if x else NO_VIEW)
     ]
-    sizes = *grouped, queries, keys, q.shape[-1], v.shape[-1]
+    sizes = *axes.sizes(y.shape)[:4], keys, q.shape[-1], v.shape[-1]
     builder.emit(
         Kind.ATTENTION,
         *sizes,

@@ -14,7 +14,7 @@ _LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice 
 
 
 def address_of(array: Array) -> int:
-    return int(array.ctypes.data)
+    return int(array.__array_interface__["data"][0])
 
 
 class Block:

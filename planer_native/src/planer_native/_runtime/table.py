@@ -27,8 +27,8 @@ Function = IntEnum(
 RowFunction = IntEnum("RowFunction", "SOFTMAX LOG_SOFTMAX LAYER_NORM RMS_NORM", start=0)
 
 # C returns after about this many cycles of each thread, so that Python can act on Ctrl-C.
-_CYCLES_BETWEEN_SIGNALS = 60_000_000
-_SCRATCH, _SCRATCH_EACH = 6, 7  # fields of a `call`
+_CYCLES_AT_ONCE = 60_000_000
+_SCRATCH_EACH, _BUFFERS = 7, 9  # fields of a `call`
 _LARGEST_FLOAT = 2.0**128 - 2.0**103  # from here on, float32 rounds to infinity
 
 
@@ -55,31 +55,33 @@ class Table:
         self._fields, self._offsets, self._external = array("q", fields), offsets, external
         self._arena_size = arena_size + -arena_size % ALIGNMENT
         self._arena: Arena | None = None
-        self._placed: tuple[int, array[int]] = -1, array("q")
+        self._scratch: dict[int, int] = {}  # for each thread, by their number
+        self._last_call: tuple[object, array[int]] = None, array("q")
 
-    def _buffers(self, arena_address: int) -> array[int]:
-        placed = self._placed
-        if placed[0] != arena_address:
-            addresses = array("q", [arena_address + 4 * offset for offset in self._offsets])
-            addresses[0] = 0
-            self._placed = placed = arena_address, addresses
-        return placed[1]
+    def _call(self, team: int, threads: int, arena: int) -> array[int]:
+        """A `call` of library.c that has not begun. The scratch follows the arena's buffers."""
+        key, call = self._last_call
+        if key != (team, threads, arena):
+            scratch = arena + 4 * self._arena_size, self._scratch[threads]
+            head = 0, 0, *self._fields.buffer_info(), team, threads, *scratch, _CYCLES_AT_ONCE
+            call = array("q", [*head, 0, *[arena + 4 * offset for offset in self._offsets[1:]]])
+            self._last_call = (team, threads, arena), call
+        return call[:]
 
     def run(self, threads: int, addresses: Sequence[int] = ()) -> None:
         """Run every operation. An interrupt leaves nothing running."""
         kernels, team = library(), team_of(threads)
-        if team:
-            team.wake()
-        head = 0, 0, *self._fields.buffer_info(), team.address if team else 0, threads, 0, 0
-        call = array("q", (*head, _CYCLES_BETWEEN_SIGNALS))
-        kernels.measure(call.buffer_info()[0])
-        self._arena = arena = Arena.take(self._arena_size + threads * call[_SCRATCH_EACH])
-        call[_SCRATCH] = arena.block.address + 4 * self._arena_size
-        first_buffer = len(call)
-        call += self._buffers(arena.block.address)
+        if threads not in self._scratch:
+            measured = array("q", [0, 0, *self._fields.buffer_info(), 0, threads, 0, 0, 0])
+            kernels.measure(measured.buffer_info()[0])
+            self._scratch[threads] = measured[_SCRATCH_EACH]
+        self._arena = arena = Arena.take(self._arena_size + threads * self._scratch[threads])
+        call = self._call(team.address if team else 0, threads, arena.block.address)
         for buffer, address in zip(self._external, addresses, strict=True):
-            call[first_buffer + buffer] = address
-        while not kernels.run(call.buffer_info()[0]):
+            call[_BUFFERS + buffer] = address
+        has_ended = False
+        while not has_ended:
             if team:
                 team.wake()
+            has_ended = kernels.run(call.buffer_info()[0])
         arena.give_back()
