@@ -5,25 +5,30 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* LANES floats make a vector. A product's tile is TILE_ROWS by TILE_VECTORS, and fills 12 of 16
-   registers or 24 of 32. Tests set both from outside, to run one processor's tiles on another. */
-#ifndef LANES
+/* A build's shapes are those of its instruction set, unless SHAPES_OF names another. That lets
+   tests run any processor's vectors and tiles on the one at hand. */
+#define SSE2 1 /* and WebAssembly */
+#define AVX2 2
+#define AVX512 3
+#define NEON 4
+#ifndef SHAPES_OF
 #if defined(__AVX512F__)
-#define LANES 16
-#define TILE_VECTORS 4
+#define SHAPES_OF AVX512
 #elif defined(__AVX2__)
-#define LANES 8
-#define TILE_VECTORS 2
+#define SHAPES_OF AVX2
 #elif defined(__aarch64__)
-#define LANES 4
-#define TILE_VECTORS 4
+#define SHAPES_OF NEON
 #else
-#define LANES 4
-#define TILE_VECTORS 2
+#define SHAPES_OF SSE2
 #endif
 #endif
 
-enum { TILE_ROWS = 6, PANEL = TILE_VECTORS * LANES, LINE_FLOATS = 16 /* in a cache line */ };
+/* The floats in a vector, and the tile of a product, which fills 12 of 16 registers or 24 of 32. */
+#define LANES (SHAPES_OF == AVX512 ? 16 : SHAPES_OF == AVX2 ? 8 : 4)
+#define TILE_ROWS (SHAPES_OF == AVX512 ? 12 : 6)
+#define TILE_VECTORS (SHAPES_OF == NEON ? 4 : 2)
+
+enum { PANEL = TILE_VECTORS * LANES, LINE_FLOATS = 16 /* in a cache line */ };
 
 /* An INLINE function with constant arguments and UNROLLED loops is a template: each caller gets a
    copy that keeps its arrays of vectors in registers. */

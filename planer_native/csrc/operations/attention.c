@@ -17,7 +17,7 @@ typedef struct {
     i64 mask_hides; /* whether minus infinity in the mask replaces a score, even a NaN */
 } attention;
 
-enum { QUERIES_AT_ONCE = 4 * TILE_ROWS, FEWEST_QUERIES = 2 * QUERIES_AT_ONCE };
+enum { QUERIES_AT_ONCE = 24, FEWEST_QUERIES = 2 * QUERIES_AT_ONCE };
 
 static i64 head_count(const attention *a) { return a->heads[0] * a->heads[1] * a->heads[2]; }
 static i64 packed_keys(const attention *a) { return round_up(a->keys, LINE_FLOATS) * a->key_size; }

@@ -13,7 +13,7 @@ typedef struct {
 
 /* A block of rows is multiplied by one panel after another, a slice of the depth at a time. Its
    part of x then stays in the second-level cache, and the weights in the first. */
-enum { BLOCK_ROWS = 108, SLICE_DEPTH = 512, SMALLEST_BLOCK_CYCLES = 16000 };
+enum { BLOCK_ROWS = 72, SLICE_DEPTH = 1024, SMALLEST_BLOCK_CYCLES = 16000 };
 
 static i64 tap_count(const product *p) {
     return p->windows[0].kernel * p->windows[1].kernel * p->windows[2].kernel;

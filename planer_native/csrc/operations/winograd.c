@@ -64,6 +64,12 @@ static range block_of(const winograd *w, i64 index) {
     return (range){first, least(first + w->block_tiles, w->tiles.end)};
 }
 
+/* One of some nearly equal shares of a block. It may be empty. */
+static range share_of(const winograd *w, i64 block, i64 unit, i64 share, i64 shares) {
+    range all = block_of(w, block), part = piece(all.end - all.first, unit, share, shares);
+    return (range){all.first + part.first, all.first + part.end};
+}
+
 static range slice_of(const winograd *w, const layout *l, i64 index) {
     return (range){index * w->slice_depth, least((index + 1) * w->slice_depth, l->depth)};
 }
@@ -182,12 +188,12 @@ static partition split_inputs(const void *record, i64 threads) {
 static void share_inputs(const void *record, const task *t) {
     const winograd *w = record;
     layout l = layout_of(w);
-    range pairs = task_rows(t, l.blocks * l.slices, 1), part = task_columns(t, w->block_tiles, 1);
+    range pairs = task_rows(t, l.blocks * l.slices, 1);
     for (i64 pair = pairs.first; pair < pairs.end; pair++) {
-        i64 index = pair / l.slices, slice = pair % l.slices;
-        range all = block_of(w, index),
-              tiles = {all.first + part.first, least(all.first + part.end, all.end)};
-        float *to = shared_inputs(w, &l, t, index, slice) + part.first * w->slice_depth;
+        i64 block = pair / l.slices, slice = pair % l.slices;
+        range tiles = share_of(w, block, 1, t->column_part, t->parts.column_parts);
+        i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
+        float *to = shared_inputs(w, &l, t, block, slice) + skipped;
         transform_inputs(w, &l, t, tiles, slice_of(w, &l, slice), to);
     }
 }
@@ -263,20 +269,22 @@ static void multiply_shared_weights(const winograd *w, const layout *l, const ta
     }
 }
 
-static void multiply_shared_inputs(const winograd *w, const layout *l, const task *t, i64 column,
-                                   float *weights, float *products) {
-    const i64 width = panel_width(w->out.sizes[CHANNEL] - column),
-              planes_for_tap = l->planes / l->taps;
+static void multiply_shared_inputs(const winograd *w, const layout *l, const task *t, range tiles,
+                                   i64 column, float *weights, float *products) {
+    const i64 width = panel_width(w->out.sizes[CHANNEL] - column), planes_for_tap = l->planes / l->taps;
+    const i64 block = (tiles.first - w->tiles.first) / w->block_tiles;
+    const i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
     for (i64 index = 0; index < l->slices; index++) {
         range slice = slice_of(w, l, index);
         transform_weights(w, l, t, column, slice, weights);
-        multiplication m = plane_product(w, block_of(w, t->row_part), column, slice);
+        multiplication m = plane_product(w, tiles, column, slice);
+        const float *inputs = shared_inputs(w, l, t, block, index) + skipped;
         /* Meanwhile the next slice's weights are fetched, each tap's during a few planes. */
         const float *next = weights_at(w, l, t, column, slice.end);
         i64 share = divide_up(w->slice_depth * width, planes_for_tap);
         for (i64 plane = 0; plane < l->planes; plane++) {
             i64 tap = plane / planes_for_tap;
-            m.x = shared_inputs(w, l, t, t->row_part, index) + plane * l->input_plane;
+            m.x = inputs + plane * l->input_plane;
             m.y = products + plane * l->product_plane;
             m.addend = index ? m.y : NULL;
             m.weights = weights + plane * weight_plane(w, column);
@@ -297,19 +305,24 @@ static partition split(const void *record, i64 threads) {
         w->shares_weights
             ? 1
             : least(panel_count(w), divide_up(4 * task_count(cycles, threads), l.blocks));
-    return (partition){l.blocks, column_parts, cycles, l.planes * l.product_plane + own};
+    /* Blocks are cut further only if some threads would otherwise have little to do. */
+    i64 wanted = threads == 1 ? 1 : (w->shares_weights ? 4 : 1) * threads;
+    i64 shares = least(divide_up(wanted, l.blocks * column_parts), divide_up(w->block_tiles, 12));
+    return (partition){l.blocks * shares, column_parts, cycles, l.planes * l.product_plane + own};
 }
 
 static void run(const void *record, const task *t) {
     const winograd *w = record;
     const layout l = layout_of(w);
-    const range tiles = block_of(w, t->row_part),
-                columns = task_columns(t, w->out.sizes[CHANNEL], PANEL);
+    const i64 shares = t->parts.row_parts / l.blocks;
+    const range tiles = share_of(w, t->row_part / shares, TILE_ROWS, t->row_part % shares, shares);
+    const range columns = task_columns(t, w->out.sizes[CHANNEL], PANEL);
+    if (tiles.first >= tiles.end) return;
     float *products = t->scratch, *own = products + l.planes * l.product_plane;
     if (w->shares_weights) transform_inputs(w, &l, t, tiles, slice_of(w, &l, 0), own);
     for (i64 c = columns.first; c < columns.end; c += PANEL) {
         if (w->shares_weights) multiply_shared_weights(w, &l, t, tiles, c, own, products);
-        else multiply_shared_inputs(w, &l, t, c, own, products);
+        else multiply_shared_inputs(w, &l, t, tiles, c, own, products);
         transform_outputs(w, &l, t, tiles, c, products);
     }
     finish_tiles(w, &l, t, tiles, columns);

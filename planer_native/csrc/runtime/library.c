@@ -38,6 +38,7 @@ typedef struct {
 } call;
 
 EXPORT int planer_lanes(void) { return LANES; }
+EXPORT int planer_tile_rows(void) { return TILE_ROWS; }
 EXPORT int planer_panel(void) { return PANEL; }
 
 /* The floats of scratch that each thread needs. */

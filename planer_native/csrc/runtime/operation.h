@@ -109,7 +109,7 @@ INLINE range taps_inside(const window *w, i64 output) {
 /* Enough tasks for idle threads to take over from slow ones, none so short that handing it out
    matters, and none so long that it holds up Ctrl-C. */
 INLINE i64 task_count(i64 cycles, i64 threads) {
-    enum { SHORTEST = 4000, LONGEST = 10000000, FOR_EACH_THREAD = 8 };
+    enum { SHORTEST = 8000, LONGEST = 10000000, FOR_EACH_THREAD = 24 };
     i64 count = least(cycles / SHORTEST, threads > 1 ? threads * FOR_EACH_THREAD : 1);
     if (count > threads) count -= count % threads;
     return most(count, 1 + cycles / LONGEST);

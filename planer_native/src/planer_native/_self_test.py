@@ -25,8 +25,10 @@ def check_library() -> None:
     conv = Conv2d(_CHANNELS, _FILTERS, 3, padding=0, bias=False)
     conv.weight = _pattern(*conv.weight.shape) / 9
     x = _pattern(1, _CHANNELS, _SIDE, _SIDE)
-    windows = np.lib.stride_tricks.sliding_window_view(x[0], (3, 3), axis=(1, 2))
-    expected = np.tanh(np.einsum("fcij,chwij->fhw", conv.weight, windows))
+    side = _SIDE - 2
+    windows = np.stack([x[0, :, i : i + side, j : j + side] for i, j in np.ndindex(3, 3)], axis=1)
+    sums = np.einsum("fk,kp->fp", conv.weight.reshape(_FILTERS, -1), windows.reshape(-1, side**2))
+    expected = np.tanh(sums).reshape(_FILTERS, side, side)
     source, target = Value(shape=x.shape), Value(shape=(1, *expected.shape))
     node = Node.of(FusedConv(conv, steps=(Step("tanh"),)), [source], [target])
     for winograd in False, True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ _FEW_CHANNELS = 8  # with fewer, a tap is too short for the kernel's loop
 
 
 def accepts(node: Node, fused: FusedConv) -> bool:
-    return not isinstance(fused.layer, _TRANSPOSED) or math.prod(fused.layer.stride) <= _MOST_PHASES
+    return type(fused.layer) not in _TRANSPOSED or math.prod(fused.layer.stride) <= _MOST_PHASES
 
 
 def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
@@ -38,7 +39,7 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     actions = actions_of(builder, fused.steps, node)
     y = builder.image_for(node.outputs[0])
     actions = fitted(builder, actions, y, image_axes(len(y.shape)))
-    if isinstance(layer, _TRANSPOSED):
+    if type(layer) in _TRANSPOSED:
         _lower_transposed(builder, fused, builder.dense_along(x, 1), y, actions)
         return
     windows = _windows(layer, x.shape, y.shape)
@@ -68,18 +69,24 @@ def _is_better_turned(
 def _tiling(
     builder: Builder, fused: FusedConv, x: Tensor, windows: tuple[Axis, ...], y: Tensor
 ) -> winograd.Tiling | None:
-    if builder.winograd and windows[2].kernel > 1 == fused.layer.groups and not fused.direct:
-        return winograd.choose(x.shape[0], windows, x.shape[1], y.shape[1])
-    return None
+    layer = fused.layer
+    if windows[2].kernel == 1 or layer.groups > 1 or layer.in_channels < _FEW_CHANNELS:
+        return None
+    if fused.direct or not builder.winograd or type(layer) in _TRANSPOSED:
+        return None
+    return winograd.choose(x.shape[0], windows, x.shape[1], y.shape[1])
 
 
 def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
-    sizes, padding = inputs[2:], layer.padding
-    if isinstance(padding, str):
-        bare = map(Axis, sizes, layer.kernel, layer.stride, layer.dilation)
-        padding = [axis.ends(padding) for axis in bare]
-    befores = [pair[0] for pair in padding]
-    found = map(Axis, sizes, layer.kernel, layer.stride, layer.dilation, befores, outputs[2:])
+    window = layer.kernel, layer.stride, layer.dilation
+    return _fitted_windows(inputs[2:], outputs[2:], layer.padding, *window)
+
+
+@functools.lru_cache(maxsize=256)  # most layers of a net share their windows with another
+def _fitted_windows(sizes: Shape, outputs: Shape, padding: Any, *window: Shape) -> tuple[Axis, ...]:
+    bare = list(map(Axis, sizes, *window))
+    pairs = [axis.ends(padding) for axis in bare] if isinstance(padding, str) else padding
+    found = [Axis(*a[:4], pair[0], n) for a, pair, n in zip(bare, pairs, outputs, strict=True)]
     return (FLAT, FLAT, *found)[-3:]
 
 

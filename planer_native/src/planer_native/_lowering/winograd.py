@@ -24,14 +24,13 @@ class Form(NamedTuple):
 FORMS = Form(2, 4, 3), Form(2, 6, 3), Form(2, 8, 3), Form(2, 8, 5), Form(1, 8, 3), Form(1, 8, 5)
 
 _LINE = 16  # floats in a cache line
-_TILE_ROWS = 6
-_MOST_SHARED_WEIGHTS = 1 << 19  # floats, which each block of tiles reads again
+_MOST_SHARED_WEIGHTS = 1 << 21  # floats, which each block of tiles reads again
 _MOST_SHARED_INPUTS = 1 << 21  # floats. A larger image is done in slabs.
-_OWN_INPUTS = 1 << 16  # floats that a task should transform at once, to keep them in its cache
-_OWN_WEIGHTS = 40_000  # likewise
+_OWN_TILES = 24  # that a task transforms at once, and keeps in its cache
+_OWN_WEIGHTS = 40_000  # floats, likewise
 _MOST_BLOCK_TILES = 72
 # Cycles for each vector that a transform writes or reads.
-_INPUT_CYCLES, _OUTPUT_CYCLES, _WEIGHT_CYCLES = 3.0, 3.0, 1.5
+_INPUT_CYCLES, _OUTPUT_CYCLES, _WEIGHT_CYCLES = 5.0, 5.0, 2.0
 _LEAST_GAIN = 1.1
 
 
@@ -61,7 +60,8 @@ def _tiling(
     index: int, batch: int, windows: tuple[Axis, ...], channels: int, filters: int
 ) -> Tiling:
     rank, points, taps = FORMS[index]
-    lanes, panel = library().lanes, library().panel
+    lanes, panel, tile_rows = library().lanes, library().panel, library().tile_rows
+    cache = 2 if lanes == 16 else 1  # processors with AVX-512 have at least twice the cache
     outer, side, planes = windows[:-rank], points - taps + 1, points**rank
     tiles = batch * math.prod(w.out for w in outer)
     tiles *= math.prod(_up(w.out, side * w.dilation) * w.dilation for w in windows[-rank:])
@@ -70,16 +70,15 @@ def _tiling(
 
     slice_depth = _up(depth, _LINE) * _LINE
     shared_size = _up(filters, panel) * planes * _plane(slice_depth * min(panel, vectors * lanes))
-    shares_weights = shared_size <= _MOST_SHARED_WEIGHTS and tiles >= filters
+    shares_weights = shared_size <= _MOST_SHARED_WEIGHTS and tiles >= 3 * filters
     if shares_weights:
-        rows = _OWN_INPUTS // (planes * slice_depth * _TILE_ROWS)
-        block_tiles, slab_tiles, transforms = min(max(rows, 2), 4) * _TILE_ROWS, tiles, 2
+        block_tiles, slab_tiles, transforms = _OWN_TILES, tiles, 2
     else:
         transforms = _up(tiles, _MOST_BLOCK_TILES)
         block_tiles = _up(tiles, transforms)
         if transforms > 1:
-            block_tiles += -block_tiles % _TILE_ROWS
-        slices = _up(depth, max(_OWN_WEIGHTS // (planes * panel * _LINE), 2) * _LINE)
+            block_tiles += -block_tiles % tile_rows
+        slices = _up(depth, max(cache * _OWN_WEIGHTS // (planes * panel * _LINE), 2) * _LINE)
         slice_depth = _up(depth, slices * _LINE) * _LINE
         block_size = _up(depth, slice_depth) * planes * _plane(block_tiles * slice_depth)
         blocks = min(max(_MOST_SHARED_INPUTS // block_size, 1), transforms)

@@ -17,12 +17,13 @@ _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 
 
 class Library:
-    """One build of the kernels. `lanes` floats make its vector, and `panel` columns its tile."""
+    """One build of the kernels. `lanes` floats make a vector. A tile is `tile_rows` by `panel`."""
 
     def __init__(self, path: Path) -> None:
         self.name = path.stem
         self._loaded = ctypes.CDLL(str(path))
         self.lanes: int = self.function("lanes", _INT)()
+        self.tile_rows: int = self.function("tile_rows", _INT)()
         self.panel: int = self.function("panel", _INT)()
         self.measure = self.function("measure", None, _POINTER)
         self.run = self.function("run", _INT, _POINTER)
