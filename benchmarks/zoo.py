@@ -49,7 +49,9 @@ class Result:
     seconds: float = 0.0
 
     def compare(self, net: planer.Net, x: torch.Tensor, expected: Any) -> None:
-        self.error = max(self.error, error(net(x.numpy()), expected))
+        for off in (), ("native",):  # with planer-native, where it is installed, and without
+            planer.optimizers_off(*off)
+            self.error = max(self.error, error(net(x.numpy()), expected))
         self.sizes.append(tuple(x.shape[2:]))
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import planer
 from support.accuracy import NETWORK
+from support.engines import on_each_engine
 from support.onnx_models import runtime
 from support.random_graphs import Pictures, Sequences
 
@@ -26,9 +27,10 @@ def test_agrees_on_each_call_and_leaves_earlier_arrays_alone(family, seed, tmp_p
     for shape in [maker.any_shape(), maker.any_shape()] * 3:
         x = maker.noise(*shape)
         given = x.copy()
-        results = net(given)
-        results = results if isinstance(results, tuple) else (results,)
-        pairs += [(given, x), *zip(results, reference.run(None, {"x": x}), strict=True)]
+        expected = reference.run(None, {"x": x})
+        for results in on_each_engine(net, given, must_use_c=True):
+            results = results if isinstance(results, tuple) else (results,)
+            pairs += [(given, x), *zip(results, expected, strict=True)]
     # Only now, so that a later call has had its chance to overwrite an earlier array.
     for ours, expected in pairs:
         assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)

@@ -6,6 +6,7 @@ import torch
 
 from planer_torch import ConversionWarning, torch2planer
 from support.accuracy import LAYER, assert_matches
+from support.engines import on_each_engine
 
 SHAPE, OTHER = (1, 4, 9, 12), (3, 4, 14, 11)
 
@@ -34,4 +35,6 @@ def assert_same(net, model, *shapes, limit=LAYER):
     for shape in shapes or (SHAPE, OTHER):
         x = torch.randn(shape)
         with torch.no_grad():
-            assert_matches(net(x.numpy()), model(x.clone()), limit)
+            expected = model(x.clone())
+        for found in on_each_engine(net, x.numpy()):
+            assert_matches(found, expected, limit)

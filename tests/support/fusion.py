@@ -8,6 +8,7 @@ import planer
 from planer_core import Builder, Graph, Plan, Value, hookimpl, register_plugin
 from planer_core.testing import isolated_registry
 from support.accuracy import assert_matches
+from support.engines import on_each_engine
 
 
 class Sketch:
@@ -70,7 +71,8 @@ def check(net, *inputs):
     expected = Plan(net.graph).run(inputs)
     graph = fused_graph(net, *(x.shape for x in inputs))
     assert_matches(Plan(graph).run(inputs), expected)
-    assert_matches(net(*inputs), expected)
+    for found in on_each_engine(net, *inputs):
+        assert_matches(found, expected)
     with planer.use_backend("support.strict_arrays"):
         assert_matches(net(*inputs), expected)
     return graph

@@ -1,9 +1,10 @@
 """Seeded layers of awkward shapes and layouts, in C against their plain `forward` in float64.
 
 It needs only NumPy and Planer, so that it also runs under sanitizers and emulators:
-`python -m support.native_cases [SEEDS]`.
+`python -m support.native_cases SEEDS [--apart]`.
 """
 
+import contextlib
 import itertools
 import math
 import sys
@@ -11,13 +12,17 @@ from unittest import mock
 
 import numpy as np
 
+import planer
 import planer_layers_basic as basic
 from planer_core import Graph, Node, Plan, Value
 from planer_layers_basic import fused, settings
 from planer_layers_basic.fused import Step
 from planer_native import _runs
 from planer_native._lowering import winograd
+from planer_native._lowering.builder import Builder
 from planer_native._program import NativeRun
+from planer_native._runtime import memory, team
+from support.fusion import Sketch
 
 CHANNELS = 1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 33, 48, 65, 70
 ACTIVATIONS = [
@@ -333,7 +338,7 @@ KINDS = [
 def check(kind, seed):
     """C does every layer, is right, and gives the same bits on one thread and on three."""
     case = Case(seed)
-    context = kind(case) or mock.patch.object(_runs, "_FEWEST_VALUES", 0)
+    context = kind(case) or contextlib.nullcontext()
     outputs = [value for node in case.nodes for value in node.outputs]
     graph, arrays = Graph(list(case.inputs), case.nodes, outputs), list(case.inputs.values())
     if seed % 2:  # what is not returned shares the arena
@@ -355,11 +360,41 @@ def check(kind, seed):
         assert found.tobytes() == threaded.tobytes(), where
 
 
-def check_all(seeds):
-    for kind, seed in itertools.product(KINDS, range(seeds)):
-        check(kind, seed)
-    print(f"{len(KINDS) * seeds} cases passed")
+def keep_buffers_apart():
+    """Make each buffer an allocation of its exact size, so that a sanitizer sees past its end."""
+
+    def exact(block, count):
+        block.values = np.full(count, np.nan, np.float32)
+        block.address = memory.address_of(block.values)
+
+    def table(builder, external):
+        inner = [n for n in range(1, len(builder.sizes)) if n not in external]
+        whole = make_table(builder, [*external, *inner])
+
+        def run(threads, addresses=()):
+            blocks = [memory.Block(builder.sizes[n]) for n in inner]
+            memory.Arena._idle.clear()
+            whole.run(threads, [*addresses, *(block.address for block in blocks)])
+
+        return mock.Mock(run=run)
+
+    team.team_of(3)  # whose state must be aligned
+    make_table, Builder.table, memory.Block.__init__ = Builder.table, table, exact
+
+
+def net_of(*layers):
+    """The layers in a row, with seeded weights."""
+    sketch = Sketch()
+    y = sketch.input()
+    for layer in layers:
+        y = sketch(layer, y)
+    return planer.Net.from_graph(sketch.builder.graph(sketch.inputs, y))
 
 
 if __name__ == "__main__":
-    check_all(int(sys.argv[1]) if sys.argv[1:] else 10)
+    if "--apart" in sys.argv:
+        keep_buffers_apart()
+    cases = list(itertools.product(KINDS, range(int(sys.argv[1]))))
+    for case in cases:
+        check(*case)
+    print(f"{len(cases)} cases passed")

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import planer
 from support.accuracy import LAYER, assert_matches
+from support.engines import on_each_engine
 
 
 def noise(*shape, seed=0):
@@ -53,5 +54,7 @@ def assert_as_runtime(body, inputs, constants=None, limit=LAYER, **options):
     """Compares the two, and returns the kinds of Planer's layers."""
     model = make_model(body, inputs, constants, **options)
     session = open_model(model)
-    assert_matches(session.run(None, inputs), runtime(model).run(None, inputs), limit)
+    expected = runtime(model).run(None, inputs)
+    for found in on_each_engine(session.run, None, inputs):
+        assert_matches(found, expected, limit)
     return [node.layer.name for node in session.net.graph.nodes]

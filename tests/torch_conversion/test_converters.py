@@ -13,6 +13,7 @@ from planer import read_net
 from planer_torch import torch2planer
 from support import torchscript
 from support.accuracy import assert_matches
+from support.engines import on_each_engine
 from support.op_cases import FAMILIES
 from support.op_cases.parts import OTHER_SHAPE, SHAPE, as_module
 from support.op_cases.rare import RARE
@@ -74,7 +75,9 @@ def test_traced_and_saved_at_two_sizes(name, tmp_path):
     net = read_net(tmp_path / "net")
     for x in sample(SHAPE, 1), sample(OTHER_SHAPE, 2):
         with torch.no_grad():
-            assert_matches(net(x.numpy()), model(x))
+            expected = model(x)
+        for found in on_each_engine(net, x.numpy()):
+            assert_matches(found, expected)
 
 
 @functools.cache

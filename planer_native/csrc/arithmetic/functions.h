@@ -79,10 +79,11 @@ INLINE vec error_function(vec x) {
 }
 
 /* The normal distribution's tail is a polynomial to the power -16, which needs no exponential.
-   These coefficients keep the result within 1e-6. */
+   The coefficients are a minimax fit, which leaves the result within 4e-7. */
 INLINE vec gelu(vec x) {
-    vec a = absolute(x), high = (a * 6.14611912e-6f + 4.72831086e-5f) * a + 4.93059426e-5f;
-    vec p = (((high * a + 3.41220284e-3f) * a + 2.20817073e-2f) * a + 5.20745296e-2f) * a + 1.04427378f;
+    vec a = absolute(x), p = (a * 1.15002133e-6f - 4.94352229e-6f) * a + 8.78457854e-5f;
+    p = (p * a - 2.16391742e-5f) * a + 3.47342437e-3f;
+    p = ((p * a + 2.20577366e-2f) * a + 5.20777849e-2f) * a + 1.04427378f;
     UNROLLED for (int i = 0; i < 4; i++) p *= p;
     vec tail = 1 / p;
     return x * choose((mask)x < 0, tail, 1 - tail);

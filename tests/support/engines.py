@@ -1,0 +1,45 @@
+"""Runs a comparison on NumPy, which is the tests' default, and again with planer-native."""
+
+import contextlib
+import importlib.util
+import warnings
+from unittest import mock
+
+import planer
+
+HAS_NATIVE = importlib.util.find_spec("planer_native") is not None
+
+
+@contextlib.contextmanager
+def in_c():
+    """Nets give C even their smallest layers, and may not give up on it. Yields a spy on it."""
+    from planer_native import _program, _runs, _self_test
+
+    _self_test.check_library()
+    run, previous = _program.Program.run, planer.optimizers_off()
+    spy = mock.Mock()  # which holds no arrays
+
+    def counted(*arguments):
+        spy()
+        return run(*arguments)
+
+    try:
+        with (
+            mock.patch.object(_runs, "_FEWEST_VALUES", 0),
+            mock.patch.object(_program.Program, "run", counted),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("error", ".*Planer goes on without it")
+            yield spy
+    finally:
+        planer.optimizers_off(*previous)
+
+
+def on_each_engine(call, *arguments, must_use_c=False):
+    """The results of the call without planer-native and, where it is installed, with it."""
+    results = [call(*arguments)]
+    if HAS_NATIVE:
+        with in_c() as runs:
+            results.append(call(*arguments))
+        assert runs.called or not must_use_c, "no layer ran in C"
+    return results
