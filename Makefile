@@ -44,6 +44,11 @@ bench: $(READY)
 	$(INSTALL) .venv ncnn pnnx
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 
+.PHONY: check-native
+# The compiled kernels on 25 times as many shapes, and with every processor's tiles under sanitizers.
+check-native: $(READY)
+	PLANER_TEST_THOROUGH=1 $(BIN)/pytest -n auto tests/native/test_builds.py
+
 .PHONY: check-onnx
 # Whole networks from both of PyTorch's exporters and from Planer 0.35, against ONNX Runtime.
 check-onnx: $(READY)

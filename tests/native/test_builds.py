@@ -12,7 +12,8 @@ from planer_native._runtime.library import library, usable_builds
 from support.environments import ROOT, run
 
 SOURCES = ROOT / "planer_native" / "csrc"
-SEEDS = os.environ.get("PLANER_TEST_NATIVE_SEEDS", "5")
+THOROUGH = bool(os.environ.get("PLANER_TEST_THOROUGH"))  # as in `make check-native`
+SEEDS = "100" if THOROUGH else "4"
 on_linux_x86 = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="compiles for x86-64 Linux"
 )
@@ -41,7 +42,7 @@ def test_the_vectors_and_tiles_of_avx512_on_this_processor(tmp_path):
 
 @on_linux_x86
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize("shapes", ["AVX2", "AVX512", "NEON"])
+@pytest.mark.parametrize("shapes", ["AVX2", "AVX512", "NEON"] if THOROUGH else ["AVX2"])
 def test_under_sanitizers(shapes, tmp_path):
     run(
         *("gcc", "-std=c11", "-g", "-Wall", "-Wextra", "-Wno-psabi", "-Werror", "-shared", "-fPIC"),

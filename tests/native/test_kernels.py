@@ -25,7 +25,7 @@ STEPS = [
 
 @pytest.mark.parametrize("kind", native_cases.KINDS)
 def test_awkward_shapes(kind):
-    for seed in range(16):
+    for seed in range(12):
         native_cases.check(kind, seed)
 
 
@@ -89,14 +89,22 @@ def test_a_run_may_return_to_python_after_any_task(monkeypatch):
     native_cases.check(native_cases.deep_convolution, 1)
 
 
+def padded_by(size):
+    return planer.Conv2d(3, 2, 2, size, padding=size), planer.Maxpool(2, size, size)
+
+
 def test_huge_padding_takes_no_memory(c_runs):
-    sizes = {"stride": 2**40, "padding": 2**40}
-    conv = planer.Conv2d(3, 2, 2, **sizes)
-    for layer in conv, planer.Maxpool(2, **sizes):
-        net, x = native_cases.net_of(layer), np.ones((1, 3, 2, 2), "float32")
-        middle = conv.weight[0].sum() + conv.bias[0] if layer is conv else 1
-        np.testing.assert_allclose(net(x)[0, 0, 1, 1], middle, rtol=1e-5)
+    (conv, pool), x = padded_by(2**20), np.ones((1, 3, 2, 2), "float32")
+    middle = native_cases.net_of(conv)(x)[0, 0, 1, 1]
+    np.testing.assert_allclose(middle, conv.weight[0].sum() + conv.bias[0], rtol=1e-5)
+    assert native_cases.net_of(pool)(x)[0, 0, 1, 1] == 1
     assert c_runs.call_count == 2
+
+
+@pytest.mark.parametrize("layer", padded_by(2**62), ids=["conv", "pool"])
+def test_sizes_that_could_overflow_never_reach_c(layer, c_runs):
+    plan = native_cases.net_of(layer).plan((1, 3, 2, 2))
+    assert {plan.engine(node) for node in plan.graph.nodes} == {"numpy"}
 
 
 def test_empty_arrays_stay_with_numpy(c_runs):

@@ -17,12 +17,12 @@ ALWAYS_IN_C = (
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("case", [case for case in CASES if case.reference], ids=str)
 def test_matches_pytorch(case, c_runs):
-    expected, inputs = case.expected(), [Value(dtype=x.dtype) for x in case.inputs]
+    expected, inputs = case.expected(), [Value("", x.shape, x.dtype) for x in case.inputs]
     outputs = tuple(Value() for _ in (expected if isinstance(expected, tuple) else [expected]))
     returned = outputs if isinstance(expected, tuple) else outputs[0]
     net = planer.Net.from_graph(Graph(inputs, [Node.of(case.layer, inputs, outputs)], returned))
     assert_matches(net(*case.inputs), expected, 1e-5)
     assert_matches(net(*map(channels_last, case.inputs)), expected, 1e-5)
-    x = case.inputs[0]
-    if isinstance(case.layer, ALWAYS_IN_C) and x.dtype == "float32" and x.ndim > 2 and x.size:
+    images = all(x.dtype == "float32" and x.ndim > 2 and x.size for x in case.inputs)
+    if isinstance(case.layer, ALWAYS_IN_C) and images:
         assert c_runs.call_count == 2

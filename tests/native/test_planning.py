@@ -122,10 +122,10 @@ def test_a_mark_for_no_data_stays_within_the_kernels_reach(kernel, mark, c_runs,
     chosen, choose = [], winograd.choose
     monkeypatch.setattr(winograd, "choose", lambda *s: chosen.append(choose(*s)) or chosen[-1])
     net, x = net_of(conv(1), conv(kernel)), X.copy()
-    clean, x[0, 5, 10, 10] = net(x), mark
+    clean, x[0, 5, 11, 11] = net(x), mark
     assert chosen[-1] is not None
     beyond = np.ones(X.shape, bool)
-    beyond[(..., *(slice(10 - size // 2, 11 + size // 2) for size in kernel))] = False
+    beyond[(..., *(slice(11 - size // 2, 12 + size // 2) for size in kernel))] = False
     assert_matches(net(x)[beyond], clean[beyond])
     assert c_runs.call_count == 2
 

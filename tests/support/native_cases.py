@@ -222,7 +222,10 @@ def attention(c):
     options = {"causal": c.pick(False, True), "empty": c.pick(0.0, math.nan)}
     if c.pick(False, True):
         inputs = [c.input(*batch, length, n * width + 3) for n, length, width in sides]
-        options |= {"heads": (heads, shared), "columns": [(2, x.shape[-1] - 1) for x in inputs]}
+        options |= {
+            "heads": (heads, shared),
+            "columns": tuple((2, x.shape[-1] - 1) for x in inputs),
+        }
     else:
         inputs = [c.input(*batch, *shape) for shape in sides]
     mask = c.normal(*[c.pick(n, n, 1) for n in (*batch, heads, queries, keys)[c.pick(0, 1) :]])

@@ -89,7 +89,8 @@ static void attend(const attention *a, const task *t, const i64 *at, i64 rows) {
             store(row + i, choose(first_lanes(count - i), load(row + i), splat(-INFINITE)));
         }
     }
-    attention_weights(scores.values, scores.row_stride, rows, round_up(seen, LANES), masked ? 1 : a->scale.value, factors);
+    attention_weights(scores.values, scores.row_stride, rows, round_up(seen, LANES),
+                      masked ? 1 : a->scale.value, factors);
     for (i64 r = 0; r < rows; r++) factors[r] = factors[r] == 0 ? a->empty.value : 1 / factors[r];
     multiply_packed(y, scores, rows, values, seen, a->keys, a->value_size, a->value_size);
     apply_function(MULTIPLY, 0, 0, y, y, (matrix){factors, 1, 0}, rows, a->value_size);

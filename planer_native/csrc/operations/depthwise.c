@@ -13,19 +13,24 @@ typedef struct {
 /* Long lines are cut into strips, so that the next line finds its inputs in the cache. */
 enum { STRIP_FLOATS = 16384 };
 
-static i64 line_count(const depthwise *d) { return pixel_count(d->out.sizes) / d->out.sizes[WIDTH]; }
+static i64 line_count(const depthwise *d) {
+    return pixel_count(d->out.sizes) / d->out.sizes[WIDTH];
+}
 static i64 kernel_lines(const depthwise *d) { return d->windows[0].kernel * d->windows[1].kernel; }
 static i64 zero_count(const depthwise *d) { return round_up(d->out.sizes[CHANNEL], LINE_FLOATS); }
 
 /* A span's windows share their entries in the table where they overlap. */
-static i64 table_step(const window *w) { return w->dilation == 1 ? least(w->stride, w->kernel) : w->kernel; }
+static i64 table_step(const window *w) {
+    return w->dilation == 1 ? least(w->stride, w->kernel) : w->kernel;
+}
 static i64 table_inputs(const window *w) { return (SPAN - 1) * table_step(w) + w->kernel; }
 
 static partition split(const void *record, i64 threads) {
     const depthwise *d = record;
     i64 vectors = pixel_count(d->out.sizes) * divide_up(d->out.sizes[CHANNEL], LANES);
     i64 cycles = vectors * kernel_lines(d) * d->windows[2].kernel + result_cycles(&d->out);
-    partition parts = split_evenly(line_count(d), divide_up(d->out.sizes[WIDTH], SPAN), cycles, threads);
+    partition parts =
+        split_evenly(line_count(d), divide_up(d->out.sizes[WIDTH], SPAN), cycles, threads);
     i64 pointers = kernel_lines(d) * (2 + table_inputs(&d->windows[2]));
     parts.scratch = zero_count(d) + 2 * pointers;
     return parts;
@@ -40,7 +45,8 @@ static i64 find_lines(const depthwise *d, const task *t, const i64 *at, const fl
     i64 count = 0;
     for (i64 i = planes.first; i < planes.end; i++) {
         for (i64 j = rows.first; j < rows.end; j++, count++) {
-            i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], i), input_of(high, at[HEIGHT], j), 0};
+            i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], i),
+                                 input_of(high, at[HEIGHT], j), 0};
             lines[count] = pixel(t, &d->x, from);
             weights[count] = address(t, d->weights) + (i * high->kernel + j) * row_weights;
         }
@@ -69,10 +75,16 @@ static void run(const void *record, const task *t) {
     const bounds clip = leading_clip(&d->out, 0);
     const float **lines = (const float **)(t->scratch + zero_count(d));
     const float **weights = lines + kernel_lines(d), **table = weights + kernel_lines(d);
-    depthwise_span s = {.table = table, .weights = weights, .inputs = table_inputs(w),
-                        .taps = w->kernel, .step = table_step(w), .channels = channels,
-                        .bias = address(t, d->bias), .y_stride = d->out.y.strides[WIDTH],
-                        .low = clip.low, .high = clip.high};
+    depthwise_span s = {.table = table,
+                        .weights = weights,
+                        .inputs = table_inputs(w),
+                        .taps = w->kernel,
+                        .step = table_step(w),
+                        .channels = channels,
+                        .bias = address(t, d->bias),
+                        .y_stride = d->out.y.strides[WIDTH],
+                        .low = clip.low,
+                        .high = clip.high};
     clear(t->scratch, zero_count(d));
     for (i64 start = pixels.first; start < pixels.end; start += strip) {
         block b = {{0}, WIDTH, 1, least(strip, pixels.end - start), {0, channels}};
@@ -82,10 +94,13 @@ static void run(const void *record, const task *t) {
             s.lines = find_lines(d, t, b.at, lines, weights);
             s.y = pixel(t, &d->out.y, b.at);
             bool was_inside = false;
-            for (i64 first = start; first < start + b.rows; first += SPAN, s.y += SPAN * s.y_stride) {
+            for (i64 first = start; first < start + b.rows;
+                 first += SPAN, s.y += SPAN * s.y_stride) {
                 /* Away from the padding, the last span's table serves again. */
-                bool inside = input_of(w, first, 0) >= 0 && input_of(w, first + SPAN - 1, w->kernel - 1) < w->size;
-                s.offset = inside && was_inside ? s.offset + SPAN * w->stride * d->x.strides[WIDTH] : 0;
+                bool inside = input_of(w, first, 0) >= 0 &&
+                              input_of(w, first + SPAN - 1, w->kernel - 1) < w->size;
+                s.offset =
+                    inside && was_inside ? s.offset + SPAN * w->stride * d->x.strides[WIDTH] : 0;
                 if (!inside || !was_inside) fill_table(d, &s, table, lines, first, t->scratch);
                 was_inside = inside;
                 s.outputs = start + b.rows - first;

@@ -54,9 +54,8 @@ static matrix reduce_lines(const pooling *p, const task *t, const i64 *at, range
     matrix so_far = {NULL, 0, 1}, scratch = {t->scratch, channels, 1};
     for (i64 i = planes.first; i < planes.end; i++) {
         for (i64 j = rows.first; j < rows.end; j++) {
-            i64 from[CHANNEL] = {
-                at[BATCH], input_of(deep, at[DEPTH], i),
-                input_of(high, at[HEIGHT], j), inputs.first};
+            i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], i),
+                                 input_of(high, at[HEIGHT], j), inputs.first};
             matrix line = {pixel(t, &p->x, from), p->x.strides[WIDTH], 1};
             if (so_far.values)
                 apply_function(p->function, 0, 0, scratch, so_far, line, inputs.end - inputs.first,

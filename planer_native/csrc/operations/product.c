@@ -72,8 +72,7 @@ static void fill_table(const product *p, const task *t, range rows, const float 
             for (i64 j = 0; j < h->kernel; j++) {
                 i64 from[CHANNEL] = {at[BATCH], input_of(d, at[DEPTH], i),
                                      input_of(h, at[HEIGHT], j), 0};
-                bool inside = is_inside(d, from[DEPTH]) &&
-                              is_inside(h, from[HEIGHT]);
+                bool inside = is_inside(d, from[DEPTH]) && is_inside(h, from[HEIGHT]);
                 const float *line = inside ? pixel(t, &p->x, from) : NULL;
                 for (i64 k = 0; k < w->kernel; k++, entries += rows.end - rows.first) {
                     i64 input = input_of(w, at[WIDTH], k);

@@ -95,14 +95,11 @@ static patch input_patch(const winograd *w, const layout *l, const task *t, cons
     bool flat = l->form->rank == 1;
     i64 plane_tap = flat ? outer_tap / high->kernel : outer_tap,
         row_tap = flat ? outer_tap % high->kernel : 0;
-    i64 from[CHANNEL] = {at[BATCH],
-                         input_of(deep, at[DEPTH], plane_tap),
-                         input_of(high, at[HEIGHT], row_tap),
-                         at[WIDTH] - wide->before};
+    i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], plane_tap),
+                         input_of(high, at[HEIGHT], row_tap), at[WIDTH] - wide->before};
     range rows = within(from[HEIGHT], flat ? 1 : l->form->points, high->dilation, high->size);
     range columns = within(from[WIDTH], l->form->points, wide->dilation, wide->size);
-    if (!is_inside(deep, from[DEPTH]) || rows.first >= rows.end ||
-        columns.first >= columns.end) {
+    if (!is_inside(deep, from[DEPTH]) || rows.first >= rows.end || columns.first >= columns.end) {
         return (patch){address(t, w->x.start), {0, 0}, {0, 0}, {0, 0}};
     }
     from[HEIGHT] += rows.first * high->dilation;
@@ -271,7 +268,8 @@ static void multiply_shared_weights(const winograd *w, const layout *l, const ta
 
 static void multiply_shared_inputs(const winograd *w, const layout *l, const task *t, range tiles,
                                    i64 column, float *weights, float *products) {
-    const i64 width = panel_width(w->out.sizes[CHANNEL] - column), planes_for_tap = l->planes / l->taps;
+    const i64 width = panel_width(w->out.sizes[CHANNEL] - column),
+              planes_for_tap = l->planes / l->taps;
     const i64 block = (tiles.first - w->tiles.first) / w->block_tiles;
     const i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
     for (i64 index = 0; index < l->slices; index++) {

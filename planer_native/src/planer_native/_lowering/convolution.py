@@ -23,6 +23,8 @@ from planer_native._runtime.table import Kind
 
 FLAT = Axis(1, 1, 1, 1, 0, 1)
 """The window along an axis that an image lacks."""
+LONGEST_STEP = 1 << 20
+"""Of a window's stride or dilation. It bounds the padding too, so that no position overflows."""
 
 _TRANSPOSED = ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 _MOST_PHASES = 64
@@ -30,7 +32,9 @@ _FEW_CHANNELS = 8  # with fewer, a tap is too short for the kernel's loop
 
 
 def accepts(node: Node, fused: FusedConv) -> bool:
-    return type(fused.layer) not in _TRANSPOSED or math.prod(fused.layer.stride) <= _MOST_PHASES
+    layer = fused.layer
+    few_phases = type(layer) not in _TRANSPOSED or math.prod(layer.stride) <= _MOST_PHASES
+    return few_phases and max(layer.stride + layer.dilation) <= LONGEST_STEP
 
 
 def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
@@ -44,7 +48,8 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
         return
     windows = _windows(layer, x.shape, y.shape)
     wide = windows[2]
-    if x.shape[1] < _FEW_CHANNELS and layer.groups == wide.dilation == 1 < wide.kernel:
+    is_narrow = x.shape[1] < _FEW_CHANNELS and layer.groups == 1
+    if is_narrow and wide.dilation == 1 and wide.kernel >= max(wide.stride, 2):
         x, windows = _in_whole_lines(builder, x, windows)
     elif fused.parts == 1:
         x = builder.read_dense(node.inputs[0], 1)
