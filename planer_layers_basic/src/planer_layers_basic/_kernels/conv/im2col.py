@@ -74,8 +74,10 @@ class Im2col(ConvKernel, Banded):
         channels = columns if groups == 1 else slice(None)
         target = io.out[(*band, channels)]
         pixels = math.prod(target.shape[:-1])
-        x, patches, result, scratch = tape.scratch(
-            self.padded_size(band),
+        size = self.padded_size(band)
+        x, planes, patches, result, scratch = tape.scratch(
+            size,
+            size * (groups > 1),
             pixels * geometry.taps * geometry.channels,
             target.size,
             self.product.scratch_for(target.size),
@@ -85,25 +87,27 @@ class Im2col(ConvKernel, Banded):
         if self.by_columns:
             rows, weight, out = self._columns(tape, x, patches), io.weight[None], y
         else:
-            rows, weight = self._patches(tape, x, patches), io.weight
+            rows, weight = self._patches(tape, x, patches, planes), io.weight
             out = y.reshape(pixels, groups, -1).swapaxes(0, 1)
         self.product.multiply(tape, rows, weight, out, scratch, columns)
         self.finish(tape, io, y, (*band, channels), io.bias[:, channels])
         if y is not target:
             tape.copy(y, target)
 
-    def _patches(self, tape: Tape, x: Array, scratch: Array) -> Array:
+    def _patches(self, tape: Tape, x: Array, scratch: Array, planes: Array) -> Array:
         """(groups, pixels, depth)."""
-        geometry = self.geometry
-        view = sliding(x, geometry.axes)
-        if geometry.groups > 1:
-            view = memory.split_axis(view, -1, geometry.channels // geometry.groups)
-            view = np.moveaxis(view, -2, x.ndim - 1)
+        groups = self.geometry.groups
+        if groups > 1:  # as further samples, so that a row of a patch is one run to copy
+            by_group = np.moveaxis(memory.split_axis(x, -1, x.shape[-1] // groups), -2, 0)
+            planes = memory.shaped(planes, *by_group.shape)
+            tape.copy(by_group, planes)
+            x = planes.reshape(-1, *planes.shape[2:])
+        view = sliding(x, self.geometry.axes)
         if not view.flags.c_contiguous:
             patches = memory.shaped(scratch, *view.shape)
             tape.copy(view, patches)
             view = patches
-        return view.reshape(-1, geometry.groups, self.product.depth).swapaxes(0, 1)
+        return view.reshape(groups, -1, self.product.depth)
 
     def _columns(self, tape: Tape, x: Array, scratch: Array) -> Array:
         """(batch, height, width, depth), from one strip of the input for each output column.

@@ -65,7 +65,8 @@ class Product(NamedTuple):
             panel, start = divmod(columns.start, self.width)
             fill(columns, packed[:, panel, :, start : start + length(columns)])
 
-        workers.run(fill_range, self.column_ranges(self.columns))
+        at_once = self.width == self.columns and packed.size <= _NEAR
+        workers.run(fill_range, self.column_ranges(1 if at_once else self.columns))
         return packed
 
     def column_ranges(self, count: int) -> list[slice]:

@@ -61,6 +61,9 @@ class _Projection(Banded):
     def _product(self, depth: int, filters: int) -> Product: ...
 
     @abstractmethod
+    def pack(self, weights: Sequence[Array], scale: Array, bias: Array) -> Packed: ...
+
+    @abstractmethod
     def _multiply(self, tape: Tape, io: Operands, x: Array, y: Array, columns: slice) -> None: ...
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
@@ -93,8 +96,8 @@ class PackedProjection(_Projection):
         if not self.product.small:
             tape(np.matmul, x, io.weight[0, :, columns], y)
             return
-        size = self.product.scratch_for(y.size)
-        self.product.multiply(tape, x, io.weight, y, *tape.scratch(size), columns)
+        (sums,) = tape.scratch(self.product.scratch_for(y.size))
+        self.product.multiply(tape, x, io.weight, y, sums, columns)
 
 
 class PlainProjection(_Projection):

@@ -14,14 +14,11 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.ops import gates
-from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime import calls, memory
 from planer_layers_basic._kernels.runtime.bands import bands
 from planer_layers_basic._kernels.runtime.tape import TEMPORARY, Tape
 
 _LONG_RUN = 512  # channels that are a long enough inner loop on their own
-# The ufunc behind `np.clip`, without its Python wrappers. In NumPy 1 it is a slow scalar loop.
-_CLIP = getattr(getattr(getattr(np, "_core", None), "umath", None), "clip", np.clip)
-_QUICK_CLIP = int(np.__version__.partition(".")[0]) >= 2
 _ROOT_6 = math.sqrt(6)
 
 
@@ -35,6 +32,7 @@ class Step(Protocol):
     @property
     def takes_input(self) -> bool: ...
     def apply(self, y: Array, operand: Array = None) -> Array: ...
+    def __hash__(self) -> int: ...
 
 
 def by_channel(tape: Tape, function: Any, x: Array, repeated: Array, y: Array) -> None:
@@ -79,9 +77,9 @@ def _bounded(function: Any, tape: Tape, x: Array, y: Array, bound: Array | float
 
 
 def _clip(tape: Tape, x: Array, y: Array, low: float, high: float) -> None:
-    # `maximum` has the quicker loop, and `clip` starts sooner.
-    if _QUICK_CLIP and (high < math.inf or y.size <= 2 * memory.CACHED):
-        tape(_CLIP, x, low, high, y)
+    # `maximum` has the quicker loop, and `clip` starts sooner. In NumPy 1, `clip` is scalar code.
+    if calls.NUMPY_2 and (high < math.inf or y.size <= 2 * memory.CACHED):
+        tape(calls.clip, x, low, high, y)
         return
     _bounded(np.maximum, tape, x, y, low)
     if high < math.inf:

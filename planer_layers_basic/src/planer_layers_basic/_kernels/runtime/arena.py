@@ -31,7 +31,7 @@ def arrange(uses: Sequence[Use]) -> tuple[int, list[int]]:
 
 
 def _sweep(uses: Sequence[Use]) -> tuple[int, list[int]]:
-    events = []
+    events: list[tuple[int, bool, int, int]] = []
     for number, (first, last, size) in enumerate(uses):
         minus_size = -whole_lines(size)  # of those that start together, the largest goes first
         events += (first, False, minus_size, number), (last, True, minus_size, number)
