@@ -270,9 +270,27 @@ def norm(c):
 
 
 def softmax(c):
-    x = c.array()
+    x = c.pick(c.array, c.image)()
     axis = int(c.rng.integers(-len(x.shape), len(x.shape)))
     c.add(c.pick(basic.Softmax, basic.LogSoftmax)(axis), x)
+
+
+def recurrent(c):
+    size, units = c.several(2, *CHANNELS)
+    (times, samples), first = (c.pick(1, 2, 7), c.pick(1, 1, 5, 60)), c.pick(True, False)
+    make, direction = (
+        c.pick(basic.RNN, basic.GRU, basic.LSTM),
+        c.pick("forward", "reverse", "bidirectional"),
+    )
+    options = {basic.LSTM: [["hardsigmoid", 0.2, 0.5], "tanh", "relu"], basic.RNN: ["relu"]}
+    activations = c.pick(None, options.get(make))
+    layer = make(size, units, direction=direction, batch_first=first, activations=activations)
+    for name in layer._parameters:
+        shape = getattr(layer, name).shape
+        setattr(layer, name, c.normal(*shape) / math.sqrt(shape[-1]))
+    x = c.input(*((samples, times) if first else (times, samples)), size)
+    states = [c.input(*shape) for shape in layer.output_shape(x.shape)[1:]]
+    c.add(layer, x, *states[: c.pick(0, 1, 2)])
 
 
 def reduction(c):
@@ -334,7 +352,7 @@ def shuffles(c):
 KINDS = [
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
-    *(outer_operator, rearranging, shuffles),
+    *(recurrent, outer_operator, rearranging, shuffles),
 ]
 
 

@@ -16,10 +16,15 @@ typedef struct {
 
 INLINE vec power_in(vec rounded) { return (vec)((bits)rounded << 23); }
 
+/* (2^f - 1) / f, for f from -1/2 to 1/2. */
+INLINE vec exp2_slope(vec f) {
+    vec high = (f * 1.32647461e-3f + 9.67152039e-3f) * f + 5.55073377e-2f;
+    return (high * f + 0.24022242f) * f + 0.693146978f;
+}
+
 INLINE exponential split_exp2(vec t) {
     vec rounded = t + ROUNDER, f = t - (rounded - ROUNDER);
-    vec high = (f * 1.32647461e-3f + 9.67152039e-3f) * f + 5.55073377e-2f;
-    return (exponential){power_in(rounded), ((high * f + 0.24022242f) * f + 0.693146978f) * f + 1};
+    return (exponential){power_in(rounded), exp2_slope(f) * f + 1};
 }
 
 /* 2^t for t <= 0, with 0 in place of subnormal numbers, which are slow on many processors. */
@@ -40,34 +45,27 @@ INLINE vec one_plus_exp(vec x, float slope) {
     return e.power * e.rest + 1;
 }
 
-/* exp(x - n * log(2)) - 1, where n is the whole number that `rounded` holds. */
-INLINE vec exp_of_remainder(vec x, vec rounded) {
-    vec n = rounded - ROUNDER, r = x - n * LN2_HIGH - n * LN2_LOW;
-    vec high = (r * 1.39336e-3f + 8.36315e-3f) * r + 4.166646e-2f;
-    return ((high * r + 0.16666576f) * r + 0.5f) * (r * r) + r;
-}
-
 /* Over the whole range of floats. The last factor does the overflow or the gradual underflow. */
 INLINE vec full_exp(vec x) {
     x = clamp(x, -110, 90);
-    vec rounded = x * LOG2_E + ROUNDER;
+    vec rounded = x * LOG2_E + ROUNDER, n = rounded - ROUNDER;
+    vec f = (x - n * LN2_HIGH - n * LN2_LOW) * LOG2_E;
     vec power = power_in(rounded + choose(x < 0, splat(64), splat(-64)));
-    vec scaled = power * exp_of_remainder(x, rounded) + power;
-    return scaled * choose(x < 0, splat(0x1p-64f), splat(0x1p64f));
+    return power * (exp2_slope(f) * f + 1) * choose(x < 0, splat(0x1p-64f), splat(0x1p64f));
 }
 
-/* exp(x) - 1, for x up to 80. */
-INLINE vec exp_minus_one(vec x) {
-    x = clamp(x, -80, 80);
-    vec rounded = x * LOG2_E + ROUNDER, power = power_in(rounded);
-    return power * exp_of_remainder(x, rounded) + (power - 1);
+/* exp(slope * x) - 1 */
+INLINE vec exp_minus_one(vec x, float slope) {
+    vec t = clamp(x * (slope * LOG2_E), -60, 127);
+    vec rounded = t + ROUNDER, f = t - (rounded - ROUNDER), power = power_in(rounded);
+    return power * f * exp2_slope(f) + (power - 1);
 }
 
 INLINE vec exp_of_negative(vec x) { return exp2_of_negative(x * LOG2_E); }
 
 INLINE vec hyperbolic_tangent(vec x) {
-    vec e = exp_minus_one(absolute(x) * 2);
-    return with_sign_of(e / (e + 2), x);
+    vec e = exp_minus_one(-absolute(x), 2);
+    return with_sign_of(absolute(e) / (e + 2), x);
 }
 
 /* tanh of an odd polynomial, within 2e-7. This is the fit that the NumPy layers use. */

@@ -32,7 +32,7 @@ INLINE vec evaluate(enum function function, vec x, vec operand, float a, float b
     case GELU: return gelu(x);
     case GELU_TANH: return gelu_tanh(x);
     case MISH: return mish(x);
-    case ELU: return exp_minus_one(at_most(x, zero) * b) * a + at_least(x, zero);
+    case ELU: return exp_minus_one(at_most(x, zero), b) * a + at_least(x, zero);
     case SOFTPLUS: return choose(x * a > b, x, softplus(x * a) / a);
     case ERF: return error_function(x);
     case EXP: return full_exp(x);

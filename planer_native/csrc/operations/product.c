@@ -49,7 +49,7 @@ static partition split(const void *record, i64 threads) {
     row_parts = least(most(row_parts, tasks / column_parts), tiles);
     i64 pointers = is_plain(p) ? 0 : tap_count(p) * tallest_block(p);
     i64 zeros = is_plain(p) ? 0 : round_up(p->groups * p->depth, LINE_FLOATS);
-    return (partition){row_parts, column_parts, cycles, zeros + 2 * pointers};
+    return (partition){row_parts, column_parts, cycles, zeros + 2 * pointers, 0};
 }
 
 /* Point at what one tap reads for `count` outputs of a line. `line` is NULL in the padding. */

@@ -306,7 +306,8 @@ static partition split(const void *record, i64 threads) {
     /* Blocks are cut further only if some threads would otherwise have little to do. */
     i64 wanted = threads == 1 ? 1 : (w->shares_weights ? 4 : 1) * threads;
     i64 shares = least(divide_up(wanted, l.blocks * column_parts), divide_up(w->block_tiles, 12));
-    return (partition){l.blocks * shares, column_parts, cycles, l.planes * l.product_plane + own};
+    return (partition){l.blocks * shares, column_parts, cycles, l.planes * l.product_plane + own,
+                       0};
 }
 
 static void run(const void *record, const task *t) {

@@ -15,7 +15,7 @@ int DllMainCRTStartup(void *module, unsigned reason, void *reserved) {
 #define EACH_OPERATION(DO)                                                                         \
     DO(copy) DO(pack) DO(elementwise) DO(product) DO(depthwise) DO(winograd_weights)               \
     DO(winograd_inputs) DO(winograd) DO(attention) DO(rowwise) DO(reduction) DO(moments)           \
-    DO(group_statistics) DO(pooling) DO(resampling)
+    DO(group_statistics) DO(pooling) DO(resampling) DO(recurrence)
 
 #define DECLARE(name) extern const operation name##_operation;
 EACH_OPERATION(DECLARE)
@@ -53,30 +53,35 @@ EXPORT void planer_measure(call *c) {
     }
 }
 
+/* Run an operation's next round, or a part of a long one. Returns the cycles that this took. */
+static i64 run_some_tasks(call *c, const header *h, team *helpers, i64 working) {
+    enum { MOST_TASKS = 1 << 30 };
+    stage s = {.kind = operations[h->kind],
+               .record = h + 1,
+               .buffers = c->buffers,
+               .scratch = (float *)(uintptr_t)c->scratch,
+               .scratch_each = c->scratch_each};
+    s.parts = s.kind->split(s.record, c->threads);
+    const i64 tasks = s.parts.row_parts * s.parts.column_parts, each = s.parts.cycles / tasks + 1;
+    const i64 at_once = least(round_up(c->cycles * working / each + 1, working), MOST_TASKS);
+    s.round = c->next_task / tasks;
+    s.first = c->next_task % tasks;
+    s.count = least(tasks - s.first, at_once);
+    run_stage(helpers, &s);
+    c->next_task += s.count;
+    if (c->next_task == tasks * (1 + s.parts.repeats))
+        c->position += 2 + h->length, c->next_task = 0;
+    return s.count * each;
+}
+
 /* Continue the run, and return whether it has ended. No task is under way on return. */
 EXPORT int planer_run(call *c) {
-    enum { MOST_TASKS = 1 << 30 };
     const i64 *table = (const i64 *)(uintptr_t)c->table;
     team *helpers = (team *)(uintptr_t)c->team;
     if (helpers && !take_lead(helpers)) helpers = NULL;
     i64 working = helpers ? c->threads : 1, budget = c->cycles * working;
     while (c->position < c->table_length && budget > 0) {
-        const header *h = (const header *)(table + c->position);
-        stage s = {operations[h->kind],
-                   h + 1,
-                   c->buffers,
-                   operations[h->kind]->split(h + 1, c->threads),
-                   (float *)(uintptr_t)c->scratch,
-                   c->scratch_each,
-                   c->next_task,
-                   0};
-        i64 tasks = s.parts.row_parts * s.parts.column_parts, each = s.parts.cycles / tasks + 1;
-        i64 affordable = round_up(c->cycles * working / each + 1, working);
-        s.count = least(least(tasks - s.first, affordable), MOST_TASKS);
-        run_stage(helpers, &s);
-        budget -= s.count * each;
-        c->next_task += s.count;
-        if (c->next_task == tasks) c->position += 2 + h->length, c->next_task = 0;
+        budget -= run_some_tasks(c, (const header *)(table + c->position), helpers, working);
     }
     if (helpers) give_up_lead(helpers);
     return c->position == c->table_length;

@@ -35,14 +35,15 @@ typedef struct {
    whatever the operation takes those to be. */
 typedef struct {
     i64 row_parts, column_parts;
-    i64 cycles;  /* a rough guess for the whole operation, on one core */
+    i64 cycles;  /* a rough guess for all the tasks together, on one core */
     i64 scratch; /* floats that each thread needs */
+    i64 repeats; /* further rounds of all the tasks, each of which waits for the one before */
 } partition;
 
 typedef struct {
     const i64 *buffers;
     partition parts;
-    i64 row_part, column_part;
+    i64 round, row_part, column_part;
     float *scratch;
 } task;
 
@@ -118,5 +119,5 @@ INLINE i64 task_count(i64 cycles, i64 threads) {
 /* Cut the rows, and the columns too if there are few rows. */
 INLINE partition split_evenly(i64 rows, i64 columns, i64 cycles, i64 threads) {
     i64 tasks = task_count(cycles, threads), row_parts = least(rows, tasks);
-    return (partition){row_parts, least(columns, tasks / row_parts), cycles, 0};
+    return (partition){row_parts, least(columns, tasks / row_parts), cycles, 0, 0};
 }

@@ -45,8 +45,8 @@ static void spin(const team *t, uint32_t spins) {
 
 static void run_task(const stage *s, i64 index, i64 thread) {
     i64 columns = s->parts.column_parts, number = s->first + index;
-    task t = {s->buffers, s->parts, number / columns, number % columns,
-              s->scratch + thread * s->scratch_each};
+    task t = {s->buffers,       s->parts,         s->round,
+              number / columns, number % columns, s->scratch + thread * s->scratch_each};
     s->kind->run(s->record, &t);
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     const i64 *buffers;
     partition parts;
     float *scratch;
-    i64 scratch_each, first, count;
+    i64 scratch_each, round, first, count;
 } stage;
 
 /* Its memory comes from Python, and starts as zeros. */

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def _handed_out(builder: Builder, value: Value, row_major: bool) -> Tensor:
     tensor = builder.read(value)
     size = builder.sizes[tensor.buffer]
     if row_major:
-        flat = tensor.viewed((size,)) if size == np.prod(tensor.shape) else None
+        flat = tensor.viewed((size,)) if size == math.prod(tensor.shape) else None
         if flat is None or not flat.is_dense_along(0):
             return builder.copied(tensor)
         return tensor._replace(strides=dense_strides(tensor.shape))

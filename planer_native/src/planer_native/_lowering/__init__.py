@@ -15,6 +15,7 @@ from planer_native._lowering import (
     layout,
     norms,
     products,
+    recurrent,
     reductions,
     resampling,
 )
@@ -43,6 +44,7 @@ class Rule(NamedTuple):
 _RESHAPE = Rule(layout.lower_reshape, Work.VIEW)
 _PIXELS = Rule(layout.lower_pixels, Work.COPY, layout.accepts_pixels)
 _OPERATOR = Rule(elementwise.lower_operator, accepts=elementwise.accepts_operator)
+_RECURRENT = Rule(recurrent.lower, accepts=recurrent.accepts)
 _POOL = Rule(resampling.lower_pool, accepts=resampling.accepts_pool)
 _SOFTMAX = Rule(norms.lower_softmax, accepts=norms.accepts_softmax)
 
@@ -57,6 +59,7 @@ RULES: dict[type, Rule] = {
     fused.FusedShuffle: Rule(layout.lower_shuffle, Work.COPY, layout.accepts_shuffle),
     **dict.fromkeys(elementwise.OPERATORS, _OPERATOR),
     basic.MatMul: Rule(products.lower_matmul, accepts=products.accepts_matmul),
+    **dict.fromkeys((basic.RNN, basic.GRU, basic.LSTM), _RECURRENT),
     basic.Softmax: _SOFTMAX,
     basic.LogSoftmax: _SOFTMAX,
     basic.Reduce: Rule(reductions.lower_reduce, accepts=reductions.accepts_reduce),

@@ -9,7 +9,7 @@ from planer_layers_basic import Add, Div, Mul, Sub
 from planer_layers_basic.fused import FusedElementwise, FusedGate
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined
-from planer_native._lowering.products import multiply
+from planer_native._lowering.products import multiply, packed
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
 from planer_native._lowering.tensors import MOST_AXES, Tensor, axes_in_order, image_axes
@@ -80,7 +80,9 @@ def lower_gate(builder: Builder, node: Node, layer: FusedGate) -> None:
     means = reduced(builder, x, "mean", range(2, len(x.shape)))
     gate = builder.dense_along(builder.reshaped(means, x.shape[:2]), 1)
     for dense in layer.squeeze, layer.excite:
-        gate = multiply(builder, gate, dense, actions_of(builder, dense.steps))
+        gate = multiply(
+            builder, gate, packed(dense), dense.out_features, actions_of(builder, dense.steps)
+        )
     scaling = with_operand(
         Function.MULTIPLY, builder.reshaped(gate, (*gate.shape, *means.shape[2:]))
     )

@@ -9,15 +9,17 @@ import numpy as np
 
 from planer_core import Node, Value
 from planer_layers_basic import LayerNorm, LogSoftmax, RMSNorm, Softmax
-from planer_layers_basic.fused import FusedNorm
+from planer_layers_basic.fused import FusedNorm, Step
 from planer_native._lowering.builder import NO_VIEW, Builder, shape_of
 from planer_native._lowering.elementwise import apply, channel_actions
+from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
 from planer_native._lowering.tensors import Tensor, axes_in_order, image_axes, with_innermost
 from planer_native._lowering.weights import vector
 from planer_native._runtime.memory import Block
 from planer_native._runtime.table import Function, Kind, RowFunction, number
 
+_SHORT_ROW, _LONG_PLANE = 24, 64
 _PIECE_FLOATS = 8192  # of an image, whose moments are found while it is in the cache
 
 
@@ -54,8 +56,25 @@ def accepts_softmax(node: Node, layer: Softmax | LogSoftmax) -> bool:
 
 
 def lower_softmax(builder: Builder, node: Node, layer: Softmax | LogSoftmax) -> None:
-    function = RowFunction.SOFTMAX if isinstance(layer, Softmax) else RowFunction.LOG_SOFTMAX
-    _along_rows(builder, node, layer.axis, function)
+    x = builder.read(node.inputs[0])
+    axis = layer.axis % len(x.shape)
+    if isinstance(layer, LogSoftmax):
+        _along_rows(builder, node, axis, RowFunction.LOG_SOFTMAX)
+    elif x.shape[axis] <= _SHORT_ROW and math.prod(x.shape[axis + 1 :]) >= _LONG_PLANE:
+        _softmax_by_planes(builder, x, axis, node.outputs[0])
+    else:
+        _along_rows(builder, node, axis, RowFunction.SOFTMAX)
+
+
+def _softmax_by_planes(builder: Builder, x: Tensor, axis: int, output: Value) -> None:
+    """For a few classes in each of many pixels: a vector along them would be mostly empty."""
+    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    planes, terms = builder.reshaped(builder.copied(x), shape), Value()
+    shift = with_operand(Function.SUBTRACT, reduced(builder, planes, "max", [1]))
+    apply(builder, planes, [shift, *actions_of(builder, [Step("exp")])], terms)
+    sums = reduced(builder, builder.read(terms), "sum", [1])
+    apply(builder, builder.read(terms), [with_operand(Function.DIVIDE, sums)], output)
+    builder.tensors[output] = builder.reshaped(builder.read(output), x.shape)
 
 
 def accepts_norm(node: Node, fused: FusedNorm) -> bool:

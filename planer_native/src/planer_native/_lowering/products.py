@@ -12,7 +12,7 @@ from planer_layers_basic.fused import FusedAttention, FusedDense
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.tensors import Tensor, axes_in_order, with_innermost
-from planer_native._lowering.weights import cache, emit_packing, pack, packed_size
+from planer_native._lowering.weights import Weights, cache, emit_packing, pack, packed_size
 from planer_native._runtime.table import Kind, number
 
 _MATRIX = axes_in_order((0, 1))
@@ -24,13 +24,17 @@ def _plain_windows(sizes: Shape) -> tuple[int, ...]:
     return depth, 1, 1, 1, 0, depth, height, 1, 1, 1, 0, height, width, 1, 1, 1, 0, width
 
 
-def multiply(builder: Builder, x: Tensor, layer: FusedDense, actions: list[Action]) -> Tensor:
-    """The layer on x, whose rows are dense. The result's rows are in the same order as x's."""
-    depth, columns = layer.in_features, layer.out_features
-    weights = cache.get(
-        layer.arrays,
-        lambda: pack([weight[None, :, :, None] for weight in layer.weights], *layer.arrays[-2:]),
-    )
+def packed(layer: FusedDense) -> Weights:
+    def make() -> Weights:
+        return pack([weight[None, :, :, None] for weight in layer.weights], layer.scale, layer.bias)
+
+    return cache.get(layer.arrays, make)
+
+
+def multiply(
+    builder: Builder, x: Tensor, weights: Weights, columns: int, actions: list[Action]
+) -> Tensor:
+    """The product of x, whose rows are dense. The result's rows are in the same order as x's."""
     axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
     y = builder.new_rows((*x.shape[:-1], columns), axes.order)
     actions = fitted(builder, actions, y, axes)
@@ -38,7 +42,7 @@ def multiply(builder: Builder, x: Tensor, layer: FusedDense, actions: list[Actio
         Kind.PRODUCT,
         *builder.view(x, axes),
         *_plain_windows(axes.sizes(y.shape)),
-        *(depth, columns, 1, 0, 0),
+        *(x.shape[-1], columns, 1, 0, 0),
         *builder.fixed(weights.packed),
         *builder.fixed(weights.bias),
         *result(builder, y, axes, actions),
@@ -49,7 +53,8 @@ def multiply(builder: Builder, x: Tensor, layer: FusedDense, actions: list[Actio
 def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
     x = builder.read_dense(node.inputs[0], -1)
     actions = actions_of(builder, layer.steps, node)
-    builder.tensors[node.outputs[0]] = multiply(builder, x, layer, actions)
+    y = multiply(builder, x, packed(layer), layer.out_features, actions)
+    builder.tensors[node.outputs[0]] = y
 
 
 def accepts_matmul(node: Node, layer: MatMul) -> bool:

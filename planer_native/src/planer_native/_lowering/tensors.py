@@ -107,7 +107,7 @@ class Axes(NamedTuple):
 
 @functools.cache
 def axes_in_order(order: Order) -> Axes:
-    padded = (-1,) * (MOST_AXES - len(order)) + order
+    padded = [-1] * (MOST_AXES - len(order)) + list(order)
     return Axes(order, operator.itemgetter(*padded))
 
 
@@ -115,5 +115,5 @@ def axes_in_order(order: Order) -> Axes:
 def image_axes(rank: int) -> Axes:
     """(N, C, ...) as batch, depth, height, width and channels."""
     spatial = range(2, rank)
-    pick = operator.itemgetter(0, *[-1] * (MOST_AXES - rank), *spatial, 1)
-    return Axes((0, *spatial, 1), pick)
+    padded = [0, *[-1] * (MOST_AXES - rank), *spatial, 1]
+    return Axes((0, *spatial, 1), operator.itemgetter(*padded))
