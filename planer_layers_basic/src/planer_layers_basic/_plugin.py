@@ -9,7 +9,7 @@ import numpy as np
 
 import planer_layers_basic
 from planer_core import Graph, Layer, hookimpl
-from planer_layers_basic._engine.chains import make_chains
+from planer_layers_basic._engine import optimize
 from planer_layers_basic._fusion.devices import optimize_for_device
 from planer_layers_basic._fusion.stages import fuse
 
@@ -29,4 +29,4 @@ def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
 
 @hookimpl
 def planer_optimize(graph: Graph, xp: Any, profiling: bool) -> Graph | None:
-    return make_chains(graph, profiling) if xp is np else optimize_for_device(graph)
+    return optimize(graph, profiling) if xp is np else optimize_for_device(graph)

@@ -8,7 +8,7 @@ from typing import Any
 
 from planer_core import Node
 from planer_layers_basic._fusion.layers import FusedConv
-from planer_layers_basic._kernels.conv.winograd import DenseBlock
+from planer_layers_basic._kernels.conv.geometry import DenseBlock
 from planer_layers_basic._layers.nn.conv import Conv2d
 
 _LIGHT = 9 << 15  # weights; with more, the product outweighs the transforms

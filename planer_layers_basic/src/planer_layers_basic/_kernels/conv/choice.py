@@ -6,14 +6,11 @@ import functools
 import math
 from typing import Literal
 
-from planer_layers_basic._kernels.conv import winograd
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.depthwise import Depthwise, Scaling
-from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._kernels.conv.geometry import DenseBlock, Geometry, undilated
 from planer_layers_basic._kernels.conv.im2col import Im2col
-from planer_layers_basic._kernels.conv.transposed import Transposed
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS, TAPS
-from planer_layers_basic._kernels.conv.winograd_tiles import undilated
 from planer_layers_basic._kernels.ops.steps import Step
 from planer_layers_basic._support.settings import Settings
 
@@ -37,16 +34,23 @@ def choose(
     form: Form,
     steps: tuple[Step, ...],
     settings: Settings,
-    block: winograd.DenseBlock | None,
+    block: DenseBlock | None,
 ) -> ConvKernel:
+    """The algorithms that many nets do without are imported when they are chosen."""
     common = geometry, steps, settings.threads
-    if form != "ordinary":
-        return Transposed(*common) if form == "transposed" else Scaling(*common)
+    if form == "scaling":
+        return Scaling(*common)
+    if form == "transposed":
+        from planer_layers_basic._kernels.conv.transposed import Transposed
+
+        return Transposed(*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:
         return Depthwise(*common)
     m = _tile_size(geometry, block) if settings.winograd else None
     if m is None:
         return Im2col(*common)
+    from planer_layers_basic._kernels.conv import winograd
+
     heavy = _HEAVY if math.prod(geometry.outputs) > _SMALL_MAP else _HEAVY_ON_SMALL_MAP
     if not block and (m + 2) ** 2 * _depth(geometry) * geometry.filters > heavy:
         return winograd.Heavy(*common, m)
@@ -59,7 +63,7 @@ def uses_winograd(geometry: Geometry) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _tile_size(geometry: Geometry, block: winograd.DenseBlock | None) -> int | None:
+def _tile_size(geometry: Geometry, block: DenseBlock | None) -> int | None:
     """None where direct convolution is quicker."""
     judged = undilated(geometry)
     if judged is None:

@@ -73,3 +73,29 @@ def _phases_along(axis: Axis) -> Iterator[tuple[slice, tuple[int, ...], Axis]]:
         before = (taps[0] * axis.dilation - reached) // stride if taps else 0
         ordinary = Axis(axis.size, len(taps), 1, dilation, before, count)
         yield slice(first, None, stride), taps, ordinary
+
+
+def undilated(geometry: Geometry) -> Geometry | None:
+    """The 3x3 convolution, with neither stride nor dilation, that this one amounts to."""
+    if geometry.groups > 1 or len(geometry.axes) < 2 or any(a.stride > 1 for a in geometry.axes):
+        return None
+    *solid, vertical, horizontal = geometry.axes
+    grids, axes = vertical.dilation * horizontal.dilation, []
+    for axis in vertical, horizontal:
+        size, step, before, out = axis.size, axis.dilation, axis.before, axis.out
+        if axis.kernel != 3 or size % step or before % step or out % step or (solid and grids > 1):
+            return None
+        if before > 2 * step or out > size + before:  # some tile would see only padding
+            return None
+        axes.append(Axis(size // step, kernel=3, before=before // step, out=out // step))
+    return geometry._replace(batch=geometry.batch * grids, axes=(*solid, *axes))
+
+
+class DenseBlock(NamedTuple):
+    """In a dense block, each layer reads the input of the one before and some more channels.
+
+    Their transforms are then kept in the carryover, which has `known` of its `total` channels.
+    """
+
+    known: int
+    total: int

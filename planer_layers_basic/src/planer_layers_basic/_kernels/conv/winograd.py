@@ -10,13 +10,12 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel
-from planer_layers_basic._kernels.conv.geometry import Geometry
+from planer_layers_basic._kernels.conv.geometry import DenseBlock, Geometry
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
 from planer_layers_basic._kernels.conv.winograd_tiles import Block, Pair, Tiles
 from planer_layers_basic._kernels.ops.product import Product
@@ -34,16 +33,6 @@ _MANY_TILES = 100  # from here on, transforming the weights is a small part of a
 _WEIGHT_RUN = 1024  # the most weights that one product transforms
 _SMALLEST_BLOCK = 8  # tiles, for heavy weights
 _TASK = 12_000_000  # multiplications: about 0.2 ms
-
-
-class DenseBlock(NamedTuple):
-    """In a dense block, each layer reads the input of the one before and some more channels.
-
-    Their transforms are then kept in the carryover, which has `known` of its `total` channels.
-    """
-
-    known: int
-    total: int
 
 
 @dataclass(eq=False)

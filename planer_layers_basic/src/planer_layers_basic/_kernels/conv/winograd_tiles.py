@@ -20,13 +20,12 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array
-from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis
+from planer_layers_basic._kernels.conv.geometry import Geometry, plain_axis, undilated
 from planer_layers_basic._kernels.conv.winograd_matrices import transforms
 from planer_layers_basic._kernels.runtime import blas, memory
 from planer_layers_basic._kernels.runtime.bands import Band, equal_parts, length, overlap, split
 from planer_layers_basic._kernels.runtime.memory import shaped, split_axis
 from planer_layers_basic._kernels.runtime.tape import Tape
-from planer_layers_basic._support.windows import Axis
 
 _WIDEST = 4096  # columns of a product whose operands stay in the core's cache
 _SEARCH = 8  # runs of columns may be this many times narrower, so as to be equal
@@ -54,22 +53,6 @@ class Pair(NamedTuple):
 
     first: Array
     second: Array
-
-
-def undilated(geometry: Geometry) -> Geometry | None:
-    """The 3x3 convolution, with neither stride nor dilation, that this one amounts to."""
-    if geometry.groups > 1 or len(geometry.axes) < 2 or any(a.stride > 1 for a in geometry.axes):
-        return None
-    *solid, vertical, horizontal = geometry.axes
-    grids, axes = vertical.dilation * horizontal.dilation, []
-    for axis in vertical, horizontal:
-        size, step, before, out = axis.size, axis.dilation, axis.before, axis.out
-        if axis.kernel != 3 or size % step or before % step or out % step or (solid and grids > 1):
-            return None
-        if before > 2 * step or out > size + before:  # some tile would see only padding
-            return None
-        axes.append(Axis(size // step, kernel=3, before=before // step, out=out // step))
-    return geometry._replace(batch=geometry.batch * grids, axes=(*solid, *axes))
 
 
 class Tiles:

@@ -6,12 +6,12 @@ The buffers have the shape of `x`.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from planer_core import Array
-from planer_layers_basic._kernels.runtime.tape import Tape
 
-at_once = Tape()  # for a layer that records nothing
+Tape = Callable[..., None]  # makes a call that writes to its last argument, or records it
 
 # y = x * k * (t + b + c / (t + d + e / (t + f))) with t = x * x. This minimax fit gives GELU to
 # about 1e-7 and keeps three digits of its small values down to x = -4, in a third fewer passes than
@@ -21,6 +21,11 @@ _D, _E, _F = -0.05528546745060581, 323.77521623670077, 25.525226177997354
 # GELU's approximation by tanh is y = x * (linear + cubic * x * x).
 _LINEAR = -2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
+
+
+def at_once(function: Callable[..., object], *arguments: Any) -> None:
+    """The tape of a layer, which records nothing."""
+    function(*arguments[:-1], out=arguments[-1])
 
 
 def _gate(tape: Tape, xp: Any, x: Array | float, y: Array, out: Array) -> None:

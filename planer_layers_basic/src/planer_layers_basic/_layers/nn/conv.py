@@ -18,7 +18,6 @@ from planer_core import (
     namespace,
     parameter,
 )
-from planer_layers_basic._kernels.conv.convolution import convolve
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._layers.nn.dense import Biased
 from planer_layers_basic._support.arguments import SAME, choice, flag, integer, integers, pairs
@@ -90,6 +89,9 @@ class Convolution(Biased):
         return _spatial_axes(*window, padding, tuple(self.output_padding))
 
     def forward(self, x: Array) -> Array:
+        # Not at the top, since a net whose convolutions are fused may never need these modules.
+        from planer_layers_basic._kernels.conv.convolution import convolve
+
         wide, geometry = widened(x), self._geometry(x.shape)
         if not geometry.batch:
             return narrowed(namespace(x).zeros(self.output_shape(x.shape), dtype=wide.dtype), x)
