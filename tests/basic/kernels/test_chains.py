@@ -11,7 +11,9 @@ import planer
 from planer_core import Builder, Value
 from planer_layers_basic._engine.chains import Chain
 from planer_layers_basic._engine.dense_blocks import dense_blocks
-from planer_layers_basic._kernels.ops import pixelwise, resampling
+from planer_layers_basic._kernels.ops import pixelwise, product, resampling
+from planer_layers_basic._kernels.runtime import kernel, workers
+from planer_layers_basic.settings import use_threads
 from support.accuracy import assert_matches
 
 
@@ -221,3 +223,54 @@ def test_other_types_go_through_the_original_layers():
     (y,) = planer.Net.from_graph(graph)(x)
     assert y.dtype == np.float64
     assert_matches(y.astype("float32"), one_by_one(graph, x)[0], 1e-7)
+
+
+def test_a_layer_that_misstates_its_shape_gives_no_wrong_result():
+    class Transposing(planer.Layer):
+        def forward(self, x):
+            return x.swapaxes(2, 3).copy()
+
+        def output_shape(self, *shapes):
+            return shapes[0]
+
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    y = builder.add(filled(planer.Conv2d(4, 4, 3), rng), builder.add(Transposing(), x))
+    check(builder.graph([x], [y]), (1, 4, 5, 8), rng)
+
+
+def inverted_residuals(count):
+    rng, builder, x = np.random.default_rng(0), Builder(), Value("x")
+    y = x
+    for _ in range(count):
+        block = y
+        for layer in (
+            *(planer.Conv2d(24, 96, 1), planer.HardSwish()),
+            *(planer.Conv2d(96, 96, 5, groups=96), planer.ReLU(), planer.Conv2d(96, 24, 1)),
+        ):
+            block = builder.add(filled(layer, rng), block)
+        y = builder.add(planer.Add(), y, block)
+    return planer.Net.from_graph(builder.graph([x], y))
+
+
+def test_a_new_size_neither_packs_nor_records():
+    net, x = inverted_residuals(3), np.ones((1, 24, 20, 40), "float32")
+    net(x)
+    with (
+        mock.patch.object(product.Product, "pack") as pack,
+        mock.patch.object(kernel, "Replay", wraps=kernel.Replay) as record,
+    ):
+        for width in range(20, 40):
+            net(x[..., :width])
+        assert not pack.called and not record.called
+        net(x[..., :width])
+        assert record.called
+
+
+def test_threads_wait_for_each_other_only_before_a_depthwise_layer():
+    x = np.ones((1, 28, 28, 24), "float32").transpose(0, 3, 1, 2)
+    net = inverted_residuals(3)
+    with use_threads(2):
+        net(x)
+        with mock.patch.object(workers, "run_stages", wraps=workers.run_stages) as run:
+            net(x)
+    assert [len(stage) for stage in run.call_args.args[0]] == [2] * 4

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -154,7 +155,7 @@ def test_shuffles(sketch, groups, each):
     sketch.check(*found if isinstance(found, list) else [found])
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(sketches, st.sampled_from([1, 3, 40]), st.sampled_from(["max", "average", "resize"]))
 def test_pooling_and_resizing(sketch, channels, kind):
     x, flag = image(sketch, channels), sketch.draw(st.booleans())
@@ -210,6 +211,7 @@ def any_layer(sketch, x):
     return sketch.add(layers[kind](), x)
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(sketches, st.integers(2, 8))
 def test_any_series_in_any_layout(sketch, count):

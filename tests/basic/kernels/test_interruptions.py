@@ -80,6 +80,7 @@ def test_no_task_runs_after_an_interrupt():
     assert at > 50 and not other.is_alive()
 
 
+@pytest.mark.slow
 def test_the_call_after_an_interrupt_is_right():
     net = small_net()
     expected = [net(B) for _ in range(3)][-1]

@@ -45,7 +45,9 @@ class Chain(_Series):
 
     def forward(self, x: Any) -> Any:
         inputs = listed(x)
-        if any(array.dtype != FLOAT for array in inputs):
+        pairs = zip(inputs, self.graph.inputs, strict=True)
+        # Another plugin's layer may give any type, or another shape than it said.
+        if any(array.dtype != FLOAT or array.shape != value.shape for array, value in pairs):
             plain = self._made.get(None) or self._keep(None, Plan(self.graph))
             return plain.run(inputs)
         arrays, orders = zip(*map(in_memory_order, inputs), strict=True)

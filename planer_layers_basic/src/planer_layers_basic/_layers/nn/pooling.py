@@ -115,12 +115,6 @@ class Maxpool(_SlidingPool):
         self.indices = choice("indices", indices, _NUMBERINGS)
         self.result_count = 2 if indices else 1
 
-    def _spatial_windows(self, shape: Shape) -> list[Axis] | None:
-        """The spatial axes for the pooling kernel, or None if it cannot do this layer's work."""
-        windows = self._geometry(shape)
-        suits = not self.indices and list(windows) == list(range(2, len(shape)))
-        return list(windows.values()) if suits else None
-
     def forward(self, x: Array) -> Any:
         windows = self._geometry(x.shape)
         if self.indices:
