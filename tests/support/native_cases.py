@@ -254,7 +254,7 @@ def gate(c):
 
 
 def norm(c):
-    x, affine = c.image(channels=c.pick(*CHANNELS[3:]), sides=(5, 8, 13, 40)), c.pick(True, False)
+    x, affine = c.image(channels=c.pick(*CHANNELS[2:]), sides=(5, 8, 13, 40)), c.pick(True, False)
     axis, channels = c.pick(1, -1), x.shape[1]
     layer = c.pick(
         basic.LayerNorm(x.shape[axis], affine=affine, bias=c.pick(True, False)),

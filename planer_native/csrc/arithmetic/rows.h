@@ -6,8 +6,9 @@
 void softmax(float *y, const float *x, i64 count);
 void log_softmax(float *y, const float *x, i64 count);
 
-/* Make rows of scores, in place, into exp(scale * (score - largest)), and give each row's sum. A row
-   that is minus infinity throughout becomes zeros. Rows are whole vectors, and `scale` is positive. */
+/* Make rows of scores, in place, into exp(scale * (score - largest)), and give each row's sum.
+   A row that is minus infinity throughout becomes zeros. Rows are whole vectors, and `scale` is
+   positive. */
 void attention_weights(float *scores, i64 stride, i64 rows, i64 count, float scale, float *sums);
 
 /* Layer norm, or RMS norm if it does not centre. `gain` and `bias` may be NULL. */

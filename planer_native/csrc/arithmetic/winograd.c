@@ -185,11 +185,5 @@ INLINE void outputs(const patch *y, const float *from, i64 plane, i64 channels, 
     }
 EACH_FORM(DEFINE)
 
-#define LIST(rank, points, taps)                                                                   \
-    {rank,                                                                                         \
-     points,                                                                                       \
-     taps,                                                                                         \
-     inputs_##rank##points##taps,                                                                  \
-     weights_##rank##points##taps,                                                                 \
-     outputs_##rank##points##taps},
+#define LIST(r, p, t) {r, p, t, inputs_##r##p##t, weights_##r##p##t, outputs_##r##p##t},
 const winograd_form winograd_forms[] = {EACH_FORM(LIST)};

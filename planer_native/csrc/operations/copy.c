@@ -14,7 +14,7 @@ static i64 matrices(const copy *c) { return c->sizes[BATCH] * c->sizes[DEPTH] * 
 
 static partition split(const void *record, i64 threads) {
     const copy *c = record;
-    i64 cycles = pixel_count(c->sizes) * (c->sizes[CHANNEL] + 2);
+    i64 cycles = 2 * writing_cycles(pixel_count(c->sizes) * (c->sizes[CHANNEL] + 2));
     i64 lines = divide_up(c->sizes[CHANNEL], LINE_FLOATS);
     return split_evenly(matrices(c) * row_blocks(c), lines, cycles, threads);
 }

@@ -40,8 +40,9 @@ void apply_steps(const task *t, const result *r, i64 first, const view *source, 
 }
 
 i64 result_cycles(const result *r) {
-    i64 each = 4;
+    i64 each = 0, pixels = pixel_count(r->sizes);
     for (i64 i = 0; i < r->step_count; i++)
         each += steps_of(r)[i].function >= FIRST_COSTLY ? 12 : 2;
-    return pixel_count(r->sizes) * divide_up(r->sizes[CHANNEL], LANES) * each;
+    i64 floats = pixels * round_up(r->sizes[CHANNEL], LANES);
+    return writing_cycles(floats) + floats / LANES * each;
 }

@@ -18,7 +18,7 @@ enum { BLOCK_FLOATS = 4096 };
 static partition split(const void *record, i64 threads) {
     const result *out = &((const rowwise *)record)->out;
     i64 rows = pixel_count(out->sizes);
-    return split_evenly(rows, 1, rows * 60 + 3 * result_cycles(out), threads);
+    return split_evenly(rows, 1, rows * (60 + out->sizes[CHANNEL]) + result_cycles(out), threads);
 }
 
 static void run(const void *record, const task *t) {

@@ -268,8 +268,8 @@ static void multiply_shared_weights(const winograd *w, const layout *l, const ta
 
 static void multiply_shared_inputs(const winograd *w, const layout *l, const task *t, range tiles,
                                    i64 column, float *weights, float *products) {
-    const i64 width = panel_width(w->out.sizes[CHANNEL] - column),
-              planes_for_tap = l->planes / l->taps;
+    const i64 width = panel_width(w->out.sizes[CHANNEL] - column);
+    const i64 planes_for_tap = l->planes / l->taps;
     const i64 block = (tiles.first - w->tiles.first) / w->block_tiles;
     const i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
     for (i64 index = 0; index < l->slices; index++) {
@@ -294,20 +294,25 @@ static void multiply_shared_inputs(const winograd *w, const layout *l, const tas
 }
 
 static partition split(const void *record, i64 threads) {
+    enum { FEWEST_TILES = 12, TASKS_FOR_EACH_THREAD = 4 };
     const winograd *w = record;
-    layout l = layout_of(w);
-    i64 vectors = divide_up(w->out.sizes[CHANNEL], LANES);
-    i64 cycles = l.blocks * (w->block_tiles + 4) * l.planes * (l.depth + 8) * (vectors + 1) / 2;
-    i64 own = l.planes * (w->shares_weights ? l.input_plane : weight_plane(w, 0));
-    i64 column_parts =
-        w->shares_weights
-            ? 1
-            : least(panel_count(w), divide_up(4 * task_count(cycles, threads), l.blocks));
+    const layout l = layout_of(w);
+    const i64 vectors = divide_up(w->out.sizes[CHANNEL], LANES) + 1;
+    partition parts = {.column_parts = 1, .scratch = l.planes * l.product_plane};
+    parts.cycles = l.blocks * (w->block_tiles + 4) * l.planes * (l.depth + 8) * vectors / 2;
+    i64 fewest_tasks = threads;
+    if (w->shares_weights) {
+        parts.scratch += l.planes * l.input_plane;
+        if (threads > 1) fewest_tasks *= TASKS_FOR_EACH_THREAD;
+    } else {
+        parts.scratch += l.planes * weight_plane(w, 0);
+        i64 tasks = task_count(parts.cycles, threads);
+        parts.column_parts = least(panel_count(w), divide_up(tasks, l.blocks));
+    }
     /* Blocks are cut further only if some threads would otherwise have little to do. */
-    i64 wanted = threads == 1 ? 1 : (w->shares_weights ? 4 : 1) * threads;
-    i64 shares = least(divide_up(wanted, l.blocks * column_parts), divide_up(w->block_tiles, 12));
-    return (partition){l.blocks * shares, column_parts, cycles, l.planes * l.product_plane + own,
-                       0};
+    i64 shares = divide_up(fewest_tasks, l.blocks * parts.column_parts);
+    parts.row_parts = l.blocks * least(shares, divide_up(w->block_tiles, FEWEST_TILES));
+    return parts;
 }
 
 static void run(const void *record, const task *t) {

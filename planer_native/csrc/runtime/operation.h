@@ -107,6 +107,9 @@ INLINE range taps_inside(const window *w, i64 output) {
                    least(w->kernel, divide_up(most(w->size - start, 0), w->dilation))};
 }
 
+/* A large array is often fresh memory, whose pages the system must first supply. */
+INLINE i64 writing_cycles(i64 floats) { return floats < 1 << 22 ? floats / 2 : floats * 8; }
+
 /* Enough tasks for idle threads to take over from slow ones, none so short that handing it out
    matters, and none so long that it holds up Ctrl-C. */
 INLINE i64 task_count(i64 cycles, i64 threads) {

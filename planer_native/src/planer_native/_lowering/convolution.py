@@ -14,7 +14,7 @@ from planer_layers_basic import ConvTranspose1d, ConvTranspose2d, ConvTranspose3
 from planer_layers_basic.fused import FusedConv
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering import winograd
-from planer_native._lowering.builder import Builder
+from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.tensors import Tensor, image_axes
@@ -31,8 +31,16 @@ _MOST_PHASES = 64
 _FEW_CHANNELS = 8  # with fewer, a tap is too short for the kernel's loop
 
 
+def is_large_and_grey(shape: Shape) -> bool:
+    """NumPy slides windows over one channel faster, since its vectors run along the lines."""
+    return shape[1:2] == (1,) and math.prod(shape) > 1 << 15
+
+
 def accepts(node: Node, fused: FusedConv) -> bool:
     layer = fused.layer
+    is_wide_filter = layer.in_channels == layer.out_channels == 1 and layer.weight.size > 25
+    if is_wide_filter and is_large_and_grey(shape_of(node.inputs[0])):
+        return False
     few_phases = type(layer) not in _TRANSPOSED or math.prod(layer.stride) <= _MOST_PHASES
     return few_phases and max(layer.stride + layer.dilation) <= LONGEST_STEP
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,40 +15,56 @@ from planer_native._lowering.builder import NO_VIEW, Builder, shape_of
 from planer_native._lowering.elementwise import apply, channel_actions
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
-from planer_native._lowering.tensors import Tensor, axes_in_order, image_axes, with_innermost
+from planer_native._lowering.tensors import Axes, Tensor, axes_in_order, image_axes, with_innermost
 from planer_native._lowering.weights import vector
 from planer_native._runtime.memory import Block
 from planer_native._runtime.table import Function, Kind, RowFunction, number
 
-_SHORT_ROW, _LONG_PLANE = 24, 64
+_SHORT_ROW, _MANY_ROWS = 8, 64
 _PIECE_FLOATS = 8192  # of an image, whose moments are found while it is in the cache
 
 
-def _along_rows(
+class _RowFunction(NamedTuple):
+    function: RowFunction
+    eps: float = 0
+    gain: Block | None = None
+    bias: Block | None = None
+
+
+def _emit_rowwise(
     builder: Builder,
-    node: Node,
-    axis: int,
-    function: RowFunction,
-    parts: int = 1,
-    eps: float = 0,
-    vectors: Sequence[Block | None] = (None, None),
+    how: _RowFunction,
+    parts: Sequence[Tensor],
+    y: Tensor,
+    axes: Axes,
     actions: Sequence[Action] = (),
 ) -> None:
-    (output,), rank = node.outputs, len(shape_of(node.outputs[0]))
-    x, *addend = (builder.read_dense(value, axis) for value in node.inputs[:parts])
-    if axis == 1 and rank > 3:
-        axes, y = image_axes(rank), builder.image_for(output)
-    else:
-        axes = axes_in_order(with_innermost(x.order(), axis % rank))
-        y = builder.tensors[output] = builder.new(x.shape, axes.order)
+    """The function of one part, or of the sum of two."""
     actions = fitted(builder, list(actions), y, axes)
     builder.emit(
         Kind.ROWWISE,
-        *builder.view(x, axes),
-        *(builder.view(addend[0], axes) if addend else NO_VIEW),
-        *(function, number(eps), *builder.fixed(vectors[0]), *builder.fixed(vectors[1])),
+        *builder.view(parts[0], axes),
+        *(builder.view(parts[1], axes) if parts[1:] else NO_VIEW),
+        *(how.function, number(how.eps), *builder.fixed(how.gain), *builder.fixed(how.bias)),
         *result(builder, y, axes, actions),
     )
+
+
+def _along_axis(
+    builder: Builder,
+    how: _RowFunction,
+    inputs: Sequence[Value],
+    output: Value,
+    axis: int,
+    actions: Sequence[Action] = (),
+) -> None:
+    parts, rank = [builder.read_dense(value, axis) for value in inputs], len(shape_of(output))
+    if axis == 1 and rank > 3:
+        axes, y = image_axes(rank), builder.image_for(output)
+    else:
+        axes = axes_in_order(with_innermost(parts[0].order(), axis % rank))
+        y = builder.tensors[output] = builder.new(shape_of(output), axes.order)
+    _emit_rowwise(builder, how, parts, y, axes, actions)
 
 
 def accepts_softmax(node: Node, layer: Softmax | LogSoftmax) -> bool:
@@ -56,25 +73,27 @@ def accepts_softmax(node: Node, layer: Softmax | LogSoftmax) -> bool:
 
 
 def lower_softmax(builder: Builder, node: Node, layer: Softmax | LogSoftmax) -> None:
-    x = builder.read(node.inputs[0])
+    x, (output,) = builder.read(node.inputs[0]), node.outputs
     axis = layer.axis % len(x.shape)
+    short = _SHORT_ROW if x.is_dense_along(axis) else 3 * _SHORT_ROW
     if isinstance(layer, LogSoftmax):
-        _along_rows(builder, node, axis, RowFunction.LOG_SOFTMAX)
-    elif x.shape[axis] <= _SHORT_ROW and math.prod(x.shape[axis + 1 :]) >= _LONG_PLANE:
-        _softmax_by_planes(builder, x, axis, node.outputs[0])
+        _along_axis(builder, _RowFunction(RowFunction.LOG_SOFTMAX), node.inputs, output, axis)
+    elif x.shape[axis] < short and math.prod(x.shape) >= _MANY_ROWS * x.shape[axis]:
+        builder.tensors[output] = _softmax_by_planes(builder, x, axis)
     else:
-        _along_rows(builder, node, axis, RowFunction.SOFTMAX)
+        _along_axis(builder, _RowFunction(RowFunction.SOFTMAX), node.inputs, output, axis)
 
 
-def _softmax_by_planes(builder: Builder, x: Tensor, axis: int, output: Value) -> None:
+def _softmax_by_planes(builder: Builder, x: Tensor, axis: int) -> Tensor:
     """For a few classes in each of many pixels: a vector along them would be mostly empty."""
-    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    planes, terms = builder.reshaped(builder.copied(x), shape), Value()
-    shift = with_operand(Function.SUBTRACT, reduced(builder, planes, "max", [1]))
+    order, count = (axis, *[a for a in range(len(x.shape)) if a != axis]), x.shape[axis]
+    x, terms, y = builder.copied(x, order), Value(), Value()
+    planes = builder.reshaped(x.permuted(order), (count, math.prod(x.shape) // count))
+    shift = with_operand(Function.SUBTRACT, reduced(builder, planes, "max", [0]))
     apply(builder, planes, [shift, *actions_of(builder, [Step("exp")])], terms)
-    sums = reduced(builder, builder.read(terms), "sum", [1])
-    apply(builder, builder.read(terms), [with_operand(Function.DIVIDE, sums)], output)
-    builder.tensors[output] = builder.reshaped(builder.read(output), x.shape)
+    sums = reduced(builder, builder.read(terms), "sum", [0])
+    apply(builder, builder.read(terms), [with_operand(Function.DIVIDE, sums)], y)
+    return x._replace(buffer=builder.read(y).buffer)
 
 
 def accepts_norm(node: Node, fused: FusedNorm) -> bool:
@@ -86,27 +105,42 @@ def accepts_norm(node: Node, fused: FusedNorm) -> bool:
 
 def lower_norm(builder: Builder, node: Node, fused: FusedNorm) -> None:
     layer, vectors = fused.layer, list(map(vector, fused.arrays))
-    actions = actions_of(builder, fused.steps, node)
+    actions, (output,) = actions_of(builder, fused.steps, node), node.outputs
     if isinstance(layer, (LayerNorm, RMSNorm)):
         function = RowFunction.LAYER_NORM if isinstance(layer, LayerNorm) else RowFunction.RMS_NORM
         eps = float(np.finfo(np.float32).eps) if layer.eps is None else layer.eps
-        _along_rows(builder, node, fused.axis, function, fused.parts, eps, vectors, actions)
-    else:
-        _lower_group_norm(builder, node, fused, vectors, actions)
-
-
-def _lower_group_norm(
-    builder: Builder,
-    node: Node,
-    fused: FusedNorm,
-    vectors: Sequence[Block | None],
-    actions: list[Action],
-) -> None:
-    x = builder.read_dense(node.inputs[0], 1)
+        how = _RowFunction(function, eps, *vectors)
+        _along_axis(builder, how, node.inputs[: fused.parts], output, fused.axis, actions)
+        return
+    x = builder.read(node.inputs[0])
     if fused.parts == 2:
         total = Value(shape=x.shape)
         apply(builder, x, [with_operand(Function.ADD, builder.read(node.inputs[1]))], total)
-        x = builder.read_dense(total, 1)
+        x = builder.read(total)
+    groups = layer.groups or x.shape[1]
+    if x.shape[1] < _SHORT_ROW:
+        x = _normalized_planes(builder, x, groups, layer.eps)
+        first = channel_actions(builder, [Function.MULTIPLY], vectors[:1], len(x.shape))
+    else:
+        x = builder.dense_along(x, 1)
+        first = _normalizing_actions(builder, x, groups, layer.eps, vectors[0])
+    first += channel_actions(builder, [Function.ADD], vectors[1:], len(x.shape))
+    apply(builder, x, first + actions, output)
+
+
+def _normalized_planes(builder: Builder, x: Tensor, groups: int, eps: float) -> Tensor:
+    """Group norm of a few channels, with each group as one long row."""
+    shape = x.shape[0] * groups, math.prod(x.shape[1:]) // groups
+    rows, y = builder.dense_along(builder.reshaped(x, shape), 1), builder.new(shape)
+    how = _RowFunction(RowFunction.LAYER_NORM, eps)
+    _emit_rowwise(builder, how, [rows], y, axes_in_order((0, 1)))
+    return builder.reshaped(y, x.shape)
+
+
+def _normalizing_actions(
+    builder: Builder, x: Tensor, groups: int, eps: float, gain: Block | None
+) -> list[Action]:
+    """Find the statistics of an image with its channels last, and the steps that apply them."""
     (samples, channels), rank, pixels = x.shape[:2], len(x.shape), math.prod(x.shape[2:])
     rows = builder.reshaped(x.permuted(image_axes(rank).order), (samples, pixels, channels))
     piece = min(max(_PIECE_FLOATS // channels, 64), 512)
@@ -115,15 +149,11 @@ def _lower_group_norm(
     for kind in Kind.MOMENTS, Kind.GROUP_STATISTICS:
         builder.emit(
             kind,
-            *(samples, pixels, channels, fused.layer.groups or channels, piece),
+            *(samples, pixels, channels, groups, piece),
             *(*builder.place(rows), *rows.strides[:2], *builder.place(moments)),
-            *(number(fused.layer.eps), *builder.fixed(vectors[0]), *builder.place(statistics)),
+            *(number(eps), *builder.fixed(gain), *builder.place(statistics)),
         )
     ones = (1,) * (rank - 2)
     mean = Tensor(statistics.buffer, 0, (samples, channels, *ones), (2 * channels, 1, *ones))
-    normalizing = [
-        with_operand(Function.SUBTRACT, mean),
-        with_operand(Function.MULTIPLY, mean._replace(offset=channels)),
-        *channel_actions(builder, [Function.ADD], vectors[1:], rank),
-    ]
-    apply(builder, x, normalizing + actions, node.outputs[0])
+    scale = mean._replace(offset=channels)
+    return [with_operand(Function.SUBTRACT, mean), with_operand(Function.MULTIPLY, scale)]

@@ -10,7 +10,7 @@ from planer_core import Node
 from planer_layers_basic import AdaptivePool, Avgpool, Maxpool, UpSample
 from planer_layers_basic.geometry import Axis, pool_windows, resize_taps
 from planer_native._lowering.builder import Builder, shape_of
-from planer_native._lowering.convolution import FLAT, LONGEST_STEP
+from planer_native._lowering.convolution import FLAT, LONGEST_STEP, is_large_and_grey
 from planer_native._lowering.reductions import POOLING_MODES, reduced
 from planer_native._lowering.steps import result
 from planer_native._lowering.tensors import image_axes
@@ -40,6 +40,8 @@ def _pool(
 
 def accepts_pool(node: Node, layer: Maxpool | Avgpool) -> bool:
     rank = len(shape_of(node.inputs[0]))
+    if is_large_and_grey(shape_of(node.inputs[0])):
+        return False
     spatial = rank > 2 and (isinstance(layer.kernel, int) or len(layer.kernel) == rank - 2)
     steps = np.hstack([layer.kernel, layer.stride, layer.dilation])
     return spatial and not layer.indices and bool(steps.max() <= LONGEST_STEP)

@@ -27,7 +27,7 @@ Function = IntEnum(
 RowFunction = IntEnum("RowFunction", "SOFTMAX LOG_SOFTMAX LAYER_NORM RMS_NORM", start=0)
 
 # C returns after about this many cycles of each thread, so that Python can act on Ctrl-C.
-_CYCLES_AT_ONCE = 60_000_000
+_CYCLES_AT_ONCE = 40_000_000
 _SCRATCH_EACH, _BUFFERS = 7, 9  # fields of a `call`
 _LARGEST_FLOAT = 2.0**128 - 2.0**103  # from here on, float32 rounds to infinity
 
