@@ -15,7 +15,7 @@ from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime.bands import Band, Lanes, bands, lanes
 from planer_layers_basic._kernels.runtime.memory import FLOAT
 from planer_layers_basic._kernels.runtime.places import Place
-from planer_layers_basic._kernels.runtime.tape import Replay, Tape, Task, as_base
+from planer_layers_basic._kernels.runtime.tape import BoundReplay, Replay, Tape, Task, as_base
 from planer_layers_basic._kernels.runtime.workers import Stages
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
@@ -91,7 +91,7 @@ class Kernel(ABC):
             stages = self.stages(self._operands(bases, places))
             replays = [[Replay(task, bases) for task in tasks] for tasks in stages]
             self._replays = layouts, replays
-        return [[partial(r.run, r.views(arrays)) for r in stage] for stage in replays], True
+        return [[BoundReplay(r, arrays) for r in stage] for stage in replays], True
 
     def _operands(self, arrays: list[Array], places: Sequence[Place]) -> Operands:
         views = [

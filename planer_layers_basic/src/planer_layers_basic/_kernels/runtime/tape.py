@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -88,13 +89,15 @@ def assign(source: Any, out: Array) -> None:
 
 
 Task = Callable[[Tape], None]
+_Call = tuple[Callable[..., object], tuple[Any, ...]]
+_EXTREMES = np.maximum, np.minimum
 
 
 class _Recording(Tape):
     """Notes the calls, and makes none."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        self.calls: list[_Call] = []
 
     def _reserve(self, count: int) -> Array:
         return as_base(_scratch.reserve(count)[:count])
@@ -144,21 +147,39 @@ class Replay:
                 (in_scratch if base == len(operands) else in_operands)[id(item)] = view
         self.constants, self.in_scratch, self.in_operands = (list(g.values()) for g in groups)
         places = {key: place for place, key in enumerate(itertools.chain(*groups))}
-        self.calls = []
-        for function, arguments in tape.calls:
-            first, *others, out = (places[id(item)] for item in arguments)
-            pick = itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
-            self.calls.append((function, pick, out))
+        self.calls = [
+            (function, itemgetter(*[places[id(item)] for item in arguments]))
+            for function, arguments in tape.calls
+        ]
 
-    def views(self, operands: Sequence[Array]) -> list[Array]:
-        return [view.within(operands[view.base]) for view in self.in_operands]
-
-    def run(self, views: list[Array]) -> None:
+    def with_own_scratch(self, views: list[Array]) -> list[_Call]:
+        """Its calls for this thread, and for these views of the operands."""
         fixed = _scratch.views.get(self)
         if fixed is None:
             buffer = _scratch.reserve(self.size)
             own = [view.within(buffer) for view in self.in_scratch]
             fixed = _scratch.views[self] = self.constants + own
         table = fixed + views
-        for function, pick, out in self.calls:
-            function(*pick(table), out=table[out])
+        return [_quickest(function, pick(table)) for function, pick in self.calls]
+
+
+def _quickest(function: Callable[..., object], arguments: tuple[Any, ...]) -> _Call:
+    """Passes `out` by position where NumPy allows that."""
+    if function is assign or (isinstance(function, np.ufunc) and function not in _EXTREMES):
+        return function, arguments
+    return partial(function, out=arguments[-1]), arguments[:-1]
+
+
+class BoundReplay:
+    """A recorded task, for operands that start where these arrays do."""
+
+    def __init__(self, replay: Replay, operands: Sequence[Array]) -> None:
+        self._replay = replay
+        self._views = [view.within(operands[view.base]) for view in replay.in_operands]
+
+    def __call__(self) -> None:
+        calls = _scratch.views.get(self)
+        if calls is None:
+            calls = _scratch.views[self] = self._replay.with_own_scratch(self._views)
+        for function, arguments in calls:
+            function(*arguments)

@@ -22,8 +22,8 @@ Stages = Sequence[Stage]
 
 # NumPy copies rows shorter than its ufunc buffer into that buffer, which doubles their time.
 _UFUNC_BUFFER = 512
-# A checksum of these bytes passes the time without the GIL: under a millisecond for all the polls.
-_POLLS, _FILLER = 24, bytes(1 << 16)
+# A checksum of these bytes passes the time without the GIL: about a millisecond for all the polls.
+_POLLS, _FILLER = 64, bytes(1 << 16)
 
 
 def _wait(unfinished: list[int], ended: SimpleQueue[None]) -> None:
