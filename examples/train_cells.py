@@ -134,8 +134,9 @@ def main() -> None:
     model = train(options.steps)
     example = torch.from_numpy(draw_picture(np.random.default_rng(1))[None, :1])
     net = torch2planer(model.eval(), None, example)
-    about = "The probability of a nucleus, for bright nuclei 12 to 30 pixels wide in 8-bit pictures"
-    set_recipe(net, scale=1, description=about, license="BSD-3-Clause")
+    about = "The probability of a nucleus, for bright nuclei 12 to 30 pixels wide"
+    recipe = {"inputs": [{"stages": [{"kind": "depth", "value": 8}]}]}
+    set_recipe(net, recipe, description=about, license="BSD-3-Clause")
     net.save(options.output)
     print(f"wrote {options.output}.json and {options.output}.npy")
 

@@ -24,7 +24,7 @@ def stages(**values):
 def through(net, source, before=(), after=(), *, out=None, sizing=None, progress=None, **options):
     """The net's one output as an Image, or nothing if it goes to `out`."""
     ports = [port if isinstance(port, Port) else Port(stages=port) for port in (before, after)]
-    pipeline = Pipeline(net, ports[:1], ports[1], Sizing(**sizing or {}))
+    pipeline = Pipeline(net, ports[:1], ports[1:], Sizing(**sizing or {}))
     targets = {"output": Path(out)} if out else {}
     return pipeline.run([open_image(source, **options)], targets, None, progress).get("output")
 

@@ -46,6 +46,19 @@ def test_boxes_with_their_names(cli):
     assert printed.split() == ["photo.png", "90.0%", "20", "18", "60", "38", "1", "犬"]
 
 
+def test_a_stored_score_threshold_leaves_the_networks_output_alone(cli):
+    cli("convert yolo.onnx --threshold 0.6 -o strict")
+    cli("run strict photo.png -o found.json")
+    assert table("found.json") == FOUND[:1]
+    cli("run strict photo.png --resize 64x64 -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy")[0], V8)
+
+
+def test_tiles_are_not_passed_over(cli):
+    err = cli("run yolo.onnx photo.png --tile 32 -o found.json", status=1).err
+    assert "--tile does not apply to boxes" in err
+
+
 def test_a_picture_shows_the_boxes(cli):
     cli("run yolo.onnx photo.png -o found.png")
     found = planer.predict(planer.read_net("yolo.onnx"), "photo.png")

@@ -105,6 +105,19 @@ def test_results_never_replace_each_other(cli):
     assert written == ["a.jpg.npy", "a.png.npy", "b.npy", "deep/b.npy"]
 
 
+def test_an_ome_file_keeps_its_name(cli):
+    tifffile.imwrite("a.ome.tif", PIXELS)
+    for file_format in "npy", "tif", "ome.tif":
+        cli(f"run filter a.ome.tif -o out --format {file_format}")
+    assert sorted(os.listdir("out")) == ["a.ome.npy", "a.ome.tif"]
+
+
+def test_released_abbreviations_still_work(cli, nets):
+    cli("run filter in/a.png --norm minmax --st 2 --c 8 --o short.npy")
+    cli("run filter in/a.png --normalize minmax --std 2 --crop 8 -o long.npy")
+    np.testing.assert_array_equal(np.load("short.npy"), np.load("long.npy"))
+
+
 def test_several_inputs_and_outputs(cli):
     np.save("b.npy", 3 * X)
     cli("run pair x.npy b.npy -o y.npz")

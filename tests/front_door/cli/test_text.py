@@ -46,6 +46,11 @@ def test_labels_as_people_save_them(cli, name, text, encoding):
     assert labels_printed(cli, name) == LABELS
 
 
+def test_labels_that_a_spreadsheet_quoted(cli):
+    Path("a.csv").write_text('"tench, Tinca tinca"\n"5"" disk"\n"cat"\n')
+    assert labels_printed(cli, "a.csv") == ["tench, Tinca tinca", '5" disk', '"cat"']
+
+
 def test_an_empty_line_is_a_class_where_the_count_needs_it(cli):
     Path("a.txt").write_text("\ncat\ndog\n")
     assert labels_printed(cli, "a.txt") == ["", "cat", "dog"]

@@ -82,7 +82,7 @@ def test_a_hyperstack_for_imagej():
     assert [float(ome_pixels("z.ome.tif").get(key)) for key in SIZES] == [0.5, 1, 300, 1.5]
 
 
-@pytest.mark.parametrize("unit", ["micron", "\\u00B5m"])
+@pytest.mark.parametrize("unit", ["Micrometres", "microns", "micron", "\\u00B5m"])
 def test_imagejs_units(unit):
     tifffile.imwrite("a.tif", X[0, 0, 0], imagej=True, resolution=(4, 4), metadata={"unit": unit})
     through(unchanged(), "a.tif", out="y.ome.tif")
@@ -146,6 +146,38 @@ def test_the_image_that_bioformats2raw_wraps():
     zarr.open_group("raw.zarr", mode="w", zarr_format=2).attrs["bioformats2raw.layout"] = 3
     shutil.move(ome_zarr("0.4"), "raw.zarr/0")
     assert open_image("raw.zarr").channels == ("DAPI", "GFP")
+
+
+def test_the_scenes_of_an_ome_file_keep_their_calibration():
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        for scene in X[:, :, 0]:
+            file.write(scene, metadata={"axes": "ZYX"} | SIZES)
+    through(unchanged(), "a.ome.tif", out="y.tif")
+    result = open_image("y.tif")
+    assert (result.axes, result.calibration["X"]) == ("RZYX", (0.25, "µm", 0))
+    np.testing.assert_array_equal(result, X[:, :, 0])
+
+
+def test_a_pixel_size_that_imagej_cannot_hold_is_written_as_ome():
+    metres = {f"PhysicalSize{a}{key}": v for a in "XY" for key, v in (("", 2e-10), ("Unit", "m"))}
+    tifffile.imwrite("a.ome.tif", X[0, 0, 0], metadata=metres)
+    through(unchanged(), "a.ome.tif", out="y.tif")
+    assert open_image("y.tif").calibration["X"] == (2e-10, "m", 0)
+
+
+def test_calibration_is_not_lost_without_a_word():
+    tifffile.imwrite("a.tif", X[0, :, 0], imagej=True, metadata={"axes": "ZYX", "spacing": 2})
+    with pytest.warns(UserWarning, match="step of 2 along Z is left out"):
+        through(unchanged(), "a.tif", out="y.ome.tif")
+    with pytest.warns(UserWarning, match="lacks its units"):
+        through(unchanged(), ome_tiff(), out="y.tif", axes="FGCYX", channels=0)
+
+
+def test_three_bytes_are_rgb_unless_they_are_stains():
+    x = levels(3, 6, 7, dtype=np.uint8)
+    for axes, written in (None, "YXS"), ("CYX", "CYX"):
+        through(unchanged(COLOUR), x, (), stages(cast="uint8"), out="y.tif", axes=axes)
+        assert open_image("y.tif").axes == written
 
 
 def test_only_bytes_from_a_colour_picture_are_rgb():

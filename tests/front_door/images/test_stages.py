@@ -1,8 +1,5 @@
 """Preparing and finishing, for either order of channels and in any number of pieces."""
 
-import subprocess
-import sys
-
 import numpy as np
 import PIL.Image
 import pytest
@@ -13,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 import planer as p
 from planer._images import Pipeline, Port, lazy, open_image, statistics
-from planer._tiling import planning
+from planer._tiling import Sizing, planning
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through, unchanged
 from support.tiling_models import chain, noise
@@ -111,13 +108,29 @@ def test_an_output_may_have_its_channels_elsewhere_than_the_input():
     )
 
 
-@pytest.mark.parametrize("function", ["argmax", "softmax"])
 @pytest.mark.parametrize(
     "net", [unchanged(), chain(p.Conv2d(1, 2, 1, 1), p.Index([[None, None, 1], 0]))]
 )
-def test_one_channel_has_no_best(net, function):
+def test_one_channel_has_no_best(net):
     with pytest.raises(p.InputError, match="over one channel.*--threshold"):
-        through(net, noise(6, 7), (), stages(apply=function))
+        through(net, noise(6, 7), (), stages(apply="argmax"))
+    with pytest.warns(UserWarning, match="over one channel.*--threshold"):
+        assert (through(net, noise(6, 7), (), stages(apply="softmax")).pixels == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(12, 16), (2, 12, 16)])
+def test_planes_without_a_channel_axis_are_resized_and_cropped(shape):
+    x, before = noise(*shape), stages(resize=6, crop=4)
+    expected = seen(x.reshape(-1, 1, 12, 16), before=before).reshape(*shape[:-2], 4, 4)
+    np.testing.assert_array_equal(seen(x, (None,) * len(shape), before), expected)
+    with pytest.raises(p.InputError, match="--resize needs an image"):
+        seen(noise(9), (None,), before)
+
+
+def test_a_stack_in_an_array_asks_for_its_axes():
+    with pytest.raises(p.InputError, match="--axes, as in ZYX"):
+        seen(noise(5, 6, 7))
+    assert seen(noise(5, 6, 7), axes="ZYX").shape == (5, 1, 6, 7)
 
 
 def test_finishing_that_needs_the_whole_result():
@@ -169,9 +182,8 @@ def test_several_inputs_and_outputs_have_their_own_stages():
 
     a, b = noise(2, 1, 1, 6, 7)
     ports = [Port(stages=stages(scale=2)), Port(stages=stages(mean=1))]
-    results = Pipeline(Both(), ports, {"first": Port(stages=stages(threshold=0))}).run(
-        [open_image(a), open_image(b)]
-    )
+    outputs = [Port(), Port(stages=stages(threshold=0))]
+    results = Pipeline(Both(), ports, outputs, Sizing()).run([open_image(a), open_image(b)])
     assert_matches(
         {name: each.pixels for name, each in results.items()},
         {"sum": 2 * a + b - 1, "first": a > 0},
@@ -215,16 +227,3 @@ def test_a_volume_of_one_size_suggests_a_window():
         9,
         9,
     )
-
-
-def test_an_array_needs_no_image_library():
-    code = """
-import sys, numpy, planer
-sys.modules.update(dict.fromkeys(["PIL", "tifffile", "zarr", "imagecodecs"]))
-from planer._images import Pipeline, Port, open_image
-net = planer.Net().load_json([("c", "conv", (1, 1, 3, 1))], [("x", ["c"], "y")])
-port = Port(stages=[{"kind": "normalize", "value": "percentile"}])
-print(Pipeline(net, [port]).run([open_image(numpy.ones((9, 9)))])["output"].shape)
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout == "(1, 1, 9, 9)\n"

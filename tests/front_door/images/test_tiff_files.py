@@ -8,7 +8,7 @@ import pytest
 import tifffile
 
 import planer as p
-from planer._images import Port, is_image, open_image, tiff_reading
+from planer._images import is_image, open_image, tiff_reading
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through
 from support.tiling_models import chain, noise
@@ -44,12 +44,6 @@ def test_channels_by_name_or_number(kind):
         seen("a.tif", channels=["RFP"])
     with pytest.raises(p.InputError, match="3 channel.*takes 1: pick with --channels.*DAPI"):
         seen("a.tif")
-
-
-def test_a_models_channel_names_pick_unless_the_user_has():
-    x, two, port = stains(3, 6, 7), (None, 2, None, None), Port(channels=["GFP", "DAPI"])
-    np.testing.assert_array_equal(seen("a.tif", two, port)[0], x[[1, 0]])
-    np.testing.assert_array_equal(seen("a.tif", two, port, channels=[0, 1])[0], x[:2])
 
 
 @pytest.mark.parametrize(
@@ -137,7 +131,9 @@ def test_the_places_of_an_ome_file_are_not_one_volume():
     with tifffile.TiffWriter("a.tif", ome=True) as file:
         for plane in noise(2, 8, 8):
             file.write(plane)
-    assert seen("a.tif", VOLUME).shape == (2, 1, 1, 8, 8)
+    with pytest.raises(p.InputError, match="have no Z: name them with --axes"):
+        seen("a.tif", VOLUME)
+    assert seen("a.tif", VOLUME, axes="ZYX").shape == (1, 1, 2, 8, 8)
 
 
 @pytest.mark.parametrize("bits", [4, 12, 14])
@@ -163,9 +159,15 @@ def test_a_palette_with_alpha():
 
 
 def test_imagejs_lookup_table_is_only_for_display():
-    x = levels(6, 7, dtype=np.uint8)
-    tifffile.imwrite("a.tif", x, imagej=True, colormap=levels(3, 256))
+    x, green = levels(6, 7, dtype=np.uint8), np.outer([0, 257, 0], range(256)).astype(np.uint16)
+    tifffile.imwrite("a.tif", x, imagej=True, colormap=green)
     np.testing.assert_array_equal(seen("a.tif", GREY, STORED)[0, 0], x)
+
+
+def test_imagejs_8_bit_colour_is_looked_up():
+    x, palette = levels(6, 7, dtype=np.uint8), levels(3, 256)
+    tifffile.imwrite("a.tif", x, imagej=True, colormap=palette)
+    np.testing.assert_array_equal(seen("a.tif", COLOUR, STORED)[0], palette[:, x] >> 8)
 
 
 @pytest.mark.parametrize(

@@ -252,6 +252,40 @@ def test_the_demo_carries_its_recipe(cli):
     assert 0.1 < (expected > 0.5).mean() < 0.3
 
 
+@pytest.mark.parametrize("white", [255, 1023, 4095, 65535])
+def test_the_demo_takes_a_picture_of_any_depth(white):
+    net = planer.read_net(EXAMPLES / "cells")
+    grey = np.asarray(Image.open(EXAMPLES / "nuclei.png"))[:128, :128].copy()
+    grey[:2] = 200
+    deep = (grey * (white / 255)).round().astype(np.uint16)
+    grey[-1, -1], deep[-1, -1] = 255, 65535  # a hot pixel
+    Image.fromarray(deep).save("deep.png")
+    np.testing.assert_allclose(planer.predict(net, "deep.png"), net(grey[None, None]), atol=0.05)
+    for source, options in ("deep.png", {"scale": 1}), (deep.astype(np.float32), {}):
+        assert_matches(planer.predict(net, source, **options), net(deep[None, None]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("--threshold 99", (PIXELS > 99) * 255), ("--apply argmax", PIXELS.argmax(2))],
+)
+def test_a_stored_range_does_not_darken_masks_or_labels(cli, flags, expected):
+    cli("convert same --scale 1 --range 0,1000 -o ranged")
+    cli(f"run ranged a.png {flags} -o y.png")
+    np.testing.assert_array_equal(Image.open("y.png"), expected)
+
+
+@pytest.mark.parametrize("flags", ["standard --percentiles 2,98", "imagenet --normalize-over YX"])
+def test_an_option_without_effect_is_refused(refused, flags):
+    refused(f"run same a.png --normalize {flags} -o y.npy", "needs --normalize ")
+
+
+def test_the_best_classes_of_which_output():
+    net = planer.Net().load_json([("r", "relu", None)], [("x", ["r"], "y")], outputs=["y", "x"])
+    with pytest.raises(planer.InputError, match="--select"):
+        planer.predict(net, np.ones((1, 4), np.float32), top=2)
+
+
 def test_an_array_needs_no_image_library():
     script = """
 import sys, numpy, planer

@@ -8,7 +8,7 @@ import numpy as np
 
 from planer._images.image import UNNAMED, Image
 from planer._images.lazy import mapped, regrouped, taken
-from planer._images.opening import channel_names, listed_channels, picked
+from planer._images.opening import listed_channels
 from planer._tiling.frame import spatial_axes
 from planer_core import Array, Graph, InputError, PlanerError, Shape, check_shape
 from planer_core.tools import specialize, with_shapes
@@ -36,10 +36,10 @@ def reordered(image: Image, axes: str) -> Image:
 
 
 class Inlet:
-    """One of a graph's inputs, with the axes and channel names that its recipe may state."""
+    """One of a graph's inputs, with the axes that its recipe may state."""
 
-    def __init__(self, graph: Graph, position: int, axes: str | None, names: tuple[str, ...]):
-        self._graph, self._position, self._names = graph, position, names
+    def __init__(self, graph: Graph, position: int, axes: str | None) -> None:
+        self._graph, self._position = graph, position
         self.spec = graph.inputs[position]
         self._usual = self.spec.shape
         if axes and self._usual is not None and len(axes) != len(self._usual):
@@ -84,16 +84,23 @@ class Inlet:
             # One that has the right channels may only need padding, or a window.
             wanted = self._channels(self._usual or ())
             fitting = [each for each in arrays if self._channels(each.shape) == wanted]
-            x = next((each for each in arrays if self._accepts(each.shape)), [*fitting, *arrays][0])
+            accepted = [each for each in arrays if self._accepts(each.shape)]
+            if wanted and self.rank > 3 and not accepted + fitting:
+                raise InputError(
+                    f"the model takes {wanted} channel(s) as {self.axes(self.rank)}, and it has "
+                    f"shape {image.shape}: name its axes with --axes, as in ZYX for a stack"
+                )
+            x = [*accepted, *fitting, *arrays][0]
         return replace(image, pixels=x, axes=self.axes(len(x.shape)))
 
     def arranged(self, image: Image) -> Image:
         """A named image as N, C and the model's spatial axes. N holds all of its other axes."""
         axes = self.axes(self.rank or 4)
         if not {"Y", "X"} <= set(axes):
-            raise InputError(f"the model takes {self.rank} axes, not pictures: give a .npy file")
-        if self._names and not image.is_picked and set(self._names) <= set(channel_names(image)):
-            image = picked(image, self._names)
+            raise InputError(
+                f"the model takes {self.rank} axes, not pictures: give a .npy file, or name them "
+                "with --model-axes, as in NYX"
+            )
         spatial = spatial_letters(axes)
         channel = "S" if "S" in image.axes else "C"
         letters = _with_depth(image, spatial)
@@ -156,7 +163,7 @@ def _luminance(x: Array) -> Array:
 def _with_depth(image: Image, spatial: str) -> str:
     """The image's axes. For a model of volumes, a stack's one unnamed axis is its depth."""
     missing = [axis for axis in spatial if axis not in image.axes]
-    others = [a for a, n in image.sizes.items() if a not in spatial + "CSRN" and n > 1]
+    others = [a for a, n in image.sizes.items() if a not in spatial + "CSN" and n > 1]
     unnamed = [axis for axis in others if axis in UNNAMED]
     if not missing or not others:
         return image.axes

@@ -40,7 +40,6 @@ class Image:
         channels: The channels' names, if they have any.
         white: The value that is scaled to 1, for a picture of integers.
         has_alpha: Whether the last channel is opacity.
-        is_picked: Whether the user chose its channels.
         stack: The axes that N holds, with their lengths.
         source_axes: For a result, the axes of the image that it came from.
         ngff: The version of OME-Zarr that it came from, and is written in.
@@ -52,7 +51,6 @@ class Image:
     channels: tuple[str, ...] = ()
     white: int | None = None
     has_alpha: bool = False
-    is_picked: bool = False
     stack: Mapping[str, int] = field(default_factory=dict)
     source_axes: str = ""
     ngff: str = "0.4"

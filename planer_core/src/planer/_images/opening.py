@@ -200,7 +200,6 @@ def picked(image: Image, wanted: Sequence[str | int]) -> Image:
         axes=axes.replace(letter, "C"),
         channels=tuple(names[k] for k in positions if names),
         has_alpha=False,
-        is_picked=True,
     )
 
 

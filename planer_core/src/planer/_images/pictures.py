@@ -89,6 +89,7 @@ def write_picture(file: Any, pixels: Array, file_format: str, limits: Any) -> No
     """Write HWC pixels as PNG or JPEG. `limits` are the values of black and white, or "auto"."""
     is_grey = pixels.shape[2] == 1
     pixels = pixels[..., 0] if is_grey else pixels
+    limits = None if pixels.dtype == bool else limits
     if pixels.dtype.kind in "iu" and limits is None:  # labels keep their values
         deepest = 65535 if file_format == "PNG" and is_grey else 255
         if pixels.min() < 0 or pixels.max() > deepest:

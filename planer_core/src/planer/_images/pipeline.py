@@ -54,29 +54,17 @@ class Pipeline:
     """A net with all that is done around it. It keeps its tiles for the next image of that size.
 
     Args:
-        inputs: A port for each input. The last one serves any further inputs.
-        outputs: A port for each output by its name, or one for all.
+        inputs: A port for each input, in order.
+        outputs: A port for each output, in order.
     """
 
     def __init__(
-        self,
-        net: Net,
-        inputs: Sequence[Port] = (),
-        outputs: Mapping[str, Port] | Port | None = None,
-        sizing: Sizing | None = None,
+        self, net: Net, inputs: Sequence[Port], outputs: Sequence[Port], sizing: Sizing
     ) -> None:
-        self.net, self._graph, self._sizing = net, captured(net), sizing or Sizing()
+        self.net, self._graph, self._sizing = net, captured(net), sizing
         self.outputs = [name or "output" for name, _ in named_leaves(self._graph.outputs)]
-        given = list(inputs) or [Port()]
-        self._ports = [given[min(k, len(given) - 1)] for k in range(len(self._graph.inputs))]
-        self._inlets = [
-            Inlet(self._graph, k, port.axes, tuple(port.channels))
-            for k, port in enumerate(self._ports)
-        ]
-        self._finishing = [
-            outputs if isinstance(outputs, Port) else (outputs or {}).get(name, Port())
-            for name in self.outputs
-        ]
+        self._ports, self._finishing = inputs, outputs
+        self._inlets = [Inlet(self._graph, k, port.axes) for k, port in enumerate(self._ports)]
         self._last: tuple[object, Tiling] | None = None
 
     def run(
@@ -87,8 +75,6 @@ class Pipeline:
         progress: Progress | None = None,
     ) -> dict[str, Image]:
         """Write the outputs that `out` names, and return the others. See `write_image`."""
-        if len(images) != len(self._inlets):
-            raise InputError(f"the model has {len(self._inlets)} input(s), and got {len(images)}")
         inputs = list(map(_prepared, images, self._inlets, self._ports))
         tiling = self._tiling(inputs)
         run = TiledRun(self.net, [image.pixels for image in inputs], tiling)
@@ -158,7 +144,8 @@ def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
     axes = inlet.axes(inlet.rank or 4) if is_named else image.axes
     dtype = inlet.spec.dtype or np.dtype(np.float32)
     moves = len(list(itertools.takewhile(lambda s: s["kind"] in ("bgr", "resize", "crop"), stages)))
-    if image.white and dtype.kind == "f" and not any(s["kind"] == "scale" for s in stages):
+    is_scaled = any(stage["kind"] in ("scale", "depth") for stage in stages)
+    if image.white and dtype.kind == "f" and not is_scaled:
         # After the stages that only move values, since one may have to resize bytes as bytes.
         stages.insert(moves, {"kind": "std", "value": image.white})
     image = _finished(image, stages)

@@ -137,10 +137,11 @@ def _picture(path: Path, image: Image, file_format: str, limits: Any) -> Iterato
     found = _in_order(image, "YXC")
     sizes = {axis: found.pop(axis, 1) for axis in "YXC"}
     counts = (1, 3, 4) if file_format == "PNG" else (1, 3)
-    if math.prod(found.values()) > 1 or sizes["C"] not in counts:
+    if (planes := math.prod(found.values())) > 1 or sizes["C"] not in counts:
+        advice = f"which hold its {planes} planes" if planes > 1 else "or use --apply argmax"
         raise InputError(
-            f"a result of shape {image.shape} is no {file_format} picture: write .npy or .tif, or "
-            "use --apply argmax"
+            f"a result of shape {image.shape} is no {file_format} picture: write .npy or .tif, "
+            + advice
         )
     pixels = np.empty(tuple(sizes.values()), image.pixels.dtype)
     yield _unfolding(image, sizes, pixels)
@@ -163,8 +164,8 @@ def _tiff(path: Path, image: Image, suffix: str) -> Iterator[Writer]:
     def of_type(dtype: np.dtype[Any]) -> Iterator[Writer]:
         sizes = _in_order(image, "TZCYX")
         # Only bytes are colour to ImageJ, and stains are never colour.
-        is_colour = "S" in image.source_axes + image.axes and image.pixels.dtype == np.uint8
-        if is_colour and sizes.get("C") == 3:
+        are_stains = image.channels or ("C" in image.source_axes and "S" not in image.axes)
+        if image.pixels.dtype == np.uint8 and sizes.get("C") == 3 and not are_stains:
             sizes["S"] = sizes.pop("C")
         with new_tiff(path, image, sizes, dtype, suffix) as array:
             yield _unfolding(image, sizes, array)

@@ -6,6 +6,7 @@ and gives an Image whose first axes are N and C, and computes only the parts tha
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +15,7 @@ import numpy as np
 
 from planer._images import statistics
 from planer._images.image import Image
-from planer._images.lazy import Lazy, blocks, everything, flipped, mapped, part_of
+from planer._images.lazy import Lazy, blocks, everything, flipped, mapped, part_of, regrouped
 from planer._images.pictures import pillow
 from planer._tiling.storage import Where
 from planer_core import Array, InputError
@@ -23,6 +24,7 @@ Stage: TypeAlias = Mapping[str, Any]
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PERCENTILES = (1.0, 99.8)
+_WITHOUT_HOT_PIXELS = 99.99  # a percentile
 
 
 def staged(image: Image, stages: Sequence[Stage]) -> Image:
@@ -33,7 +35,8 @@ def staged(image: Image, stages: Sequence[Stage]) -> Image:
 
 def is_per_pixel(stage: Stage) -> bool:
     """Whether the stage gives the same on a block as on the whole."""
-    return stage["kind"] not in ("resize", "crop", "normalize") or stage["value"] == "imagenet"
+    needs_all = stage["kind"] in ("depth", "resize", "crop", "normalize")
+    return not needs_all or stage["value"] == "imagenet"
 
 
 def _listed(value: Any) -> list[Any]:
@@ -62,6 +65,17 @@ def _bgr(image: Image, stage: Stage) -> Image:
     return replace(image, pixels=flipped(image.pixels, 1), channels=image.channels[::-1])
 
 
+def _depth(image: Image, stage: Stage) -> Image:
+    """Cameras store 10 to 14 bits in 16, so a picture's depth is read from its values."""
+    x, bits = image.pixels, stage["value"]
+    if (image.white or 0) < 1 << bits:
+        return image
+    values = functools.partial(_rows, x, range(x.shape[0]), everything(x.shape[2:]), 1)
+    brightest = statistics.percentiles(values, 1, [_WITHOUT_HOT_PIXELS]).item()
+    white, wanted = (1 << max(bits, int(max(brightest, 0)).bit_length())) - 1, (1 << bits) - 1
+    return _each_pixel(image, lambda x: np.minimum(_floats(x) / (white / wanted), wanted))
+
+
 def _clip(image: Image, stage: Stage) -> Image:
     low, high = stage["value"]
     low, high = -math.inf if low is None else low, math.inf if high is None else high
@@ -85,10 +99,13 @@ def _apply(image: Image, stage: Stage) -> Image:
     if stage["value"] == "sigmoid":
         return _each_pixel(image, lambda x: np.exp(-np.logaddexp(0, -_floats(x))))
     if image.shape[1] == 1:
-        raise InputError(
+        message = (
             f"{stage['value']} over one channel is the same everywhere: use --threshold, after "
             "--apply sigmoid if the result is a logit"
         )
+        if stage["value"] == "argmax":
+            raise InputError(message)
+        warnings.warn(message, stacklevel=1)
     if stage["value"] == "argmax":
         return replace(_each_pixel(image, lambda x: x.argmax(1, keepdims=True)), channels=())
 
@@ -100,7 +117,7 @@ def _apply(image: Image, stage: Stage) -> Image:
 
 
 def _plane(image: Image, stage: Stage) -> tuple[int, int]:
-    if len(image.shape) < 4:
+    if len(image.shape) == 2 and image.shape[0] == 1:  # a vector
         raise InputError(f"--{stage['kind']} needs an image, and its shape is {image.shape}")
     return image.shape[-2], image.shape[-1]
 
@@ -115,6 +132,9 @@ def _moved(image: Image, pixels: Lazy, factors: Sequence[float], skipped: Sequen
 
 def _resize(image: Image, stage: Stage) -> Image:
     """With antialiasing, and the rounding of sizes, as in torchvision."""
+    if len(image.shape) == 2 and _plane(image, stage):  # a plane without a batch
+        batch = _resize(replace(image, pixels=regrouped(image.pixels, [[], [0], [1]])), stage)
+        return replace(image, pixels=regrouped(batch.pixels, [[0, 1], [2]]))
     x, library, old, size = image.pixels, pillow(), _plane(image, stage), _listed(stage["value"])
     if len(size) == 1:
         size = [side * size[0] // min(old) for side in old]
@@ -257,6 +277,7 @@ _STATISTICS = {
     ),
     "eps": _Rule("a number from 0", lambda value: _is_number(value) and value >= 0),
 }
+_BITS = _Rule("a number of bits from 1 to 32", lambda v: type(v) is int and 0 < v <= 32)
 _METHODS = _one_of("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
 _TYPES = _one_of(
     "bool",
@@ -272,6 +293,7 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     "bgr": _Kind(_bgr, {"value": _FLAG}),
+    "depth": _Kind(_depth, {"value": _BITS}),
     "scale": _Kind(functools.partial(_per_channel, np.multiply), {"value": _NUMBERS}),
     "resize": _Kind(_resize, {"value": _SIZES, "method": _METHODS, "rounded": _FLAG}),
     "crop": _Kind(_crop, {"value": _SIZES}),

@@ -26,6 +26,7 @@ from planer_core.tools import require
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _READ_AT_ONCE = 1 << 25  # bytes
+_RAMP_ROUGHNESS = 20  # the deviation of the steps between neighbouring colours
 _CUT_OFF = "it is cut off, as by an unfinished copy"
 _PREVIEWS = ("thumbnail", "label", "macro", "overview", "preview")
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
@@ -171,9 +172,11 @@ def _described(tiff: Any, chosen: Sequence[Any], pixels: Any) -> Image:
     image = Image(pixels, axes, _resolution(page), white=white, has_alpha=has_alpha)
 
     name = page.photometric.name
-    # In ImageJ and OME a palette only says how to display intensities.
-    if name == "PALETTE" and series.kind not in ("imagej", "ome"):
-        image = _looked_up(image, page.colormap)
+    if name == "PALETTE":
+        # An 8-bit palette is stored as 256 or 257 times its values.
+        colours = (page.colormap >> 8 * int(page.colormap.max() > 255)).astype(np.uint8).T
+        if series.kind not in ("imagej", "ome") or not ("C" in axes or _is_ramp(colours)):
+            image = _looked_up(image, colours)
     elif name == "MINISWHITE" and pixels.dtype.kind in "bu" and not tiff.is_imagej:
         image = replace(image, pixels=_inverted(pixels, white))
     elif "S" in axes and "C" not in axes and not _is_colour(tiff, series, image):
@@ -199,9 +202,12 @@ def _is_colour(tiff: Any, series: Any, image: Image) -> bool:
     return count == 3 and not (is_unstated and not image.axes.endswith("S"))
 
 
-def _looked_up(image: Image, colormap: Array) -> Image:
-    # An 8-bit palette is stored as 256 or 257 times its values.
-    colours = (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8).T
+def _is_ramp(colours: Array) -> bool:
+    """Whether a palette only displays intensities. ImageJ tells it from 8-bit colour so too."""
+    return bool(np.diff(colours.astype(int), axis=0).std() < _RAMP_ROUGHNESS)
+
+
+def _looked_up(image: Image, colours: Array) -> Image:
     others = [k for k, axis in enumerate(image.axes) if axis != "S"]
     samples = [k for k, axis in enumerate(image.axes) if axis == "S"]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from planer._tiling.storage import FileArray, check_space
 from planer_core.tools import replacing, require
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
+_OME_AXES = "TZCAPRHE"  # angles, phases, tiles and spectra take the place of an unused T, Z or C
 _CLASSIC_TIFF_BYTES = 2**32 - 2**25
 
 
@@ -29,14 +31,23 @@ def new_tiff(
     is_big = math.prod(shape) * dtype.itemsize > _CLASSIC_TIFF_BYTES
     options: dict[str, Any] = {"bigtiff": is_big or suffix == "btf", "ome": False}
     metadata = {"axes": "".join(kept)}
-    if set(kept) <= set("TZCYXS") and dtype.name not in ("int64", "uint64"):
-        if suffix in ("tif", "tiff") and dtype.name in _IMAGEJ_TYPES:
-            # Past 4 GB, ImageJ's own files list only their first plane.
-            options = {"imagej": True, "truncate": is_big}
-            metadata |= _imagej_fields(image, kept)
-        else:
-            options["ome"] = True
-            metadata |= _ome_fields(image, kept)
+    resolution, others = _resolution(image), set(kept) - set("YXS")
+    # ImageJ would take a missing resolution for 1 of its unit.
+    keeps_size = resolution or not image.calibration.keys() & set("YX")
+    fits_imagej = others <= set("TZC") and dtype.name in _IMAGEJ_TYPES and keeps_size
+    if suffix in ("tif", "tiff") and fits_imagej:
+        # Past 4 GB, ImageJ's own files list only their first plane.
+        options = {"imagej": True, "truncate": is_big}
+        metadata |= _imagej_fields(image, kept)
+    elif others <= set(_OME_AXES) and len(others) <= 3 and dtype.name not in ("int64", "uint64"):
+        options["ome"] = True
+        metadata |= _ome_fields(image, kept)
+    elif image.calibration:
+        warnings.warn(
+            f"neither ImageJ nor OME holds {dtype} with the axes {metadata['axes']}, so {path} "
+            "lacks its units and spacing: see --series and --axes",
+            stacklevel=1,
+        )
     with replacing(path) as scratch:
         check_space(scratch.parent, shape, dtype)
         offset, _ = tifffile.imwrite(
@@ -48,7 +59,7 @@ def new_tiff(
             metadata=metadata,
             returnoffset=True,
             **options,
-            **_resolution(image),
+            **resolution,
         )
         with scratch.open("r+b") as file:
             yield FileArray(file, offset, shape, dtype)
@@ -85,6 +96,12 @@ def _ome_fields(image: Image, sizes: Mapping[str, int]) -> dict[str, Any]:
         if axis in "TZYX" and (unit := units.for_ome(scale.unit)):
             key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
             fields |= {key: scale.step, f"{key}Unit": unit}
+        elif axis in sizes and scale.step != 1:
+            warnings.warn(
+                f"the step of {scale.step:g} along {axis} is left out, since OME-TIFF needs a unit "
+                f"that it knows, and this has {scale.unit or None!r}: write .zarr to keep it",
+                stacklevel=1,
+            )
     if image.channels and "S" not in sizes:
         fields["Channel"] = {"Name": list(image.channels)}
     return fields

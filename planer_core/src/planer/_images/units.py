@@ -1,5 +1,6 @@
 """One unit of length or time, as each kind of file spells it."""
 
+import unicodedata
 from typing import NamedTuple
 
 
@@ -11,27 +12,29 @@ class Spellings(NamedTuple):
 
 _MU = "\N{MICRO SIGN}"
 _UNITS = [
-    Spellings("angstrom", "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}", ("A", "angstrom")),
+    Spellings("angstrom", "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}", ("A",)),
     Spellings("picometer", "pm", ("pm",)),
     Spellings("nanometer", "nm", ("nm",)),
-    Spellings("micrometer", f"{_MU}m", ("um", "micron", "microns")),
+    Spellings("micrometer", f"{_MU}m", ("um", "micron")),
     Spellings("millimeter", "mm", ("mm",)),
     Spellings("centimeter", "cm", ("cm",)),
-    Spellings("meter", "m", ("m", "meter")),
+    Spellings("meter", "m", ("m",)),
     Spellings("kilometer", "km", ("km",)),
-    Spellings("inch", "in", ("inch", "inches")),
+    Spellings("inch", "in", ("inch",)),
     Spellings("nanosecond", "ns", ("ns",)),
     Spellings("microsecond", f"{_MU}s", ("us", "usec")),
     Spellings("millisecond", "ms", ("ms", "msec")),
-    Spellings("second", "s", ("sec", "s", "seconds")),
-    Spellings("minute", "min", ("min", "minutes")),
-    Spellings("hour", "h", ("hr", "h", "hours")),
-    Spellings("day", "d", ("day", "days")),
+    Spellings("second", "s", ("sec", "s")),
+    Spellings("minute", "min", ("min",)),
+    Spellings("hour", "h", ("hr", "h")),
+    Spellings("day", "d", ("day",)),
 ]
 
 
 def _find(unit: str) -> Spellings | None:
-    unit = unit.replace("\N{GREEK SMALL LETTER MU}", _MU)
+    unit = unicodedata.normalize("NFC", unit.strip()).replace("\N{GREEK SMALL LETTER MU}", _MU)
+    if len(unit) > 2:  # a word, such as Micrometres. In a symbol, case matters
+        unit = unit.lower().replace("metre", "meter").replace("inches", "inch").removesuffix("s")
     return next((each for each in _UNITS if unit in (each.ngff, each.ome, *each.imagej)), None)
 
 

@@ -50,6 +50,11 @@ class Finder:
                 f"--{min(unusable)} does not apply to boxes, since a detector takes RGB from 0 to "
                 "1: leave it out, or write .npy for the network's own output"
             )
+        if cuts := recipe.get("sizing", {}).keys() & {"tile", "window"}:
+            raise InputError(
+                f"--{min(cuts)} does not apply to boxes, since a detector sees the whole "
+                "picture at one size: leave it out, or set that size with --resize"
+            )
         for kind in "scale", "threshold":
             if len(values.get(kind, ())) > 1:
                 raise InputError(f"--{kind} takes one value for boxes")
@@ -62,7 +67,7 @@ class Finder:
             "stretch": own.get("stretch"),
         }
         self._detect = planer.Detector(net, **{k: v for k, v in settings.items() if v is not None})
-        self._inlet = Inlet(net.graph, 0, "NCYX", tuple(port.get("channels", ())))
+        self._inlet = Inlet(net.graph, 0, "NCYX")
         self._scale = values.get("scale", [None])[0]
         self._labels = recipe.get("labels")
         if self._labels is not None and (count := own.get("classes") or self._class_count(net)):

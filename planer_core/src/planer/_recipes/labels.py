@@ -19,7 +19,7 @@ def read_labels(path: Path) -> list[str]:
             text = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 or UTF-16: save it as UTF-8 ({error})") from None
-        return [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+        return [_unquoted(line.strip()) for line in re.split(r"\r*\n|\r", text.rstrip())]
     try:
         names = parse_json(data)
     except ModelError as error:
@@ -29,6 +29,12 @@ def read_labels(path: Path) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(n, (str, int, float)) for n in names):
         raise InputError(f"{path} must hold a JSON list of labels, or labels by class number")
     return [str(name).strip() for name in names]
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet puts quotes around a name that holds a comma or a quote."""
+    is_quoted = re.fullmatch(r'"([^"]|"")*"', line) and {",", ";", '"'} & set(line[1:-1])
+    return line[1:-1].replace('""', '"') if is_quoted else line
 
 
 def names_of_classes(labels: Sequence[str] | None, count: int) -> Sequence[str]:

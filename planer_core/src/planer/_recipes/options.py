@@ -15,17 +15,18 @@ _Stage = dict[str, Any]
 
 _INPUT_STAGES = ("bgr", "scale", "resize", "crop", "normalize", "mean", "std", "clip")
 _OUTPUT_STAGES = ("apply", "threshold")
-# Options that set another key of a stage than its value.
-_STAGE_KEYS = {
-    "interpolation": ("resize", "method"),
-    "normalize_over": ("normalize", "over"),
-    "percentiles": ("normalize", "percentiles"),
+# Options that set another key of a stage than its value, and the values that use it if not all do.
+_STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
+    "interpolation": ("resize", "method", ()),
+    "normalize_over": ("normalize", "over", ("minmax", "percentile", "standard")),
+    "percentiles": ("normalize", "percentiles", ("percentile",)),
 }
 _SIZING = ("tile", "margin", "window", "overlap", "step", "pad")
 _BOXES = ("layout", "stretch", "iou")
 _AS_THEY_ARE = ("description", "license", "select", "labels", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
+    "scale": ("depth",),
     "normalize": ("mean", "std"),
     **dict.fromkeys(("tile", "margin"), ("window", "overlap")),
     **dict.fromkeys(("window", "overlap"), ("tile", "margin")),
@@ -75,6 +76,8 @@ def changed(net: Net, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     if "select" in given and output_position(net, given["select"]) is None:
         # What finishes and names the outputs does not suit a layer on the way to them.
         made = {k: v for k, v in made.items() if k not in ("outputs", "labels", "boxes", "range")}
+    if given.get("apply") or given.get("threshold", False) is not False:
+        made.pop("range", None)  # it was for the values that these replace
     made |= {key: given[key] for key in _AS_THEY_ARE if key in given}
     if "axes" in given:
         made["file_axes"] = given["axes"]
@@ -114,9 +117,11 @@ def _input(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         stages = _ready_for_numbers(stages, given)
     stages = _with_stages(stages, _INPUT_STAGES, given)
     for option in given.keys() & _STAGE_KEYS:
-        kind, key = _STAGE_KEYS[option]
-        if not any(stage["kind"] == kind for stage in stages):
-            raise InputError(f"--{option.replace('_', '-')} needs --{kind}")
+        kind, key, values = _STAGE_KEYS[option]
+        own = [stage["value"] for stage in stages if stage["kind"] == kind]
+        if not any(not values or value in values for value in own):
+            needed = f"--{kind} {'|'.join(values)}".rstrip()
+            raise InputError(f"--{option.replace('_', '-')} needs {needed}")
         stages = [{**s, key: given[option]} if s["kind"] == kind else s for s in stages]
     port = {**port, "stages": stages}
     if "model_axes" in given:
@@ -136,11 +141,14 @@ def _ready_for_numbers(stages: list[_Stage], given: Mapping[str, Any]) -> list[_
     return [stage for stage in stages if stage["kind"] != "normalize"]
 
 
+def without_stage(port: dict[str, Any], kind: str) -> dict[str, Any]:
+    return {**port, "stages": [stage for stage in port.get("stages", ()) if stage["kind"] != kind]}
+
+
 def _output(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    stages = port.get("stages", [])
     if given.get("apply") == "argmax":  # it makes the decision that a threshold made
-        stages = [stage for stage in stages if stage["kind"] != "threshold"]
-    port = {**port, "stages": _with_stages(stages, _OUTPUT_STAGES, given)}
+        port = without_stage(port, "threshold")
+    port = {**port, "stages": _with_stages(port.get("stages", []), _OUTPUT_STAGES, given)}
     return {key: value for key, value in port.items() if value}
 
 

@@ -15,10 +15,10 @@ from planer._images.image import UNNAMED
 from planer._images.opening import channel_names
 from planer._recipes import boxes
 from planer._recipes.labels import names_of_classes
-from planer._recipes.options import changed, output_position, stored_recipe
+from planer._recipes.options import changed, output_position, stored_recipe, without_stage
 from planer._recipes.tables import Row, best_classes
 from planer._tiling import Sizing, narrowed
-from planer_core import Array, InputError, Net, Value, map_leaves, named_leaves
+from planer_core import Array, InputError, Net, Value, map_leaves
 from planer_core.tools import Names, with_shapes
 
 Task = Literal["arrays", "classes", "boxes"]
@@ -59,7 +59,7 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     if predictor.is_detector:
         return predictor.finder.detections(*predictor.opened(pictures))
     if options.get("top"):
-        return predictor.run("classes", pictures, {})
+        return predictor.run(predictor.task(None), pictures, {})
     arrays = iter(predictor.arrays(pictures, {}).values())
     return map_leaves(predictor.net.graph.outputs, Value, lambda _: next(arrays))
 
@@ -95,20 +95,27 @@ class Predictor:
             ports = [_nth(ports, output_position(net, self.recipe["select"]) or 0)]
             net = narrowed(net, self.recipe["select"])
         self.net = net
-        self.outputs = [name or "output" for name, _ in named_leaves(net.graph.outputs)]
+        if "outputs" in self.recipe and options.get("threshold") is None and self._seems_a_detector:
+            # Its own threshold is for the scores of boxes, and not for the network's output.
+            ports = [without_stage(port, "threshold") for port in ports]
         inputs = self.recipe.get("inputs", [{}])
         self._inputs = [_nth(inputs, n) for n in range(len(net.graph.inputs))]
         named = {"channels": self.recipe.get("labels", ())}  # a map has a channel for each class
         self._pipeline = Pipeline(
             net,
             inputs=[Port(**port) for port in self._inputs],
-            outputs={name: Port(**named | _nth(ports, n)) for n, name in enumerate(self.outputs)},
+            outputs=[Port(**named | _nth(ports, n)) for n in range(len(net.graph.results))],
             sizing=Sizing(**self.recipe.get("sizing", {})),
         )
+        self.outputs = self._pipeline.outputs
 
     @property
     def is_detector(self) -> bool:
         return "boxes" in self.recipe or (not self._raw and boxes.has_yolo_layers(self.net))
+
+    @cached_property
+    def _seems_a_detector(self) -> bool:
+        return self.is_detector or (not self._raw and boxes.gives_rows(self.net, unlike_a_map=True))
 
     @cached_property
     def finder(self) -> boxes.Finder:
@@ -134,8 +141,7 @@ class Predictor:
         wants_values = self.recipe.keys() & {"select", "range"} or self._options.get("apply")
         if file_format not in boxes.DRAWN_FORMATS or wants_values:
             return "arrays"
-        seems_one = not self._raw and boxes.gives_rows(self.net, unlike_a_map=True)
-        return "boxes" if self.is_detector or seems_one else "arrays"
+        return "boxes" if self._seems_a_detector else "arrays"
 
     def run(
         self, task: Task, sources: Sequence[Any], files: Targets, progress: _Progress | None = None

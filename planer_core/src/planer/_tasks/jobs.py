@@ -119,17 +119,22 @@ def plan_jobs(
         suffix, is_single = output.suffix[1:], len(groups) == 1 and not found[0].is_listed
         if is_single and suffix.isalpha() and not _is_folder(destination) and not file_format:
             raise InputError(f"cannot write .{suffix}: use {', '.join(FORMATS)}, or a folder")
-        stems = _distinct_stems([group[0].name for group in groups])
-        paths = [output / f"{stem}.{file_format or 'npy'}" for stem in stems]
+        file_format = file_format or "npy"
+        stems = _distinct_stems([group[0].name for group in groups], file_format)
+        paths = [output / f"{stem}.{file_format}" for stem in stems]
     return [
         Job([item.path for item in group], targets(path, outputs))
         for group, path in zip(groups, paths, strict=True)
     ]
 
 
-def _distinct_stems(names: list[Path]) -> list[str]:
-    """`a.png` gives `a`, unless there is an `a.jpg` too. Many file systems ignore case."""
-    stems = [str(name.with_name(name_and_suffix(name)[0])) for name in names]
+def _distinct_stems(names: list[Path], file_format: str) -> list[str]:
+    """`a.png` gives `a`, unless there is an `a.jpg` too. Many file systems ignore case.
+
+    `a.ome.tif` gives `a.ome`, unless the format has that part too.
+    """
+    is_ome = file_format.startswith("ome.")
+    stems = [str(n.with_name(name_and_suffix(n)[0] if is_ome else n.stem)) for n in names]
     uses, taken = Counter(stem.lower() for stem in stems), Names()
     chosen = [s if uses[s.lower()] == 1 else str(n) for s, n in zip(stems, names, strict=True)]
     return [stem + taken.claim(stem.lower())[len(stem.lower()) :] for stem in chosen]
