@@ -49,11 +49,23 @@ bench: $(READY)
 check-native: $(READY)
 	PLANER_TEST_THOROUGH=1 $(BIN)/pytest -n auto tests/native/test_builds.py
 
+.PHONY: check-stand-in
+# Real applications, quantised and optimised files, detectors and node tests, against ONNX Runtime.
+APPLICATIONS := magika==1.0.3 silero-vad==6.3 piper-tts==1.8.0 fastembed==0.10.0 \
+	click pathvalidate loguru mmh3 py-rust-stemmers
+check-stand-in: $(READY)
+	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS)
+	PYTHONPATH=$(CURDIR)/build/applications $(BIN)/python benchmarks/applications.py
+	$(BIN)/python benchmarks/onnx_files.py
+	$(BIN)/python benchmarks/onnx_detectors.py
+	$(BIN)/pytest -q tests/onnx_import/test_node_cases.py
+
 .PHONY: check-onnx
 # Whole networks from both of PyTorch's exporters and from Planer 0.35, against ONNX Runtime.
 check-onnx: $(READY)
 	$(BIN)/python benchmarks/onnx_models.py
 	$(BIN)/python benchmarks/onnx_parity.py
+	$(BIN)/python benchmarks/onnx_limits.py
 
 # uv installs PyTorch in under a minute, where pip takes several.
 $(UV):

@@ -121,7 +121,7 @@ def main() -> None:
     if options.engine:
         return run_here(options.names[0], options.engine)
     if absent := [name for name in options.names if not importlib.util.find_spec(name)]:
-        sys.exit(f"install {', '.join(absent)}, or run `make check-onnx`")
+        sys.exit(f"install {', '.join(absent)}, or run `make check-stand-in`")
     failed = False
     print("| Application | Error | Planer, s | ONNX Runtime, s |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

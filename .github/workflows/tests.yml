@@ -22,5 +22,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: python -m pip install -r requirements-dev.txt ".[all,native]"
+      - run: python -m pip install -r requirements-dev.txt ".[all]"
       - run: python -m pytest -n auto --dist loadfile -m "not download"
