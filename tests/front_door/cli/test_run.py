@@ -148,6 +148,7 @@ def test_tiles_give_the_whole_result(cli, nets):
         ("absent x.npy -o y.npy", "absent: no such file"),
         ("filter absent.png -o y.npy", "absent.png: no such file"),
         ("filter x.npy", "say where the result goes"),
+        ("filter x.npy -o y.tif --format ome.tif", "but --format is ome.tif"),
         ("filter x.npy -o y.gif", "cannot write .gif"),
         ("filter x.npy -o x.npy/y.npy", "cannot write x.npy/y.npy"),
         ("filter x.npy in -o y.npy", "2 inputs need a folder"),

@@ -130,6 +130,16 @@ def test_ome_zarr_in_and_out(version):
     assert_matches(group["0"][:], expected)
 
 
+@pytest.mark.parametrize("scale", [[2], [1, 1, 1, None, 1], [1, 1, 1, "n/a", 1], [np.nan] * 5])
+def test_a_zarr_scale_that_is_no_number_for_each_axis(scale):
+    group = zarr.open_group(path := ome_zarr("0.4"))
+    [multiscale] = group.attrs["multiscales"]
+    multiscale["coordinateTransformations"] = [{"type": "scale", "scale": scale}]
+    group.attrs["multiscales"] = [multiscale]
+    with pytest.raises(p.InputError, match="its scale must be a number for each"):
+        open_image(path)
+
+
 def test_zarr_folders_that_are_not_images_or_not_ours():
     with pytest.raises(p.FileError, match="not a result of Planer's"):
         through(unchanged(), ome_tiff(), channels=0, out=ome_zarr("0.4"))

@@ -109,6 +109,36 @@ def test_previews_and_overviews_are_left_out(metadata, position, size):
         np.testing.assert_array_equal(seen("a.tif")[:, 0], x)
 
 
+def described(kind, old, new):
+    stains(3, 2, 6, 7, axes="ZCYX", names=["DAPI", "GFP"], kind=kind)
+    tifffile.tiffcomment("a.tif", tifffile.tiffcomment("a.tif").replace(old, new))
+    return open_image("a.tif")
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "message"),
+    [
+        ("ome", "DAPI", "R&D", "cannot be used"),
+        ("ome", "</OME>", "", "cannot be used"),
+        ("ome", 'SizeZ="3"', 'SizeZ="2"', "names only 4 of its 6 pages"),
+        ("imagej", "slices=3", "slices=2", "names only 4 of its 6 pages"),
+    ],
+)
+def test_a_description_that_does_not_fit_is_not_passed_over(kind, old, new, message):
+    with pytest.warns(UserWarning, match=message):
+        described(kind, old, new)
+
+
+def test_a_description_of_more_planes_than_there_are():
+    with pytest.raises(p.InputError, match="cut off"):
+        described("imagej", "slices=3", "slices=4")
+
+
+def test_a_step_with_a_decimal_comma():
+    assert described("ome", "SizeZ", 'PhysicalSizeZ="1,5" SizeZ').calibration["Z"].step == 1.5
+    assert described("imagej", "slices", "spacing=1,5\nslices").calibration["Z"].step == 1.5
+
+
 def test_a_pyramid_is_read_at_full_size():
     x = noise(32, 32)
     with tifffile.TiffWriter("a.tif", ome=True) as file:
@@ -223,3 +253,11 @@ def test_every_frame_of_an_animation(suffix):
     first, *rest = map(PIL.Image.fromarray, x := levels(4, 6, 7, dtype=np.uint8))
     first.save(f"a.{suffix}", save_all=True, append_images=rest)
     np.testing.assert_allclose(seen(f"a.{suffix}", GREY, STORED)[:, 0], x, atol=1e-3)
+
+
+def test_an_animation_that_ends_between_two_frames():
+    first, second = map(PIL.Image.fromarray, levels(2, 6, 7, dtype=np.uint8))
+    first.save("a.gif", save_all=True, append_images=[second])
+    Path("a.gif").write_bytes(Path("a.gif").read_bytes()[:-1])
+    with pytest.raises(p.InputError, match="cut off"):
+        open_image("a.gif")

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import planer
+from planer_core import Graph, Node, Value
 from support.accuracy import assert_matches
 from support.small_nets import chain
+from support.tiling_models import chain as shaped
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
@@ -278,6 +280,38 @@ def test_a_stored_range_does_not_darken_masks_or_labels(cli, flags, expected):
 @pytest.mark.parametrize("flags", ["standard --percentiles 2,98", "imagenet --normalize-over YX"])
 def test_an_option_without_effect_is_refused(refused, flags):
     refused(f"run same a.png --normalize {flags} -o y.npy", "needs --normalize ")
+
+
+def test_an_input_that_is_no_picture():
+    x, gain, y = Value("x", (None, 1, None, None)), Value("gain", (1,)), Value()
+    net = planer.Net.from_graph(Graph([x, gain], [Node.of(planer.Mul(), [x, gain], [y])], y))
+    assert_matches(planer.predict(net, "a.png", np.uint8([2]), channels="red"), 2 * UNIT[:, :1])
+    with pytest.warns(UserWarning, match="'gain' is no picture, and is prepared like one"):
+        planer.predict(net, "a.png", [2.0], normalize="minmax")
+
+
+def test_rows_of_bytes_keep_their_values():
+    rows = np.uint8([[1, 2, 3]])
+    assert planer.predict(shaped(planer.Identity(), shape=(None, 3)), rows).tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--apply argmax", "over one channel"),
+        ("--mean 1,2,3", "3 values, for 1 channel"),
+        ("--channels DAPI,GFP", "takes 1 channel(s), not 2"),
+    ],
+)
+def test_convert_checks_a_recipe_against_the_channels(refused, flags, message):
+    shaped(planer.Identity(), shape=(None, 1, None, None)).save("grey")
+    refused(f"convert grey {flags} -o m.planer", message)
+
+
+@pytest.mark.parametrize("options", [{"out": np.zeros(3)}, {"series": "0"}])
+def test_predicts_own_arguments(same, options):
+    with pytest.raises(planer.InputError, match=f"{min(options)} must be"):
+        planer.predict(same, "a.png", **options)
 
 
 def test_the_best_classes_of_which_output():

@@ -21,7 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the input").add_argument
     add("--axes", type=str.upper, metavar="TZCYX", help="the file's axes, where it does not say")
     add("--channels", type=_names, metavar="A[,B...]", help="pick by name, or by number from 0")
-    add("--model-axes", type=str.upper, metavar="NYXC", help="the axes that the model takes")
+    add("--model-axes", metavar="NYXC", help="the axes that the model takes")
 
     add = parser.add_argument_group("preparing the input, in this order").add_argument
     add("--bgr", action=switch, help="reverse the colour channels")

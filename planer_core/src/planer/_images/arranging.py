@@ -55,6 +55,16 @@ class Inlet:
             return self._stated
         return usual_axes(rank, 1 in spatial_axes(self._graph, self._position, rank))
 
+    @property
+    def takes_pictures(self) -> bool:
+        return {"Y", "X"} <= set(self.axes(self.rank or 4))
+
+    @property
+    def fixed_channels(self) -> int | None:
+        """The number of channels, if the model states one."""
+        shape = self.spec.shape
+        return self._channels(shape) if shape and self.takes_pictures else None
+
     def _channels(self, shape: tuple[int | None, ...]) -> int | None:
         axes = self.axes(len(shape))
         return shape[axes.index("C")] if "C" in axes else 1
@@ -96,7 +106,7 @@ class Inlet:
     def arranged(self, image: Image) -> Image:
         """A named image as N, C and the model's spatial axes. N holds all of its other axes."""
         axes = self.axes(self.rank or 4)
-        if not {"Y", "X"} <= set(axes):
+        if not self.takes_pictures:
             raise InputError(
                 f"the model takes {self.rank} axes, not pictures: give a .npy file, or name them "
                 "with --model-axes, as in NYX"

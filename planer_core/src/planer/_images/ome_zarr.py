@@ -9,7 +9,7 @@ import numpy as np
 
 from planer._images import units
 from planer._images.image import UNNAMED, Image, Scale, white_of
-from planer_core import FileError, InputError
+from planer_core import Array, FileError, InputError
 from planer_core.tools import replacing, require
 
 _MARKS = ("zarr.json", ".zgroup", ".zarray")
@@ -56,15 +56,17 @@ def read_zarr(path: Path, series: int | None) -> Image:
     axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
     letters = _letters(axes)
     if len(letters) != len(pixels.shape) or not {"Y", "X"} <= set(letters):
-        raise InputError(f"its axes, {letters}, do not fit an image of shape {pixels.shape}")
+        raise InputError(f"its axes do not fit an image of shape {pixels.shape}: {axes!r:.200}")
 
     steps, origins = np.ones(len(axes)), np.zeros(len(axes))
     for holder in level, multiscale:
         for change in holder.get("coordinateTransformations") or ():
-            factors = change.get("scale", 1)
-            steps, origins = steps * factors, origins * factors + change.get("translation", 0)
+            factors = _numbers(change, "scale", [1] * len(axes))
+            steps, origins = steps * factors, origins * factors
+            origins += _numbers(change, "translation", [0] * len(axes))
     scales = map(Scale, steps.tolist(), (a.get("unit") or "" for a in axes), origins.tolist())
-    labels = [str(each.get("label", "")) for each in fields.get("omero", {}).get("channels", ())]
+    shown = (fields.get("omero") or {}).get("channels") or ()
+    labels = [str(each.get("label") or "") for each in shown]
     return Image(
         pixels,
         letters,
@@ -73,6 +75,15 @@ def read_zarr(path: Path, series: int | None) -> Image:
         white_of(pixels.dtype),
         ngff="0.5" if "ome" in node.attrs else "0.4",
     )
+
+
+def _numbers(change: Mapping[str, Any], key: str, default: list[int]) -> Array:
+    given = change.get(key, default)
+    with contextlib.suppress(TypeError, ValueError):
+        values = np.array(given, float)
+        if values.shape == (len(default),) and np.isfinite(values).all():
+            return values
+    raise InputError(f"its {key} must be a number for each of its axes, and is {given!r:.80}")
 
 
 def _letters(axes: list[dict[str, Any]]) -> str:

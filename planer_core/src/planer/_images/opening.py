@@ -62,7 +62,9 @@ def open_image(
     else:
         image = _from_array(source, as_picture)
     if image.pixels.dtype.kind not in "biuf":
-        raise InputError(f"it must hold real numbers, and holds {image.pixels.dtype}")
+        raise InputError(
+            f"it must be one picture, or an array of real numbers, and holds {image.pixels.dtype}"
+        )
     if axes is not None:
         image = _renamed(image, axes)
     image = _with_one_channel_axis(image)
@@ -206,4 +208,4 @@ def picked(image: Image, wanted: Sequence[str | int]) -> Image:
 def listed_channels(names: Sequence[str], count: int) -> str:
     if names:
         return ", ".join(f"{k} {name!r}" for k, name in enumerate(names))
-    return "only channel 0" if count == 1 else f"channels 0 to {count - 1}"
+    return "only 0" if count == 1 else f"0 to {count - 1}"

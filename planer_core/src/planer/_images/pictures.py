@@ -39,6 +39,8 @@ def read_picture(path: Path) -> Image:
             imagecodecs = require("imagecodecs", "reading 16-bit colour PNG files")
             deep = from_samples(imagecodecs.png_decode(path.read_bytes()))
             return upright(deep, picture.getexif().get(ORIENTATION))
+        if picture.format == "GIF" and not path.read_bytes().rstrip(b"\0\r\n").endswith(b";"):
+            raise InputError("it is cut off, as by an unfinished copy")  # perhaps between frames
         if picture.format not in _FRAME_AXES or getattr(picture, "n_frames", 1) == 1:
             return from_pillow(picture)
         frames = []

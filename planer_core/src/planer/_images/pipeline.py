@@ -22,6 +22,7 @@ from planer._tiling.results import captured
 from planer._tiling.sizing import Sizing
 from planer._tiling.storage import Where
 from planer_core import Array, InputError, Net, named_leaves
+from planer_core.tools import with_shapes
 
 _BATCH_PIXELS = 1 << 18  # four slices of 256x256
 
@@ -64,8 +65,21 @@ class Pipeline:
         self.net, self._graph, self._sizing = net, captured(net), sizing
         self.outputs = [name or "output" for name, _ in named_leaves(self._graph.outputs)]
         self._ports, self._finishing = inputs, outputs
-        self._inlets = [Inlet(self._graph, k, port.axes) for k, port in enumerate(self._ports)]
+        self.inlets = [Inlet(self._graph, k, port.axes) for k, port in enumerate(self._ports)]
         self._last: tuple[object, Tiling] | None = None
+
+    def check(self) -> None:
+        """Raise now what the stages would raise for every picture, because of its channels."""
+        counts = [inlet.fixed_channels for inlet in self.inlets]
+        for port, count in zip(self._ports, counts, strict=True):
+            if count and len(port.channels) not in (0, count, 1 if count == 3 else count):
+                raise InputError(f"the model takes {count} channel(s), not {len(port.channels)}")
+        # Only a second axis of length 1 is surely the channels of an output.
+        shapes = [y.shape or () for y in with_shapes(self._graph).results]
+        counts += [1 if shape[1:2] == (1,) else None for shape in shapes]
+        for port, count in zip([*self._ports, *self._finishing], counts, strict=True):
+            if count:
+                staged(Image(np.zeros((1, count, 1, 1))), list(filter(is_per_pixel, port.stages)))
 
     def run(
         self,
@@ -75,7 +89,7 @@ class Pipeline:
         progress: Progress | None = None,
     ) -> dict[str, Image]:
         """Write the outputs that `out` names, and return the others. See `write_image`."""
-        inputs = list(map(_prepared, images, self._inlets, self._ports))
+        inputs = list(map(_prepared, images, self.inlets, self._ports))
         tiling = self._tiling(inputs)
         run = TiledRun(self.net, [image.pixels for image in inputs], tiling)
         paths = [(out or {}).get(name) for name in self.outputs]
@@ -114,7 +128,7 @@ class Pipeline:
         if is_cut and not frame.spatial:
             raise InputError(f"tiling takes an NCHW or NCDHW array, and got shape {frame.shape}")
         if not is_cut:
-            _check_fixed_size(lead, self._inlets[frame.lead].spec.shape)
+            _check_fixed_size(lead, self.inlets[frame.lead].spec.shape)
         key = frame, is_stack = frame, bool(lead.stack) and lead.axes.startswith("N")
         if (last := self._last) is None or last[0] != key:
             pixels = 0 if is_cut else _BATCH_PIXELS

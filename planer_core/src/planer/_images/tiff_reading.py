@@ -49,6 +49,7 @@ def read_tiff(path: Path, series: int | None) -> Image:
             return read_picture(path)
         for each in chosen:
             _check_pages(each)
+        _check_description(tiff)
         image = _described(tiff, chosen, _stacked(chosen))
         weakref.finalize(image.pixels, stack.pop_all().close)
         return image
@@ -83,6 +84,20 @@ def _check_pages(series: Any) -> None:
         raise InputError(f"{_CUT_OFF}, or lacks a file of its set: some of its planes are missing")
 
 
+def _check_description(tiff: Any) -> None:
+    """tifffile passes over a description that it cannot read, and over pages that one omits."""
+    kind, pages = tiff.series[0].kind, len(tiff.pages)
+    stated, problem = sum(map(_planes, tiff.series)), ""
+    if kind == "imagej" and stated > pages > 1:
+        raise InputError(f"{_CUT_OFF}: it has {pages} of the {stated} planes that it describes")
+    if kind in ("imagej", "ome") and stated < pages:
+        problem = f"names only {stated} of its {pages} pages, and the others are left out"
+    elif kind in ("generic", "uniform") and (tiff.is_imagej or "<OME" in tiff.pages[0].description):
+        problem = "cannot be used, so its axes and calibration are unknown: see --axes"
+    if problem:
+        warnings.warn(f"the description in {tiff.filename} {problem}", stacklevel=1)
+
+
 def _describes_one_of_many(tiff: Any) -> bool:
     """Whether ImageJ's description was written with the first slice, and more were appended."""
     return bool(tiff.is_imagej and tiff.imagej_metadata.get("images", 1) == 1 < len(tiff.pages))
@@ -104,19 +119,16 @@ def _chosen(found: Sequence[Any], number: int | None) -> list[Any]:
     def kind(each: Any) -> object:
         return each.shape, each.axes, each.dtype
 
-    def planes(each: Any) -> int:
-        return int(each.size // each.keyframe.size)
-
     groups: dict[object, list[Any]] = {}
     for each in pictures:
         groups.setdefault(kind(each), []).append(each)
-    main = max(groups.values(), key=lambda g: (len(g) * planes(g[0]) > 1, len(g) * g[0].size))
+    main = max(groups.values(), key=lambda g: (len(g) * _planes(g[0]) > 1, len(g) * g[0].size))
     others = [each for each in pictures if kind(each) != kind(main[0])]
 
     def is_overview(each: Any) -> bool:
-        if planes(each) > 1 or each.keyframe.shape == main[0].keyframe.shape:
+        if _planes(each) > 1 or each.keyframe.shape == main[0].keyframe.shape:
             return False
-        return len(main) * planes(main[0]) > 1 or 4 * _area(each) <= _area(main[0])
+        return len(main) * _planes(main[0]) > 1 or 4 * _area(each) <= _area(main[0])
 
     shapes = [f"{k}: {'x'.join(map(str, each.shape))}" for k, each in enumerate(found[:8])]
     if not all(map(is_overview, others)):
@@ -128,6 +140,10 @@ def _chosen(found: Sequence[Any], number: int | None) -> list[Any]:
             stacklevel=1,
         )
     return main
+
+
+def _planes(series: Any) -> int:
+    return int(series.size // series.keyframe.size)
 
 
 def _area(series: Any) -> int:
@@ -222,9 +238,9 @@ def _looked_up(image: Image, colours: Array) -> Image:
 
 
 def _scale(step: Any, unit: str) -> Scale | None:
-    with contextlib.suppress(TypeError, ValueError):
-        if math.isfinite(float(step)) and float(step):
-            return Scale(abs(float(step)), unit)
+    with contextlib.suppress(ValueError):
+        size = abs(float(str(step).replace(",", ".")))  # some programs write in their locale
+        return Scale(size, unit) if 0 < size < math.inf else None
     return None
 
 

@@ -100,6 +100,8 @@ def spelled_out(options: Mapping[str, Any]) -> dict[str, Any]:
     if "channels" in given:
         channels = given["channels"]
         given["channels"] = list(map(str, channels if isinstance(channels, list) else [channels]))
+    if isinstance(given.get("model_axes"), str):
+        given["model_axes"] = given["model_axes"].upper()
     if "select" in given:
         given["select"] = str(given["select"])
     if given.get("normalize") == "imagenet" and given.keys() & {"mean", "std"}:

@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
 from planer._files import protect_inputs
 from planer._images import FORMATS, Image, Pipeline, Port, name_and_suffix, open_image, write_npz
+from planer._images.arranging import Inlet
 from planer._images.image import UNNAMED
 from planer._images.opening import channel_names
 from planer._recipes import boxes
@@ -46,6 +48,10 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     if not isinstance(net, Net):
         raise InputError(f"predict takes a Net, not {type(net).__name__}: use read_net first")
     series = options.pop("series", None)
+    if not isinstance(series, Integral | None):
+        raise InputError(f"series must be a whole number, and is {series!r:.60}")
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(f"out must be the path of a file, not {type(out).__name__}")
     predictor = Predictor(net, options, raw=raw, series=series)
     if out is not None:
         path = Path(os.fsdecode(out))
@@ -125,7 +131,9 @@ class Predictor:
         """Raise now what every picture would raise later, so that the author hears of it."""
         if "boxes" in self.recipe:
             _ = self.finder
-        elif "labels" in self.recipe and len(self.outputs) == 1:
+            return
+        self._pipeline.check()
+        if "labels" in self.recipe and len(self.outputs) == 1:
             shape = with_shapes(self.net.graph).results[0].shape or ()
             if len(shape) == 2 and shape[1]:
                 names_of_classes(self.recipe["labels"], shape[1])
@@ -176,11 +184,20 @@ class Predictor:
     def opened(self, sources: Sequence[Any]) -> list[Image]:
         if len(sources) != len(self._inputs):
             raise InputError(f"the net takes {len(self._inputs)} input(s), and got {len(sources)}")
-        return [self._open(*pair) for pair in zip(sources, self._inputs, strict=True)]
+        return list(map(self._open, sources, self._inputs, self._pipeline.inlets))
 
-    def _open(self, source: Any, port: dict[str, Any]) -> Image:
+    def _open(self, source: Any, port: dict[str, Any], inlet: Inlet) -> Image:
+        has_pictures = any(each.takes_pictures for each in self._pipeline.inlets)
+        if has_pictures and not inlet.takes_pictures:  # axes and channels are for the others
+            if port.get("stages") and len(self.recipe["inputs"]) == 1:
+                warnings.warn(
+                    f"the input {inlet.spec.name!r} is no picture, and is prepared like one: "
+                    "planer.set_recipe can give each input stages of its own",
+                    stacklevel=1,
+                )
+            return open_image(source)
         is_picture = getattr(getattr(source, "dtype", None), "name", "") in ("uint8", "uint16")
-        image = open_image(source, series=self._series, as_picture=is_picture)
+        image = open_image(source, series=self._series, as_picture=is_picture and has_pictures)
         axes, usual = self._options.get("axes"), self.recipe.get("file_axes", "")
         is_ambiguous = not image.axes or set(image.axes) & set(UNNAMED)
         if axes is None and is_ambiguous and len(usual) == len(image.shape) > 0:

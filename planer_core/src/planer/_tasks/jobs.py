@@ -87,7 +87,8 @@ def _own_format(destination: str) -> str | None:
 def output_format(destination: str, asked: str | None, usual: str | None) -> str | None:
     """The format that -o names, or else the recipe's. `asked` is that of --format."""
     own = _own_format(destination)
-    if own and asked and asked.removeprefix("ome.") != own.removeprefix("ome."):
+    alike = {"zarr": "ome.zarr"}  # a .zarr folder is OME by any name, and a .tif file is not
+    if own and asked not in (None, own, own.removeprefix("ome."), alike.get(own)):
         raise InputError(f"-o ends in .{own}, but --format is {asked}")
     return own or usual
 
