@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch import nn
 
-from planer import UnsupportedError
+from planer import ConversionError, UnsupportedError
 from support import torchscript
 from support.conversion import SHAPE, assert_same, convert, convert_with_warnings
 
@@ -175,6 +175,14 @@ def test_a_norm_that_stays_in_training_only_keeps_statistics():
     assert "as in training" in told
     assert not model.last.running_mean.any()
     assert_same(net, model)
+
+
+def test_a_size_that_is_kept_from_the_last_call_is_state():
+    model = Keeper("y = y * (self.last or 1) / x.shape[2]", "self.last = x.shape[2]")
+    model(torch.randn(SHAPE))
+    with pytest.raises(ConversionError, match="after other inputs.*no state"):
+        convert(model)
+    assert model.last == SHAPE[2]
 
 
 def counting():

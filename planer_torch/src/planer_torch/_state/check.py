@@ -141,11 +141,10 @@ class _Probe:
         """Tensors that follow from the input count as equal, since the flow knows their age."""
         kind = type(item)
         if issubclass(kind, torch.Tensor):
-            if self._flow.state_in(item) not in ("", UNNAMED) and not self._flow.follows_input(
-                item
-            ):
-                return object()
-            return "input" if self._flow.follows_input(item) else self._flow.digest(item)
+            if self._flow.follows_input(item):
+                return "input"
+            is_unknown = self._flow.state_in(item) not in ("", UNNAMED)
+            return object() if is_unknown else self._flow.digest(item)
         if issubclass(kind, (np.ndarray, np.generic, int, float, str)):
             return self._flow.digest(item)
         if issubclass(kind, _COLLECTIONS):

@@ -6,6 +6,7 @@ compared by what they compute, and not by their results on one sample.
 
 from __future__ import annotations
 
+import re
 import weakref
 import zlib
 from collections import Counter
@@ -27,18 +28,14 @@ from planer_torch._state.unknown import Unknown, name_of, unknown, value_of
 # A branch: its place in the code, and the place that called that code.
 Branch: TypeAlias = tuple[CodeType, int, CodeType, int]
 _MOST_TURNS = 100  # a loop that is made to go the other way must still end
-_READS_DATA = ("item", "tolist", "numpy", "__array__", "__int__", "__float__", "__index__")
-_NEEDS_PLAIN = {
-    f"__{name}__" for name in ("int", "float", "index", "len", "array", "format", "repr")
-}
+_CASTS = ("__int__", "__float__", "__index__", "__array__")
+_READS_DATA = (*_CASTS, "item", "tolist", "numpy")
+_NEEDS_PLAIN = (*_CASTS, "__len__", "__format__", "__repr__")  # Python takes no stand-in from these
 _TAKES_SECOND_AS_MODEL = ("to", "type_as", "expand_as", "view_as", "reshape_as")
 # With this argument set, a norm only updates its running statistics.
 _NORMS_BY_INPUT = {"batch_norm": "training", "instance_norm": "use_input_stats"}
 _OVERWRITES = ("copy_", "fill_", "zero_", "__setitem__")
-_AUGMENTED = {
-    f"__i{name}__"
-    for name in ["add", "sub", "mul", "div", "floordiv", "mod", "pow", "and", "or", "xor"]
-}
+_AUGMENTED = re.compile("__i(add|sub|mul|div|floordiv|mod|pow|and|or|xor)__")
 UNNAMED = "a tensor that it keeps"
 
 
@@ -113,7 +110,7 @@ class Flow(TorchFunctionMode):
         """Equal for values that were computed in the same way, or are equal constants."""
         if isinstance(item, torch.Tensor):
             if (known := self._memory(item).digest) is None:
-                return checksum(item)
+                return _checksum(item)
             return known, _layout(item)
         if isinstance(item, np.ndarray):
             return item.shape, zlib.crc32(item.tobytes())
@@ -121,7 +118,8 @@ class Flow(TorchFunctionMode):
             return tuple(map(self.digest, item.items() if isinstance(item, dict) else item))
         if isinstance(item, slice):
             return self.digest((item.start, item.stop, item.step))
-        return repr(item) if isinstance(item, (int, float, str, np.generic)) else _hashable(item)
+        is_plain = isinstance(item, (int, float, complex, str, np.generic, torch.dtype))
+        return repr(item) if is_plain else type(item)
 
     def _memory(self, tensor: torch.Tensor) -> _Memory:
         return self._memories.setdefault(_storage(tensor), _Memory())
@@ -158,9 +156,8 @@ class Flow(TorchFunctionMode):
         if name in _NEEDS_PLAIN:
             self.lose(state)
             return result
-        describes = name in ("dim", "__hash__") or (
-            name == "__get__" and type(result) is not torch.Size
-        )
+        is_property = name == "__get__" and type(result) is not torch.Size
+        describes = is_property or name in ("dim", "__hash__")
         is_number = isinstance(result, (int, float, list, tuple, np.ndarray))
         return unknown(result, state, self) if is_number and not describes else result
 
@@ -171,13 +168,11 @@ class Flow(TorchFunctionMode):
         if name in _OVERWRITES and not state:
             part = _layout(target), self.digest(args[1]) if name == "__setitem__" else None
             written = target[args[1]] if name == "__setitem__" else target
-            if (
-                _storage(written) is _storage(target)
-                and written.nbytes == _storage(target).nbytes()
-            ):
+            whole = _storage(target)
+            if _storage(written) is whole and written.nbytes == whole.nbytes():
                 memory.digest, memory.stale = None, set()
             memory.stale.discard(part)
-            memory.state *= bool(memory.stale)
+            memory.state = memory.state if memory.stale else ""
         elif state:
             self.taint(target, state)
         if digest is not None:
@@ -200,7 +195,7 @@ def _operands(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _targets(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     by_name = name.endswith("_") and not name.endswith("__")
-    in_place = by_name or name in (*_OVERWRITES, *_AUGMENTED) or kwargs.get("inplace")
+    in_place = by_name or name in _OVERWRITES or _AUGMENTED.match(name) or kwargs.get("inplace")
     return list(leaves(args[:1] if in_place else kwargs.get("out"), torch.Tensor))
 
 
@@ -213,11 +208,7 @@ def _layout(tensor: torch.Tensor) -> Any:
     return tensor.dtype, tensor.shape, strided and (tensor.stride(), tensor.storage_offset())
 
 
-def _hashable(item: Any) -> Any:
-    return item if isinstance(item, (torch.dtype, torch.device, type)) else type(item)
-
-
-def checksum(tensor: torch.Tensor) -> Any:
+def _checksum(tensor: torch.Tensor) -> Any:
     """Equal for tensors with the same contents."""
     if not has_plain_memory(tensor):
         return tensor.dtype

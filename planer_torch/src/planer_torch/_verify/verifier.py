@@ -51,6 +51,12 @@ class Verifier:
             refused = self._refused.copy()
             if any(self._try(net, "another size", shapes) is not None for shapes in sizes):
                 self._refused = refused
+        again = self._reference(self._source.inputs)
+        if again is not None and error(again, first) > self._limit:
+            raise ConversionError(
+                f"after other inputs, the model gives another result on the example "
+                f"({difference(again, first)}): a net keeps no state"
+            )
         # What the declared input shapes rule out, leaving channels aside.
         every = [
             [len(shape) > 3 or axis == 0 for axis in range(len(shape))] for shape in self._shapes
