@@ -67,7 +67,8 @@ def compile_library(system: System, flags: Sequence[str], library: Path) -> None
     sources = sorted(map(str, SOURCES.glob("*/*.c")))
     command = [*ZIG, "cc", *FLAGS, "-target", system.target, *flags, f"-I{SOURCES}", *sources]
     if not system.target.startswith("wasm"):
-        subprocess.run([*command, "-shared", "-o", library], check=True)
+        complete = ["-Wl,-z,defs"] if "linux" in system.target else []  # the others always are
+        subprocess.run([*command, "-shared", *complete, "-o", library], check=True)
         return
     objects = [library.with_name(f"{number}.o") for number in range(len(sources))]
     for source, made in zip(sources, objects, strict=True):

@@ -3,10 +3,6 @@
 
 #ifdef _WIN32
 #define EXPORT __declspec(dllexport)
-int DllMainCRTStartup(void *module, unsigned reason, void *reserved) {
-    (void)module, (void)reason, (void)reserved;
-    return 1;
-}
 #else
 #define EXPORT __attribute__((visibility("default")))
 #endif
