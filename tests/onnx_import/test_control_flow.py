@@ -13,6 +13,7 @@ import planer
 import planer_core
 from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
+from support.engines import on_each_engine
 from support.onnx_models import noise, runtime
 
 
@@ -268,3 +269,34 @@ def test_a_faulty_optimizer_in_a_body_costs_one_warning(monkeypatch):
     with pytest.warns(match="no such instruction") as caught:
         assert_matches(open_net(model_of(text))([2, 3], 2), np.float32([8, 27]))
     assert len(caught) == 1
+
+
+def test_a_nan_stays_within_reach_in_a_branch_that_shapes_decide():
+    model = model_of(
+        """(float[1, 32, h, w] x) => (float[?, ?, ?, ?] y) {
+        count = Size(x)  large = Greater(count, three)  a = Conv(x, first)
+        y = If(large) <
+            then_branch = t () => (float[?, ?, ?, ?] b) { b = Conv(a, second) },
+            else_branch = e () => (float[?, ?, ?, ?] c) { c = Identity(a) }>
+        }""",
+        three=3,
+        first=noise(32, 32, 1, 1),
+        second=noise(32, 32, 3, 3),
+    )
+    x = noise(1, 32, 56, 56)
+    x[..., 20, 20] = np.nan
+    for y in on_each_engine(open_net(model), x):
+        assert np.isnan(y).sum() == 32 * 9
+
+
+def test_an_error_in_deep_branches_is_not_tried_again_at_each_level(monkeypatch):
+    body = "y0 = Gather(x, i)"
+    for level in range(1, 9):
+        body = f"""y{level} = If(go) <then_branch = t () => (float[?] y{level - 1}) {{ {body} }},
+            else_branch = e () => (float[?] z{level}) {{ z{level} = Neg(x) }}>"""
+    net = open_net(model_of(f"(float[n] x, int64[1] i, bool go) => (float[?] y8) {{ {body} }}"))
+    calls, forward = [], planer.Gather.forward
+    monkeypatch.setattr(planer.Gather, "forward", lambda *given: calls.append(1) or forward(*given))
+    with pytest.raises(planer.LayerError, match="out of range"):
+        net(noise(3), [9], True)
+    assert len(calls) == 2

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import planer
+from planer_core import Graph, Layer, Value
+from support.engines import on_each_engine
 from support.fusion import Sketch, fused_graph
 
 SHAPE = (1, 32, 56, 56)
@@ -76,3 +78,39 @@ def test_an_ordinary_network_is_left_alone():
     y = s.Flatten(s.GlobalPool(s.UpSample(s.Div(y, 2.0), size=s.sizes(x, 4)[2:])))
     length = s.Unary(s.Reduce(s.Mul(y, y), function="sum", axes=1), function="sqrt")
     assert marks(s.net(s.Div(y, length))) == [False, False]
+
+
+def test_designed_weights_keep_zeros_exact_in_a_direct_call():
+    layer = planer.Conv2d(32, 32, 3, bias=False)
+    layer.weight = np.ones(layer.weight.shape)
+    assert not layer(with_hole(Sketch()))[..., 14:33, 18:38].any()
+
+
+def branch(s, condition, x, then):
+    inner = Sketch()
+    taken = inner.builder.graph([given := Value()], (then(inner, given),))
+    return s(planer.If(taken, Graph([given := Value()], [], (given,))), condition, x)
+
+
+def sign(s, x):
+    return s.Unary(x, function="sign")
+
+
+class Same(Layer):
+    def forward(self, x):
+        return x
+
+
+ACROSS = {
+    "out of a branch": lambda s, x, go: sign(s, branch(s, go, x, conv)),
+    "into a branch": lambda s, x, go: branch(s, go, conv(s, x), sign),
+    "a stranger's layer": lambda s, x, go: sign(s, s(Same(), conv(s, x))),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS)
+def test_an_abrupt_function_is_seen_across_a_border(name):
+    s = Sketch()
+    net = s.net(ACROSS[name](s, s.input(), s.input(dtype="bool")))
+    for (y,) in on_each_engine(net, with_hole(s), True):
+        assert not y[..., 14:33, 18:38].any()

@@ -223,3 +223,16 @@ def test_weights_are_shared_and_the_same_at_every_size():
         list(map(id, arrays)) for arrays in second
     ]
     assert all(any(np.shares_memory(arrays[0], weight) for weight in own) for arrays in first)
+
+
+def test_padding_may_be_all_that_a_convolution_gets():
+    s = Sketch()
+    padded = s.Pad(s.input(1, 2, None), padding=[[2, 1]])
+    check(s.net(s(planer.Conv1d(2, 3, 3), padded)), s.noise(1, 2, 0))
+
+
+def test_a_quantized_scalar_stays_one():
+    s = Sketch()
+    grid = np.uint8([128]), np.float32([0.1])
+    y = s.Dequantize(s.Squeeze(s.Quantize(s.input(1, 1), *grid)), *grid)
+    check(s.net(y), s.noise(1, 1))

@@ -110,3 +110,11 @@ def test_an_expansion_that_does_not_fit_still_fails():
     assert net(np.ones(3), np.ones(3))[0].shape == (3,)
     with pytest.raises(planer.LayerError, match="expand"):
         net(np.ones(3), np.ones(4))
+
+
+def test_a_resize_that_keeps_the_aspect_has_free_sizes():
+    s = Sketch()
+    y = s.UpSample(s.input(1, 2, None, None), size=[8, 8], aspect="not_larger")
+    net = s.net(s.Size(y))
+    for sides, expected in ((4, 16), [2, 8]), ((16, 4), [8, 2]):
+        assert net(s.noise(1, 2, *sides))[0][2:].tolist() == expected

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import planer
-from planer_core import Graph, Layer, Plan, Value, hookimpl, register_plugin
+from planer_core import Footprint, Graph, Layer, Plan, Value, hookimpl, register_plugin
 from planer_core._run import pieces
 from planer_core.testing import isolated_registry
 from support import strict_arrays
 from support.accuracy import assert_matches
-from support.fusion import Sketch
+from support.engines import on_each_engine
+from support.fusion import Sketch, check
 
 
 def features(s, x):
@@ -123,3 +124,66 @@ def test_a_device_needs_fewer_launches_and_no_weights_for_a_new_size():
     assert fused["calls"] <= traffic["calls"] - 10
     assert fused["up"] <= x.size + 1 and not fused["down"] + fused["scalars"]
     assert_matches(xp.asnumpy(y), xp.asnumpy(expected[0]))
+
+
+class ForTilesOnly(Centred):
+    def footprint(self, axis, *shapes):
+        return Footprint()
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_the_footprint_of_a_strangers_layer_says_nothing_of_samples():
+    s = Sketch()
+    net = s.net(s(ForTilesOnly(), features(s, s.input(None, 3, 6, 6))))
+    assert not is_in_pieces(net, s.noise(8, 3, 6, 6))
+
+
+class Positive(Layer):
+    """The samples that begin with a positive value."""
+
+    def forward(self, x):
+        return x[x.reshape(len(x), -1)[:, 0] > 0]
+
+
+def selecting(s, count, *shape):
+    x = s.noise(4, *shape)
+    x.reshape(4, -1)[:, 0] = np.where(np.arange(4) < count, 1, -1)
+    return x
+
+
+def test_layers_after_a_selection_are_planned_when_they_are_reached():
+    s = Sketch()
+    y = features(s, s(Positive(), s.input(None, 3, 6, 6)))
+    net = s.net(s(planer.Dense(36, 2), s.Reshape(y, shape=[s.Size(y, axis=0), 36])), y)
+    assert [node.op for node in net.plan((4, 3, 6, 6)).graph.nodes][-2:] == ["positive", "late"]
+    for count in 3, 0, 1, 3:
+        x = selecting(s, count, 3, 6, 6)
+        for found in on_each_engine(net, x, must_use_c=count > 0):
+            assert_matches(found, Plan(net.graph).run([x]))
+    assert all(kind in str(net.profile(x, repeat=1)) for kind in ("conv", "dense"))
+
+
+@pytest.mark.parametrize("counts", [(1, 3), (3, 1), (3, 3)])
+def test_a_sum_of_unknown_shapes_may_broadcast(counts):
+    s = Sketch()
+    a, b = (s(Positive(), s.input(None, 8)) for _ in range(2))
+    summed = s(planer.LayerNorm(8), s.Add(s.Softmax(a), s.Softmax(b)))
+    net = s.net(s.Add(s(planer.Dense(8, 8), a), b), summed)
+    check(net, *(selecting(s, count, 8) for count in counts))
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 40, 40), (40,)])
+@pytest.mark.parametrize(
+    "norm",
+    [planer.BatchNorm(3), planer.LayerNorm(3), planer.RMSNorm(3), planer.GroupNorm(1, 3)],
+    ids=repr,
+)
+def test_each_engine_refuses_a_norm_of_another_width(norm, shape):
+    s = Sketch()
+    net = s.net(s(norm, s.input()))
+
+    def refuses():
+        with pytest.raises(planer.LayerError):
+            net(s.noise(*shape))
+
+    on_each_engine(refuses)

@@ -12,6 +12,7 @@ from planer_core._contract.arrays import Array
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer
+from planer_core._contract.pickling import home_package
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves, map_leaves
 from planer_core._run.plan import Plan
@@ -49,7 +50,9 @@ def _batch_axes(graph: Graph, batch: int) -> dict[Value, int] | None:
     for node in graph.nodes:
         if not (given := {axes[value] for value in node.inputs if value in axes}):
             continue
-        assert node.layer is not None
+        # Another package's footprint may be meant for tiles alone, whichever axis it is asked for.
+        if node.layer is None or not home_package(type(node.layer)):
+            return None
         shapes: list[Any] = [value.shape for value in node.inputs]
         reach = node.layer.footprint(axis := given.pop(), *shapes)
         if given or reach is None or (reach.step, reach.before, reach.after) != (1, 0, 0):

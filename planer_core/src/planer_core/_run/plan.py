@@ -88,9 +88,12 @@ class Plan:
     def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
         """The graph's outputs. `after` is called with each node when it has run."""
         # In a context of its own, so that a layer can change a setting for the rest of this call.
-        return copy_context().run(self._run, inputs, after)
+        table, handed_out = copy_context().run(self._computed, inputs, after), list(inputs)
+        return map_leaves(
+            self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
+        )
 
-    def _run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None) -> Any:
+    def _computed(self, inputs: Sequence[Array], after: Callable[[Node], None] | None) -> list[Any]:
         table: list[Any] = self._table.copy()
         _store(table, self._inputs, inputs)
         with np.errstate(all="ignore"):
@@ -114,10 +117,7 @@ class Plan:
                     table[position] = None
                 if after is not None:
                     after(node)
-        handed_out = list(inputs)
-        return map_leaves(
-            self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
-        )
+        return table
 
     def _own(self, value: Value, array: Array, others: list[Array]) -> Array:
         """A result that the caller may keep and change."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from planer_core._contract.graph import Graph, nested_nodes
 from planer_core._contract.shapes import Shape
 from planer_core._plugins.optimizers import optional_pass
 from planer_core._plugins.registry import BASIC, LAYERS, OPTIMIZERS, Plugin, registry
+from planer_core._run.late import Late, with_late_runs
 from planer_core._run.pieces import in_pieces, piece_graphs
 from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
@@ -67,20 +68,19 @@ class Planner:
         off: frozenset[str] | None,
         profiling: bool,
     ) -> Plan:
-        call = {"xp": np if backend is None else backend.module, "profiling": profiling}
+        optimizers = [each for each in self._optimizers if off is not None and each.name not in off]
+        stages = _Stages(self._fusers, optimizers, self._kernels, backend, profiling)
         general, graph = self._specialized(shapes)
         pieces = [] if backend or profiling or self._own_passes else piece_graphs(general, graph)
         look_again = general is self._graph or _has_news(general, graph)
-        plans = [
-            self._optimized(each, look_again, backend, off, call) for each in pieces or [graph]
-        ]
+        plans = [stages.plan(each, look_again, self._own_passes) for each in pieces or [graph]]
         return in_pieces(graph, plans) if pieces else plans[0]
 
     def _specialized(self, shapes: tuple[Shape, ...]) -> tuple[Graph, Graph]:
         """A graph that serves many sizes, fused if it may be, and what it is for these shapes."""
         if self._fusers and not self._own_passes:
             sizes = _with_names(self._declared, shapes)
-            fused = self._fused.get(sizes) or self._fuse(self._graph, sizes)
+            fused = self._fused.get(sizes) or _fuse(self._fusers, self._graph, sizes)
             self._fused = _with_latest(self._fused, sizes, fused)
             # A fused layer may not take every input that its parts take. And if the input is at
             # fault, the error should name a layer that the user knows.
@@ -88,38 +88,44 @@ class Planner:
                 return fused, specialize(fused, shapes)
         return self._graph, specialize(self._graph, shapes)
 
-    def _fuse(self, graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
-        for plugin in self._fusers:
-            graph = optional_pass(plugin, "planer_fuse", graph, shapes=shapes)
-        return graph
 
-    def _optimized(
-        self,
-        graph: Graph,
-        look_again: bool,
-        backend: Backend | None,
-        off: frozenset[str] | None,
-        call: Any,
-    ) -> Plan:
-        shapes: list[Any] = [value.shape for value in graph.inputs]
-        call = {**call, "shapes": tuple(shapes)}
-        for plugin in self._own_passes:
+class _Stages(NamedTuple):
+    """What remains to be done to a specialized graph."""
+
+    fusers: Sequence[Plugin]
+    optimizers: Sequence[Plugin]
+    kernels: Sequence[Plugin]
+    backend: Backend | None
+    profiling: bool
+
+    def plan(self, graph: Graph, look_again: bool = True, first: Sequence[Plugin] = ()) -> Plan:
+        shapes: tuple[Any, ...] = tuple(value.shape for value in graph.inputs)
+        xp = np if self.backend is None else self.backend.module
+        call = {"xp": xp, "profiling": self.profiling, "shapes": shapes}
+        for plugin in first:
             graph = _required_pass(plugin, graph, call)
-        stages = [self._fuse(graph, shapes) if look_again else graph]
+        stages = [_fuse(self.fusers, graph, shapes) if look_again else graph]
         authors: dict[int, Plugin] = {}
-        for plugin in self._optimizers:
-            if off is not None and plugin.name not in off:
-                known = {id(node.layer) for node in stages[-1].nodes}
-                stages.append(optional_pass(plugin, "planer_optimize", stages[-1], **call))
-                layers = {id(node.layer) for node in stages[-1].nodes}
-                authors |= dict.fromkeys(layers - known, plugin)
+        for plugin in self.optimizers:
+            known = {id(node.layer) for node in stages[-1].nodes}
+            stages.append(optional_pass(plugin, "planer_optimize", stages[-1], **call))
+            layers = {id(node.layer) for node in stages[-1].nodes}
+            authors |= dict.fromkeys(layers - known, plugin)
         graph = stages[-1]
-        for plugin in self._kernels:
+        if self.backend is None:
+            graph = with_late_runs(graph, lambda run: Late(run, self.plan, authors), self.profiling)
+        for plugin in self.kernels:
             graph = _required_pass(plugin, graph, call)
-        plan = Plan(graph, backend)
+        plan = Plan(graph, self.backend)
         # The earlier graphs keep alive what fusion derived from the weights, for the next size.
         plan._optimizers, plan._stages = authors, stages
         return plan
+
+
+def _fuse(fusers: Sequence[Plugin], graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
+    for plugin in fusers:
+        graph = optional_pass(plugin, "planer_fuse", graph, shapes=shapes)
+    return graph
 
 
 def _required_pass(plugin: Plugin, graph: Graph, call: dict[str, Any]) -> Graph:

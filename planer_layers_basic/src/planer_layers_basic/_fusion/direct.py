@@ -7,7 +7,6 @@ argument of a square root does.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +19,6 @@ from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import Fused, FusedConv, FusedElementwise, FusedShuffle
 from planer_layers_basic._fusion.shapes import is_standard
 
-_SAMPLE, _FEW = 128, 16
 _EPSILON = 1e-3  # a bias this small only guards a root or a division
 # Functions that jump, or have no bounded slope, at zero or at whole numbers.
 _ABRUPT = {
@@ -39,19 +37,6 @@ _BLURRING = (
 )
 
 
-def has_plain_weights(weight: Array) -> bool:
-    """Whether a filter looks designed and not learned: of one sign, whole, or of few values."""
-    taps = math.prod(weight.shape[2:])
-    if taps == 1:
-        return False
-    flat = weight.reshape(-1)
-    sample = flat[:: flat.size // (_SAMPLE * taps) * taps + 1]  # this step visits every tap
-    if not sample.any():
-        return bool(weight.any())
-    whole = np.array_equal(sample, np.rint(sample))
-    return bool(whole or sample.min() >= 0 or sample.max() <= 0 or len({*sample.tolist()}) <= _FEW)
-
-
 def mark_direct(graph: Graph) -> Graph:
     """The graph, with each convolution marked whose result reaches an abrupt function."""
     delicate: set[Value] = set()
@@ -64,10 +49,32 @@ def mark_direct(graph: Graph) -> Graph:
                 delicate.update(node.inputs[: layer.parts])
             if reached and type(layer) is FusedConv and not layer.direct:
                 node = Node.of(changed(layer, direct=True), node.inputs, node.outputs, node.name)
+        elif type(layer) is layers.If or type(layer) is layers.Loop:
+            # Their graphs are planned by themselves, so neither side sees what the other needs.
+            if reached or _is_abrupt_within(layer):
+                delicate.update(node.inputs)
+            if reached:
+                node = Node.of(changed(layer, _direct=True), node.inputs, node.outputs, node.name)
         elif isinstance(layer, Deferred) or (layer is not None and is_standard(layer)):
             delicate.update(_delicate_inputs(node, reached))
+        elif reached:
+            delicate.update(node.inputs)
         nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
+
+
+def _is_abrupt_within(layer: Any) -> bool:
+    """Whether a graph of this If or Loop applies an abrupt function to one of its inputs."""
+    for graph in (layer.body,) if type(layer) is layers.Loop else (layer.then, layer.otherwise):
+        delicate: set[Value] = set()
+        for node in reversed(graph.nodes):
+            kind, reached = type(node.layer), not delicate.isdisjoint(node.outputs)
+            if kind in (layers.If, layers.Loop):
+                reached = reached or _is_abrupt_within(node.layer)
+            delicate.update(_delicate_inputs(node, reached))
+        if not delicate.isdisjoint(graph.inputs):
+            return True
+    return False
 
 
 def _through_steps(

@@ -66,8 +66,8 @@ class Fused(Layer):
     def output_shape(self, *shapes: Shape) -> Any:
         result = self._main_shape(shapes[: self.parts])
         for shape in shapes[self.parts :]:
-            if not _broadcasts_to(shape, result):
-                raise LayerError(f"an operand of shape {shape} does not fit the result, {result}")
+            if result is not None and not _broadcasts_to(shape, result):
+                return _enlarged(result, shape)
         return result
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
@@ -80,6 +80,16 @@ def _broadcasts_to(shape: Shape, target: Shape) -> bool:
         len(shape) <= len(target)
         and all(n in (1, size) for n, size in zip(shape[::-1], target[::-1], strict=False))
     )
+
+
+def _enlarged(result: Shape, operand: Shape) -> Any:
+    """No shape, for an operand that turns out to enlarge the result, which `forward` allows."""
+    if any(
+        1 not in pair and pair[0] != pair[1]
+        for pair in zip(result[::-1], operand[::-1], strict=False)
+    ):
+        raise LayerError(f"an operand of shape {operand} does not fit the result, {result}")
+    return None
 
 
 def _joined_shape(parts: Sequence[Shape]) -> Shape:
@@ -238,11 +248,13 @@ class FusedNorm(Fused):
         xp = namespace(x)
         return xp.moveaxis(self.layer.forward(xp.moveaxis(x, 1, -1)), -1, 1)
 
-    def _main_shape(self, parts: Sequence[Shape]) -> Shape:
+    def _main_shape(self, parts: Sequence[Shape]) -> Any:
         shape, layer = parts[0], self.layer
+        if parts[-1] != shape:
+            return _enlarged(shape, parts[-1])
         size = layer.shape[0] if isinstance(layer, (LayerNorm, RMSNorm)) else layer.channels
-        if parts[-1] != shape or size not in (None, shape[self.axis]):
-            raise LayerError(f"it expects inputs of one shape, with {size} on axis {self.axis}")
+        if not -len(shape) <= self.axis < len(shape) or size not in (None, shape[self.axis]):
+            raise LayerError(f"it expects {size} values on axis {self.axis}")
         return shape
 
 

@@ -54,6 +54,10 @@ def _axis_by_axis(sizes: Sizes, layer: Any, shape: Shape) -> Shape | None:
     """For layers that resize each axis by itself. What they round gets a new stand-in."""
     if isinstance(layer, CONVOLUTIONS):
         shape = resized(shape, 1, layer.in_channels)
+    if getattr(layer, "aspect", "stretch") != "stretch" and any_free(
+        shape
+    ):  # one side then decides the others
+        return _rank_only(sizes, layer, [shape])
     found = layer.output_shape(shape)
     if isinstance(found, list):
         return None

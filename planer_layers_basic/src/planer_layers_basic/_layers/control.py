@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from planer_core import (
 )
 from planer_core.tools import specialize
 from planer_layers_basic._support.arguments import dtype_name, integer, integers
+from planer_layers_basic._support.exactness import directly
 
 
 class _Runner:
@@ -43,10 +44,16 @@ class _Runner:
                 value.shape, value.dtype = None, dtype
             self._nets[dtypes] = Net.from_graph(typed)
         net, shapes = self._nets[dtypes], [array.shape for array in arrays]
-        with suppress(LayerError):  # the plan alone is quicker, and copies no sequence
+        try:  # the plan alone is quicker, and copies no sequence
             return tuple(net.plan(*shapes).run(arrays))
-        # A whole call raises the error again, unless an optimizer is at fault, which it drops.
-        net(*[array[()] if array.dtype == object else array for array in arrays])
+        except LayerError as error:
+            if "_is_final" in vars(error):  # or else each level of nesting would double the time
+                raise
+        try:  # a whole call raises the error again, unless it can drop an optimizer at fault
+            net(*[array[()] if array.dtype == object else array for array in arrays])
+        except LayerError as error:
+            vars(error)["_is_final"] = True
+            raise
         return tuple(net.plan(*shapes).run(arrays))
 
 
@@ -56,7 +63,21 @@ def _single(array: Array, what: str) -> Any:
     return array.reshape(())
 
 
-class If(Layer):
+class _Control(Layer):
+    family = "control"
+    _direct = False  # whether its convolutions must be, for the sake of the layers after it
+
+    @abstractmethod
+    def _results(self, inputs: list[Array]) -> Sequence[Array]: ...
+
+    def forward(self, x: Any) -> Any:
+        inputs = x if isinstance(x, list) else [x]
+        with use_backend(namespace(x)):
+            results = directly(self._results, inputs) if self._direct else self._results(inputs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+class If(_Control):
     """From `[condition, *inputs]`: the results of one of two graphs for those inputs.
 
     Only the chosen graph runs. If the net's input shapes decide the condition, the chosen graph
@@ -67,19 +88,14 @@ class If(Layer):
         otherwise: The graph for a false one, with as many inputs and outputs.
     """
 
-    family = "control"
-
     def __init__(self, then: Graph, otherwise: Graph) -> None:
         self._runners = _Runner("otherwise", otherwise), _Runner("then", then)
         self.then, self.otherwise, self.result_count = then, otherwise, len(then.outputs)
         if (len(then.inputs), self.result_count) != (len(otherwise.inputs), len(otherwise.outputs)):
             raise LayerError("the two graphs must have equally many inputs, and outputs")
 
-    def forward(self, x: Any) -> Any:
-        condition, *inputs = x if isinstance(x, list) else [x]
-        with use_backend(namespace(x)):
-            results = self._runners[bool(_single(condition, "condition"))](inputs)
-        return results[0] if len(results) == 1 else results
+    def _results(self, inputs: list[Array]) -> Sequence[Array]:
+        return self._runners[bool(_single(inputs[0], "condition"))](inputs[1:])
 
     def inlined(self, *constants: Array | None) -> Graph | None:
         if constants[0] is None:
@@ -99,7 +115,7 @@ class If(Layer):
         return known if first == second and None not in first else None
 
 
-class Loop(Layer):
+class Loop(_Control):
     """From `[count, condition, *carried, *fixed]`: runs a graph while both allow another round.
 
     The results are the carried values after the last round, and then the stacked ones.
@@ -112,8 +128,6 @@ class Loop(Layer):
             `dtype` and `shape` of one round's value, which serve where no round runs.
     """
 
-    family = "control"
-
     def __init__(self, body: Graph, stacked: Sequence[Mapping[str, Any]] = ()) -> None:
         self._runner = _Runner("body", body)
         self.body, self.result_count = body, len(body.outputs) - 1
@@ -122,26 +136,21 @@ class Loop(Layer):
         if not 0 <= self._carried <= len(body.inputs) - 2:
             raise LayerError("the body lacks the round, the condition or a carried value")
 
-    def forward(self, x: Any) -> Any:
-        count, condition, *inputs = x
-        carried, fixed = inputs[: self._carried], inputs[self._carried :]
-        xp, rounds = namespace(x), []
-        with use_backend(xp):
-            for turn in range(int(_single(count, "count"))):
-                if not _single(condition, "condition"):
-                    break
-                condition, *results = self._runner(
-                    [np.array(turn, "i8"), condition, *carried, *fixed]
-                )
-                carried = results[: self._carried]
-                if self.stacked:
-                    rounds.append(results[self._carried :])
+    def _results(self, inputs: list[Array]) -> Sequence[Array]:
+        count, condition, *given = inputs
+        carried, fixed, rounds = given[: self._carried], given[self._carried :], []
+        for turn in range(int(_single(count, "count"))):
+            if not _single(condition, "condition"):
+                break
+            condition, *results = self._runner([np.array(turn, "i8"), condition, *carried, *fixed])
+            carried = results[: self._carried]
+            if self.stacked:
+                rounds.append(results[self._carried :])
         stacks = [
-            _stack(xp, [results[position] for results in rounds], **entry)
+            _stack(namespace(inputs), [results[position] for results in rounds], **entry)
             for position, entry in enumerate(self.stacked)
         ]
-        results = [*carried, *stacks]
-        return results[0] if len(results) == 1 else tuple(results)
+        return [*carried, *stacks]
 
     def output_shape(self, *shapes: Shape) -> None:
         """Unknown, and never to be found by running the loop on samples."""

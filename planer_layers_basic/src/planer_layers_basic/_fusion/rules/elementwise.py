@@ -179,7 +179,7 @@ def _operator(draft: Draft, match: Match) -> Call | None:
 
 def _batch_norm(draft: Draft, match: Match) -> Call | None:
     x, norm = match["x"], match["norm"].layer
-    if not may_be_float32(x):
+    if not may_be_float32(x) or (x.shape is not None and len(x.shape) < 2):
         return None
     scale, bias = norm_as_affine(norm)
     rank, node = len(x.shape or ()), _open_end(draft, x)

@@ -6,7 +6,6 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, OneOf, Op, Value
-from planer_layers_basic._fusion.direct import has_plain_weights
 from planer_layers_basic._fusion.draft import Call, Draft, Rule
 from planer_layers_basic._fusion.folding import changed, view
 from planer_layers_basic._fusion.layers import (
@@ -21,6 +20,7 @@ from planer_layers_basic._fusion.rules.elementwise import may_be_float32
 from planer_layers_basic._fusion.sizes import RESHAPING, is_free
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
+from planer_layers_basic._support.exactness import has_plain_weights
 
 
 def _convolution(draft: Draft, match: Match) -> Call | None:
@@ -44,6 +44,8 @@ def _padded(draft: Draft, match: Match) -> Call | None:
     if not zeros or type(layer) not in ORDINARY or isinstance(layer.padding, str):
         return None
     if fused.parts > 1 or len(node.inputs[0].shape or ()) != layer._rank + 2:
+        return None
+    if 0 in match["x"].shape[2:]:  # a convolution refuses an empty axis, however it is padded
         return None
     batch, channels, *amounts = pad._amounts(layer._rank + 2)
     if any(batch + channels) or min(map(min, amounts)) < 0:

@@ -81,7 +81,7 @@ def _store_later(draft: Draft, match: Match) -> Call | None:
     """A layer that only picks or moves values can do that with the floats."""
     node: Any = match.nodes[0]
     store = _store_of(draft, match["x"])
-    if store is None or len(node.outputs) > 1:
+    if store is None or len(node.outputs) > 1 or not node.outputs[0].shape:
         return None
     y, zero = store.inputs
     y = draft.add(node.layer, y, shape=node.outputs[0].shape)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
+import numpy as np
+
 from planer_core import (
     Array,
     Footprint,
@@ -22,6 +24,7 @@ from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._layers.nn.dense import Biased
 from planer_layers_basic._support.arguments import SAME, choice, flag, integer, integers, pairs
 from planer_layers_basic._support.arrays import narrowed, widened
+from planer_layers_basic._support.exactness import directly, has_plain_weights
 from planer_layers_basic._support.windows import Axis
 
 _Sizes = int | Sequence[int]
@@ -95,7 +98,9 @@ class Convolution(Biased):
         wide, geometry = widened(x), self._geometry(x.shape)
         if not geometry.batch:
             return narrowed(namespace(x).zeros(self.output_shape(x.shape), dtype=wide.dtype), x)
-        return narrowed(convolve(wide, self.weight, self.bias, geometry, self._transposed), x)
+        arguments = wide, self.weight, self.bias, geometry, self._transposed
+        exact = type(self.weight) is np.ndarray and has_plain_weights(self.weight)
+        return narrowed(directly(convolve, *arguments) if exact else convolve(*arguments), x)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         sizes = [axis.out for axis in self._axes(shapes[0])]
