@@ -324,7 +324,7 @@ def test_an_array_needs_no_image_library():
     script = """
 import sys, numpy, planer
 net = planer.read_net("same")
-assert planer.predict(net, numpy.full((4, 4), 255, "uint8"), mean=0.25).mean() == 0.75
+assert planer.predict(net, numpy.full((4, 4), 255, "uint8"), resize=4, mean=0.25).mean() == 0.75
 assert not {"PIL", "tifffile", "zarr"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

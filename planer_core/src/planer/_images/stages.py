@@ -132,12 +132,15 @@ def _moved(image: Image, pixels: Lazy, factors: Sequence[float], skipped: Sequen
 
 def _resize(image: Image, stage: Stage) -> Image:
     """With antialiasing, and the rounding of sizes, as in torchvision."""
-    if len(image.shape) == 2 and _plane(image, stage):  # a plane without a batch
-        batch = _resize(replace(image, pixels=regrouped(image.pixels, [[], [0], [1]])), stage)
-        return replace(image, pixels=regrouped(batch.pixels, [[0, 1], [2]]))
-    x, library, old, size = image.pixels, pillow(), _plane(image, stage), _listed(stage["value"])
+    x, old, size = image.pixels, _plane(image, stage), _listed(stage["value"])
     if len(size) == 1:
         size = [side * size[0] // min(old) for side in old]
+    if tuple(size) == old:
+        return image
+    if len(x.shape) == 2:  # a plane without a batch
+        batch = _resize(replace(image, pixels=regrouped(x, [[], [0], [1]])), stage)
+        return replace(image, pixels=regrouped(batch.pixels, [[0, 1], [2]]))
+    library = pillow()
     method = library.Resampling[stage.get("method", "bilinear").upper()]
     dtype = np.dtype(np.uint8 if stage.get("rounded") and x.dtype == np.uint8 else np.float32)
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,8 +47,8 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     if not isinstance(net, Net):
         raise InputError(f"predict takes a Net, not {type(net).__name__}: use read_net first")
     series = options.pop("series", None)
-    if not isinstance(series, Integral | None):
-        raise InputError(f"series must be a whole number, and is {series!r:.60}")
+    if not isinstance(series, int | None):
+        raise InputError(f"series must be an int, and is {series!r:.60}")
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out must be the path of a file, not {type(out).__name__}")
     predictor = Predictor(net, options, raw=raw, series=series)

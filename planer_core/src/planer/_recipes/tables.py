@@ -27,7 +27,9 @@ def best_classes(y: Array, top: int, labels: Sequence[str] | None) -> list[Row]:
     """The best classes of each item in the batch. Logits are turned into probabilities."""
     scores: Array = np.atleast_2d(y)
     if sum(size != 1 for size in scores.shape[1:]) > 1 or scores.dtype.kind != "f":
-        raise InputError(f"a {y.dtype} result of shape {y.shape} is not class scores")
+        raise InputError(
+            f"a {y.dtype} result of shape {y.shape} is not class scores: write it to .npy or .tif"
+        )
     scores = scores.reshape(len(scores), -1)
     names = names_of_classes(labels, scores.shape[1])
     if np.isnan(scores).any():
