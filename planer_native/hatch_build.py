@@ -29,6 +29,8 @@ X86 = {
     "avx512": ["-mcpu=x86_64_v4", "-mprefer-vector-width=512"],
 }
 ARM = {"neon": ["-mcpu=baseline", "-mno-outline-atomics"]}
+# The default processor has features that Node 20 and older browsers lack.
+WASM = {"wasm": ["-mcpu=mvp+simd128+mutable_globals+sign_ext"]}
 
 
 class System(NamedTuple):
@@ -50,9 +52,7 @@ SYSTEMS = {
     "windows-arm64": System("aarch64-windows-gnu", ARM, ".dll", "win_arm64"),
     "darwin-x86_64": System("x86_64-macos.11.0", X86, ".dylib", "macosx_11_0_x86_64"),
     "darwin-arm64": System("aarch64-macos.11.0", ARM, ".dylib", "macosx_11_0_arm64"),
-    "pyodide": System(
-        "wasm32-freestanding", {"wasm": ["-msimd128"]}, ".so", "pyemscripten_2026_0_wasm32"
-    ),
+    "pyodide": System("wasm32-freestanding", WASM, ".so", "pyemscripten_2026_0_wasm32"),
 }
 
 
