@@ -85,7 +85,7 @@ def _rows(output: Array, kind: str, class_count: int | None) -> Array:
     if output.ndim != 3 or output.shape[1 if kind == "v8" else 2] < fewest:
         raise ModelError(
             f"the net returns shape {output.shape}, and not {_SHAPES[kind]}: "
-            "it needs its decoding layers, or has another layout"
+            f"it needs its decoding layers, or another layout (--layout): {', '.join(_SHAPES)}"
         )
     rows = np.insert(output[0].T, 4, 1, axis=1) if kind == "v8" else output[0]
     if kind in _END_TO_END:
