@@ -113,7 +113,7 @@ def test_one_long_operation_returns_to_python_often(c_runs, monkeypatch):
     assert len(calls) >= 3
 
 
-@pytest.mark.filterwarnings("ignore:Exception ignored in.*generator")
+@pytest.mark.filterwarnings("ignore:Exception ignored.*generator")
 @pytest.mark.parametrize("is_new", [False, True], ids=["running", "planning"])
 def test_the_call_after_an_interrupt_at_any_point_is_right(is_new, net, monkeypatch):
     monkeypatch.setattr(table, "_CYCLES_AT_ONCE", 100_000)
