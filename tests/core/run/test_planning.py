@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import planer
-from planer_core import Footprint, Graph, Layer, Plan, Value, hookimpl, register_plugin
+from planer_core import Footprint, Graph, Layer, Node, Plan, Value, hookimpl, register_plugin
 from planer_core._run import pieces
 from planer_core.testing import isolated_registry
 from support import strict_arrays
@@ -187,3 +187,36 @@ def test_each_engine_refuses_a_norm_of_another_width(norm, shape):
             net(s.noise(*shape))
 
     on_each_engine(refuses)
+
+
+class Cropping(planer.Conv2d):
+    def forward(self, x):
+        return super().forward(x)[..., 1:]
+
+
+def test_a_subclass_after_a_selection_may_give_other_shapes_than_its_base():
+    s = Sketch()
+    y = s(Cropping(3, 3, 1), s(Positive(), s.input(None, 3, 6, 6)))
+    check(s.net(s.Size(y), s(planer.Dense(5, 2), y)), selecting(s, 2, 3, 6, 6))
+
+
+def test_an_optimizer_that_fails_in_a_late_run_is_dropped():
+    class Broken(Layer):
+        def forward(self, x):
+            raise RuntimeError("no")
+
+    @hookimpl
+    def optimize(graph):
+        nodes = [
+            Node.of(Broken(), n.inputs, n.outputs) if n.op == "dense" and n.inputs[0].shape else n
+            for n in graph.nodes
+        ]
+        return Graph(graph.inputs, nodes, graph.outputs)
+
+    s = Sketch()
+    net, x = s.net(s(planer.Dense(8, 2), s(Positive(), s.input(None, 8)))), selecting(s, 2, 8)
+    with isolated_registry(["basic"]):
+        hooks = types.SimpleNamespace(planer_api=2, planer_optimize=optimize)
+        register_plugin("broken", hooks, group="planer.optimizers")
+        with pytest.warns(RuntimeWarning, match="goes on without it"):
+            assert_matches(net(x), Plan(net.graph).run([x]))

@@ -14,7 +14,7 @@ from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import map_leaves
 from planer_core._plugins.backends import current
 from planer_core._plugins.optimizers import switched_off, warn_once
-from planer_core._plugins.registry import registry
+from planer_core._plugins.registry import Plugin, registry
 from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
 from planer_core._run.planning import Planner
@@ -53,8 +53,7 @@ class Executor:
         try:
             return plan.run(arrays)
         except LayerError as error:
-            optimizer = plan._optimizers.get(vars(error).get("_site", (0,))[0])
-            if optimizer is None or isinstance(error.__cause__, MemoryError):
+            if (optimizer := _optimizer_at_fault(plan, error)) is None:
                 raise
             failure = str(error)
         # If this fails too, the input is at fault, and the optimizer stays in use.
@@ -62,6 +61,15 @@ class Executor:
         self._failed |= {optimizer.name}
         warn_once(optimizer, f"{optimizer.label} failed: {failure}")
         return result
+
+
+def _optimizer_at_fault(plan: Plan, error: BaseException) -> Plugin | None:
+    """The one whose layer raised, also within another layer. Lack of memory is nobody's fault."""
+    found = None
+    while isinstance(error, LayerError) and error.__cause__ is not None:
+        found = found or plan._optimizers.get(vars(error).get("_site", (0,))[0])
+        error = error.__cause__
+    return None if isinstance(error, MemoryError) else found
 
 
 def run_on_backend(

@@ -13,6 +13,7 @@ from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Node, Value, inner_graphs
 from planer_core._contract.layer import Layer
+from planer_core._contract.pickling import home_package
 from planer_core._plugins.registry import Plugin
 from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
@@ -60,7 +61,8 @@ def with_late_runs(graph: Graph, wrap: Callable[[Graph], Layer], singly: bool) -
     """The graph with one layer for each run that is worth planning late, or for each such layer."""
     if all(value.shape is not None for node in graph.nodes for value in node.outputs):
         return graph
-    nodes, needed = [], set(graph.results)
+    nodes: list[Node] = []
+    needed = set(graph.results)
     for run in reversed(list(_runs(graph, singly))):
         if any(_is_late(node) and _gains(node.layer) for node in run):
             made = dict.fromkeys(value for node in run for value in node.outputs)
@@ -82,8 +84,10 @@ def _gains(layer: Any) -> bool:
 
 
 def _states_shapes(layer: Layer) -> bool:
-    holds_graphs = layer.family == "control" and inner_graphs(layer)
-    return type(layer).output_shape is not Layer.output_shape and not holds_graphs
+    """Not for another project's layer, whose `output_shape` may be that of its base class."""
+    kind, holds_graphs = type(layer), layer.family == "control" and inner_graphs(layer)
+    states = kind.output_shape is not Layer.output_shape
+    return states and home_package(kind) is not None and not holds_graphs
 
 
 def _runs(graph: Graph, singly: bool) -> Iterator[list[Node]]:
@@ -98,7 +102,9 @@ def _runs(graph: Graph, singly: bool) -> Iterator[list[Node]]:
         assert layer is not None
         known = [value.constant is not None or value in from_sizes for value in node.inputs]
         follows = (
-            all(known[layer.data_count :]) if isinstance(layer, Deferred) else _states_shapes(layer)
+            all(known[layer.data_count :]) and home_package(layer.cls)
+            if isinstance(layer, Deferred)
+            else _states_shapes(layer)
         )
         if follows and not singly and (run or _is_late(node)):
             run.append(node)
