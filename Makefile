@@ -88,7 +88,7 @@ TESTS ?= tests
 .PHONY: $(SYSTEMS:%=test-%)
 $(SYSTEMS:%=test-%): test-%: .venv-%/ready dist
 	.venv-$*/install --no-deps --no-index --find-links $(DIST) planer-core planer-layers-basic \
-		planer-layers-detection planer-onnx
+		planer-layers-detection planer-native planer-onnx
 	.venv-$*/python -m pytest --skip-missing -m "not download" -p no:cacheprovider $(TESTS)
 
 $(SYSTEMS:%=.venv-%/ready): .venv-%/ready: tests/systems/%.sh tests/systems/requirements.txt | $(UV)
