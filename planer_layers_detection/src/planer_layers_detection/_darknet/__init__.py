@@ -8,9 +8,9 @@ from typing import Any
 
 from planer_core import Graph, InputError, ModelError, hookimpl
 from planer_layers_basic.arguments import choice
-from planer_layers_detection._darknet_cfg import parse_sections, significant_lines
-from planer_layers_detection._darknet_layers import SECTIONS, Assembly
-from planer_layers_detection._darknet_weights import load_weights
+from planer_layers_detection._darknet.cfg import parse_sections, significant_lines
+from planer_layers_detection._darknet.layers import SECTIONS, Assembly
+from planer_layers_detection._darknet.weights import load_weights
 
 _FIRST = ("net", "network")
 _LARGEST_CFG = 1 << 19
