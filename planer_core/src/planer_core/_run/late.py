@@ -19,7 +19,7 @@ from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
 
 _KEPT = 4  # plans of one run
-_WORTH_A_PLAN = ("convolution", "dense", "attention", "normalization", "pooling")
+_WORTH_A_PLAN = ("convolution", "dense", "attention", "normalization", "pooling", "resampling")
 
 
 class Late(Layer):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from planer_core import Array, Graph, Layer, Node, Plan, Shape, Value
-from planer_core.tools import specialize
 from planer_layers_basic._engine.builder import Builder
 from planer_layers_basic._engine.rules import RULES
 from planer_layers_basic._fusion.layers import FusedAttention
@@ -24,8 +22,11 @@ from planer_layers_basic._support.arrays import listed
 _KEPT = 4  # schedules or plans of one chain
 
 
-class _Series(Layer):
-    """Stands for the layers of `graph`, and keeps what it made for the last few kinds of call."""
+class Chain(Layer):
+    """Stands for the layers of `graph`, and keeps its schedules for the last few kinds of call.
+
+    A schedule depends on the settings, and on how the inputs are laid out in memory.
+    """
 
     result_count = None
 
@@ -38,10 +39,6 @@ class _Series(Layer):
     def _keep(self, key: Hashable, made: Any) -> Any:
         self._made = dict([*list(self._made.items())[1 - _KEPT :], (key, made)])
         return made
-
-
-class Chain(_Series):
-    """Its schedule depends on the settings, and on how its inputs lie in memory."""
 
     def forward(self, x: Any) -> Any:
         inputs = listed(x)
@@ -69,24 +66,6 @@ class Chain(_Series):
         return builder.schedule
 
 
-class LateChains(_Series):
-    """For layers whose shapes are known only when they run, as after a selection by a mask."""
-
-    def forward(self, x: Any) -> Any:
-        inputs = listed(x)
-        shapes = tuple(array.shape for array in inputs)
-        return (self._made.get(shapes) or self._keep(shapes, self._runner(shapes)))(inputs)
-
-    def _runner(self, shapes: Sequence[Shape]) -> Callable[[list[Array]], Any]:
-        known = specialize(self.graph, shapes)
-        graph = _joined(known, _runs(known, singly=False))
-        for node in graph.nodes[:1]:
-            whole = (node.inputs, node.outputs) == (tuple(graph.inputs), graph.results)
-            if whole and isinstance(node.layer, Chain):  # a plan would copy its results to C order
-                return node.layer.forward
-        return Plan(graph).run
-
-
 class AdditiveMask(Layer):
     """Attention's boolean mask as the floats that its kernel adds to the scores."""
 
@@ -98,8 +77,7 @@ class AdditiveMask(Layer):
 
 def make_chains(graph: Graph, singly: bool) -> Graph:
     """`singly` gives each layer a chain of its own, so that it can be timed."""
-    graph = _joined(graph, _runs(graph, singly))
-    return _joined(graph, _late_runs(graph, singly), LateChains)
+    return _joined(graph, _runs(graph, singly))
 
 
 def _suits(value: Value) -> bool:
@@ -145,18 +123,7 @@ def _with_additive_masks(nodes: Sequence[Node]) -> Iterator[Node]:
         yield node
 
 
-def _late_runs(graph: Graph, singly: bool) -> Iterator[Node | list[Node]]:
-    def is_late(node: Node) -> bool:
-        return type(node.layer) in RULES and any(value.shape is None for value in node.inputs)
-
-    for late, group in itertools.groupby(graph.nodes, is_late):
-        nodes = list(group)
-        for run in [[node] for node in nodes] if singly else [nodes]:
-            gains = late and any(RULES[type(node.layer)].fewest == 0 for node in run)
-            yield from [run] if gains else run
-
-
-def _joined(graph: Graph, runs: Iterator[Node | list[Node]], kind: type[_Series] = Chain) -> Graph:
+def _joined(graph: Graph, runs: Iterator[Node | list[Node]]) -> Graph:
     """The graph with one node for each run."""
     items, nodes = list(runs), []
     needed = set(graph.results)
@@ -166,7 +133,7 @@ def _joined(graph: Graph, runs: Iterator[Node | list[Node]], kind: type[_Series]
             read = dict.fromkeys(value for node in item for value in node.inputs)
             inputs = [value for value in read if value not in made and value.constant is None]
             results = [value for value in made if value in needed]
-            item = Node.of(kind(Graph(inputs, item, results)), inputs, results, item[0].name)
+            item = Node.of(Chain(Graph(inputs, item, results)), inputs, results, item[0].name)
         needed.update(item.inputs)
         nodes.append(item)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
