@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 import tempfile
@@ -89,8 +88,8 @@ def convert(
         if verify:
             verifier.check(exact)
         if verify and rounding:
-            stored = functools.partial(_read_back, **rounding)
-            verifier.check_rounded(net, stored, "int8" if "int8" in rounding else "float16")
+            kind = "int8" if "int8" in rounding else "float16"
+            verifier.check_rounded(net, lambda other: _read_back(other, **rounding), kind)
         return Attempt(frontend, net, recording, lowered, verifier.checks, verifier.notes)
 
     with opened(model, example) as source:
