@@ -226,6 +226,7 @@ def main() -> int:
         parser.error("no model has such a name")
     RESULTS.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", ".*Planer goes on without it")  # an optimizer gave up
     results = {}
     for entry in chosen:
         result = stored(entry, options.frontend) if options.resume else None
