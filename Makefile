@@ -84,12 +84,29 @@ $(READY): requirements-dev.txt $(PROJECTS) $(C_SOURCES) | $(UV)
 
 # The tests that need no PyTorch on another system, from wheels. TESTS takes pytest's arguments.
 SYSTEMS := windows arm pyodide oldest free-threaded
-TESTS ?= tests
+TESTS ?= tests $(patsubst %,--ignore=tests/%,docs examples install torch_conversion)
+WHEELS = planer_core planer_layers_basic planer_layers_detection planer_native planer_onnx
+EXAMPLES = 10
+test-windows: export PLANER_NATIVE_SYSTEM = windows-x86_64
+test-arm: export PLANER_NATIVE_SYSTEM = linux-arm64
+test-pyodide: export PLANER_NATIVE_SYSTEM = pyodide
+test-pyodide: WHEELS := $(filter-out planer_onnx,$(WHEELS))
+test-arm test-pyodide: EXAMPLES = 3
 .PHONY: $(SYSTEMS:%=test-%)
-$(SYSTEMS:%=test-%): test-%: .venv-%/ready dist
-	.venv-$*/install --no-deps --no-index --find-links $(DIST) planer-core planer-layers-basic \
-		planer-layers-detection planer-native planer-onnx
-	.venv-$*/python -m pytest --skip-missing -m "not download" -p no:cacheprovider $(TESTS)
+$(SYSTEMS:%=test-%): test-%: .venv-%/ready
+	rm -rf .venv-$*/wheels
+	for folder in $(WHEELS); do $(UV) build -q --wheel -o .venv-$*/wheels $$folder || exit; done
+	.venv-$*/install --no-deps .venv-$*/wheels/*.whl
+	PLANER_TEST_SEEDS=0:$(EXAMPLES) .venv-$*/python -m pytest -p no:cacheprovider -q --skip-missing \
+		--examples=$(EXAMPLES) -m "not slow and not download" $(TESTS)
+
+# The part of them that CI runs: what differs most from Linux.
+.PHONY: test-systems-quick
+QUICK := systems native/test_kernels.py native/test_process.py basic/kernels/test_threads.py \
+	$(patsubst %,core/files/test_%.py,faults interrupted saving) front_door/cli/test_text.py \
+	front_door/tiling/test_storage.py
+test-systems-quick:
+	$(MAKE) test-windows test-pyodide EXAMPLES=3 TESTS="$(QUICK:%=tests/%)"
 
 $(SYSTEMS:%=.venv-%/ready): .venv-%/ready: tests/systems/%.sh tests/systems/requirements.txt | $(UV)
 	$< $(@D)

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 import pytest
-import torch
 
 import planer
 import planer_layers_basic as basic
@@ -138,6 +137,8 @@ def test_division_gives_numpys_very_values(xp, dtype, kind, rounding):
     ],
 )
 def test_convolution_in_bands(xp, monkeypatch, budget, shape, filters, kernel, options):
+    import torch
+
     monkeypatch.setattr("planer_layers_basic._kernels.conv.portable._PATCH_VALUES", budget)
     rank = len(shape) - 2
     layer = getattr(basic, f"Conv{rank}d")(shape[1], filters, kernel, **options)
@@ -148,6 +149,8 @@ def test_convolution_in_bands(xp, monkeypatch, budget, shape, filters, kernel, o
 @functools.lru_cache(maxsize=1)
 def small_network(name):
     """The converted network, a small input and PyTorch's result."""
+    import torch
+
     make, (_, channels, *_) = reference_models.MODELS[name]
     side = {"esrgan": 8, "hed": 32, "unet": 32}.get(name, 64)
     with pytest.MonkeyPatch.context() as patch:

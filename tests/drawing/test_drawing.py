@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 import planer
 from planer_core._reports.drawing import diagram
@@ -57,6 +56,8 @@ def test_names_stay_text(tmp_path):
 
 
 def test_png_paints_each_label_where_the_scene_has_it(tmp_path):
+    from PIL import Image
+
     net = UNet(2)
     net.show(str(tmp_path / "net.PNG"))
     scene, grey = compose(net, None), np.asarray(Image.open(tmp_path / "net.PNG").convert("L"))

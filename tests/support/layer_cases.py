@@ -8,13 +8,18 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import planer_layers_basic as basic
 from support.control_flow import doubling, relu_or_negative
+
+try:
+    import torch
+    import torch.nn.functional as F
+except ModuleNotFoundError:  # the cases still serve the tests that need no reference
+    torch = F = mock.Mock()
 
 
 def noise(*shape, dtype="float32", seed=0):
@@ -36,6 +41,8 @@ class Case:
         return f"{self.layer!r} on {'+'.join(x.dtype.name for x in self.inputs)}".replace(" ", "")
 
     def expected(self):
+        import torch  # the real one
+
         weights = [getattr(self.layer, name) for name in self.layer._parameters]
         with torch.no_grad():
             result = self.reference(*[torch.tensor(x.copy()) for x in (*self.inputs, *weights)])

@@ -6,12 +6,23 @@ That is a package other than Planer's own, or threads or processes that the test
 import traceback
 
 import pytest
+from hypothesis import settings
 
 LACKS = "can't start new thread", "does not support processes"
 
 
 def pytest_addoption(parser):
     parser.addoption("--skip-missing", action="store_true", help=__doc__.splitlines()[0])
+    parser.addoption("--examples", type=int, help="The most examples for a Hypothesis test.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A profile would not do, since a test's own settings come before it."""
+    if most := config.getoption("--examples"):
+        for test in (item.function for item in items):
+            if own := getattr(test, "_hypothesis_internal_use_settings", None):
+                fewer = min(most, own.max_examples)
+                test._hypothesis_internal_use_settings = settings(own, max_examples=fewer)
 
 
 def what_is_missing(error):

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Debian's Python for 64-bit Arm, under QEMU. Needs Debian 12 and qemu-user-static.
 source "$(dirname "$0")/common.sh"
+needs apt-get qemu-aarch64-static
 
 # A private state lets apt download for another architecture, without root.
 mkdir -p apt/lists/partial apt/archives/partial

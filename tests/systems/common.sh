@@ -6,14 +6,23 @@ PIP=${PIP:-$SYSTEMS/../../.venv-uv/bin/pip}
 mkdir -p "$1"
 cd "$1"
 
+# Stops with a message unless all these programs are installed.
+needs() {
+  for program; do
+    command -v "$program" > /dev/null && continue
+    echo "$0 needs $program: install it, or put it on PATH" >&2
+    exit 1
+  done
+}
+
 # Writes the command `install`, for wheels of this Python version and these platform tags.
 installer() {
   local version=$1
   shift
   cat > install <<END
 #!/bin/sh
-exec "$PIP" install -q --upgrade --target "$PWD/site" --only-binary :all: --python-version $version \\
-  $(printf -- '--platform %s ' "$@") "\$@"
+exec "$PIP" install -q --upgrade --no-compile --target "$PWD/site" --only-binary :all: \\
+  --python-version $version $(printf -- '--platform %s ' "$@") "\$@"
 END
   chmod +x install
 }
@@ -26,6 +35,7 @@ launcher() {
 
 # Sets up this conda-forge package of Python, for the machine itself.
 conda_python() {
+  needs micromamba
   micromamba create -q -y -p "$PWD/env" -c conda-forge "$1" pip
   printf '#!/bin/sh\nexec "%s" -m pip install -q --force-reinstall "$@"\n' "$PWD/env/bin/python" > install
   chmod +x install

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# CPython for Windows, under Wine. Needs wine and micromamba.
+# CPython for Windows, under Wine.
 source "$(dirname "$0")/common.sh"
+needs wine micromamba
 
 micromamba create -q -y -p "$PWD/env" --platform win-64 -c conda-forge python=3.11
 installer 3.11 win_amd64

@@ -4,8 +4,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -101,6 +99,9 @@ def test_transposed(data):
 @settings(max_examples=120)
 @given(st.sampled_from(["any", "transposed"]).flatmap(layers), st.sampled_from([2000, 1 << 26]))
 def test_the_portable_kernel_matches_pytorch(case, band):
+    import torch
+    import torch.nn.functional as F
+
     layer, shape, rng = case
     x, rank = rng.normal(size=shape), len(shape) - 2
     tensor, weight, bias = (

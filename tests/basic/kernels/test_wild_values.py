@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 import planer
 from planer_core import Builder, Value
@@ -28,6 +26,9 @@ def conv(channels, filters=32, **options):
 
 def convolved(x, *layers):
     """By PyTorch in float64, with a ReLU between the layers."""
+    import torch
+    import torch.nn.functional as F
+
     y = torch.tensor(x, dtype=torch.float64)
     for number, layer in enumerate(layers):
         weights = (torch.tensor(array, dtype=y.dtype) for array in (layer.weight, layer.bias))
@@ -44,6 +45,9 @@ def net_of(*layers):
 
 
 def assert_within_reach(y, clean, hole, reach):
+    import torch
+    import torch.nn.functional as F
+
     marked = np.zeros((len(y), 2, *y.shape[2:]), "float32")
     marked[hole] = 1
     near = F.max_pool2d(torch.tensor(marked[:, 1:]), 2 * reach + 1, 1, reach).numpy() > 0

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 
 import planer_layers_basic as basic
 from planer_core import Footprint, Graph, LayerError, PlanerError
@@ -110,6 +109,8 @@ def test_channels_stay_last_in_memory(layer, shape):
 
 
 def test_gelu_and_erf_are_accurate_to_their_type():
+    import torch
+
     x = torch.linspace(-12, 12, 50_001, dtype=torch.float64).float().double()
     for layer, exact in (basic.GELU(), torch.nn.GELU()(x)), (basic.Unary("erf"), x.erf()):
         scale = np.maximum(np.abs(exact.numpy()), 1)
@@ -118,6 +119,8 @@ def test_gelu_and_erf_are_accurate_to_their_type():
 
 
 def test_gelu_keeps_the_digits_of_its_negative_tail():
+    import torch
+
     x = torch.linspace(-8, -2, 6001)
     exact = x.double() * torch.special.ndtr(x.double())
     np.testing.assert_allclose(basic.GELU()(x.numpy()), exact, rtol=3e-4, atol=5e-8)

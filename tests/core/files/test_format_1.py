@@ -4,8 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 from planer import Net, PlanerError, read_net
 from support.accuracy import assert_matches
@@ -15,6 +13,9 @@ IMAGE = np.random.default_rng(0).normal(size=(2, 2, 3, 4)).astype(np.float32)
 
 
 def assert_is_the_fixture(net):
+    import torch
+    import torch.nn.functional as F
+
     kernel = (torch.arange(18.0).reshape(1, 2, 3, 3) - 8) / 4
     y = F.conv2d(torch.tensor(IMAGE), kernel, padding=1)
     x = torch.cat([y + 0.5, y], 1).clamp(0, 6.5)

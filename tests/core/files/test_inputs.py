@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from planer import Conv2d, InputError, Layer, LayerError, Net, ReLU, read_net
 from planer_core import Graph, Node, Value
@@ -26,6 +25,12 @@ def net(request, tmp_path):
     return ByHand() if request.param == "by hand" else read_net(saved(tmp_path)[0])
 
 
+def tensor(x, dtype, **options):
+    import torch
+
+    return torch.tensor(x, dtype=getattr(torch, dtype), **options)
+
+
 def read_only(x):
     x.flags.writeable = False
     return x
@@ -44,9 +49,9 @@ def read_only(x):
         lambda x: np.frombuffer(b"\0" + x.astype("f4").tobytes(), "f4", offset=1).reshape(x.shape),
         lambda x: np.ma.array(x),
         lambda x: x.tolist(),
-        lambda x: torch.tensor(x, dtype=torch.float32, requires_grad=True),
-        lambda x: torch.tensor(x, dtype=torch.bfloat16),
-        lambda x: torch.tensor(x, dtype=torch.uint8).transpose(2, 3),
+        lambda x: tensor(x, "float32", requires_grad=True),
+        lambda x: tensor(x, "bfloat16"),
+        lambda x: tensor(x, "uint8").transpose(2, 3),
     ],
 )
 def test_forms_give_the_float32_result_and_are_not_changed(net, form):

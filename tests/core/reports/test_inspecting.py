@@ -1,8 +1,5 @@
-import networkx as nx
 import numpy as np
 import pytest
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import planer
 from support.accuracy import assert_matches
@@ -39,6 +36,9 @@ def classifier():
 
 
 def test_summary_counts_as_pytorch_does():
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
     model = torch.nn.Sequential(
         torch.nn.Conv2d(3, 8, 3, 2, 1), torch.nn.Flatten(), torch.nn.Linear(480, 5)
     )
@@ -94,6 +94,8 @@ def test_wrong_shapes(shapes, message):
 
 
 def test_networkx_graph():
+    import networkx as nx
+
     graph = UNet(1).to_networkx((1, 1, 8, 8))
     path = ["x", "downs.0", "relu", "pool", "downs.1", "relu_1", "double", "join", "ups.0"]
     expected = nx.path_graph([*path, "relu_2", "output"], nx.DiGraph)
@@ -122,6 +124,8 @@ def test_profile_gives_each_step_its_own_time(monkeypatch):
 
 
 def test_a_value_that_fusion_removes_can_be_read():
+    import torch
+
     net = classifier()
     weight, bias = (torch.tensor(getattr(net.layers["c"], name)) for name in ("weight", "bias"))
     expected = torch.conv2d(torch.from_numpy(X), weight, bias, 2, 1)

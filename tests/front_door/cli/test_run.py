@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-import torch
-from PIL import Image
 
 import planer
 from planer._cli import console
@@ -27,6 +25,8 @@ class TwoWays(planer.Net):
 
 @pytest.fixture(autouse=True)
 def nets(cli):
+    from PIL import Image
+
     pooled = ("p", "globalpool", None), ("f", "flatten", None)
     made = {
         "filter": chain(("c", "conv", (3, 3, 3, 1)), ("s", "sigmoid", None)),
@@ -43,6 +43,8 @@ def nets(cli):
 
 
 def test_arrays_and_pictures_out(cli, nets):
+    from PIL import Image
+
     expected = nets["filter"](X)
     for suffix in "npy", "png", "tif", "jpg":
         assert cli(f"run filter in/a.png -o out/y.{suffix}").err == f"wrote out/y.{suffix}\n"
@@ -55,6 +57,8 @@ def test_arrays_and_pictures_out(cli, nets):
 
 
 def test_a_layers_value_and_its_range(cli, nets):
+    from PIL import Image
+
     logits = nets["filter"].values("c", X)
     assert "clipped" in cli("run filter x.npy --select c -o y.png").err
     cli("run filter x.npy --select c --range auto -o y.png")
@@ -67,6 +71,8 @@ def test_a_layers_value_and_its_range(cli, nets):
 
 
 def test_top_labels(cli, nets):
+    import torch
+
     chances, best = torch.tensor(nets["classes"](X))[0].softmax(0).topk(3)
     Path("labels.txt").write_text("\r\n".join(f"猫 {n}" for n in range(7)), encoding="utf-8-sig")
     lines = cli("run classes in --top 3 --labels labels.txt").out.splitlines()
@@ -94,6 +100,8 @@ def test_bad_pictures_are_reported_and_the_rest_go_on(cli):
 
 
 def test_results_never_replace_each_other(cli):
+    from PIL import Image
+
     os.mkdir("in/deep")
     for name in "a.jpg", "b.png", "deep/b.png":
         Image.fromarray(PIXELS).save(f"in/{name}")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import planer
 from support.small_nets import chain
@@ -107,6 +106,8 @@ def test_a_failed_table_keeps_the_old_one(cli, monkeypatch):
 
 
 def test_wildcards_that_no_shell_expanded(cli, refused):
+    from PIL import Image
+
     os.makedirs("day [1]/deep")
     for name in "a.png", "b.png", "c.jpg", "deep/d.png":
         Image.new("L", (4, 4)).save(f"day [1]/{name}")
@@ -118,6 +119,8 @@ def test_wildcards_that_no_shell_expanded(cli, refused):
 
 
 def test_a_folder_run_says_what_it_skipped(cli):
+    from PIL import Image
+
     os.makedirs("in/deep")
     Image.new("L", (4, 4)).save("in/a.jfif", "JPEG")
     Image.new("L", (4, 4)).save("in/b.BTF", "TIFF")
@@ -143,6 +146,7 @@ def test_chinese_names_in_a_pipe_with_a_legacy_encoding(cli, monkeypatch):
 
 def test_progress_needs_no_escape_codes_and_no_thread(cli, monkeypatch):
     """A classic Windows console would show the codes, and Pyodide has no threads."""
+    from PIL import Image
 
     def refuse(_):
         raise RuntimeError("can't start new thread")

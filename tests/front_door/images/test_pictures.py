@@ -1,12 +1,9 @@
 """What `planer run` feeds a net, seen through a net that changes nothing."""
 
-import cv2
 import numpy as np
 import pytest
 import tifffile
-import torch
 from PIL import Image, ImageOps
-from torchvision.transforms import functional as vision
 
 import planer
 from planer_core import Graph, Node, Value
@@ -47,6 +44,8 @@ def test_every_mode_gives_pillows_colours(seen, mode, suffix):
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_sixteen_bits_are_kept(seen, channels, suffix):
+    import cv2
+
     pixels = RGBA16[..., :channels]
     as_opencv = pixels if channels == 1 else pixels[..., [2, 1, 0, 3][:channels]]
     cv2.imwrite(
@@ -102,6 +101,9 @@ def test_a_model_of_one_size_asks_for_resizing(seen, refused):
 
 
 def test_resizing_and_normalising_are_torchvisions(seen):
+    import torch
+    from torchvision.transforms import functional as vision
+
     pixels = RANDOM.integers(0, 256, (45, 70, 3), np.uint8)
     Image.fromarray(pixels).save("a.png")
     x = vision.to_tensor(pixels)

@@ -6,10 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import PIL.Image
 import pytest
 import tifffile
-import zarr
 
 import planer as p
 from planer._images import Port, is_image, open_image, write_npz
@@ -29,6 +27,8 @@ def ome_tiff():
 
 
 def ome_zarr(version):
+    import zarr
+
     group = zarr.open_group("a.zarr", mode="w", zarr_format=2 if version == "0.4" else 3)
     group.create_array("s0", data=X.swapaxes(1, 2), chunks=(1, 1, 2, 5, 7))
     space = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
@@ -107,6 +107,8 @@ def test_calibration_follows_the_output(layer, before, step, origin):
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_ome_zarr_in_and_out(version):
+    import zarr
+
     net = chain(p.Conv2d(1, 2, 3, 1))
     for _ in range(2):
         through(net, ome_zarr(version), channels="GFP", out="y.zarr", sizing={"tile": 8})
@@ -132,6 +134,8 @@ def test_ome_zarr_in_and_out(version):
 
 @pytest.mark.parametrize("scale", [[2], [1, 1, 1, None, 1], [1, 1, 1, "n/a", 1], [np.nan] * 5])
 def test_a_zarr_scale_that_is_no_number_for_each_axis(scale):
+    import zarr
+
     group = zarr.open_group(path := ome_zarr("0.4"))
     [multiscale] = group.attrs["multiscales"]
     multiscale["coordinateTransformations"] = [{"type": "scale", "scale": scale}]
@@ -141,6 +145,8 @@ def test_a_zarr_scale_that_is_no_number_for_each_axis(scale):
 
 
 def test_zarr_folders_that_are_not_images_or_not_ours():
+    import zarr
+
     with pytest.raises(p.FileError, match="not a result of Planer's"):
         through(unchanged(), ome_tiff(), channels=0, out=ome_zarr("0.4"))
     assert os.path.isdir("a.zarr/s0")
@@ -153,6 +159,8 @@ def test_zarr_folders_that_are_not_images_or_not_ours():
 
 
 def test_the_image_that_bioformats2raw_wraps():
+    import zarr
+
     zarr.open_group("raw.zarr", mode="w", zarr_format=2).attrs["bioformats2raw.layout"] = 3
     shutil.move(ome_zarr("0.4"), "raw.zarr/0")
     assert open_image("raw.zarr").channels == ("DAPI", "GFP")
@@ -191,6 +199,8 @@ def test_three_bytes_are_rgb_unless_they_are_stains():
 
 
 def test_only_bytes_from_a_colour_picture_are_rgb():
+    import PIL.Image
+
     PIL.Image.fromarray(x := levels(6, 7, 3, dtype=np.uint8)).save("a.png")
     for after, axes, pixels in ((), "CYX", x.transpose(2, 0, 1)), (stages(cast="uint8"), "YXS", x):
         through(unchanged(COLOUR), "a.png", stages(scale=1), after, out="y.tif")
@@ -211,6 +221,8 @@ def test_labels_get_the_narrowest_type(top, dtype):
 
 
 def test_a_mask():
+    import PIL.Image
+
     through(unchanged(), X[0, 0, 0], (), stages(threshold=0), out="y.tif")
     through(unchanged(), X[0, 0, 0], (), stages(threshold=0), out="y.png")
     np.testing.assert_array_equal(tifffile.imread("y.tif"), X[0, 0, 0] > 0)

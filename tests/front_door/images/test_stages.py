@@ -1,9 +1,7 @@
 """Preparing and finishing, for either order of channels and in any number of pieces."""
 
 import numpy as np
-import PIL.Image
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -77,6 +75,8 @@ def test_tiles_are_exact_with_padding_and_the_whole_images_statistics():
     "after", [stages(apply="argmax"), stages(apply="softmax", threshold=[0.2, 0.3, 0.3, 0.2])]
 )
 def test_channels_last_is_channels_first_turned(sizing, after):
+    import PIL.Image
+
     picture = PIL.Image.fromarray(levels(30, 41, 3, dtype=np.uint8))
     before = stages(bgr=True, resize=24, crop=[21, 27], normalize="standard", mean=[0, 1, 2])
     layers = p.PixelUnshuffle(2), p.Conv2d(12, 16, 1, 1), p.PixelShuffle(2)
@@ -134,6 +134,8 @@ def test_a_stack_in_an_array_asks_for_its_axes():
 
 
 def test_finishing_that_needs_the_whole_result():
+    import torch
+
     x, after = noise(20, 30), stages(apply="sigmoid", normalize="minmax", clip=[0.2, None])
     y = torch.tensor(x).sigmoid().numpy()
     result = through(unchanged(), x, (), after, sizing={"tile": 8})
@@ -141,6 +143,8 @@ def test_finishing_that_needs_the_whole_result():
 
 
 def test_bytes_are_resized_as_pillow_does():
+    import PIL.Image
+
     picture = PIL.Image.fromarray(levels(30, 40, 3, dtype=np.uint8))
     before = stages(resize={"value": 24, "method": "bicubic", "rounded": True})
     expected = np.transpose(picture.resize((32, 24), PIL.Image.BICUBIC), (2, 0, 1)) / np.float32(
@@ -153,6 +157,8 @@ def test_bytes_are_resized_as_pillow_does():
     ("model", "calls"), [(GREY, 4), ((1, 1, None, None), 13), ((2, 1, None, None), 7)]
 )
 def test_a_stack_goes_through_a_few_slices_at_a_time(model, calls):
+    import torch
+
     net, x, done = chain(p.InstanceNorm(1, affine=False), shape=model), noise(13, 256, 256), []
     result = through(net, x, axes="ZYX", progress=lambda *call: done.append(call))
     assert done[-1] == (calls, calls)
@@ -192,6 +198,8 @@ def test_several_inputs_and_outputs_have_their_own_stages():
 
 @pytest.mark.parametrize("shape", [(), (5,), (2, 5), (0, 5)])
 def test_arrays_that_are_not_images(shape):
+    import torch
+
     x = np.asarray(noise(*shape))
     result = through(unchanged((None,) * len(shape)), x, stages(scale=2), stages(apply="sigmoid"))
     assert_matches(result.pixels, torch.tensor(2 * x).sigmoid())

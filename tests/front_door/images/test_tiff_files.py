@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 import pytest
 import tifffile
 
@@ -180,6 +179,8 @@ def test_packed_samples_reach_white(bits, photometric):
 
 
 def test_a_palette_with_alpha():
+    import PIL.Image
+
     picture = PIL.Image.fromarray(levels(6, 7, 3, dtype=np.uint8)).convert("P").convert("PA")
     picture.putalpha(PIL.Image.fromarray(levels(6, 7, dtype=np.uint8)))
     picture.save("a.tif")
@@ -239,6 +240,8 @@ def test_large_files_are_read_in_parts(monkeypatch, options):
 
 @pytest.mark.parametrize("suffix", ["jfif", "gif", "pgm", "webp", "BTF"])
 def test_further_formats(suffix):
+    import PIL.Image
+
     picture = PIL.Image.fromarray(levels(6, 7, dtype=np.uint8))
     picture.save(path := Path(f"a.{suffix}"), {"BTF": "TIFF"}.get(suffix))
     assert is_image(path) and not is_image(Path("a.txt"))
@@ -250,12 +253,16 @@ def test_further_formats(suffix):
 
 @pytest.mark.parametrize("suffix", ["gif", "png"])
 def test_every_frame_of_an_animation(suffix):
+    import PIL.Image
+
     first, *rest = map(PIL.Image.fromarray, x := levels(4, 6, 7, dtype=np.uint8))
     first.save(f"a.{suffix}", save_all=True, append_images=rest)
     np.testing.assert_allclose(seen(f"a.{suffix}", GREY, STORED)[:, 0], x, atol=1e-3)
 
 
 def test_an_animation_that_ends_between_two_frames():
+    import PIL.Image
+
     first, second = map(PIL.Image.fromarray, levels(2, 6, 7, dtype=np.uint8))
     first.save("a.gif", save_all=True, append_images=[second])
     Path("a.gif").write_bytes(Path("a.gif").read_bytes()[:-1])

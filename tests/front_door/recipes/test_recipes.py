@@ -10,7 +10,6 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 import planer
 from planer_core import Graph, Node, Value
@@ -36,6 +35,8 @@ def minmax(x):
 @pytest.fixture(autouse=True)
 def same(cli):
     """A net that returns its input, so that a result shows what the recipe did."""
+    from PIL import Image
+
     net = chain(("first", "identity", None), ("last", "identity", None))
     net.save("same")
     Image.fromarray(PIXELS).save("a.png")
@@ -76,6 +77,8 @@ def test_a_flag_replaces_the_stage_of_its_kind(cli, stored, flags, expected):
 
 
 def test_a_path_a_pillow_image_and_an_array_give_the_same(same):
+    from PIL import Image
+
     planer.set_recipe(same, mean=np.float32([0.5, 0.25, 0]), crop=(8, 10))
     expected = (UNIT - np.float32([0.5, 0.25, 0])[:, None, None])[..., 2:10, 5:15]
     for picture in "a.png", Path("a.png"), Image.open("a.png"), PIXELS, UNIT:
@@ -138,6 +141,8 @@ def test_stored_axes_settle_only_files_that_name_none(cli):
 
 
 def test_a_classifier_names_its_classes_with_no_flags(cli):
+    from PIL import Image
+
     chain(("pool", "globalpool", None), ("flat", "flatten", None)).save("colour")
     Path("names.txt").write_text("red\ngreen\nblue\n")
     Image.new("RGB", (8, 8), (0, 204, 51)).save("leaf.png")
@@ -247,6 +252,8 @@ def test_any_data_is_a_recipe_or_a_planer_error(same, value, place):
 
 
 def test_the_demo_carries_its_recipe(cli):
+    from PIL import Image
+
     cli(f"run {EXAMPLES / 'cells'} {EXAMPLES / 'nuclei.png'} -o found.png")
     grey = np.asarray(Image.open(EXAMPLES / "nuclei.png"))
     expected = planer.read_net(EXAMPLES / "cells")(grey[None, None])[0, 0]
@@ -256,6 +263,8 @@ def test_the_demo_carries_its_recipe(cli):
 
 @pytest.mark.parametrize("white", [255, 1023, 4095, 65535])
 def test_the_demo_takes_a_picture_of_any_depth(white):
+    from PIL import Image
+
     net = planer.read_net(EXAMPLES / "cells")
     grey = np.asarray(Image.open(EXAMPLES / "nuclei.png"))[:128, :128].copy()
     grey[:2] = 200
@@ -272,6 +281,8 @@ def test_the_demo_takes_a_picture_of_any_depth(white):
     [("--threshold 99", (PIXELS > 99) * 255), ("--apply argmax", PIXELS.argmax(2))],
 )
 def test_a_stored_range_does_not_darken_masks_or_labels(cli, flags, expected):
+    from PIL import Image
+
     cli("convert same --scale 1 --range 0,1000 -o ranged")
     cli(f"run ranged a.png {flags} -o y.png")
     np.testing.assert_array_equal(Image.open("y.png"), expected)

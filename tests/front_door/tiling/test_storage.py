@@ -6,11 +6,8 @@ import sys
 import uuid
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
 import pytest
-import zarr
-from distributed import Client, LocalCluster
 
 import planer as p
 from support.accuracy import assert_matches
@@ -30,6 +27,8 @@ def mapped(folder, mode="r"):
 
 
 def in_zarr(folder):
+    import zarr
+
     array = zarr.open_array(
         str(folder / "x.zarr"), mode="w", shape=X.shape, chunks=(1, 2, 32, 32), dtype="f4"
     )
@@ -37,8 +36,14 @@ def in_zarr(folder):
     return array
 
 
+def open_zarr(path):
+    import zarr
+
+    return zarr.open_array(path)
+
+
 @pytest.mark.parametrize("source", [mapped, in_zarr])
-@pytest.mark.parametrize(("name", "reopen"), [("y.npy", np.load), ("y.zarr", zarr.open_array)])
+@pytest.mark.parametrize(("name", "reopen"), [("y.npy", np.load), ("y.zarr", open_zarr)])
 def test_from_disk_to_disk(tmp_path, net, source, name, reopen):
     x = source(tmp_path)
     y = p.run_tiled(net, x, 30, out=tmp_path / name)
@@ -76,6 +81,8 @@ def test_mapped_pages_are_released(tmp_path, net):
 
 
 def test_the_input_is_never_overwritten(tmp_path, net):
+    import zarr
+
     x, z = mapped(tmp_path, "r+"), in_zarr(tmp_path)
     for source, out in [
         (X, X[:, ::-1]),
@@ -102,6 +109,8 @@ class Dataset:
 
 
 def test_no_kind_of_store_is_tiled_into_itself(tmp_path, net):
+    import zarr
+
     values, x, store = X.copy(), mapped(tmp_path, "r+"), zarr.storage.MemoryStore()
     zarr.create_array(store, data=X)
     os.link(tmp_path / "x.npy", tmp_path / "linked.npy")
@@ -151,6 +160,8 @@ def test_an_interrupted_run_leaves_no_half_made_file(tmp_path, net, name):
 
 
 def test_a_dask_result_is_lazy(net):
+    import dask.array as da
+
     def unreadable(block):
         raise OSError("read")
 
@@ -164,6 +175,8 @@ def test_a_dask_result_is_lazy(net):
 
 @pytest.mark.parametrize("chunks", [-1, (1, 1, 7, 33)])
 def test_dask_gives_what_arrays_give(chunks):
+    import dask.array as da
+
     net, x = Branching(), noise(2, 2, 50, 74)
     lazy = da.from_array(x, chunks)
     for tile in 20, 100:
@@ -172,6 +185,8 @@ def test_dask_gives_what_arrays_give(chunks):
 
 
 def test_a_dask_array_is_padded():
+    import dask.array as da
+
     net, x = Branching(), X[..., :49, :71]
     assert_matches(da.compute(p.run_tiled(net, da.from_array(x, 9), 20))[0], p.run_tiled(net, x))
 
@@ -194,6 +209,9 @@ for pad in "reflect", "constant":
 
 
 def test_two_worker_processes_get_the_net_once_each(tmp_path):
+    import dask.array as da
+    from distributed import Client, LocalCluster
+
     class Counted(p.Identity):
         """Leaves a file for each copy of itself that a process unpickles, and for each process."""
 
