@@ -18,6 +18,7 @@ from planer._images.pictures import from_pillow, from_samples, read_picture
 from planer._images.tiff_reading import TIFF_STARTS, read_tiff
 from planer._tiling.storage import Where
 from planer_core import Array, InputError, MissingFileError, PlanerError
+from planer_core.tools import require
 
 READABLE = tuple(
     f".{suffix}"
@@ -81,6 +82,8 @@ def _reading() -> Iterator[None]:
     except (PlanerError, MemoryError, Warning):
         raise
     except Exception as error:
+        if "imagecodecs" in str(error):  # tifffile lacks a decoder, and the file may be sound
+            require("imagecodecs", "reading this file")
         raise InputError(f"it cannot be read, and may be damaged: {explain(error)}") from error
 
 

@@ -118,6 +118,8 @@ def check_target(target: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
         writable = target.flags.writeable if isinstance(target, np.ndarray) else True
         if not writable or getattr(target, "read_only", False):
             raise InputError("out is read-only")
+        if sys.platform == "emscripten" and mapping(target) is not None:
+            raise InputError("Pyodide loses writes to a memory map: pass a path as out")
 
 
 @contextlib.contextmanager
