@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from planer_core import PlanerError
 from planer_onnx import InferenceSession
@@ -28,7 +28,7 @@ def all_cases():
     state = np.random.get_state()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
+        cases = collect_testcases(None)
     np.random.set_state(state)
     return cases
 

@@ -153,7 +153,7 @@ def test_without_a_display_it_says_so():
 def test_refusals(tmp_path, monkeypatch):
     with pytest.raises(planer.InputError, match=r"\.svg or \.png"):
         UNet(1).show(tmp_path / "net.doc")
-    with pytest.raises(planer.FileError, match="cannot write"):
+    with pytest.raises(planer.FileError, match="was not written"):
         UNet(1).show(tmp_path / "absent" / "net.svg")
     monkeypatch.setitem(sys.modules, "networkx", None)
     with pytest.raises(planer.PluginError, match="pip install networkx"):

@@ -17,6 +17,7 @@ import planer
 import planer.onnxruntime as ours
 from planer_core import Graph, Layer, Node, Value
 from planer_layers_basic import settings
+from support.onnx_models import needs_recent_runtime
 
 TEXT = """<ir_version: 9, opset_import: ["": 17], producer_name: "hand", model_version: 3,
     doc_string: "Two results", metadata_props: ["alphabet": "aé字"]>
@@ -48,6 +49,7 @@ def described(session):
     )
 
 
+@needs_recent_runtime
 def test_every_name_is_onnx_runtimes_and_takes_its_arguments():
     assert set(ours.__all__) - set(dir(theirs)) == {"install"}
     for name in "InferenceSession", "IOBinding", "OrtValue", "SessionOptions", "RunOptions":
@@ -190,6 +192,7 @@ def test_install_serves_a_converted_model_without_onnx(path):
     script = """
 import sys; sys.modules["onnx"] = sys.modules["planer_onnx"] = None
 import planer.onnxruntime; planer.onnxruntime.install()
+from support.onnx_models import needs_recent_runtime
 import numpy, onnxruntime.capi._pybind_state as state
 from onnxruntime import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument

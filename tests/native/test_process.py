@@ -17,9 +17,9 @@ from planer_layers_basic import settings
 from planer_native._runtime import table, team
 from planer_native._runtime.library import library
 from support.native_cases import net_of
+from support.other_systems import needs_threads
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 1, 32, 30, 30), np.float32)
-needs_threads = pytest.mark.skipif(sys.platform == "emscripten", reason="needs threads")
 
 
 def small_net():

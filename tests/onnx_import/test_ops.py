@@ -12,6 +12,7 @@ from support.onnx_models import (
     assert_as_runtime,
     attributes,
     make_model,
+    needs_recent_runtime,
     noise,
     open_model,
     runtime,
@@ -74,6 +75,7 @@ BY_OPSET = [
 
 
 @pytest.mark.parametrize(("opset", "body", "constants"), BY_OPSET)
+@needs_recent_runtime
 def test_each_op_means_what_it_meant_in_its_opset(opset, body, constants):
     assert_as_runtime(body, X, constants, opset=opset)
 
@@ -181,6 +183,7 @@ def test_resize(mode, coordinates, rounding, target):
 
 @pytest.mark.parametrize("coordinates", ["half_pixel", "half_pixel_symmetric", "asymmetric"])
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@needs_recent_runtime
 def test_nearest_resize_breaks_ties_alike(coordinates, rounding):
     given = attributes(coordinate_transformation_mode=coordinates, nearest_mode=rounding)
     body = f's = Shape(like) y = Resize{given}(x, "", "", s)'
@@ -204,6 +207,7 @@ def test_slice(starts, ends, steps, axes, at_run_time):
     st.sampled_from(["forward", "reverse", "bidirectional"]),
     st.sets(st.sampled_from(["b", "n", "h", "c", "p", "clip", "reset", "coupled"])),
 )
+@needs_recent_runtime
 def test_recurrent(kind, direction, extras):
     (op, gates), count = kind, 1 + (direction == "bidirectional")
     constants = {

@@ -7,7 +7,7 @@ import pytest
 
 import planer
 from onnx_files import LARGEST_SIZE, distance, dynamically, four_bits, statically
-from support.onnx_models import make_model, noise, runtime
+from support.onnx_models import make_model, needs_recent_runtime, noise, runtime
 
 PICTURE, TOKENS = {"x": noise(1, 3, 24, 24)}, {"x": noise(2, 9, 64)}
 CNN = """
@@ -54,6 +54,7 @@ NETWORKS = {
         ("transformer", "4 bits"),
     ],
 )
+@needs_recent_runtime
 def test_is_close_and_stays_small(network, form, tmp_path):
     body, inputs, weights = NETWORKS[network]
     original, path, saved = (tmp_path / name for name in ("float.onnx", "q.onnx", "q.planer"))

@@ -13,6 +13,7 @@ from support.onnx_models import (
     assert_as_runtime,
     attributes,
     make_model,
+    needs_recent_runtime,
     noise,
     open_model,
     runtime,
@@ -96,6 +97,7 @@ def test_matrix_products(dtype, by_column, stored, shape):
     st.sampled_from([{}, {"pads": [1, 2, 0, 1], "strides": [2, 1]}, {"auto_pad": "SAME_UPPER"}]),
     st.sampled_from([1, 2, 4]),
 )
+@needs_recent_runtime
 def test_convolutions(dtype, by_filter, window, group):
     constants = {"w": weight_levels(8, 4 // group, 3, 3, dtype=dtype), "wz": dtype(3)}
     constants |= {"xz": np.uint8(100), "yz": np.uint8(90), "b": np.int32(noise(8) * 999)}
@@ -158,6 +160,7 @@ def test_qgemm(present):
         "QLinearConv<channels_last = 1>(x, xs, xz, k, ws, kz, ys, yz)",
     ],
 )
+@needs_recent_runtime
 def test_float_ops_between_quantizers(op, dtype):
     inputs = {"x": levels(2, 3, 4, 5, dtype=dtype), "mask": noise(4, 5) > 0}
     constants = {**SCALES, "unit": 1 / 256, "w": levels(3, 1, 5, dtype=dtype)}
@@ -191,6 +194,7 @@ def test_ops_with_float_results(body):
     st.sampled_from([16, 40, 96]),
     st.sampled_from(["none", "packed", "float"]),
 )
+@needs_recent_runtime
 def test_matmul_n_bits(bits, depth, zeros):
     blocks, zeros = -(-depth // 16), "packed" if zeros == "float" and bits != 4 else zeros
     constants = {"w": levels(5, blocks, 2 * bits), "s": noise(5, blocks), "b": noise(5)}
@@ -202,6 +206,7 @@ def test_matmul_n_bits(bits, depth, zeros):
 
 @pytest.mark.parametrize("zeros", ["", ", z"])
 @pytest.mark.parametrize("code", [TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4])
+@needs_recent_runtime
 def test_gather_block_quantized(code, zeros):
     inputs, constants = {"ids": np.array([[3, 0], [4, 3]])}, {"s": noise(5, 3)}
     body = f"y = {MS}.GatherBlockQuantized<block_size = 16>(w, ids, s{zeros})"

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planer
-from support.onnx_models import assert_as_runtime, attributes, make_model, noise, open_model
+from support.onnx_models import (
+    assert_as_runtime,
+    attributes,
+    make_model,
+    needs_recent_runtime,
+    noise,
+    open_model,
+)
 
 MS = "com.microsoft"
 TOKENS = {"x": noise(2, 5, 8)}
@@ -162,6 +169,7 @@ def test_rotary_embedding(present):
     # The samples' lengths with the new positions, how many those are, and the size of the past.
     st.sampled_from([([4, 4], 4, 0), ([6, 4], 1, 5), ([7], 3, 4), ([3, 5], 1, 9), ([4], 4, 9)]),
 )
+@needs_recent_runtime
 def test_group_query_attention(present, step):
     lengths, new, held = step
     batch, given = len(lengths), {"num_heads": 4, "kv_num_heads": 2}

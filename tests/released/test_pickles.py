@@ -55,6 +55,7 @@ def test_they_pickle_and_save_again(cases, tmp_path):
 
 
 def test_a_pickled_session_keeps_its_description():
+    pytest.importorskip("onnx")
     session = pickle.loads((RELEASES[0].parent / "0.1.0.session.pickle").read_bytes())
     assert session.run(["y"], {"x": np.ones((1, 2))})[0].tolist() == [[-1, -1]]
     assert session.get_outputs()[0].shape == ["batch", 2]

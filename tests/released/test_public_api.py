@@ -37,6 +37,7 @@ def test_the_comparison_notices_breaks():
 
 
 def test_names_and_signatures(released):
+    pytest.importorskip("torch")
     broken = {}
     for path, old in released["names"].items():
         owner, _, name = path.replace(":", ".").rpartition(".")
@@ -59,6 +60,7 @@ def test_flags(released):
 
 @pytest.mark.parametrize("part", ["hooks", "rules"])
 def test_hook_arguments_and_rule_names(released, part):
+    pytest.importorskip("torch")
     now = getattr(public_api, part)()
     assert {key: set(old) - set(now[key]) for key, old in released[part].items()} == {
         key: set() for key in released[part]

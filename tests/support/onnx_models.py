@@ -5,11 +5,17 @@ import json
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import planer
 from support.accuracy import LAYER, assert_matches
 from support.engines import on_each_engine
+
+needs_recent_runtime = pytest.mark.skipif(
+    onnxruntime.__version__.startswith("1.23."),
+    reason="ONNX Runtime 1.23, the last for Python 3.10, lacks this or differs from later releases",
+)
 
 
 def noise(*shape, seed=0):

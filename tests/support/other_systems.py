@@ -3,12 +3,14 @@
 That is a package other than Planer's own, or threads or processes that the test itself starts.
 """
 
+import sys
 import traceback
 
 import pytest
 from hypothesis import settings
 
 LACKS = "can't start new thread", "does not support processes"
+needs_threads = pytest.mark.skipif(sys.platform == "emscripten", reason="needs threads")
 
 
 def pytest_addoption(parser):

@@ -60,7 +60,7 @@ class RandomModel:
         if form == "leaky":
             return op("LeakyRelu", v, alpha=pick((0.1, 0.0, 1.5, -0.5)))
         if form == "clip":
-            return op("Clip", v, -abs(self.noise()), abs(self.noise()) + 1)
+            return op("Clip", v, -abs(self.noise()), abs(self.noise()) + np.float32(1))
         if form == "erf":
             gate = op("Add", op("Erf", op("Div", v, np.float32(2**0.5))), np.float32(1))
             return op("Mul", op("Mul", v, gate), np.float32(0.5))

@@ -10,6 +10,7 @@ import planer
 from planer_layers_basic import settings
 from planer_layers_basic._kernels.runtime import workers
 from planer_layers_basic._support.cores import usable_cores
+from support.other_systems import needs_threads
 
 V1 = "4:memory:/m\n3:cpuset:/s\n2:cpu,cpuacct:/docker/a1\n0::/\n"
 PERIOD = {"cpu/cpu.cfs_period_us": "100000\n"}
@@ -53,6 +54,7 @@ def test_a_callers_own_count_affects_nobody_else():
 
 
 @pytest.mark.parametrize("count", [1, 4])
+@needs_threads
 def test_a_callers_own_count_is_how_many_threads_compute(count):
     meeting, seen = threading.Barrier(count, timeout=60), set()
     with settings.use_threads(count):

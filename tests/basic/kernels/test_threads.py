@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import planer
 from planer_layers_basic._kernels.conv import convolution
 from planer_layers_basic._kernels.runtime import workers
+from support.other_systems import needs_threads
 
 
 def small_unet():
@@ -111,6 +112,7 @@ def test_an_error_ends_the_job_and_restores_blas(error, culprit):
     assert sorted(later) == list(range(8))
 
 
+@needs_threads
 def test_tasks_really_run_side_by_side():
     meeting, seen = threading.Barrier(3, timeout=60), set()
     workers.run(lambda _: (meeting.wait(), seen.add(threading.get_ident())), range(3))

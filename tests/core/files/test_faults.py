@@ -181,9 +181,9 @@ def test_limit_on_steps(pair):
 
 @pytest.mark.parametrize("seekable", [True, False])
 def test_declared_weights_are_refused_before_they_are_allocated(pair, seekable):
-    document, count = json.loads(pair[0].read_bytes()), 2**32
+    document, count = json.loads(pair[0].read_bytes()), 2**28
     document["layers"] = [
-        ["big", "dense", {"in_features": 2**16, "out_features": 2**16, "bias": False}]
+        ["big", "dense", {"in_features": 2**14, "out_features": 2**14, "bias": False}]
     ]
     document["weights"] |= {"count": count, "layers": {"big": [[0, count]]}}
     weights = type("Stream", (io.BytesIO,), {"seekable": lambda self: seekable})()

@@ -54,6 +54,7 @@ def test_the_fixture_survives_a_save(tmp_path, float16):
     assert {json.dumps(row, ensure_ascii=False) for row in rows} <= lines
 
 
+@pytest.mark.slow
 def test_twenty_thousand_layers(tmp_path):
     names = [f"n{k}" for k in range(20_000)]
     layers = [(name, "neg", None) for name in names[:-1]] + [(names[-1], "relu", None)]

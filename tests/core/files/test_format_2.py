@@ -21,7 +21,7 @@ X = np.float32([[1, 2], [-3, 0.5]])
 
 def assert_is_the_fixture(net):
     first = X @ np.float32([[0.5, -1], [254, 6]]).T + np.float32([0.5, -1])
-    expected = [X, first * np.float32([4, 0.0625])], np.arange(3), np.array([2**40 + 1, -3])
+    expected = [X, first * np.float32([4, 0.0625])], np.int64([0, 1, 2]), np.int64([2**40 + 1, -3])
     assert_matches(net(X, 3, [X]), (*expected, np.array([True, False, True])))
     assert net.meta["source"]["properties"] == {"character": "一\n二"}
     assert net.meta["notes"] == [1, 2.5, None, {"$float": "plain data"}]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
@@ -79,6 +80,7 @@ def test_savers_and_readers_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.json", "model.planer"])
+@pytest.mark.skipif(sys.platform == "emscripten", reason="needs file locks")
 def test_a_save_that_cannot_get_its_lock_fails(tmp_path, monkeypatch, name):
     small_net().save(tmp_path / name)
     monkeypatch.setattr(_pair, "_LONGEST_WAIT", 0.02)

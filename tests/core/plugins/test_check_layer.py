@@ -7,6 +7,7 @@ import pytest
 
 from planer_core import Footprint, Layer, Net, PluginError, parameter, register_plugin
 from planer_core.testing import check_layer, isolated_registry
+from support.other_systems import needs_threads
 
 SHAPE = (2, 3, 8, 9)
 SCRATCH = np.zeros(SHAPE, np.float32)
@@ -157,7 +158,7 @@ def test_several_inputs_and_results_are_compared_with_the_expected_ones():
         (Widens(), "keep float32"),
         (Remembers(), "no state.*last"),
         (ReturnsItsBuffer(), "no state.*overwrote"),
-        (SharesScratch(), "safe in threads"),
+        pytest.param(SharesScratch(), "safe in threads", marks=needs_threads),
         (ForgetsAnArgument(2), "save and load"),
         (MiscountsWeights(3), "save and load"),
         (WrongShape(), "output_shape"),

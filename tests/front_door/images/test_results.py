@@ -27,8 +27,7 @@ def ome_tiff():
 
 
 def ome_zarr(version):
-    import zarr
-
+    zarr = pytest.importorskip("zarr", "3")
     group = zarr.open_group("a.zarr", mode="w", zarr_format=2 if version == "0.4" else 3)
     group.create_array("s0", data=X.swapaxes(1, 2), chunks=(1, 1, 2, 5, 7))
     space = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
@@ -107,8 +106,7 @@ def test_calibration_follows_the_output(layer, before, step, origin):
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_ome_zarr_in_and_out(version):
-    import zarr
-
+    zarr = pytest.importorskip("zarr", "3")
     net = chain(p.Conv2d(1, 2, 3, 1))
     for _ in range(2):
         through(net, ome_zarr(version), channels="GFP", out="y.zarr", sizing={"tile": 8})
@@ -134,8 +132,7 @@ def test_ome_zarr_in_and_out(version):
 
 @pytest.mark.parametrize("scale", [[2], [1, 1, 1, None, 1], [1, 1, 1, "n/a", 1], [np.nan] * 5])
 def test_a_zarr_scale_that_is_no_number_for_each_axis(scale):
-    import zarr
-
+    zarr = pytest.importorskip("zarr", "3")
     group = zarr.open_group(path := ome_zarr("0.4"))
     [multiscale] = group.attrs["multiscales"]
     multiscale["coordinateTransformations"] = [{"type": "scale", "scale": scale}]
@@ -145,8 +142,7 @@ def test_a_zarr_scale_that_is_no_number_for_each_axis(scale):
 
 
 def test_zarr_folders_that_are_not_images_or_not_ours():
-    import zarr
-
+    zarr = pytest.importorskip("zarr", "3")
     with pytest.raises(p.FileError, match="not a result of Planer's"):
         through(unchanged(), ome_tiff(), channels=0, out=ome_zarr("0.4"))
     assert os.path.isdir("a.zarr/s0")
@@ -159,8 +155,7 @@ def test_zarr_folders_that_are_not_images_or_not_ours():
 
 
 def test_the_image_that_bioformats2raw_wraps():
-    import zarr
-
+    zarr = pytest.importorskip("zarr", "3")
     zarr.open_group("raw.zarr", mode="w", zarr_format=2).attrs["bioformats2raw.layout"] = 3
     shutil.move(ome_zarr("0.4"), "raw.zarr/0")
     assert open_image("raw.zarr").channels == ("DAPI", "GFP")

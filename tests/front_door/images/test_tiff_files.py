@@ -232,6 +232,8 @@ def test_a_cut_off_file_is_an_error_wherever_it_ends(options):
 
 @pytest.mark.parametrize("options", [{"byteorder": ">"}, {"compression": "zlib", "tile": (16, 16)}])
 def test_large_files_are_read_in_parts(monkeypatch, options):
+    if "compression" in options:
+        pytest.importorskip("zarr")
     monkeypatch.setattr(tiff_reading, "_READ_AT_ONCE", 0)
     monkeypatch.setattr(tifffile.TiffPageSeries, "asarray", None)
     tifffile.imwrite("a.tif", x := levels(5, 40, 50), **options)

@@ -48,8 +48,12 @@ def test_from_disk_to_disk(tmp_path, net, source, name, reopen):
     x = source(tmp_path)
     y = p.run_tiled(net, x, 30, out=tmp_path / name)
     assert_matches(reopen(str(tmp_path / name))[:], net(X))
-    y[:] = 0
-    assert p.run_tiled(net, x, 40, out=y) is y
+    if sys.platform == "emscripten" and name == "y.npy":
+        with pytest.raises(p.InputError, match="loses writes"):
+            p.run_tiled(net, x, 40, out=y)
+    else:
+        y[:] = 0
+        assert p.run_tiled(net, x, 40, out=y) is y
     assert_matches(reopen(str(tmp_path / name))[:], net(X))
     assert len(os.listdir(tmp_path)) == 2
 
@@ -112,7 +116,7 @@ def test_no_kind_of_store_is_tiled_into_itself(tmp_path, net):
     import zarr
 
     values, x, store = X.copy(), mapped(tmp_path, "r+"), zarr.storage.MemoryStore()
-    zarr.create_array(store, data=X)
+    zarr.save_array(store, X)
     os.link(tmp_path / "x.npy", tmp_path / "linked.npy")
     for source, out in [
         (Dataset(values), Dataset(values)),
