@@ -75,7 +75,7 @@ def refused(cli, tmp_path):
         before = contents()
         err = cli(line, status).err
         assert err.startswith("planer: error: ") and err.count("\n") == 1, err
-        assert message in err
+        assert message in err or message in err.replace(os.sep, "/")
         assert {p: data for p, data in contents().items() if p.suffix != ".pyc"} == before
 
     return run

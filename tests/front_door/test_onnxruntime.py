@@ -192,7 +192,6 @@ def test_install_serves_a_converted_model_without_onnx(path):
     script = """
 import sys; sys.modules["onnx"] = sys.modules["planer_onnx"] = None
 import planer.onnxruntime; planer.onnxruntime.install()
-from support.onnx_models import needs_recent_runtime
 import numpy, onnxruntime.capi._pybind_state as state
 from onnxruntime import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import planer
 from support.accuracy import assert_matches
 from support.onnx_models import make_model, noise, runtime
+from support.other_systems import needs_links
 
 FEED = {"image": noise(1, 3, 6, 6), "shift": np.array([1, 2])}
 BODY = "c = Conv(image, w) scores = Relu(c) moved = Add(shift, shift) again = Identity(scores)"
@@ -99,7 +100,7 @@ def test_external_data(split):
         planer.InferenceSession(split.read_bytes())
 
 
-@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+@pytest.mark.parametrize("way", ["relative", "absolute", pytest.param("link", marks=needs_links)])
 def test_external_data_outside_the_folder_is_refused(split, way):
     outside = (split.parent / "weights.bin").rename(split.parents[1] / "weights.bin")
     if way == "link":
@@ -171,6 +172,7 @@ def test_bytes_and_open_files_need_no_temporary_file(path, monkeypatch):
             assert_matches(planer.read_net(source)(**FEED), runtime(path).run(None, FEED))
 
 
+@needs_links
 def test_external_data_in_a_download_cache(split, tmp_path):
     """The Hugging Face cache keeps files under their hashes, and gives them names by links."""
     expected = runtime(split).run(None, FEED)

@@ -11,6 +11,8 @@ from hypothesis import settings
 
 LACKS = "can't start new thread", "does not support processes"
 needs_threads = pytest.mark.skipif(sys.platform == "emscripten", reason="needs threads")
+# Windows makes them only with a privilege, and Wine not at all.
+needs_links = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
 
 
 def pytest_addoption(parser):

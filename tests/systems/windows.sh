@@ -9,9 +9,11 @@ installer 3.11 win_amd64
   imagecodecs zarr
 echo 'import site, sys; site.addsitedir(sys.prefix + "/../site")' > env/Lib/site-packages/site.pth
 
-# Wine's own C library lacks crealf, which NumPy 2 calls. Python needs pipes as its streams.
-export WINEPREFIX=$PWD/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml='
+# Wine's own C library lacks crealf, which NumPy 2 calls, and its C++ one crashes ONNX Runtime.
+export WINEDLLOVERRIDES='ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml='
+export WINEPREFIX=$PWD/wine WINEDEBUG=-all
 wine winecfg -v win10
+# Python needs pipes as its streams.
 launcher <<END
 set -o pipefail
 export WINEPREFIX='$WINEPREFIX' WINEDEBUG=-all WINEDLLOVERRIDES='$WINEDLLOVERRIDES'

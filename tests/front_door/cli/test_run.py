@@ -12,6 +12,7 @@ import tifffile
 import planer
 from planer._cli import console
 from support.accuracy import assert_matches
+from support.other_systems import needs_links
 from support.small_nets import UNet, chain, seeded
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
@@ -47,7 +48,7 @@ def test_arrays_and_pictures_out(cli, nets):
 
     expected = nets["filter"](X)
     for suffix in "npy", "png", "tif", "jpg":
-        assert cli(f"run filter in/a.png -o out/y.{suffix}").err == f"wrote out/y.{suffix}\n"
+        assert cli(f"run filter in/a.png -o out/y.{suffix}").err == f"wrote out{os.sep}y.{suffix}\n"
     assert_matches(np.load("out/y.npy"), expected)
     pixels = np.moveaxis(expected[0], 0, -1)
     assert_matches(tifffile.imread("out/y.tif"), expected[0])
@@ -93,8 +94,8 @@ def test_bad_pictures_are_reported_and_the_rest_go_on(cli):
     for name, content in {**bad, "notes.md": b"", "._a.png": b""}.items():
         Path("in", name).write_bytes(content)
     note, *errors, last = cli("run filter in -o out --format png", status=1).err.splitlines()
-    assert note == "planer: note: skipped 1 file(s) of other types: in/notes.md"
-    assert [line.split(": ")[2] for line in errors] == [f"in/{name}" for name in bad]
+    assert note == f"planer: note: skipped 1 file(s) of other types: in{os.sep}notes.md"
+    assert [line.split(": ")[2] for line in errors] == [f"in{os.sep}{name}" for name in bad]
     assert last == "wrote out (2 of 7 inputs)"
     assert sorted(os.listdir("out")) == ["a.png", "z.png"]
 
@@ -176,6 +177,7 @@ def test_mistakes(refused, arguments, message):
     refused(f"run {arguments}", message)
 
 
+@needs_links
 def test_links_to_inputs_are_inputs(refused):
     os.symlink("in", "alias")
     refused("run filter in -o alias --format png", "would overwrite")
@@ -200,9 +202,9 @@ def test_long_work_is_logged_in_whole_lines(cli, monkeypatch):
     monkeypatch.setattr(console, "_LOG_INTERVAL", 1e-9)
     err = cli("run filter in --tile 8 -o out").err
     *lines, last = err.splitlines()
-    assert lines[0].endswith("[1/1] in/a.png") and lines[0].startswith("  0%")
+    assert lines[0].endswith(f"[1/1] in{os.sep}a.png") and lines[0].startswith("  0%")
     assert lines[-1].endswith("[1/1] in/a.png: tile 6 of 6") and lines[-1].startswith("100%")
-    assert last == "wrote out/a.npy" and "\r" not in err
+    assert last == f"wrote out{os.sep}a.npy" and "\r" not in err
     assert cli("run filter in --tile 8 -o out --quiet").err == ""
 
 
@@ -210,9 +212,10 @@ def test_on_a_terminal_the_bar_makes_way_for_messages(cli, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     Path("in/b.png").write_bytes(b"")
     err = cli("run filter in -o out", status=1).err
-    assert "50%" in err and "[2/2] in/b.png" in err
+    assert "50%" in err and f"[2/2] in{os.sep}b.png" in err
     error, last = (line.rpartition("\r")[2] for line in err.split("\n")[:-1])
-    assert error.startswith("planer: error: in/b.png") and last == "wrote out (1 of 2 inputs)"
+    assert error.startswith(f"planer: error: in{os.sep}b.png")
+    assert last == "wrote out (1 of 2 inputs)"
 
 
 def test_the_module_runs_without_torch_and_in_any_locale():

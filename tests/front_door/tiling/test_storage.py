@@ -73,7 +73,7 @@ def test_edits_to_a_copy_on_write_mapping_survive(tmp_path, net):
     assert_matches(p.run_tiled(net, x, 20), net(X + 1))
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/smaps"), reason="needs Linux's accounting")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's accounting")
 def test_mapped_pages_are_released(tmp_path, net):
     x = mapped(tmp_path)
     y = p.run_tiled(
