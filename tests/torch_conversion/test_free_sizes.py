@@ -237,12 +237,13 @@ def test_a_condition_is_worded_as_its_line_is():
         assert text.endswith(ending)
 
 
-def test_a_locked_net_declares_its_size_and_tiles_at_it():
-    def locked(x, conv):
-        y = conv(x)
-        return F.interpolate(y * math.log(y.shape[2]) * math.log(y.shape[3]), scale_factor=2.0)
+def scaled_by_its_sizes(x, conv):
+    y = conv(x)
+    return y * math.log(y.shape[2]) * math.log(y.shape[3])
 
-    model = Wrap(locked, nn.Conv2d(1, 1, 2, 2))
+
+def test_a_locked_net_declares_its_size_and_tiles_at_it():
+    model = Wrap(lambda x, conv: F.pad(scaled_by_its_sizes(x, conv), (1,) * 4), nn.Conv2d(1, 1, 3))
     net, _ = convert_with_warnings(model, (1, 1, 32, 32), frontend="trace")
     assert net.graph.inputs[0].shape == (None, 1, 32, 32)
     x = torch.rand(1, 1, 96, 96)
@@ -251,6 +252,12 @@ def test_a_locked_net_declares_its_size_and_tiles_at_it():
     with pytest.warns(UserWarning, match=r"only inputs of shape \(1, 1, 32, 32\)"):
         tiled = run_tiled(net, x.numpy(), tile=24, margin=4)
     assert_matches(tiled[..., :16, :16], corner)
+
+
+def test_the_sizes_that_a_stride_rounds_to_the_example_are_all_taken():
+    model = Wrap(scaled_by_its_sizes, nn.Conv2d(1, 1, 4, 4))
+    net, _ = convert_with_warnings(model, (1, 1, 32, 32), frontend="trace")
+    assert_same(net, model, (2, 1, 33, 35))
 
 
 def test_a_range_of_sizes_is_no_lock():

@@ -330,8 +330,7 @@ def _refuses_some(path: _Path, ways: list[list[_Test]], kept: list[_Test]) -> bo
 
 
 def _declare_locked_sizes(path: _Path, example: dict[Term, int]) -> None:
-    """Where an equation leaves an axis only the example's size, or the few that a stride rounds
-    to it, the input's declared shape gets that size."""
+    """Where equations leave an axis only the example's size, the input's shape declares it."""
     for term, size in example.items():
         lengths = np.array(_lengths(size))
         known, allowed = {term: lengths}, np.ones(len(lengths), bool)
@@ -339,7 +338,6 @@ def _declare_locked_sizes(path: _Path, example: dict[Term, int]) -> None:
             is_equation = test.outcome and getattr(test.term, "op", "") == "eq"
             if is_equation and (holds := evaluated(test.term, known)) is not None:
                 allowed &= holds
-        left = lengths[allowed]
-        if size in left and left[-1] < 2 * left[0] and len(left) == left[-1] - left[0] + 1:
+        if lengths[allowed].tolist() == [size]:
             value, dim = path.recording.graph.inputs[term.args[0]], term.args[1]
             value.shape = tuple(size if i == dim else n for i, n in enumerate(value.shape or ()))
