@@ -260,6 +260,17 @@ def test_the_sizes_that_a_stride_rounds_to_the_example_are_all_taken():
     assert_same(net, model, (2, 1, 33, 35))
 
 
+def test_a_write_to_a_slice_from_the_end_leaves_sizes_free(frontend):
+    def banded(x):
+        mask, start = x.new_zeros(x.shape[2:]), x.shape[2] - 3
+        mask[-start:0] = 1
+        mask[-start:] = 2
+        return x + mask
+
+    model = Wrap(banded)
+    assert_same(convert_with_warnings(model, frontend=frontend)[0], model)
+
+
 def test_a_range_of_sizes_is_no_lock():
     model = Wrap(lambda x: x * [2, 3][min(x.shape[2] // 20, 1)])
     net, _ = convert_with_warnings(model, frontend="trace")

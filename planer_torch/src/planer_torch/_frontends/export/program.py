@@ -231,6 +231,8 @@ class ProgramReader:
             elif node.op == "get_attr":
                 held = operator.attrgetter(node.target)(module)
                 values[node] = map_leaves(held, torch.Tensor, recorder.constant)
+            elif _only_checks_an_offset(node):
+                values[node] = 0
             else:
                 stack = list(node.meta.get("nn_module_stack", {}).values())
                 path = f"{stack[-1][0]}." if stack else ""
@@ -285,6 +287,14 @@ def _either(recorder: Recorder, test: Any, pairs: list[tuple[Any, ...]], site: s
             recorder.conditions.require(recorder.numbers.compute("eq", *sizes), text, notable=False)
     choice, where = recorder.number(test), torch.ops.aten.where.self
     return [record_call(recorder, where, recorder.tensor(choice), *pair) for pair in pairs]
+
+
+def _only_checks_an_offset(node: Any) -> bool:
+    """PyTorch 2.16 asserts that some slices start at 0 or later, as all do. To read the offset
+    would fix the tensor's shape."""
+    return node.target is torch.ops.aten.sym_storage_offset.default and all(
+        user.target is operator.ge and user.args == (node, 0) for user in node.users
+    )
 
 
 def _step(expression: Any) -> int:
