@@ -45,7 +45,10 @@ def three_threads():
 
 
 def blas_threads():
-    return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
+    """NumPy's, since other tests may load SciPy's or OpenCV's BLAS after Planer has looked."""
+    loaded = [found for found in threadpool_info() if found["user_api"] == "blas"]
+    of_numpy = [found for found in loaded if "numpy" in found["filepath"]]
+    return [found["num_threads"] for found in of_numpy or loaded]
 
 
 def test_eight_threads_share_a_net_and_results_are_never_touched_again():
