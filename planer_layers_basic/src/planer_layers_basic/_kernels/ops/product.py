@@ -124,14 +124,12 @@ class Product(NamedTuple):
 def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
     """The height and step of the blocks that waste least. Overlap can save a call for the rest."""
 
-    def passes(block: int) -> int:
+    def passes(block: Array) -> Array:
         return block // _ROWS * _ROWS + _PAIR * -(-(block % _ROWS) // 2) + 1
 
-    def cost(option: tuple[int, int]) -> int:
-        block, step = option
-        more, rest = divmod(rows - block, step)
-        return (more + 1) * passes(block) + (passes(rest) + refetch if rest else 0)
-
-    heights = range(most, max(_ROWS - 1, most // _SEARCH), -1)
-    options = ((n, step) for n in heights for step in range(n, max(n - _OVERLAP, 0), -1))
-    return min(options, key=cost)
+    heights = np.arange(most, max(_ROWS - 1, most // _SEARCH), -1)[:, None]
+    steps = np.maximum(heights - np.arange(_OVERLAP), 1)
+    more, rest = np.divmod(rows - heights, steps)
+    costs = (more + 1) * passes(heights) + np.where(rest, passes(rest) + refetch, 0)
+    height, overlap = divmod(int(costs.argmin()), _OVERLAP)
+    return int(heights[height, 0]), int(steps[height, overlap])
