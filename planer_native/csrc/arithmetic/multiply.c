@@ -1,6 +1,8 @@
 #include "arithmetic/multiply.h"
 
-enum { UNROLLING = LANES > 4 ? 4 : 1 }; /* more would make the narrow builds spill their sums */
+/* The rows of weights between two prefetches. More would make the narrow builds spill their sums,
+   and the widest would fetch too slowly for its speed. */
+enum { UNROLLING = LANES == 4 ? 1 : LANES == 8 ? 4 : 2 };
 
 typedef vec tile[TILE_ROWS][TILE_VECTORS];
 
@@ -80,8 +82,6 @@ INLINE void multiply_tile(const multiplication *m, progress *p, i64 first, int r
     else store_tile(m, sums, first, rows, vectors, last_lanes);
 }
 
-#define EACH_HEIGHT(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9) DO(10) DO(11)
-
 INLINE void multiply_panel(const multiplication *m, int vectors) {
     progress p = {.upcoming = (uintptr_t)(m->upcoming_count ? m->upcoming : m->weights)};
     UNROLLED for (int v = 0; v < vectors; v++) {
@@ -95,9 +95,12 @@ INLINE void multiply_panel(const multiplication *m, int vectors) {
         /* A tile of few rows waits for its own sums, so the last two tiles share evenly. */
         i64 left = m->rows - first;
         rows = left <= TILE_ROWS ? left : left < TILE_ROWS + 4 ? (left + 1) / 2 : TILE_ROWS;
-#define HEIGHT(n) else if (n < TILE_ROWS && rows == n) multiply_tile(m, &p, first, n, vectors);
         if (rows == TILE_ROWS) multiply_tile(m, &p, first, TILE_ROWS, vectors);
-        EACH_HEIGHT(HEIGHT)
+        else if (rows == 5) multiply_tile(m, &p, first, 5, vectors);
+        else if (rows == 4) multiply_tile(m, &p, first, 4, vectors);
+        else if (rows == 3) multiply_tile(m, &p, first, 3, vectors);
+        else if (rows == 2) multiply_tile(m, &p, first, 2, vectors);
+        else multiply_tile(m, &p, first, 1, vectors);
     }
 }
 

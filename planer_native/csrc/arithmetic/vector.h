@@ -25,8 +25,8 @@
 
 /* The floats in a vector, and the tile of a product, which fills 12 of 16 registers or 24 of 32. */
 #define LANES (SHAPES_OF == AVX512 ? 16 : SHAPES_OF == AVX2 ? 8 : 4)
-#define TILE_ROWS (SHAPES_OF == AVX512 ? 12 : 6)
-#define TILE_VECTORS (SHAPES_OF == NEON ? 4 : 2)
+#define TILE_ROWS 6
+#define TILE_VECTORS (SHAPES_OF == AVX512 || SHAPES_OF == NEON ? 4 : 2)
 
 enum { PANEL = TILE_VECTORS * LANES, LINE_FLOATS = 16 /* in a cache line */ };
 
