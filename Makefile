@@ -55,9 +55,9 @@ APPLICATIONS := magika==1.0.3 silero-vad==6.3 piper-tts==1.8.0 fastembed==0.10.0
 	click pathvalidate loguru mmh3 py-rust-stemmers
 check-stand-in: $(READY)
 	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS)
-	PYTHONPATH=$(CURDIR)/build/applications $(BIN)/python benchmarks/applications.py
-	$(BIN)/python benchmarks/onnx_files.py
-	$(BIN)/python benchmarks/onnx_detectors.py
+	PYTHONPATH=$(CURDIR)/build/applications $(BIN)/python benchmarks/stand_in/applications.py
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/stand_in/onnx_files.py
+	$(BIN)/python benchmarks/stand_in/onnx_detectors.py
 	$(BIN)/pytest -q tests/onnx_import/test_node_cases.py
 
 .PHONY: check-onnx
@@ -65,7 +65,7 @@ check-stand-in: $(READY)
 check-onnx: $(READY)
 	$(BIN)/python benchmarks/onnx_models.py
 	$(BIN)/python benchmarks/onnx_parity.py
-	$(BIN)/python benchmarks/onnx_limits.py
+	$(BIN)/python benchmarks/limits/onnx_limits.py
 
 # uv installs PyTorch in under a minute, where pip takes several.
 $(UV):

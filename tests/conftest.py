@@ -25,6 +25,20 @@ settings.load_profile("seeded")
 # Tests run on NumPy, and `support.engines` runs their comparisons once more in C.
 planer.optimizers_off("native")
 
+# The folders in which nearly every test deserves a mark.
+FOLDER_MARKS = {
+    "docs": "slow",
+    "examples": "download",
+    "install": "download",
+    "torch_conversion": "slow",
+}
+
+
+def pytest_itemcollected(item):
+    folder = item.path.relative_to(Path(__file__).parent).parts[0]
+    if folder in FOLDER_MARKS:
+        item.add_marker(FOLDER_MARKS[folder])
+
 
 @pytest.fixture(scope="session")
 def outside_data():

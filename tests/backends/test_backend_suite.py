@@ -160,6 +160,7 @@ def small_network(name):
         return planer.torch2planer(model, None, x, verify=False), x.numpy(), model(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", reference_models.MODELS)
 def test_network(xp, name):
     net, x, expected = small_network(name)

@@ -17,7 +17,7 @@ from planer_core._plugins import backends
 from support import strict_arrays
 from support.accuracy import assert_matches
 from support.layer_cases import noise
-from support.small_nets import UNet, chain, seeded
+from support.models.small_nets import UNet, chain, seeded
 
 X = noise(1, 1, 16, 16)
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from planer import read_net
 from support.accuracy import NETWORK, assert_matches
-from support.darknet import opencv_rows, seeded_weights
+from support.models.darknet import opencv_rows, seeded_weights
 
 DATA = Path(__file__).with_name("data")
 
@@ -39,6 +39,7 @@ def check_against_opencv(cfg, folder, shapes):
     return net, x, ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov3", "yolov3-spp", "yolov3-tiny"])
 def test_published_models_match_opencv(name, outside_data, tmp_path):
     cfg = outside_data / "darknet" / f"{name}.cfg"

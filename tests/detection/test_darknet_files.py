@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from planer import PlanerError, read_net
-from support.darknet import seeded_weights
+from support.models.darknet import seeded_weights
 
 CFG = (Path(__file__).with_name("data") / "v4_tiny_options.cfg").read_text()
 WEIGHTS = seeded_weights(CFG)

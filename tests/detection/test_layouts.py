@@ -5,7 +5,7 @@ import pytest
 
 from planer import PlanerError, read_net
 from planer_layers_detection import Detector
-from support.detectors import fixed_rows
+from support.models.detectors import fixed_rows
 
 PICTURE = np.zeros((64, 96, 3), np.uint8)
 NAMES = {0: "cat", 1: "dog", 2: "owl"}

@@ -116,6 +116,7 @@ class Decoded(nn.Module):
 USUAL = [v3, v3_in_place, v3_split, v4_in_cells, v5, v5_in_place, v5_split, v3_on_an_odd_grid]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("decode", "frontend"),
     [(each, "trace") for each in (*USUAL, column_by_column, cubed_sizes, along_another_axis)]
@@ -130,6 +131,7 @@ def test_usual_heads_become_one_layer_and_others_still_convert(decode, frontend,
         assert_same_boxes(net, model, torch.randn(shape))
 
 
+@pytest.mark.slow
 def test_yolov3_with_its_decode_matches_at_two_sizes(monkeypatch):
     monkeypatch.setitem(
         reference_models.MODELS, "yolov3", (reference_models.YOLOv3, (1, 3, 128, 128))
@@ -168,6 +170,7 @@ def roi_align(x, boxes, scores, classes):
     return ops.roi_align(x, [boxes], (2, 3), 0.9, aligned=True)
 
 
+@pytest.mark.slow
 @both_front_ends
 @pytest.mark.filterwarnings("ignore:the net refuses")  # batched_nms branches on the box count
 @pytest.mark.parametrize(("finish", "cls"), [(nms, NMS), (batched_nms, NMS), (roi_align, RoiAlign)])

@@ -15,7 +15,7 @@ from planer_drawing._cards import family_colour, make_cards
 from planer_drawing._layout import arrange
 from planer_drawing._routing import Router
 from planer_drawing._scene import text_width
-from support.small_nets import UNet, chain
+from support.models.small_nets import UNet, chain
 
 AWKWARD_NAMES = ["<script>&amp;\"'", r"$\frac{$", "$x^2$", "卷积", "a --> b", "]]>"]
 

@@ -17,7 +17,7 @@ import planer
 import planer.onnxruntime as ours
 from planer_core import Graph, Layer, Node, Value
 from planer_layers_basic import settings
-from support.onnx_models import needs_recent_runtime
+from support.models.onnx_models import needs_recent_runtime
 
 TEXT = """<ir_version: 9, opset_import: ["": 17], producer_name: "hand", model_version: 3,
     doc_string: "Two results", metadata_props: ["alphabet": "aé字"]>

@@ -14,7 +14,7 @@ import planer_core
 from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
 from support.engines import on_each_engine
-from support.onnx_models import noise, runtime
+from support.models.onnx_models import noise, runtime
 
 
 def model_of(text, opset=18, **constants):
@@ -241,7 +241,7 @@ def test_scanned_inputs_of_different_lengths_are_refused():
 @pytest.mark.slow
 def test_a_two_stage_detector_with_and_without_detections(tmp_path):
     torch = pytest.importorskip("torch")
-    from onnx_detectors import LIMIT, compare, tiny_mask_rcnn
+    from stand_in.onnx_detectors import LIMIT, compare, tiny_mask_rcnn
 
     torch.manual_seed(0)
     (count, worst), (none, worst_empty) = compare(tiny_mask_rcnn(), tmp_path, 32)

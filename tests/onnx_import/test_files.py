@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import planer
 from support.accuracy import assert_matches
-from support.onnx_models import make_model, noise, runtime
+from support.models.onnx_models import make_model, noise, runtime
 from support.other_systems import needs_links
 
 FEED = {"image": noise(1, 3, 6, 6), "shift": np.array([1, 2])}

@@ -9,7 +9,7 @@ import planer
 import planer_core
 from planer_core._plugins import registry as _registry
 from support.accuracy import assert_matches
-from support.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
+from support.models.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
 
 X = {"x": noise(2, 3, 4)}
 FUNCTIONS = """

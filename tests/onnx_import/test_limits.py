@@ -1,11 +1,11 @@
-"""Small files that would unpack to a great deal. benchmarks/onnx_limits.py times their refusal."""
+"""Small files that would unpack to a great deal. `limits.onnx_limits` times their refusal."""
 
 import numpy as np
 import pytest
 from onnx import helper
 
 import planer
-from onnx_limits import BOMBS, doubling, model_of
+from limits.onnx_limits import BOMBS, doubling, model_of
 from planer_core._convert import builder as _builder
 from support.accuracy import assert_matches
 

@@ -117,6 +117,7 @@ def as_exported(case):
     return dataclasses.replace(case, model=model, data_sets=[(inputs[:1], outputs)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(SUPPORTED & set(ALL_OPS)))
 def test_passes_with_constant_weights_and_after_saving(op, tmp_path):
     def saved(content):
@@ -135,6 +136,7 @@ def without_shapes(case):
     return dataclasses.replace(case, model=model)
 
 
+@pytest.mark.slow
 # ONNX itself gives no definition of CausalConvWithState without a rank.
 @pytest.mark.parametrize("op", sorted(SUPPORTED & set(ALL_OPS) - {"CausalConvWithState"}))
 def test_passes_where_ranks_are_known_only_at_run_time(op):

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.accuracy import assert_matches
-from support.onnx_models import (
+from support.models.onnx_models import (
     assert_as_runtime,
     attributes,
     make_model,

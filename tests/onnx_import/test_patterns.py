@@ -6,7 +6,7 @@ import pytest
 
 import planer
 from support.accuracy import assert_matches
-from support.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
+from support.models.onnx_models import assert_as_runtime, make_model, noise, open_model, runtime
 
 X = {"x": noise(2, 4, 5, 6) * 3}
 CONSTANTS = {

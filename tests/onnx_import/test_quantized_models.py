@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 import planer
-from onnx_files import LARGEST_SIZE, distance, dynamically, four_bits, statically
-from support.onnx_models import make_model, needs_recent_runtime, noise, runtime
+from stand_in.onnx_files import LARGEST_SIZE, distance, dynamically, four_bits, statically
+from support.models.onnx_models import make_model, needs_recent_runtime, noise, runtime
 
 PICTURE, TOKENS = {"x": noise(1, 3, 24, 24)}, {"x": noise(2, 9, 64)}
 CNN = """

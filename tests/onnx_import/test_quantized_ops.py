@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import planer
 from support.accuracy import assert_matches
-from support.onnx_models import (
+from support.models.onnx_models import (
     assert_as_runtime,
     attributes,
     make_model,

@@ -11,8 +11,8 @@ import pytest
 import planer
 from support.accuracy import NETWORK
 from support.engines import on_each_engine
-from support.onnx_models import runtime
-from support.random_graphs import Pictures, Sequences
+from support.models.onnx_models import runtime
+from support.models.random_graphs import Pictures, Sequences
 
 SEEDS = range(*map(int, os.environ.get("PLANER_TEST_SEEDS", "0:50").split(":")))
 

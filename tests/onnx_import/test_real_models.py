@@ -11,7 +11,7 @@ from skimage.data import page
 
 import planer
 from support.accuracy import NETWORK, assert_matches
-from support.onnx_models import noise, runtime
+from support.models.onnx_models import noise, runtime
 
 PAGE = np.broadcast_to(page().astype(np.float32) / 127.5 - 1, (1, 3, *page().shape))
 
@@ -45,6 +45,7 @@ def test_the_example_reads_the_heading(monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines()[0] == "Region-based segmentation"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_an_export_with_free_sizes_runs_at_other_sizes(dynamo, tmp_path):

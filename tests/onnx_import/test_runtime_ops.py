@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planer
-from support.onnx_models import (
+from support.models.onnx_models import (
     assert_as_runtime,
     attributes,
     make_model,

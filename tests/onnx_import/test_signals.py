@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planer
-from support.onnx_models import assert_as_runtime, make_model, noise, open_model
+from support.models.onnx_models import assert_as_runtime, make_model, noise, open_model
 
 X = {"x": np.zeros((50, 400), np.float32)}
 

@@ -7,7 +7,7 @@ import numpy as np
 from planer import Identity
 from planer._images import Pipeline, Port, open_image
 from planer._tiling import Sizing
-from support.tiling_models import chain
+from support.models.tiling_models import chain
 
 GREY, COLOUR, VOLUME = (None, 1, None, None), (None, 3, None, None), (None, 1, None, None, None)
 

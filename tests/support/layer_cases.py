@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 import planer_layers_basic as basic
-from support.control_flow import doubling, relu_or_negative
+from support.models.control_flow import doubling, relu_or_negative
 
 try:
     import torch

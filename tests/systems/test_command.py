@@ -12,7 +12,7 @@ import tifffile
 import planer
 from support.accuracy import NETWORK, assert_matches
 from support.engines import on_each_engine
-from support.small_nets import UNet, chain, seeded
+from support.models.small_nets import UNet, chain, seeded
 
 PICTURE = np.random.default_rng(0).random((40, 56), np.float32)
 

@@ -161,6 +161,7 @@ def test_a_transformer_block(shape):
     check(builder.graph([x], [y]), shape, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("either_blas")
 @settings(max_examples=15)
 @given(st.integers(1, 2), st.integers(1, 70), st.integers(1, 70), st.integers(2, 4), st.booleans())

@@ -11,7 +11,7 @@ import pytest
 
 import planer
 from support.accuracy import assert_matches
-from support.onnx_models import noise, runtime
+from support.models.onnx_models import noise, runtime
 
 FIXTURES = Path(__file__).parents[2] / "onnx_import" / "fixtures"
 SHAPES = {"image": [(1, 3, 9, 9), (2, 3, 14, 11)], "sequence": [(5, 2, 4), (8, 3, 4)]}

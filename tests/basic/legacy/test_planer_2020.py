@@ -49,6 +49,7 @@ def test_every_kind_matches_pytorch(graph):
     assert_matches(read_net(graph)(IMAGE), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ESRGAN", "craft", "hed", "mobile", "resnet18", "unet", "yolov3"])
 def test_the_originals_graphs(name, outside_data, tmp_path):
     folder = outside_data / "planer_2020"

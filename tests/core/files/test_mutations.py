@@ -18,6 +18,7 @@ from support.model_files import FIXTURES, run_script, saved
 SCHEMA = json.loads(resources.files("planer_core").joinpath("schema.json").read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
 @pytest.mark.parametrize(("version", "count"), [(1, 1500), (2, 600)])
 def test_mutants_load_or_are_refused_under_caps(tmp_path, version, count):

@@ -3,7 +3,7 @@ import pytest
 
 import planer
 from support.accuracy import assert_matches
-from support.small_nets import UNet, chain
+from support.models.small_nets import UNet, chain
 
 X = np.random.default_rng(0).standard_normal((1, 3, 12, 20)).astype(np.float32)
 

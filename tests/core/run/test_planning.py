@@ -43,6 +43,7 @@ def test_fusion_is_not_repeated_for_a_new_size():
     assert calls == [named, *([(1, n, 3), (1, n)] for n in (4, 5, 6))]
 
 
+@pytest.mark.slow
 def test_nothing_accumulates_over_many_sizes():
     s = Sketch()
     x = s.input(1, 3, 4, None)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 import planer
 from planer_layers_detection import draw_detections
-from support.detectors import fixed_rows
+from support.models.detectors import fixed_rows
 
 SHAPES = Path(__file__).parents[2] / "detection" / "data"
 V8 = np.float32([[20, 30, 20, 10, 0.1, 0.9], [50, 40, 8, 8, 0.5, 0.2], [9, 30, 4, 4, 0, 0]]).T

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 import planer
 from support import torchscript
 from support.accuracy import assert_matches
-from support.small_nets import chain
+from support.models.small_nets import chain
 
 SOURCE = """
 from torch import nn

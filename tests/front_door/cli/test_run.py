@@ -12,8 +12,8 @@ import tifffile
 import planer
 from planer._cli import console
 from support.accuracy import assert_matches
+from support.models.small_nets import UNet, chain, seeded
 from support.other_systems import needs_links
-from support.small_nets import UNet, chain, seeded
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
 X = (np.moveaxis(PIXELS, -1, 0)[None] / 255).astype(np.float32)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import planer
-from support.small_nets import chain
+from support.models.small_nets import chain
 
 LABELS = ["tabby\xa0cat", "三毛\u3000猫", "گربه\u200cها 🐈\u200d⬛"]
 

@@ -13,7 +13,7 @@ import planer as p
 from planer._images import Port, is_image, open_image, write_npz
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, levels, seen, stages, through, unchanged
-from support.tiling_models import chain, noise
+from support.models.tiling_models import chain, noise
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = noise(2, 3, 2, 12, 16)

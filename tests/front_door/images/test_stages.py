@@ -11,7 +11,7 @@ from planer._images import Pipeline, Port, lazy, open_image, statistics
 from planer._tiling import Sizing, planning
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through, unchanged
-from support.tiling_models import chain, noise
+from support.models.tiling_models import chain, noise
 
 
 def keras(*layers, shape=(None, None, None, 3)):

@@ -10,7 +10,7 @@ import planer as p
 from planer._images import is_image, open_image, tiff_reading
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through
-from support.tiling_models import chain, noise
+from support.models.tiling_models import chain, noise
 
 STORED = stages(scale=1)
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -12,7 +12,7 @@ from PIL import Image
 import planer
 from planer._tasks.hubs import published
 from support.accuracy import NETWORK, assert_matches
-from support.small_nets import chain
+from support.models.small_nets import chain
 
 CAT = Image.fromarray(skimage.data.chelsea())
 

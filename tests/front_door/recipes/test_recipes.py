@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import planer
 from planer_core import Graph, Node, Value
 from support.accuracy import assert_matches
-from support.small_nets import chain
-from support.tiling_models import chain as shaped
+from support.models.small_nets import chain
+from support.models.tiling_models import chain as shaped
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)

@@ -10,7 +10,14 @@ from hypothesis import strategies as st
 import planer as p
 from planer_core import Graph, Node, Value
 from support.accuracy import assert_matches
-from support.tiling_models import Branching, assert_tiles_exactly, blended, chain, noise, seeded
+from support.models.tiling_models import (
+    Branching,
+    assert_tiles_exactly,
+    blended,
+    chain,
+    noise,
+    seeded,
+)
 
 
 class Skipping(p.Net):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import planer as p
 from support.accuracy import assert_matches, error
-from support.tiling_models import Branching, blended, chain, noise
+from support.models.tiling_models import Branching, blended, chain, noise
 
 
 class Opaque(p.Layer):
@@ -22,6 +22,7 @@ class Uncapturable(p.Net):
         return np.repeat(x, 3, axis=-1).transpose(0, 2, 3, 1), x[..., ::2, ::2] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("net", [chain(Opaque(), p.Maxpool(2)), Uncapturable()])
 @given(st.integers(200, 400), st.integers(200, 330), st.integers(8, 120), st.integers(0, 30))
 def test_the_weights_sum_to_one_and_nothing_shifts(net, height, width, tile, margin):

@@ -7,7 +7,7 @@ from torch import nn
 
 from planer import UnsupportedError, read_net, run_tiled, torch2planer
 from reference_models import resize_like
-from support.tiling_models import assert_tiles_exactly, noise
+from support.models.tiling_models import assert_tiles_exactly, noise
 
 
 class Model(nn.Module):
@@ -75,6 +75,7 @@ def nets(tmp_path_factory):
     return {name: converted(m, folder, 4 + (name == "volume")) for name, m in MODELS.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "tile"),
     [

@@ -15,7 +15,7 @@ from PIL import Image
 from skimage import filters, measure
 
 from planer import read_net
-from support.tiling_models import assert_tiles_exactly
+from support.models.tiling_models import assert_tiles_exactly
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 PICTURE = np.asarray(Image.open(EXAMPLES / "nuclei.png"))

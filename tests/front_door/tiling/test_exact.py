@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import planer as p
 from planer_core import Footprint
-from support.tiling_models import Branching, assert_tiles_exactly, chain, noise
+from support.models.tiling_models import Branching, assert_tiles_exactly, chain, noise
 
 
 def small(low, high):

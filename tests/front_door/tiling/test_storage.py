@@ -11,7 +11,7 @@ import pytest
 
 import planer as p
 from support.accuracy import assert_matches
-from support.tiling_models import Branching, blended, chain, noise
+from support.models.tiling_models import Branching, blended, chain, noise
 
 X = noise(1, 2, 50, 74)
 

@@ -1,6 +1,6 @@
 """Show that saving, loading and running a graph take time linear in its length.
 
-    python benchmarks/long_graph.py
+    python benchmarks/limits/long_graph.py
 
 The graph is a chain of residual blocks, each a 1x1 convolution, BatchNorm, ReLU and an addition.
 It fails if any stage costs twice as much CPU time a layer at 20,000 layers as at 2,500,

@@ -1,6 +1,6 @@
 """Report the peak memory of `planer run`, with no flag for tiles, on two large files.
 
-    python benchmarks/large_files.py [slide] [stack] [--side 20000]
+    python benchmarks/limits/large_files.py [slide] [stack] [--side 20000]
 
 `slide` is an OME-Zarr image, normalised by its percentiles and run through one convolution into
 another OME-Zarr. `stack` is a 120x256x256 ImageJ stack through the demo's U-Net. The files go in a
@@ -20,7 +20,7 @@ from PIL import Image
 
 import planer
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 MEMORY_LIMIT, ERROR_LIMIT = 500e6, 3e-4
 PICTURE = np.asarray(Image.open(ROOT / "examples" / "nuclei.png"))
 

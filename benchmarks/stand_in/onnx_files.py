@@ -1,6 +1,6 @@
 """Checks quantised, optimised and speech models against ONNX Runtime, also after saving.
 
-python benchmarks/onnx_files.py [--folder FOLDER] [--only check|time] [NAME ...]
+PYTHONPATH=benchmarks python benchmarks/stand_in/onnx_files.py [--only check|time] [NAME ...]
 
 The files come from a model hub or a wheel, or are made from those by ONNX Runtime's own tools.
 """

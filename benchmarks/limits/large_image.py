@@ -1,6 +1,6 @@
 """Segment a 16,000x16,000 image from disk to disk with the demo's U-Net, and report peak memory.
 
-    python benchmarks/large_image.py [--side 16000] [--tile 512] [--format npy|zarr]
+    python benchmarks/limits/large_image.py [--side 16000] [--tile 512] [--format npy|zarr]
 
 The image is the demo's picture, repeated. The files (1.3 GB) go in a temporary folder under build/.
 It fails if the process ever held 1 GB, or if sampled regions differ from an untiled run.
@@ -20,7 +20,7 @@ from PIL import Image
 
 import planer
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 MEMORY_LIMIT, ERROR_LIMIT = 1e9, 3e-4
 REGION, BORDER = 800, 64  # a region spans a seam; its border exceeds the net's reach
 

@@ -1,6 +1,6 @@
 """Compares torchvision's detectors with ONNX Runtime, on pictures with detections and with none.
 
-python benchmarks/onnx_detectors.py [NAME ...]
+python benchmarks/stand_in/onnx_detectors.py [NAME ...]
 
 The weights are seeded, and each net is saved and read again before it is compared.
 """

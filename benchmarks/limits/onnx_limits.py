@@ -1,6 +1,6 @@
 """Times the refusal of small files that would unpack to a great deal, and measures its memory.
 
-python benchmarks/onnx_limits.py   # on Linux; fails above 2 s or 250 MB
+python benchmarks/limits/onnx_limits.py   # on Linux; fails above 2 s or 250 MB
 """
 
 import subprocess

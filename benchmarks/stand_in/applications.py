@@ -35,7 +35,7 @@ def rapidocr() -> dict:
 def magika() -> dict:
     from magika import Magika
 
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     names = "README.md Makefile LICENSE pyproject.toml examples/demo.py examples/nuclei.png"
     results = Magika().identify_paths([root / name for name in names.split()])
     return {
