@@ -13,7 +13,8 @@ apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures::=arm64 -o "Di
 "${apt[@]}" install --download-only --no-install-recommends python3.11 libstdc++6
 for package in apt/archives/*.deb; do dpkg -x "$package" root; done
 
-installer 3.11 manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux2014_aarch64
+installer 3.11 manylinux_2_28_aarch64 manylinux_2_27_aarch64 manylinux_2_17_aarch64 \
+  manylinux2014_aarch64
 ./install -r "$SYSTEMS/requirements.txt" onnx onnxruntime
 echo "$PWD/site" > "$(mkdir -p root/usr/lib/python3/dist-packages && echo "$_")/site.pth"
 
