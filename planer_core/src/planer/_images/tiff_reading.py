@@ -88,11 +88,16 @@ def _check_description(tiff: Any) -> None:
     """tifffile passes over a description that it cannot read, and over pages that one omits."""
     kind, pages = tiff.series[0].kind, len(tiff.pages)
     stated, problem = sum(map(_planes, tiff.series)), ""
-    if kind == "imagej" and stated > pages > 1:
+    is_passed_over = kind in ("generic", "uniform")
+    is_imagej = kind == "imagej" or (is_passed_over and tiff.is_imagej)
+    if is_imagej and is_passed_over:  # newer releases do so where planes are missing
+        counts = [tiff.imagej_metadata.get(key, 1) for key in ("channels", "slices", "frames")]
+        stated = math.prod(count for count in counts if isinstance(count, int))
+    if is_imagej and stated > pages > 1:
         raise InputError(f"{_CUT_OFF}: it has {pages} of the {stated} planes that it describes")
     if kind in ("imagej", "ome") and stated < pages:
         problem = f"names only {stated} of its {pages} pages, and the others are left out"
-    elif kind in ("generic", "uniform") and (tiff.is_imagej or "<OME" in tiff.pages[0].description):
+    elif is_passed_over and (is_imagej or "<OME" in tiff.pages[0].description):
         problem = "cannot be used, so its axes and calibration are unknown: see --axes"
     if problem:
         warnings.warn(f"the description in {tiff.filename} {problem}", stacklevel=1)
