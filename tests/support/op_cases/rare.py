@@ -115,3 +115,5 @@ RARE = {
         *F.max_pool3d(volume(x[..., :4, :4]), 2, return_indices=True), 2
     ),
 }
+if not hasattr(aten, "_upsample_lanczos2d_aa"):  # older releases of PyTorch lack it
+    del RARE["aten_lanczos"]
