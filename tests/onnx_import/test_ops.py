@@ -1,6 +1,7 @@
 """Ops against ONNX Runtime, in the opsets and with the arguments that the node tests leave out."""
 
 import itertools
+import platform
 
 import numpy as np
 import pytest
@@ -302,6 +303,10 @@ def test_a_cast_to_half_rounds():
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], [1, np.inf, -3.140625])
 
 
+@pytest.mark.skipif(
+    platform.machine().lower() in ("aarch64", "arm64"),
+    reason="on Arm, ONNX Runtime has kernels for float16, which round at every step",
+)
 @pytest.mark.parametrize(
     "body",
     [

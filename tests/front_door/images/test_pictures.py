@@ -57,6 +57,8 @@ def test_sixteen_bits_are_kept(seen, channels, suffix):
 @pytest.mark.parametrize("kind", ["jpg", "png", "tif", "lzw"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_pictures_are_turned_upright(seen, orientation, kind):
+    if kind == "lzw":
+        pytest.importorskip("imagecodecs")
     picture = Image.fromarray(RGB)
     exif = picture.getexif()
     exif[274] = orientation
@@ -73,6 +75,10 @@ def test_tiff_variants(seen):
     same(seen("a.tif"), RGB)
     tifffile.imwrite("a.tif", GREY, photometric="miniswhite")
     same(seen("a.tif"), 255 - GREY)
+
+
+def test_a_compressed_tiff(seen):
+    pytest.importorskip("imagecodecs")
     Image.fromarray(RGBA16[..., 0]).save("a.tif", compression="tiff_lzw")
     same(seen("a.tif"), RGBA16[..., 0], 65535)
 
