@@ -14,12 +14,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 from planer_core import PlanerError
 from planer_onnx import InferenceSession
 
 PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
 RECORD = Path(__file__).with_suffix(".txt")
+# onnx 1.22 expects other values of these cases than onnx 1.24 and ONNX Runtime give.
+CORRECTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @functools.cache
@@ -30,7 +37,8 @@ def all_cases():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
     np.random.set_state(state)
-    return cases
+    is_old = Version(onnx.__version__) < Version("1.24")
+    return [case for case in cases if not (is_old and case.name in CORRECTED)]
 
 
 def as_array(item):

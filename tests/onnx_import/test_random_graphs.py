@@ -17,6 +17,15 @@ from support.models.random_graphs import Pictures, Sequences
 SEEDS = range(*map(int, os.environ.get("PLANER_TEST_SEEDS", "0:50").split(":")))
 
 
+def run_reference(session, x):
+    try:
+        return session.run(None, {"x": x})
+    except Exception as error:
+        if "X.shape[axis:] must be larger than 1" in str(error):
+            pytest.skip("this release of ONNX Runtime has no layer norm of one feature")
+        raise
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", [Pictures, Sequences])
 def test_agrees_on_each_call_and_leaves_earlier_arrays_alone(family, seed, tmp_path):
@@ -27,7 +36,7 @@ def test_agrees_on_each_call_and_leaves_earlier_arrays_alone(family, seed, tmp_p
     for shape in [maker.any_shape(), maker.any_shape()] * 3:
         x = maker.noise(*shape)
         given = x.copy()
-        expected = reference.run(None, {"x": x})
+        expected = run_reference(reference, x)
         for results in on_each_engine(net, given, must_use_c=True):
             results = results if isinstance(results, tuple) else (results,)
             pairs += [(given, x), *zip(results, expected, strict=True)]

@@ -33,5 +33,7 @@ def check_library() -> None:
     node = Node.of(FusedConv(conv, steps=(Step("tanh"),)), [source], [target])
     for winograd in False, True:
         (found,) = Program(Graph([source], [node], [target]), [x], (), winograd).run([x], 1)
-        if not np.abs(found - expected).max() < 1e-3:
+        with np.errstate(all="ignore"):  # a faulty library may leave any bits there
+            is_right = np.abs(found - expected).max() < 1e-3
+        if not is_right:
             raise PluginError(f"its {library().name} library gives wrong results on this processor")

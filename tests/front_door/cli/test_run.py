@@ -203,7 +203,8 @@ def test_long_work_is_logged_in_whole_lines(cli, monkeypatch):
     err = cli("run filter in --tile 8 -o out").err
     *lines, last = err.splitlines()
     assert lines[0].endswith(f"[1/1] in{os.sep}a.png") and lines[0].startswith("  0%")
-    assert lines[-1].endswith("[1/1] in/a.png: tile 6 of 6") and lines[-1].startswith("100%")
+    assert lines[-1].endswith(f"[1/1] in{os.sep}a.png: tile 6 of 6")
+    assert lines[-1].startswith("100%")
     assert last == f"wrote out{os.sep}a.npy" and "\r" not in err
     assert cli("run filter in --tile 8 -o out --quiet").err == ""
 

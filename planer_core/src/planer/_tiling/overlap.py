@@ -44,7 +44,7 @@ def _identity(item: Any) -> object:
     """The file or Zarr folder behind an array or a path, by whichever name it was reached."""
     if (mapped := mapping(item)) is not None:
         item = mapped.filename
-    elif root := getattr(getattr(item, "store", None), "root", None):
+    elif isinstance(root := getattr(getattr(item, "store", None), "root", None), (str, Path)):
         item = Path(root, item.path)
     if not isinstance(item, (str, os.PathLike)):
         return None
