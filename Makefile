@@ -21,9 +21,10 @@ demo: .venv-demo/ready
 test: lint
 	$(BIN)/pytest -n auto --dist loadfile
 
-# The tests that are neither slow nor download anything, in under two minutes.
+# The tests that are neither slow nor download anything, with few examples for each property.
 quick: $(READY)
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow and not download"
+	PLANER_TEST_SEEDS=0:5 $(BIN)/pytest -n auto --dist loadfile --examples=5 \
+		-m "not slow and not download" $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
