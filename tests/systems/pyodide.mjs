@@ -1,4 +1,5 @@
 // Runs `python -m MODULE ARGUMENTS` or `python SCRIPT ARGUMENTS` in Pyodide, in the current folder.
+import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { loadPyodide } from "pyodide";
@@ -6,7 +7,8 @@ import { loadPyodide } from "pyodide";
 const pyodide = await loadPyodide({ env: { ...process.env, HOME: "/home/pyodide" } });
 pyodide.mountNodeFS("/site", `${dirname(fileURLToPath(import.meta.url))}/site`);
 pyodide.mountNodeFS("/project", process.cwd());
-if (process.env.PLANER_TEST_DATA) pyodide.mountNodeFS("/data", process.env.PLANER_TEST_DATA);
+const data = process.env.PLANER_TEST_DATA;
+if (data) pyodide.mountNodeFS("/data", realpathSync(data)); // a link cannot be mounted
 pyodide.globals.set("words", pyodide.toPy(process.argv.slice(2)));
 process.exitCode = pyodide.runPython(`
 import os, runpy, site, sys
