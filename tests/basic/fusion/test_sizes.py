@@ -24,6 +24,11 @@ def rearranged(s, x, kind):
             return s.Reshape(s.Reshape(x, shape=[s.Mul(a, b), 4]), shape=[1, -1, 4])
         case "halve":
             return s.Reshape(x, shape=[s.Div(a, 2, rounding="floor"), -1, 4])
+        case "quarter":  # below 4, this is a 0 that copies the size
+            quarter = s.Div(a, 4, rounding="floor")
+            return s.Reshape(x, shape=[quarter, -1, 4], copy_zeros=True)
+        case "count":
+            return s.Add(x, s.Reduce(s.Full(shape=[a], value=1.0), function="sum"))
         case "even":
             twice = s.Mul(s.Div(b, 2, rounding="floor"), 2)
             return s.Index(x, index=[[None] * 3, [0, twice, 1]])
@@ -45,7 +50,8 @@ def rearranged(s, x, kind):
     return s.Mul(x, s.Cast(s.Add(a, b), dtype="float32"))
 
 
-KINDS = "swap transpose merge halve even cap shorten double pool positions expand restore scale"
+KINDS = """swap transpose merge halve quarter count even cap shorten double pool positions expand
+restore scale"""
 
 
 @settings(max_examples=150)
@@ -82,6 +88,27 @@ def test_empty_and_single_sizes(shape):
     net = s.net(s.ReLU(rearranged(s, s.input(None, None, 4), "swap")))
     for x in s.noise(2, 3, 4), s.noise(*shape):
         np.testing.assert_array_equal(net(x)[0], np.maximum(x, 0).reshape(*x.shape[1::-1], 4))
+
+
+@pytest.mark.parametrize(("source", "sizes"), [("quotient", (3, 8)), ("slice", (4, 6))])
+def test_a_computed_size_may_be_a_zero_that_copies(source, sizes):
+    s = Sketch()
+    x = s.input(None, None)
+    if source == "quotient":
+        count = s.Div(s.Size(x, axis=0), 4, rounding="floor")
+    else:
+        count = s.Size(s.Index(x, index=[[4, None, 1]]), axis=0)
+    y = s.Reshape(x, shape=[count, -1], copy_zeros=True)
+    net = s.net(s.Full(shape=[s.Size(y, axis=0)], value=1.0))
+    assert [len(net(np.ones((rows, 6)))[0]) for rows in sizes] == [sizes[0], 2]
+
+
+def test_sizes_that_cannot_be_zero_still_cancel_where_zeros_copy():
+    s = Sketch()
+    x = s.Flatten(s.Maxpool(s.input(None, 4, None, None), kernel=[2, 2]), start=2)
+    batch, _, length = s.sizes(x, 3)
+    y = s.Reshape(s.Permute(x, axes=[0, 2, 1]), shape=[batch, 1, length, 4], copy_zeros=True)
+    assert "Size" not in kinds(fuse(s.net(y).graph, [("n", 4, "h", "w")]))
 
 
 def test_indexing_by_integer_arrays_has_a_known_shape():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import planer_layers_basic as layers
@@ -36,7 +37,10 @@ def result_shapes(sizes: Sizes, layer: Layer, shapes: Sequence[Shape]) -> list[S
         found = _rank_only(sizes, layer, shapes)
     if found is None:
         return []
-    return [tuple(map(int, shape)) for shape in (found if isinstance(found, list) else [found])]
+    results = [tuple(map(int, shape)) for shape in (found if isinstance(found, list) else [found])]
+    if kind in _NEVER_EMPTYING and all(map(sizes.is_positive, chain(*shapes))):
+        sizes.positive.update(chain(*results))
+    return results
 
 
 def _rank_only(sizes: Sizes, layer: Layer, shapes: Sequence[Shape]) -> Shape | None:
@@ -68,11 +72,14 @@ def _axis_by_axis(sizes: Sizes, layer: Any, shape: Shape) -> Shape | None:
 
 
 def _reshape(sizes: Sizes, layer: Any, shape: Shape) -> Shape:
-    target = [shape[i] if n == 0 and layer.copy_zeros else n for i, n in enumerate(layer.shape)]
     # Any other stand-in may turn out to be -1.
     target = [
-        n if n == -1 or sizes.is_length(n) or n in shape else sizes.unrelated() for n in target
+        n if n == -1 or sizes.is_length(n) or n in shape else sizes.unrelated() for n in layer.shape
     ]
+    for axis, (asked, size) in enumerate(zip(target, shape, strict=False)):
+        if layer.copy_zeros and asked not in (-1, size) and not sizes.is_positive(asked):
+            # A stand-in that may turn out to be 0 gives either itself or the input's size.
+            target[axis] = sizes.named("unless zero", asked, size) if asked else size
     if -1 in target:
         rest, remainder = divmod(math.prod(shape), -math.prod(target))
         target[target.index(-1)] = sizes.unrelated() if remainder else rest
@@ -166,6 +173,11 @@ def _arange(sizes: Sizes, layer: Any) -> Shape:
 _RESIZING = (
     *CONVOLUTIONS,
     *(layers.Maxpool, layers.Avgpool, layers.AdaptivePool, layers.UpSample, layers.Pad),
+)
+_NEVER_EMPTYING = (
+    *CONVOLUTIONS,
+    *(layers.Maxpool, layers.Avgpool, layers.Reshape, layers.Flatten, layers.Concatenate),
+    *(layers.Add, layers.Mul, layers.PixelShuffle),
 )
 _STRUCTURAL = (
     *(layers.Permute, layers.Flatten, layers.Unsqueeze, layers.Tile, layers.Full, layers.Size),

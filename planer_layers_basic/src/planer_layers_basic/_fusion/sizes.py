@@ -44,6 +44,7 @@ class Sizes:
         self._stand_ins: dict[Hashable, int] = {}
         self.above_one: set[int] = set()
         self.lengths: set[int] = set()  # these are never negative
+        self.positive: set[int] = set()
 
     def named(self, *key: Hashable) -> int:
         """The stand-in for a size, which is the same for the same key."""
@@ -56,6 +57,9 @@ class Sizes:
 
     def is_length(self, size: int) -> bool:
         return size in self.lengths if is_free(size) else size >= 0
+
+    def is_positive(self, size: int) -> bool:
+        return size in self.positive or size in self.above_one if is_free(size) else size > 0
 
     def broadcast(self, *shapes: Shape) -> Shape:
         """The shape of an elementwise result, wherever the shapes allow one."""
@@ -106,6 +110,8 @@ class Sizes:
                 return int(layer.forward(arrays if len(arrays) > 1 else arrays[0]))
         if isinstance(layer, (Add, Mul, Div)) and all(map(self.is_length, numbers)):
             self.lengths.add(result)
+        if isinstance(layer, (Add, Mul)) and all(map(self.is_positive, numbers)):
+            self.positive.add(result)
         return result
 
     def _differ(self, first: int, second: int) -> bool:
