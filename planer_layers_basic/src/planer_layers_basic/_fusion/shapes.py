@@ -72,14 +72,15 @@ def _axis_by_axis(sizes: Sizes, layer: Any, shape: Shape) -> Shape | None:
 
 
 def _reshape(sizes: Sizes, layer: Any, shape: Shape) -> Shape:
+    target = [shape[i] if n == 0 and layer.copy_zeros else n for i, n in enumerate(layer.shape)]
     # Any other stand-in may turn out to be -1.
     target = [
-        n if n == -1 or sizes.is_length(n) or n in shape else sizes.unrelated() for n in layer.shape
+        n if n == -1 or sizes.is_length(n) or n in shape else sizes.unrelated() for n in target
     ]
     for axis, (asked, size) in enumerate(zip(target, shape, strict=False)):
         if layer.copy_zeros and asked not in (-1, size) and not sizes.is_positive(asked):
             # A stand-in that may turn out to be 0 gives either itself or the input's size.
-            target[axis] = sizes.named("unless zero", asked, size) if asked else size
+            target[axis] = sizes.named("unless zero", asked, size)
     if -1 in target:
         rest, remainder = divmod(math.prod(shape), -math.prod(target))
         target[target.index(-1)] = sizes.unrelated() if remainder else rest
@@ -174,6 +175,7 @@ _RESIZING = (
     *CONVOLUTIONS,
     *(layers.Maxpool, layers.Avgpool, layers.AdaptivePool, layers.UpSample, layers.Pad),
 )
+# Where these accept inputs that hold values, their results hold values too.
 _NEVER_EMPTYING = (
     *CONVOLUTIONS,
     *(layers.Maxpool, layers.Avgpool, layers.Reshape, layers.Flatten, layers.Concatenate),

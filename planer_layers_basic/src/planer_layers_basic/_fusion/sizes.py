@@ -59,7 +59,7 @@ class Sizes:
         return size in self.lengths if is_free(size) else size >= 0
 
     def is_positive(self, size: int) -> bool:
-        return size in self.positive or size in self.above_one if is_free(size) else size > 0
+        return (size in self.positive or size in self.above_one) if is_free(size) else size > 0
 
     def broadcast(self, *shapes: Shape) -> Shape:
         """The shape of an elementwise result, wherever the shapes allow one."""
