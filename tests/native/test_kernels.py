@@ -11,6 +11,7 @@ from planer_layers_basic.fused import FusedElementwise, Step
 from planer_native._program import NativeRun
 from planer_native._runtime import table
 from support import native_cases
+from support.fusion import net_of
 
 SPECIAL = [0, -0.0, math.inf, -math.inf, math.nan, 1e-42, -1e-42, 3e38, -3e38, 88.5, -100, 2.5, 3.5]
 STEPS = [
@@ -95,20 +96,20 @@ def padded_by(size):
 
 def test_huge_padding_takes_no_memory(c_runs):
     (conv, pool), x = padded_by(2**20), np.ones((1, 3, 2, 2), "float32")
-    middle = native_cases.net_of(conv)(x)[0, 0, 1, 1]
+    middle = net_of(conv)(x)[0, 0, 1, 1]
     np.testing.assert_allclose(middle, conv.weight[0].sum() + conv.bias[0], rtol=1e-5)
-    assert native_cases.net_of(pool)(x)[0, 0, 1, 1] == 1
+    assert net_of(pool)(x)[0, 0, 1, 1] == 1
     assert c_runs.call_count == 2
 
 
 @pytest.mark.parametrize("layer", padded_by(2**62), ids=["conv", "pool"])
 def test_sizes_that_could_overflow_never_reach_c(layer, c_runs):
-    plan = native_cases.net_of(layer).plan((1, 3, 2, 2))
+    plan = net_of(layer).plan((1, 3, 2, 2))
     assert {plan.engine(node) for node in plan.graph.nodes} == {"numpy"}
 
 
 def test_empty_arrays_stay_with_numpy(c_runs):
-    net = native_cases.net_of(planer.Conv2d(3, 8, 3), planer.ReLU(), planer.Maxpool(2))
+    net = net_of(planer.Conv2d(3, 8, 3), planer.ReLU(), planer.Maxpool(2))
     x = np.zeros((0, 3, 8, 8), "float32")
     assert net(x).shape == Plan(net.graph).run([x]).shape == (0, 8, 4, 4)
     assert not c_runs.called

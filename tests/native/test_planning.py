@@ -11,8 +11,7 @@ from planer_core import Plan
 from planer_native._lowering import weights, winograd
 from planer_native._runtime.memory import place
 from support.accuracy import assert_matches
-from support.fusion import Sketch
-from support.native_cases import net_of
+from support.fusion import Sketch, net_of
 
 X = np.random.default_rng(0).standard_normal((1, 32, 24, 24), np.float32)
 

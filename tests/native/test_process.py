@@ -16,7 +16,7 @@ import planer_native
 from planer_layers_basic import settings
 from planer_native._runtime import table, team
 from planer_native._runtime.library import library
-from support.native_cases import net_of
+from support.fusion import net_of
 from support.other_systems import needs_threads
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 1, 32, 30, 30), np.float32)

@@ -46,6 +46,15 @@ class Sketch:
         return planer.Net.from_graph(self.builder.graph(self.inputs, [*results, *extra]))
 
 
+def net_of(*layers):
+    """The layers in a row, with seeded weights."""
+    sketch = Sketch()
+    y = sketch.input()
+    for layer in layers:
+        y = sketch(layer, y)
+    return planer.Net.from_graph(sketch.builder.graph(sketch.inputs, y))
+
+
 def fused_graph(net, *shapes):
     """The graph that an optimizer receives."""
     seen = []

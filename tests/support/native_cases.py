@@ -12,7 +12,6 @@ from unittest import mock
 
 import numpy as np
 
-import planer
 import planer_layers_basic as basic
 from planer_core import Graph, Node, Plan, Value
 from planer_layers_basic import fused, settings
@@ -22,7 +21,6 @@ from planer_native._lowering import winograd
 from planer_native._lowering.builder import Builder
 from planer_native._program import NativeRun
 from planer_native._runtime import memory, team
-from support.fusion import Sketch
 
 CHANNELS = 1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 33, 48, 65, 70
 ACTIVATIONS = [
@@ -401,15 +399,6 @@ def keep_buffers_apart():
 
     team.team_of(3)  # whose state must be aligned
     make_table, Builder.table, memory.Block.__init__ = Builder.table, table, exact
-
-
-def net_of(*layers):
-    """The layers in a row, with seeded weights."""
-    sketch = Sketch()
-    y = sketch.input()
-    for layer in layers:
-        y = sketch(layer, y)
-    return planer.Net.from_graph(sketch.builder.graph(sketch.inputs, y))
 
 
 if __name__ == "__main__":
