@@ -214,7 +214,7 @@ class Shrink(Pointwise):
         self.threshold, self.bias = number("threshold", threshold), number("bias", bias)
 
     def _compute(self, xp: Any, x: Array) -> Array:
-        moved = x - xp.sign(x) * self.bias
+        moved = xp.where(x < -self.threshold, x + self.bias, x - self.bias)
         return xp.where(xp.abs(x) <= self.threshold, xp.zeros((), dtype=x.dtype), moved)
 
 
