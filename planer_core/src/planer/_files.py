@@ -1,13 +1,22 @@
-"""Writes files without leaving a half-made one, and without destroying an input."""
+"""Writes files without leaving a half-made one, and without destroying anyone's data."""
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from planer_core import FileError, InputError
 from planer_core.tools import replacing as replacing
+
+_opened: ContextVar[list[Path]] = ContextVar("opened")
+_TICK_NS, _TICKS = 100, 10**6  # Windows keeps times to 100 ns, and a signature fills 0.1 s of them
 
 
 def make_parent(path: Path) -> None:
@@ -36,3 +45,51 @@ def protect_inputs(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     for path in outputs:
         if (found := identity(path)) is not None and found in protected:
             raise InputError(f"that would overwrite the input {protected[found]}: change -o")
+
+
+@contextmanager
+def files_opened() -> Iterator[list[Path]]:
+    """The files that the block opens. Only a format's reader knows a source's companions."""
+    _watch_opening()
+    opened: list[Path] = []
+    token = _opened.set(opened)
+    try:
+        yield opened
+    finally:
+        _opened.reset(token)
+
+
+@functools.cache  # a hook cannot be removed
+def _watch_opening() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            _opened.get([]).append(Path(os.fsdecode(arguments[0])))
+
+    sys.addaudithook(hook)
+
+
+def _signed_time(status: os.stat_result) -> int:
+    """The time of last change, with a checksum of that time and the size as its last digits."""
+    start = status.st_mtime_ns - status.st_mtime_ns % (_TICKS * _TICK_NS)
+    return start + (zlib.crc32(b"%d %d" % (start, status.st_size)) % (_TICKS - 1) + 1) * _TICK_NS
+
+
+def sign_results(paths: Iterable[Path]) -> None:
+    """Mark files as Planer's. This suits every format, leaves no litter, and ends with an edit."""
+    for path in paths:
+        with suppress(OSError):  # then it counts as someone else's, which is safe
+            status = path.stat()
+            os.utime(path, ns=(status.st_atime_ns, _signed_time(status)))
+
+
+def protect_unnamed(outputs: Iterable[Path], named: Path) -> None:
+    """Raise if a name that Planer made up is taken by anything but an unchanged result of its own.
+
+    Zarr folders are left to their writer, which finds its mark inside them.
+    """
+    for path in outputs:
+        if path != named and path.is_file() and _signed_time(now := path.stat()) != now.st_mtime_ns:
+            raise InputError(
+                f"that would replace {path}, which is not a result as Planer wrote it: "
+                "write somewhere else, or remove it first"
+            )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from planer._cli import options, recipe
 from planer._cli.console import Progress, say
 from planer._errors import explain
-from planer._files import protect_inputs
+from planer._files import files_opened, protect_inputs, protect_unnamed, sign_results
 from planer._recipes.predictor import Predictor, Task
 from planer._recipes.tables import TABLE_SUFFIXES, Row, table_text, write_table
 from planer._tasks.jobs import Job, find_inputs, output_format, plan_jobs
@@ -36,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output, given = arguments.output, recipe.given_options(arguments)
-    net = read_net(arguments.model, arguments.weights)
+    with files_opened() as protected:
+        net = read_net(arguments.model, arguments.weights)
     predictor = Predictor(net, given, raw=arguments.raw, series=arguments.series)
     if not (output or predictor.is_detector or predictor.recipe.keys() & {"top", "labels"}):
         raise InputError("say where the result goes: -o FILE, -o FOLDER or --top 5")
@@ -51,10 +53,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     outputs = ["boxes"] if task == "boxes" else predictor.outputs
     jobs = plan_jobs(found, len(net.graph.inputs), outputs, destination, file_format)
-    protected = model_files(arguments.model, arguments.weights)
+    protected += model_files(arguments.model, arguments.weights)
     protected += [source for job in jobs for source in job.sources]
     protected += [arguments.labels] if arguments.labels else []
-    protect_inputs(protected, [*table, *(path for job in jobs for path in job.targets)])
+    results = [*table, *(path for job in jobs for path in job.targets)]
+    if destination and Path(destination).is_file():  # it may be a part of a multi-file picture
+        with files_opened() as parts, suppress(Exception):  # the job itself reports a failure
+            predictor.opened(jobs[0].sources)
+        protected += parts
+    protect_inputs(protected, results)
+    protect_unnamed(results, Path(output or ""))
     _mention(skipped, arguments.recursive)
 
     rows, failed = _run_jobs(predictor, task, jobs, arguments)
@@ -105,6 +113,7 @@ def _run_jobs(
                 failed += 1
                 say(f"planer: error: {printable(job.label)}: {explain(error)}")
                 continue
+            sign_results(job.targets)
             rows += (own := [{"file": job.label, **row} for row in found])
             if not arguments.output:
                 text = table_text(own) or f"{printable(job.label)}\n  nothing was found"

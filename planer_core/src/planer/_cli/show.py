@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from planer._cli import options
-from planer._files import make_parent, protect_inputs
+from planer._files import files_opened, make_parent, protect_inputs
 from planer_core import InputError, read_net
 from planer_core.tools import model_files
 
@@ -17,9 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    net = read_net(arguments.model, arguments.weights)
+    with files_opened() as opened:
+        net = read_net(arguments.model, arguments.weights)
     if arguments.output is not None:
-        protect_inputs(model_files(arguments.model, arguments.weights), [arguments.output])
+        protect_inputs(opened + model_files(arguments.model, arguments.weights), [arguments.output])
         make_parent(arguments.output)
     warnings.filterwarnings("error", "there is no display")
     try:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from planer._files import protect_inputs
+from planer._files import protect_inputs, protect_unnamed, sign_results
 from planer._images import FORMATS, Image, Pipeline, Port, name_and_suffix, open_image, write_npz
 from planer._images.arranging import Inlet
 from planer._images.image import UNNAMED
@@ -59,7 +59,9 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
         task = predictor.task(suffix)
         files = targets(path, ["boxes"] if task == "boxes" else predictor.outputs)
         protect_inputs([Path(p) for p in pictures if isinstance(p, (str, os.PathLike))], files)
+        protect_unnamed(files, path)
         predictor.run(task, pictures, files)
+        sign_results(files)
         return None
     if predictor.is_detector:
         return predictor.finder.detections(*predictor.opened(pictures))

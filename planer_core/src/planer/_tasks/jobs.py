@@ -1,6 +1,7 @@
 """Which files `planer run` reads, and where each result goes."""
 
 import glob
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,9 @@ from planer._images import FORMATS, is_image, name_and_suffix
 from planer._recipes.predictor import Targets, targets
 from planer_core import InputError, MissingFileError
 from planer_core.tools import Names
+
+# As in a.h5 and a.7z. A number or a version, as in results.2 and results.v2, names a folder.
+_FILE_SUFFIX = re.compile(r"\.(?!v\d+$)\d?[^\W\d_][^\W_]*", re.IGNORECASE)
 
 
 class Input(NamedTuple):
@@ -117,9 +121,10 @@ def plan_jobs(
     else:
         if output.is_file():
             raise InputError(f"{output} is a file, and not of a type that can be written")
-        suffix, is_single = output.suffix[1:], len(groups) == 1 and not found[0].is_listed
-        if is_single and suffix.isalpha() and not _is_folder(destination) and not file_format:
-            raise InputError(f"cannot write .{suffix}: use {', '.join(FORMATS)}, or a folder")
+        if _FILE_SUFFIX.fullmatch(output.suffix) and not _is_folder(destination):
+            raise InputError(
+                f"cannot write {output.suffix}: use {', '.join(FORMATS)}, or end a folder with /"
+            )
         file_format = file_format or "npy"
         stems = _distinct_stems([group[0].name for group in groups], file_format)
         paths = [output / f"{stem}.{file_format}" for stem in stems]
