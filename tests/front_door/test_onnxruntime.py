@@ -126,6 +126,60 @@ def test_a_named_size_can_be_fixed(ort, path):
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
 
 
+@both
+def test_a_session_keeps_its_own_options_and_descriptions(ort, path):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = np.int64(2)
+    session = ort.InferenceSession(path, options)
+    options.add_free_dimension_override_by_name("batch", 4)
+    session.get_inputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map.clear()
+    assert session.get_inputs()[0].shape == ["batch", 3]
+    assert session.get_modelmeta().custom_metadata_map == {"alphabet": "aé字"}
+    assert len({*session.get_outputs(), session.get_modelmeta()}) == 3
+    assert_results(session.run(None, FEED))
+
+
+def test_output_names_may_come_from_a_generator(path):
+    session = ours.InferenceSession(path)
+    assert_results(session.run((output.name for output in session.get_outputs()), FEED))
+
+
+def session_of(ort, graph):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> g {graph}')
+    return ort.InferenceSession(model.SerializeToString())
+
+
+@both
+def test_containers_name_the_type_of_their_items(ort):
+    graph = """(seq(int64[?]) x, optional(float[2]) z) => (seq(int64[?]) y, optional(float[2]) w)
+        { y = Identity(x)  w = Identity(z) }"""
+    session = session_of(ort, graph)
+    for side in session.get_inputs(), session.get_outputs():
+        assert [each.type for each in side] == ["seq(tensor(int64))", "optional(tensor(float))"]
+
+
+@both
+@pytest.mark.parametrize("op", ["Gather", "GatherND", "Expand"])
+def test_a_bad_index_or_size_is_an_invalid_argument(ort, op):
+    session = session_of(ort, f"(float[3] x, int64[1] i) => (y) {{ y = {op}(x, i) }}")
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidArgument) as caught:
+        session.run(None, {"x": np.ones(3, "f"), "i": np.int64([9])})
+    assert ort is theirs or isinstance(caught.value, planer.LayerError)
+
+
+@both
+@needs_recent_runtime
+def test_a_value_describes_and_shares_its_array(ort):
+    x = FEED["x"].copy()
+    value = ort.OrtValue.from_dlpack(x)
+    assert (value.element_type(), value.tensor_size_in_bytes()) == (onnx.TensorProto.FLOAT, 24)
+    assert value.has_value() and not (value.is_sparse_tensor() or value.is_tensor_sequence())
+    assert np.shares_memory(np.from_dlpack(value), x)
+    bits = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(x, onnx.TensorProto.INT32)
+    assert bits.numpy().tolist() == x.view(np.int32).tolist()
+
+
 def test_options_that_would_change_results_are_refused():
     with pytest.raises(planer.UnsupportedError, match="replace weights"):
         ours.SessionOptions().add_initializer("w", None)

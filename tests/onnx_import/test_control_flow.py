@@ -300,3 +300,14 @@ def test_an_error_in_deep_branches_is_not_tried_again_at_each_level(monkeypatch)
     with pytest.raises(planer.LayerError, match="out of range"):
         net(noise(3), [9], True)
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("turn", ["int64", "int64[1]", "int64[?]"])
+@pytest.mark.parametrize("condition", ["bool", "bool[1]"])
+def test_a_loops_own_values_have_the_rank_that_its_body_declares(turn, condition):
+    model = model_of(f"""(float[3] x, int64[1] count) => (picked, stops) {{
+        picked, stops = Loop(count, "") <body = step ({turn} i, {condition} go) => (on, item, stop)
+            {{ on = Identity(go)  item = Gather(x, i)  stop = Not(go) }}> }}""")
+    feeds = {"x": noise(3), "count": np.int64([3])}
+    for found in on_each_engine(open_net(model), *feeds.values()):
+        assert_matches(found, runtime(model).run(None, feeds))

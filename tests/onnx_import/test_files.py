@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planer
+from planer.onnxruntime import SessionOptions
 from support.accuracy import assert_matches
 from support.models.onnx_models import make_model, noise, runtime
 from support.other_systems import needs_links
@@ -98,6 +99,29 @@ def test_external_data(split):
     assert_matches(planer.read_net(split)(*FEED.values()), runtime(split).run(None, FEED))
     with pytest.raises(planer.ModelError, match="by its path"):
         planer.InferenceSession(split.read_bytes())
+
+
+def test_external_data_need_not_state_its_length(split):
+    expected = runtime(split).run(None, FEED)
+    model = onnx.load(split, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data.remove(next(e for e in tensor.external_data if e.key == "length"))
+    split.write_bytes(model.SerializeToString())
+    with (split.parent / "weights.bin").open("ab") as weights:
+        weights.write(bytes(8))
+    assert_matches(planer.read_net(split)(*FEED.values()), expected)
+
+
+def test_a_session_reads_external_data_from_the_folder_in_its_options(split, tmp_path):
+    expected, beside = runtime(split).run(None, FEED), split.parent / "weights.bin"
+    beside.write_bytes(bytes(beside.rename(tmp_path / "weights.bin").stat().st_size))
+    options = SessionOptions()
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(tmp_path))
+    for source in split, split.read_bytes():
+        assert_matches(planer.InferenceSession(source, options).run(None, FEED), expected)
+    with pytest.raises(planer.InputError, match="has its weights already"):
+        planer.InferenceSession(planer.read_net(split), options)
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", pytest.param("link", marks=needs_links)])

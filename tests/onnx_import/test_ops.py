@@ -353,3 +353,14 @@ def test_double_precision_keeps_its_type_where_weights_are_single(body):
     (expected,) = runtime(make_model(body, single)).run(None, single)
     ours = open_model(make_model(body, double)).run(None, double)
     assert_matches(ours, [expected.astype(np.float64)])
+
+
+@pytest.mark.parametrize("lambd", [-5.0, 0.0, 2.0])
+def test_shrink(lambd):
+    x = np.float32([-7, -2, 0, 3, 8, np.nan])
+    assert_as_runtime(f"y = Shrink{attributes(lambd=lambd, bias=1.5)}(x)", {"x": x})
+
+
+def test_batch_norm_of_a_vector():
+    one_channel = {name: array[:1] for name, array in C.items()}
+    assert_as_runtime("y = BatchNormalization(x, s, b, m, v)", {"x": noise(10)}, one_channel)

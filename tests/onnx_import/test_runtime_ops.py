@@ -153,6 +153,15 @@ def test_multi_head_attention(present, form):
     check(body, inputs, {"b": noise(24), "bias": noise(2, 2, 5, keys)}, outputs=outputs)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (2, 5), (5, 2)])
+@pytest.mark.parametrize("past", ["", ', "", "", "", past, past'])
+@needs_recent_runtime
+def test_the_last_causal_query_sees_every_key(queries, keys, past):
+    inputs = {"x": noise(2, queries, 8), "k": noise(2, keys, 8), "past": noise(2, 2, 3, 4)}
+    op = f"{MS}.MultiHeadAttention{attributes(num_heads=2, unidirectional=1)}"
+    check(f"y, keys, values = {op}(x, k, k{past})", inputs, outputs="y, keys, values")
+
+
 @given(st.sets(st.sampled_from(["interleaved", "by head", "partly", "from an offset"])))
 def test_rotary_embedding(present):
     given = {"interleaved": int("interleaved" in present)}

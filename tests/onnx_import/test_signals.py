@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planer
+from support.engines import on_each_engine
 from support.models.onnx_models import assert_as_runtime, make_model, noise, open_model
 
 X = {"x": np.zeros((50, 400), np.float32)}
@@ -24,6 +25,49 @@ def test_dft(form, length):
 def test_stft(shape, inputs, onesided):
     body = f"y = STFT<onesided = {onesided}>(x, step, {inputs})"
     assert_as_runtime(body, {"x": noise(*shape)}, {"step": 5, "window": noise(20), "length": 20})
+
+
+TRANSFORMS = [
+    "s = STFT(x, step, window) t = Reshape(s, bins)",
+    "w = Mul(x, window) u = Unsqueeze(w, last) s = DFT<onesided = 1>(u) t = Mul(unit, s)",
+]
+PARTS = [
+    "re = Gather<axis = -1>(t, first) im = Gather<axis = -1>(t, second)",
+    "p, q = Split<axis = -1>(t) re = Squeeze(p, last) im = Squeeze(q, last)",
+]
+ANGLE = """a = Atan(slope) up = Greater(im, zero) left = Less(re, zero) more = Add(a, pi)
+    less = Sub(a, pi) turned = Where(up, more, less) y = Where(left, turned, a)"""
+
+
+def phases(transform, parts, ending, x):
+    """The results of each engine, and the spectrum, for frames of 20 samples."""
+    window = np.hanning(21)[:20].astype(np.float32)
+    constants = {"step": 5, "window": window, "bins": [-1, 11, 2], "last": [-1], "unit": 1.0}
+    constants |= {"first": 0, "second": 1, "zero": 0.0, "pi": np.pi}
+    model = make_model(f"{transform} {parts} slope = Div(im, re) {ending}", {"x": x}, constants)
+    results = [y for (y,) in on_each_engine(open_model(model).run, None, {"x": x})]
+    return results, np.fft.rfft(np.float64(x * window))
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("parts", PARTS)
+@pytest.mark.parametrize("ending", ["y = Atan(slope)", ANGLE], ids=["atan", "angle"])
+def test_the_phase_of_a_spectrum(transform, parts, ending):
+    x = np.concatenate([noise(8, 20), np.zeros((1, 20)), np.full((1, 20), np.nan)], dtype="f")
+    results, spectrum = phases(transform, parts, ending, x)
+    bins = spectrum[:8]
+    expected = np.angle(bins + 0j) if ending == ANGLE else np.arctan(bins.imag / bins.real)
+    for y in results:
+        np.testing.assert_allclose(y[:8], expected, atol=1e-4)
+        assert not y[8].any() and np.isnan(y[9]).all()
+    flat = np.linspace(-0.3, 0.3, 3000, dtype=np.float32)[:, None].repeat(20, 1)
+    assert np.isfinite(phases(transform, parts, ending, flat)[0]).all()
+
+
+def test_other_quotients_of_zeros_are_no_numbers():
+    silence = np.zeros((1, 20), np.float32)
+    assert np.isnan(phases(TRANSFORMS[0], PARTS[0], "y = Identity(slope)", silence)[0]).all()
+    assert np.isnan(drawing("q = Div(x, x) y = Atan(q)")(silence)).all()
 
 
 def drawing(body, inputs=X):

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from planer_core import Array, FileError, MissingFileError, ModelError
 from planer_onnx._limits import Budget
+from planer_onnx._types import NARROW, type_name
 
 _LARGEST_FILE = 1 << 31
 
@@ -73,16 +74,24 @@ def _densified(sparse: onnx.SparseTensorProto, model_path: Path | None, budget: 
     return dense
 
 
+def _stored_size(tensor: onnx.TensorProto) -> int:
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        raise ModelError(f"tensor {tensor.name!r} is damaged: its type is {tensor.data_type}")
+    whole = 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    bits, *_ = NARROW.get(type_name(tensor.data_type), (whole,))
+    return int(math.prod(tensor.dims) * bits + 7) // 8
+
+
 def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None, budget: Budget) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     label = f"tensor {tensor.name!r} keeps its data in {location!r}"
     if model_path is None:
-        raise ModelError(f"{label}: open the model by its path, not from memory")
+        raise ModelError(f"{label}: open the model by its path, or name its data's folder")
     folder = model_path.parent
     try:
         path: Path = (folder / location).resolve()
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0))
     except (ValueError, OSError, RuntimeError) as error:
         raise ModelError(f"{label}, at a place that is not valid: {error}") from error
     # In a download cache, the model and its data are both links into one folder of blobs.
@@ -101,6 +110,6 @@ def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None, budget: B
             raise ModelError(f"{label}, which is truncated")
         with path.open("rb") as file:
             file.seek(offset)
-            return file.read(available if length < 0 else length)
+            return file.read(length if length > 0 else min(_stored_size(tensor), available))
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from error

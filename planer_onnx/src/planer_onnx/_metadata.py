@@ -37,8 +37,12 @@ def _entry(entry: onnx.ValueInfoProto, inferred: Type) -> dict[str, Any]:
     """An input or output as the file declares it. Inference fills in what that leaves out."""
     declared = Type.of(entry.type)
     known = declared if declared.code else inferred
+    said: dict[str, Any] = {"name": _text(entry.name)}
+    if entry.type.HasField("optional_type"):
+        said["optional"] = True
     if known.kind != "tensor":
-        return {"name": _text(entry.name), "dtype": known.kind, "shape": None}
+        items = Type(known.code).dtype
+        return said | {"dtype": known.kind, "shape": None, "items": getattr(items, "name", None)}
     shape: Any = inferred.shape if declared.shape is None else declared.shape
     if axes := entry.type.tensor_type.shape.dim:
         fits = inferred.shape is not None and len(inferred.shape) == len(axes)
@@ -47,8 +51,7 @@ def _entry(entry: onnx.ValueInfoProto, inferred: Type) -> dict[str, Any]:
             next((n for n in (size, other) if n is not None), _text(axis.dim_param) or None)
             for size, other, axis in zip(shape, found, axes, strict=True)
         ]
-    return {
-        "name": _text(entry.name),
+    return said | {
         "dtype": None if known.dtype is None else known.dtype.name,
         "shape": None if shape is None else list(shape),
     }

@@ -29,11 +29,14 @@ from planer_onnx._ultralytics import ultralytics_recipe
 
 @hookimpl
 def planer_read(path: Path, options: Mapping[str, Any]) -> Graph:
-    if unknown := sorted(options.keys() - {"disable", "content"}):
+    if unknown := sorted(options.keys() - {"disable", "content", "data_folder"}):
         raise InputError(f"an ONNX model takes no option {unknown[0]!r}")
     content = options.get("content")
     model, size = load_model(path if content is None else bytes(content))
-    return convert(model, size, path if content is None else None, options.get("disable", ()))
+    place = path if content is None else None
+    if folder := options.get("data_folder"):  # external data is read as if the model were there
+        place = Path(folder, path.name)
+    return convert(model, size, place, options.get("disable", ()))
 
 
 def convert(model: onnx.ModelProto, size: int, model_path: Path | None, disable: Any) -> Graph:

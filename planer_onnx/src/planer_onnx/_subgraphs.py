@@ -64,9 +64,14 @@ def _if(graphs: Any, args: Any, types: Mapping[Value, Type], parse: Parse) -> _P
 
 
 def _loop(graphs: Any, args: Any, types: Mapping[Value, Type], parse: Parse) -> _Parsed:
-    condition = Type(TensorProto.BOOL, ()) if args["cond"] is None else types[args["cond"]]
+    # As in ONNX Runtime, the loop's own values are vectors of one if the body declares any axis.
+    turn, condition = (
+        Type(code, (1,) if Type.of(graphs["body"].input[position].type).shape else ())
+        for position, code in enumerate([TensorProto.INT64, TensorProto.BOOL])
+    )
+    condition = condition if args["cond"] is None else types[args["cond"]]
     carried = [condition, *(types[value] for value in args["v_initial"])]
-    body, final = _repeated(graphs["body"], [Type(TensorProto.INT64, ())], carried, [], parse)
+    body, final = _repeated(graphs["body"], [turn], carried, [], parse)
     return {"body": body}, [*final[1:], *(_stacked(t, 0) for t in body.types[len(carried) :])]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from planer.onnxruntime._description import as_dtype, type_name
+from planer.onnxruntime._description import as_dtype, type_code, type_name
 from planer_core import Array, InputError, UnsupportedError
 
 
@@ -43,6 +43,24 @@ class OrtValue:
     ) -> OrtValue:
         return cls.ortvalue_from_numpy(np.zeros(shape, as_dtype(element_type)), device_type)
 
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """The same memory, read as another type of the same width."""
+        dtype = as_dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise InputError(f"{data.dtype} cannot be read as {dtype}, which has another width")
+        return cls.ortvalue_from_numpy(data.view(dtype))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls.ortvalue_from_numpy(np.from_dlpack(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
@@ -61,8 +79,23 @@ class OrtValue:
     def device_name(self) -> str:
         return "cpu"
 
+    def element_type(self) -> int:
+        return type_code(self._array.dtype)
+
+    def tensor_size_in_bytes(self) -> int:
+        return int(self._array.nbytes)
+
+    def has_value(self) -> bool:
+        return self._array is not None
+
     def is_tensor(self) -> bool:
-        return True
+        return not self.is_tensor_sequence()
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._array, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         new, own = np.asarray(data), self._array

@@ -22,7 +22,7 @@ class NodeArg:
 
     name: str
     type: str | None
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,22 @@ class ModelMetadata:
     description: str = ""
     graph_description: str = ""
     version: int = 0
-    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+    custom_metadata_map: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 def type_name(dtype: Any) -> str | None:
     """ONNX's name for a NumPy type, such as `tensor(float)`."""
     if dtype is None:
         return None
-    name = str(dtype)
-    return "seq(tensor)" if name == "sequence" else f"tensor({_TYPE_NAMES.get(name, name)})"
+    return f"tensor({_TYPE_NAMES.get(str(dtype), dtype)})"
+
+
+def type_code(dtype: Any) -> int:
+    """ONNX's number for a NumPy type."""
+    for code, name in _TYPE_CODES.items():
+        if dtype == name:
+            return code
+    raise UnsupportedError(f"Planer has no number in ONNX for the type {dtype}")
 
 
 def as_dtype(element_type: Any) -> np.dtype[Any]:
@@ -57,7 +64,10 @@ def as_dtype(element_type: Any) -> np.dtype[Any]:
 def node_arg(name: str, entry: Mapping[str, Any], sizes: Mapping[str, int]) -> NodeArg:
     """`entry` is one of a net's signature, and `sizes` replaces the names of free sizes."""
     shape = [sizes.get(size, size) for size in entry.get("shape") or ()]
-    return NodeArg(name, type_name(entry.get("dtype")), shape)
+    kind = type_name(entry.get("dtype"))
+    if entry.get("dtype") == "sequence":
+        kind = f"seq({type_name(entry.get('items')) or 'tensor'})"
+    return NodeArg(name, f"optional({kind})" if entry.get("optional") else kind, shape)
 
 
 def metadata(source: Mapping[str, Any]) -> ModelMetadata:

@@ -1,5 +1,6 @@
 """Options for sessions and runs. Most of them tune ONNX Runtime, and change nothing here."""
 
+import operator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NoReturn
@@ -66,7 +67,7 @@ class SessionOptions(_Options):
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Let the session report this size in place of the name."""
-        self._sizes[name] = size
+        self._sizes[name] = operator.index(size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         """A hint for ONNX Runtime's optimizer. Planer plans for each size as it comes."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,15 +15,22 @@ from planer.onnxruntime._binding import IOBinding, OrtValue
 from planer.onnxruntime._description import ModelMetadata, NodeArg, metadata, node_arg
 from planer.onnxruntime._options import SessionOptions
 from planer.onnxruntime._process import PROVIDER
-from planer_core import Array, InputError, Net, PlanerError, Value, read_net
+from planer_core import Array, InputError, LayerError, Net, PlanerError, Value, read_net
 from planer_core.tools import signature
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+
+class _RunError(LayerError, InputError):
+    """ONNX Runtime's ops report a bad index or size as `InvalidArgument`, or by other names."""
 
 
 class InferenceSession:
     """Runs a model by input and output names, as `onnxruntime.InferenceSession` does.
 
     It takes a `Net`, or a path or bytes that `read_net` opens. Of the options, the thread count
-    takes effect. Providers are accepted and ignored, since `planer.core` chooses the array library.
+    and the folder of external data take effect. Providers are accepted and ignored, since
+    `planer.core` chooses the array library.
     """
 
     net: Net
@@ -37,17 +46,24 @@ class InferenceSession:
         provider_options: Any = None,
         **kwargs: Any,
     ) -> None:
+        reading = {}
+        with suppress(AttributeError, RuntimeError):  # there are no options, or no such entry
+            if folder := sess_options.get_session_config_entry(_DATA_FOLDER):
+                reading["data_folder"] = folder
         if isinstance(path_or_bytes, Net):
+            if reading:
+                raise InputError(f"a Net has its weights already, so {_DATA_FOLDER} cannot apply")
             self.net = path_or_bytes
         elif isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
-            self.net = read_net(bytes(path_or_bytes))
+            self.net = read_net(bytes(path_or_bytes), **reading)
         elif isinstance(path_or_bytes, (str, os.PathLike)):
-            self.net = read_net(path_or_bytes)
+            self.net = read_net(path_or_bytes, **reading)
         else:
             raise InputError(f"expected a path, bytes or a Net, not {type(path_or_bytes).__name__}")
         # ONNX Runtime's own options object serves too, but it cannot be pickled with the session.
-        self._options = sess_options if isinstance(sess_options, SessionOptions) else None
-        self._threads = max(0, getattr(sess_options, "intra_op_num_threads", 0))
+        if isinstance(sess_options, SessionOptions):
+            self._options = copy.deepcopy(sess_options)
+        self._threads = max(0, operator.index(getattr(sess_options, "intra_op_num_threads", 0)))
 
     @cached_property
     def _input_names(self) -> list[str]:
@@ -78,20 +94,20 @@ class InferenceSession:
         return metadata(self.net.meta.get("source", {}))
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._inputs)
+        return copy.deepcopy(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._outputs)
+        return copy.deepcopy(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """None, since a call cannot replace a weight."""
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._metadata
+        return copy.deepcopy(self._metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options or SessionOptions(intra_op_num_threads=self._threads)
+        return copy.deepcopy(self._options) or SessionOptions(intra_op_num_threads=self._threads)
 
     def get_providers(self) -> list[str]:
         return [PROVIDER]
@@ -113,7 +129,7 @@ class InferenceSession:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Array],
         run_options: Any = None,
     ) -> list[Array]:
@@ -125,14 +141,18 @@ class InferenceSession:
             raise InputError(f"the model's inputs are {inputs}, and {list(input_feed)} were given")
         if isinstance(output_names, str):
             raise InputError(f"output_names must be a list, such as [{output_names!r}], or None")
-        if unknown := [name for name in output_names or () if name not in outputs]:
+        wanted = [] if output_names is None else list(output_names)
+        if unknown := [name for name in wanted if name not in outputs]:
             raise InputError(f"the model has no output {unknown[0]!r}: it has {outputs}")
         if getattr(run_options, "terminate", False):
             raise PlanerError("the run did not start, since its options have `terminate` set")
-        with self._own_threads():
-            tree = self.net(*(input_feed[name] for name in inputs))
+        try:
+            with self._own_threads():
+                tree = self.net(*(input_feed[name] for name in inputs))
+        except LayerError as error:
+            raise _RunError(*error.args) from error
         results = [result for _, result in _by_name(self._output_tree, tree)]
-        return [results[outputs.index(name)] for name in output_names] if output_names else results
+        return [results[outputs.index(name)] for name in wanted] if wanted else results
 
     def _own_threads(self) -> AbstractContextManager[Any]:
         if not self._threads:
@@ -143,7 +163,7 @@ class InferenceSession:
 
     def run_async(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Array],
         callback: Callable[[list[Array], Any, str], Any],
         user_data: Any,
@@ -162,7 +182,7 @@ class InferenceSession:
 
     def run_with_ort_values(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: Any = None,
     ) -> list[OrtValue]:

@@ -24,8 +24,9 @@ from planer_onnx._converters import (
 )
 
 _FAMILIES = (
+    signals,  # its Atan is tried before the general one
     *(convolution, elementwise, indexing, normalization, patterns, pooling),
-    *(products, recurrent, reductions, resampling, shapes, signals),
+    *(products, recurrent, reductions, resampling, shapes),
     *(attention, control, fused, integer_products, quantization),
 )
 

@@ -70,6 +70,8 @@ def _attend(
     past: list[Value],
     mask: Value | None,
     bias: Value | None,
+    key_per_query: bool,
+    /,
     *,
     scale: float = 0.0,
     unidirectional: int = 0,
@@ -82,11 +84,16 @@ def _attend(
     if mask is not None:
         padding = _padding_bias(b, mask, k, mask_filter_value)
         bias = b.add(layers.Add(), bias, padding) if bias else padding
-    if unidirectional and past:
-        own = b.add(layers.Add(), positions(b, size(b, q, 2), 1), size(b, past[0], 2))
+    causal = bool(unidirectional and key_per_query and not past)
+    if unidirectional and not causal:
+        queries = positions(b, size(b, q, 2), 1)
+        own = b.add(layers.Add(), queries, size(b, past[0], 2) if past else 0)
         seen = b.add(layers.Compare("le"), positions(b, size(b, k, 2), 0), own)
+        # ONNX Runtime hides no key from the last query, even where there are more keys.
+        is_last = b.add(layers.Compare("eq"), b.add(layers.Add(), queries, 1), size(b, q, 2))
+        seen = b.add(layers.Binary("or"), seen, is_last)
         bias = b.add(layers.Where(), seen, bias or 0.0, -math.inf)
-    layer = layers.Attention(scale or None, causal=bool(unidirectional and not past))
+    layer = layers.Attention(scale or None, causal=causal)
     return _by_position(b, b.add(layer, q, k, v, *filter(None, [bias]))), k, v
 
 
@@ -105,7 +112,7 @@ def _attend_to_self(
     parts = b.add(layers.Split(qkv_hidden_sizes, -1, 3), projected, outputs=3)
     earlier = [index(b, past, 0), index(b, past, 1)] if past else []
     projections = [_by_head(b, x, num_heads) for x in parts]
-    y, *cache = call(_attend, b, projections, earlier, mask, bias, **options)
+    y, *cache = call(_attend, b, projections, earlier, mask, bias, True, **options)
     return y, b.add(layers.Concatenate(0), *(b.add(layers.Unsqueeze(0), x) for x in cache))
 
 
@@ -175,7 +182,7 @@ def multi_head_attention(
         biased = b.add(layers.Add(), x, _features(b, bias, *edges[n : n + 2])) if bias else x
         projections[n] = _by_head(b, biased, num_heads)
     past = [past_k, past_v] if past_k and past_v else []
-    return call(_attend, b, projections, past, mask, score_bias, **options)
+    return call(_attend, b, projections, past, mask, score_bias, False, **options)
 
 
 def _rotated(b: Builder, x: Value, places: Any, cos: Value, sin: Value, interleaved: int) -> Any:

@@ -65,10 +65,15 @@ def loop(
         body.inputs[2 + k].shape = v_initial[k].shape
     inputs = [value for k, value in enumerate(body.inputs, -2) if k not in fixed]
     outputs = tuple(value for k, value in enumerate(body.outputs, -1) if k not in fixed)
+    step = _lowered(b, Graph(inputs, body.nodes, outputs), outer)
+    if inputs[0].shape == (1,):  # the layer counts with a scalar
+        turn = Value("round")
+        widening = Node.of(layers.Reshape([1]), [turn], inputs[:1], "round")
+        step = Graph([turn, *step.inputs[1:]], [widening, *step.nodes], step.outputs)
     results = b.add(
-        layers.Loop(_lowered(b, Graph(inputs, body.nodes, outputs), outer), stacked),
+        layers.Loop(step, stacked),
         M or np.iinfo(np.int64).max,
-        cond or True,
+        cond or np.ones(inputs[1].shape or (), bool),
         *(value for k, value in enumerate(v_initial) if k not in fixed),
         *filter(_varies, outer),
         outputs=len(outputs) - 1,

@@ -163,7 +163,9 @@ def thresholdedrelu(b: Builder, X: Value, alpha: float) -> Any:
 
 @rules("Shrink")
 def shrink(b: Builder, input: Value, lambd: float, bias: float) -> Any:
-    return keep_integers(b, b.add(layers.Shrink(lambd, bias), input), input)
+    y = b.add(layers.Shrink(lambd, bias), input)
+    is_number = b.add(layers.Compare("eq"), y, y)  # ONNX gives 0 for NaN, where PyTorch keeps it
+    return keep_integers(b, b.add(layers.Where(), is_number, y, number(b, 0, input)), input)
 
 
 @rules("Clip")

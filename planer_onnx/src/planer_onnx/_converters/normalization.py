@@ -39,7 +39,11 @@ def batchnorm(
     if any(value.name for value in b.node.outputs[1:]):
         raise UnsupportedError("it is in training mode, and Planer does inference only")
     weights = {"weight": scale, "bias": B, "mean": mean or input_mean, "variance": var or input_var}
-    return b.add(layers.BatchNorm, X, weights=weights, channels=size(b, scale, 0), eps=epsilon)
+    # An input of one axis has one channel.
+    may_be_vector = len(X.shape) == 1 if X.shape is not None else scale.shape == (1,)
+    x = reshape(b, X, [-1, 1]) if may_be_vector else X
+    y = b.add(layers.BatchNorm, x, weights=weights, channels=size(b, scale, 0), eps=epsilon)
+    return reshape(b, y, sizes(b, X)) if may_be_vector else y
 
 
 @rules("InstanceNormalization")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Value
+from planer_core import Builder, Capture, Graph, Node, Op, Value
 from planer_onnx._converters import common
-from planer_onnx._converters.common import Rules, cast, index, scalar, size
+from planer_onnx._converters.common import Rules, cast, index, is_constant, number, scalar, size
 from planer_onnx._converters.elementwise import element_type
 from planer_onnx._types import computed_as
 
@@ -38,6 +39,80 @@ def stft(
     frames = b.add(layers.Windows, pairs, axis=1, size=length, step=scalar(b, frame_step))
     frames = b.add(layers.Mul(), frames, window) if window else frames
     return b.add(layers.DFT(onesided=bool(onesided)), b.add(layers.Permute([0, 1, 3, 2]), frames))
+
+
+# What exporters put between a transform and its real or imaginary part.
+_KEEP_PARTS = {"planer::SplitAt"} | {
+    f"onnx::{op}"
+    for op in (
+        *("Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"),
+        *("Cast", "Neg", "Mul", "Div"),
+    )
+}
+
+
+def _transform_behind(graph: Graph, part: Value) -> Node | None:
+    node = graph.producer(part)
+    while node is not None and node.op in _KEEP_PARTS:
+        is_product = node.op == "onnx::Mul" and node.inputs[0].constant is not None
+        node = graph.producer(node.inputs[1 if is_product else 0])
+    return node if node is not None and node.op in ("onnx::STFT", "onnx::DFT") else None
+
+
+def _spectrum_parts(b: Builder, slope: Node | None) -> list[Value]:
+    """If the node is `imag / real` of one transform, those two, with no zero that is negative."""
+    if slope is None or slope.op != "onnx::Div":
+        return []
+    parts = [slope.args["A"], slope.args["B"]]
+    first, second = (_transform_behind(b.source, part) for part in parts)
+    if first is None or first is not second:
+        return []
+    zero = number(b, 0, parts[0])
+    return [b.add(layers.Where(), b.add(layers.Compare("eq"), x, zero), zero, x) for x in parts]
+
+
+@rules("Atan")
+def phase(b: Builder, input: Value) -> Any:
+    """`Atan(imag / real)` of a spectrum, which is 0 in an empty bin.
+
+    ONNX has no atan2. Models with this spelling rely on rounding noise to keep 0 / 0 away, and an
+    exact transform of a flat signal has none.
+    """
+    if not (parts := _spectrum_parts(b, b.source.producer(b.node.args["input"]))):
+        return None
+    imag, real = parts
+    is_empty = b.add(layers.Compare("eq"), b.add(layers.Binary("hypot"), imag, real), 0)
+    divisor = b.add(layers.Where(), is_empty, number(b, 1, input), real)
+    return b.add(layers.Unary("atan"), b.add(layers.Div(), imag, divisor))
+
+
+def _near(name: str, wanted: float) -> Capture:
+    def is_near(given: Any) -> bool:  # within the rounding of float16
+        is_number = is_constant(given) and given.shape in ((), (1,))
+        return is_number and math.isclose(given.constant.item(), wanted, rel_tol=1e-3)
+
+    return Capture(name, is_near)
+
+
+_imag, _real = Capture("imag"), Capture("real")
+_atan = Op("onnx::Atan", Op("onnx::Div", _imag, _real).named("slope"))
+_turned = Op(
+    "onnx::Where",
+    Op("onnx::Greater", _imag, _near("imag_bound", 0)),
+    Op("onnx::Add", _atan, _near("added", math.pi)).either_order(),
+    Op("onnx::Sub", _atan, _near("taken", math.pi)),
+)
+
+
+@rules(Op("onnx::Where", Op("onnx::Less", _real, _near("real_bound", 0)), _turned, _atan))
+def angle(b: Builder, slope: Node, **captured: Value) -> Any:
+    """PyTorch's `angle` of a spectrum, as its exporters spell it.
+
+    A real signal's first and last bins have no imaginary part. Where they are negative, models
+    were trained on pi, and the spelling gives -pi unless rounding noise happens to be positive.
+    """
+    parts = _spectrum_parts(b, slope)
+    return b.add(layers.Binary("atan2"), *parts) if parts else None
 
 
 def _random(b: Builder, distribution: str, like: Value, seed: float | None) -> Any:
