@@ -255,7 +255,7 @@ def test_float16_storage_is_held_to_its_own_limit(tmp_path):
         convert(cancels, torch.ones(1, 2) + torch.tensor([[0.0], [1e-4]]), float16=True)
 
 
-def test_int8_storage_reports_its_error_and_warns_of_a_large_one(tmp_path):
+def test_int8_storage_reports_its_error_and_refuses_a_large_one(tmp_path):
     model = nn.Linear(64, 64)
     net = convert(model, (8, 64), tmp_path / "net", int8=True)
     what, found = conversion_report(net).checks[-1]
@@ -265,4 +265,13 @@ def test_int8_storage_reports_its_error_and_warns_of_a_large_one(tmp_path):
     x = torch.randn(3, 64)
     np.testing.assert_allclose(read_net(tmp_path / "net")(x), net(x), atol=1e-6)
     model.weight.data[:, 0], x[:, 0] = 100, 0
-    assert "convert without int8" in convert_with_warnings(model, x, int8=True)[1]
+    with pytest.raises(ConversionError, match="convert without int8"):
+        convert_with_warnings(model, x, int8=True)
+
+
+def test_labels_that_rounding_changes_are_an_error():
+    linear = nn.Linear(256, 64, bias=False)
+    linear.weight.data = linear.weight.data[:1] + linear.weight.data / 100
+    model = Wrap(lambda x, linear: linear(x).argmax(1), linear)
+    with pytest.raises(ConversionError, match="% of its labels"):
+        convert_with_warnings(model, torch.randn(200, 256), int8=True)

@@ -58,7 +58,7 @@ def torch2planer(
     stored = path is not None or float16 or int8
     net = convert(model, example, frontend, verify, disable, storage if stored else None)
     if path is not None:
-        net.save(path, **storage)
+        net.save(path, verify=False, **storage)  # it was verified against PyTorch
     return net
 
 
@@ -149,7 +149,7 @@ def _lines(*lines: str) -> str:
 
 def _read_back(net: Net, **storage: bool) -> Net:
     with tempfile.TemporaryDirectory(prefix="planer-") as folder:
-        net.save(Path(folder) / "model", **storage)
+        net.save(Path(folder) / "model", verify=False, **storage)
         return read_net(Path(folder) / "model.json")
 
 

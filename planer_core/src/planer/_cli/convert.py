@@ -5,7 +5,6 @@ import ast
 import os
 import re
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,17 @@ import numpy as np
 import planer
 from planer._cli import options, recipe
 from planer._cli.console import Progress, say
-from planer._files import make_parent, protect_inputs
+from planer._files import files_opened, protect_inputs
 from planer._images import open_image
 from planer._recipes.options import set_recipe, spelled_out
 from planer._recipes.predictor import Predictor
 from planer._tasks.checkpoints import build_module
 from planer._tasks.hubs import published
 from planer._tasks.timing import random_input
-from planer_core import Array, InputError, Net, leaves, read_net
+from planer_core import Array, InputError, Net
 from planer_core.tools import list_plugins, model_files, read_trusted, saved_files
 
 _CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
-_LARGEST_ROUNDING = 2e-2
 _NAMED_SOURCE = r"(timm|torchvision):.+|.+:[\w.]+"
 
 
@@ -105,37 +103,21 @@ def run(arguments: argparse.Namespace) -> None:
     given = spelled_out(recipe.given_options(arguments))
     examples = tuple(map(_example, arguments.examples or ()))
     with Progress(f"converting {arguments.source}", arguments.quiet):
-        net = (_from_file if is_file else _from_module)(arguments, examples)
+        with files_opened() as opened:
+            net = (_from_file if is_file else _from_module)(arguments, examples)
+        protect_inputs(opened, written)
         set_recipe(net, {} if arguments.raw else None, **given)
         if given:
             Predictor(net, {}).check()
-        make_parent(written[0])
-        net.save(name, float16=arguments.float16, int8=arguments.int8)
-        if arguments.int8:
-            _report_rounding(net, read_net(written[0]), examples)
+        error = net.save(name, float16=arguments.float16, int8=arguments.int8, example=examples)
+    if error is not None and not arguments.quiet:
+        flag, subject = "int8" if arguments.int8 else "float16", "example" if examples else "noise"
+        _note(f"--{flag} changes the {subject}'s result by {error:.1e}")
     if not arguments.quiet:
         megabytes = written[-1].stat().st_size / 1e6
         figures = f"{len(net.layers)} layers, {megabytes:.1f} MB"
         figures += ", with a recipe" * ("recipe" in net.meta)
         say(f"wrote {' and '.join(map(str, written))} ({figures})")
-
-
-def _report_rounding(exact: Net, rounded: Net, examples: tuple[Array, ...]) -> None:
-    if not examples:
-        _note("add --example x.npy, a real input, to see what --int8 costs in accuracy")
-        return
-    results = (leaves(net(*examples), np.ndarray) for net in (exact, rounded))
-    errors = [
-        np.abs(ours - y).max() / (np.abs(y).max() or 1) if ours.shape == y.shape else np.inf
-        for y, ours in zip(*results, strict=True)
-        if y.dtype.kind == "f" and y.size
-    ]
-    error = np.max(errors, initial=0)
-    text = f"--int8 changes the example's result by {error:.1e} of its largest value"
-    if error <= _LARGEST_ROUNDING:
-        _note(text)
-    else:
-        warnings.warn(f"{text}: check the model, or use --float16", stacklevel=1)
 
 
 def _example(text: str) -> Array:
@@ -162,9 +144,9 @@ def _from_module(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> 
         module = build(source, keywords)
         if arguments.checkpoint is None:
             _note(f"no --checkpoint, so the weights are those that {source} sets")
-    how = {"float16": arguments.float16, "frontend": arguments.frontend or "auto"}
+    frontend = arguments.frontend or "auto"
     with tempfile.TemporaryDirectory() as folder:  # given a path, it verifies what a file holds
-        net = planer.torch2planer(module, Path(folder, "model"), examples, **how)
+        net = planer.torch2planer(module, Path(folder, "model"), examples, frontend=frontend)
     set_recipe(net, named.recipe if named else {})
     return net
 
@@ -181,7 +163,7 @@ def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Ne
             f"{path} holds weights but no graph: "
             f"planer convert MODULE:CALLABLE --checkpoint {path} --shape 1x3x224x224"
         )
-    if arguments.int8 and path.suffix.lower() not in (".pt", ".pt2"):
+    if (arguments.int8 or arguments.float16) and path.suffix.lower() not in (".pt", ".pt2"):
         examples = ()  # they only measure the rounding
     given = {"example": examples, "frontend": arguments.frontend, "weights": arguments.checkpoint}
     given = {key: value for key, value in given.items() if value}

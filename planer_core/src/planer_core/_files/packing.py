@@ -7,7 +7,7 @@ has its own width, or else a narrower one that its span names.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ _WASTED_SHARE, _WASTED_BYTES = 0.05, 1024
 # With int8, the smallest weights stay as they are, up to this share of all values. They are first
 # layers, depthwise kernels and tables: cheap to keep, and the most harmed by rounding.
 _EXACT_SHARE = 0.01
+_FLOAT16_UNDERFLOW = 5e-3  # the most that float16 may lose of a value that is too small for it
 _SHORTEST_RUN = 256  # a long channel gets a scale for each run of at least this many values
 
 
@@ -36,8 +37,13 @@ class Span(NamedTuple):
 Spans = Mapping[str, Sequence[Span]]
 
 
-def pack(layers: Mapping[str, Layer], float16: bool, int8: bool) -> tuple[Array, Spans]:
-    """The vector, and where each layer's weights are in it. Shared memory is stored once."""
+def pack(
+    layers: Mapping[str, Layer], float16: bool, int8: bool, tables: Collection[str]
+) -> tuple[Array, Spans]:
+    """The vector, and where each layer's weights are in it. Shared memory is stored once.
+
+    `tables` names the layers whose arrays are no weights, and so must keep their values.
+    """
     arrays: dict[Any, Array] = {}
     keys: dict[str, list[Any]] = {}
     for name, layer in layers.items():
@@ -46,22 +52,41 @@ def pack(layers: Mapping[str, Layer], float16: bool, int8: bool) -> tuple[Array,
             key = address, array.size, array.dtype
             arrays.setdefault(key, array)
             keys.setdefault(name, []).append(key)
-            if float16 and array.dtype == np.float32 and _overflows_float16(array):
-                raise ModelError(
-                    f"layer {name!r} has weights that overflow float16: save as float32"
-                )
-    rounded = _worth_rounding(arrays) if int8 else set()
-    floats = np.dtype("<f2" if float16 else "<f4")
-    if rounded or _is_wasteful(list(arrays.values()), floats.itemsize):
-        vector, places = _as_bytes(arrays, rounded, float16)
+    single = {key for key, array in arrays.items() if array.dtype == np.float32}
+    halved, roundable = set(single if float16 else ()), set(single if int8 else ())
+    for name, own in keys.items():
+        if name in tables or layers[name].family == "normalization":
+            roundable.difference_update(own)
+        halved -= {k for k in own if k in halved and not _halves(arrays[k], name, name in tables)}
+    rounded = _worth_rounding(arrays, roundable)
+    floats = np.dtype("<f2" if halved == single and float16 else "<f4")
+    if (
+        rounded
+        or halved not in (set(), single)
+        or _is_wasteful([*arrays.values()], floats.itemsize)
+    ):
+        vector, places = _as_bytes(arrays, rounded, halved)
     else:
         vector, places = _as_floats(arrays, floats)
     return vector, {name: [places[key] for key in own] for name, own in keys.items()}
 
 
-def _overflows_float16(array: Array) -> bool:
+def _halves(array: Array, name: str, is_table: bool) -> bool:
+    """Whether float16 holds it: a table exactly, and a weight without underflow."""
+    values = array[np.isfinite(array)]
     with np.errstate(all="ignore"):
-        return bool((np.isinf(array.astype(np.float16)) & np.isfinite(array)).any())
+        lost = np.abs(values.astype(np.float16) - values)
+    if is_table:
+        return not lost.any()
+    if np.isinf(lost).any():
+        raise ModelError(f"layer {name!r} has weights that overflow float16: save as float32")
+    # A matrix's values are summed, so small ones vanish anyway. A variance or a gain stands alone.
+    sizes = np.abs(values).max(initial=0) if _has_channels(array) else np.abs(values)
+    return bool((lost <= _FLOAT16_UNDERFLOW * sizes).all())
+
+
+def _has_channels(array: Array) -> bool:
+    return bool(array.size) and sum(size > 1 for size in array.shape) > 1
 
 
 def _is_wasteful(arrays: Sequence[Array], width: int) -> bool:
@@ -81,13 +106,13 @@ def _as_floats(arrays: Mapping[Any, Array], dtype: Any) -> tuple[Array, dict[Any
 
 
 def _as_bytes(
-    arrays: Mapping[Any, Array], rounded: set[Any], float16: bool
+    arrays: Mapping[Any, Array], rounded: set[Any], halved: set[Any]
 ) -> tuple[Array, dict[Any, Span]]:
     stored: dict[Any, tuple[Array, str | None]] = {}
     for key, array in arrays.items():
         if key in rounded:
             stored[key] = _to_int8(array), "int8"
-        elif float16 and array.dtype == np.float32:
+        elif key in halved:
             stored[key] = array.astype("<f2"), "float16"
         else:
             stored[key] = array.astype(array.dtype.newbyteorder("<"), copy=False), None
@@ -100,13 +125,12 @@ def _as_bytes(
     return np.concatenate(parts), places
 
 
-def _worth_rounding(arrays: Mapping[Any, Array]) -> set[Any]:
-    """Matrices and kernels. Biases and statistics are few, and a mask may hold infinities."""
+def _worth_rounding(arrays: Mapping[Any, Array], roundable: set[Any]) -> set[Any]:
+    """Matrices and kernels. Biases are few, and int8 cannot hold infinities."""
     allowance = _EXACT_SHARE * sum(array.size for array in arrays.values())
     rounded = set()
     for key, array in sorted(arrays.items(), key=lambda item: item[1].size):
-        has_channels = sum(size > 1 for size in array.shape) > 1 and array.size
-        if array.dtype == np.float32 and has_channels and np.isfinite(array).all():
+        if key in roundable and _has_channels(array) and np.isfinite(array).all():
             allowance -= array.size
             if allowance < 0:
                 rounded.add(key)

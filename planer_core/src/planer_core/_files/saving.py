@@ -19,12 +19,15 @@ from planer_core._contract.trees import contains, map_leaves
 from planer_core._files import pair, strict_json
 from planer_core._files.format import SEQUENCE, encode_outputs, read_document, saved_files
 from planer_core._files.packing import pack
+from planer_core._files.reading import build_model
 from planer_core._files.rows import Constant, all_layers, build_layer, flow_rows, with_unique_names
 from planer_core._files.strict_json import GraphName
 from planer_core._files.vector import checksum
 from planer_core._plugins.registry import join_kind, registry
 
 _INLINE_VALUES = 16
+# A layer that holds graphs takes their weights as its inputs.
+_FAMILIES_WITH_WEIGHTS = ("dense", "convolution", "recurrent", "control")
 
 
 def save(
@@ -34,10 +37,15 @@ def save(
     float16: bool,
     int8: bool,
     needs_meta: Callable[[Graph], bool],
-) -> None:
-    """Write format 1, unless the model has something that only format 2 can hold."""
+    check: Callable[[Graph], float | None] | None,
+) -> float | None:
+    """Write format 1, unless the model has something that only format 2 can hold.
+
+    `check` first sees the graph that the file would give. Its answer is returned.
+    """
     if not isinstance(path, (str, os.PathLike)) or os.path.basename(path) in ("", ".", ".."):
         raise InputError(f"a model is saved under a path that ends in its name, not {path!r}")
+    named = os.path.basename(path)
     path, *beside = saved_files(path)
     document, vector = _Writer(graph, layers).describe(float16, int8)
     has_sequences = any(item["dtype"] == SEQUENCE for item in document["inputs"])
@@ -46,14 +54,24 @@ def save(
     else:
         document["meta"] = {}
     text = _render(document).encode(errors="backslashreplace")  # as JSON escapes lone surrogates
-    replace = pair.replace_pair if beside else pair.replace_archive
     try:
         read_document(io.BytesIO(text))  # never replace a model with one that cannot open
-        replace(path, text, vector)
+        if beside:
+            pair.check_replaceable(path, json_is_named=named == path.name)
+        found = check(_read_back(text, vector)) if check else None
+        (pair.replace_pair if beside else pair.replace_archive)(path, text, vector)
     except ModelError as error:
         raise ModelError(f"cannot save {path}: {error}") from error
+    except InputError:  # the example's fault
+        raise
     except (OSError, ValueError) as error:
         raise FileError(f"cannot save {path}: {describe(error)}") from error
+    return found
+
+
+def _read_back(text: bytes, vector: Array) -> Graph:
+    values = vector if vector.dtype == np.uint8 else vector.astype(np.float32)
+    return build_model(strict_json.parse(text)[0], lambda: values).graph
 
 
 class _Writer:
@@ -73,12 +91,13 @@ class _Writer:
         self.graphs: dict[str, Any] = {}
         self.requires: dict[str, Any] = {}
         self.kinds: dict[type[Layer], str] = {}
+        self.tables: set[str] = set()
 
     def describe(self, float16: bool, int8: bool) -> tuple[dict[str, Any], Array]:
         for name in self.order:
             self.add_layer(name, self.used[name])
         flow = self.flow(self.graph)
-        vector, spans = pack(self.layers, float16, int8)
+        vector, spans = pack(self.layers, float16, int8, self.tables)
         document = {
             "format": 1,
             "requires": self.requires,
@@ -135,8 +154,26 @@ class _Writer:
             if value.constant is not None:
                 name = self.names.claim(value.name)
                 self.add_layer(name, _constant_row(value.constant))
+                if not _is_weight(graph, value):
+                    self.tables.add(name)
                 rows.append([[], [name], value.name])
         return rows + flow_rows(graph)
+
+
+def _is_weight(graph: Graph, constant: Value) -> bool:
+    """Whether it only feeds products and look-ups, unlike a mask, a grid or a threshold."""
+    pending, seen = [constant], set()
+    while pending:
+        for node in graph.consumers(value := pending.pop()):
+            if node is None or node.layer is None:
+                return False
+            is_lookup = node.layer.name == "gather" and value is constant and len(node.inputs) > 1
+            if node.layer.family == "shape" and not node.layer.reads_shapes_only:
+                pending += set(node.outputs) - seen
+                seen.update(node.outputs)
+            elif not (is_lookup or node.layer.family in _FAMILIES_WITH_WEIGHTS):
+                return False
+    return True
 
 
 def _input(value: Value) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def read_vector(file: IO[bytes], count: int, *dtypes: str) -> Array:
     """
     if isinstance(file, io.TextIOBase):
         raise InputError("open the weights in binary mode")
-    shape, dtype = _read_header(file)
+    shape, dtype = read_header(file)
     if dtype.name not in dtypes:
         raise ModelError(f"it is an array of {dtype.name}, not of {' or '.join(dtypes)}")
     if shape != (count,):
@@ -65,7 +65,7 @@ def read_weights(file: IO[bytes], declared: Mapping[str, Any]) -> Array:
     return vector
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     start = bytes(read_up_to(file, 8))
     if not start:
         raise ModelError("it is empty")

@@ -255,14 +255,28 @@ class Net(PickledByPublicName):
         return map_leaves(results, np.ndarray, _as_returned)
 
     def save(
-        self, path: str | os.PathLike[str], *, float16: bool = False, int8: bool = False
-    ) -> None:
+        self,
+        path: str | os.PathLike[str],
+        *,
+        float16: bool = False,
+        int8: bool = False,
+        example: Any = None,
+        verify: bool = True,
+    ) -> float | None:
         """Write `path.json` and `path.npy`, or one file if the path ends in `.planer`.
 
-        `float16` halves the weights, and `int8` rounds them to a quarter of their size.
+        `float16` halves the weights, and `int8` rounds them to a quarter of their size. Unless
+        `verify` is off, their error is first measured on `example` (an input, or a tuple of them),
+        or else on noise. It is returned, and past 5e-3 or 2e-2 nothing is written.
         """
         from planer_core._files.saving import save
+        from planer_core._net.rounding import check_rounding
         from planer_core._reports.signature import needs_meta
+
+        def check(stored: Graph) -> float | None:
+            inputs = example if isinstance(example, tuple | None) else (example,)
+            nets = Net.from_graph(graph), Net.from_graph(stored)
+            return check_rounding(graph, *nets, "int8" if int8 else "float16", inputs)
 
         graph = self._graph()
         try:
@@ -273,7 +287,8 @@ class Net(PickledByPublicName):
             # A subclass may use the name for something of its own.
             warnings.warn(f"the net is saved without its meta, since {error}", stacklevel=2)
             graph.meta = {}
-        save(graph, self._named_layers(), path, float16, int8, needs_meta)
+        checked = check if verify and (float16 or int8) else None
+        return save(graph, self._named_layers(), path, float16, int8, needs_meta, checked)
 
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""

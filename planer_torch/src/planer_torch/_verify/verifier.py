@@ -67,7 +67,8 @@ class Verifier:
         )
 
     def check_rounded(self, net: Net, stored: Callable[[Net], Net], kind: str) -> None:
-        """Rounded weights may flip a decision. Then the values before it are held to the limit."""
+        """Rounded weights may flip a decision. The share that flips is held to the limit, as are
+        the values before the decision."""
         inputs = self._source.inputs
         ours, reference = net(*inputs), self._source.run(inputs)
         both = list(pairs(ours, reference))
@@ -78,17 +79,23 @@ class Verifier:
             result, before = between_decisions(case, stored)
             real += [*pairs(result, reference), *[(before[v], truth[v]) for v in before]]
         ours, reference = [pair[0] for pair in real], [pair[1] for pair in real]
-        self.checks.append((f"the example, with {kind} weights", found := error(ours, reference)))
-        if found <= (INT8_STORAGE if kind == "int8" else HALF_STORAGE):
-            return
-        headline = (
-            f"with {kind} weights the net differs from PyTorch ({difference(ours, reference)})"
+        labels = [(mine, theirs) for mine, theirs in both if theirs.dtype.kind not in "fc"]
+        flipped = max(
+            (
+                float((a != b).mean()) if a.shape == b.shape else 1.0
+                for a, b in labels
+                if error(a, b)
+            ),
+            default=0.0,
         )
-        if kind == "float16":
+        found = max(flipped, error(ours, reference))
+        self.checks.append((f"the example, with {kind} weights", found))
+        if found > (limit := INT8_STORAGE if kind == "int8" else HALF_STORAGE):
+            how = f"{flipped:.1%} of its labels" if flipped > limit else difference(ours, reference)
             raise ConversionError(
-                f"{headline}, and the limit is {HALF_STORAGE:.0e}: convert without float16"
+                f"with {kind} weights the net differs from PyTorch ({how}), and the limit is "
+                f"{limit:.0e}: convert without {kind}"
             )
-        self.notes.append(f"{headline}: check it on real inputs, or convert without int8")
 
     def _try(self, net: Net, what: str, shapes: Sequence[Shape]) -> Any:
         return self._compare(net, what, self._inputs(shapes))

@@ -1,0 +1,80 @@
+"""Measures what rounded weights do to a net's results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from planer_core._contract.arrays import Array
+from planer_core._contract.errors import ModelError, PlanerError
+from planer_core._contract.graph import Graph, nested_nodes
+from planer_core._contract.trees import leaves
+from planer_core._reports.shapes import with_shapes
+
+_LIMITS = {"int8": 2e-2, "float16": 5e-3}
+# A share of labels needs many of them, so noise is drawn again until one of these is reached.
+_ENOUGH_LABELS, _MOST_INPUT_VALUES = 512, 1 << 20
+_Run = Callable[..., Any]
+
+
+def check_rounding(
+    graph: Graph, exact: _Run, rounded: _Run, form: str, example: Sequence[Array] | None
+) -> float | None:
+    """The error on the example, or else on noise. Raises if it is past the form's limit."""
+    results: list[tuple[list[Array], list[Array]]] = []
+    is_random = any(node.layer and node.layer.is_random for node in nested_nodes(graph))
+    for inputs in () if is_random else [example] if example else _noise(graph):
+        with suppress(*() if example else (PlanerError,)):  # not every net takes noise
+            reference = list(leaves(exact(*inputs), np.ndarray))
+            results.append((list(leaves(rounded(*inputs), np.ndarray)), reference))
+        labels = sum(y.size for _, ys in results for y in ys if y.dtype.kind != "f")
+        if not 0 < labels < _ENOUGH_LABELS:
+            break
+    if not results:
+        if form == "float16":  # each weight was still checked by itself
+            return None
+        cause = "the net draws random numbers" if is_random else "it needs an example input"
+        raise ModelError(f"the error of int8 weights cannot be measured: {cause}")
+    error = _error(results)
+    if not error <= _LIMITS[form]:
+        raise ModelError(
+            f"{form} weights change the result for {'the example' if example else 'noise'} by "
+            f"{error:.1e}, and the limit is {_LIMITS[form]:.0e}: save without {form}"
+            + ("" if example else ", or give a real example")
+        )
+    return error
+
+
+def _noise(graph: Graph) -> Iterator[list[Array]]:
+    random = np.random.default_rng(0)
+
+    def draw(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if dtype.kind == "f":
+            return np.asarray(random.standard_normal(shape), dtype)
+        # Wider integers may be indices or masks.
+        return np.asarray(random.integers(256 if dtype == np.uint8 else 2, size=shape), dtype)
+
+    inputs = with_shapes(graph).inputs
+    shapes = [tuple(1 if n is None else n for n in value.shape or ()) for value in inputs]
+    for _ in range(1 + _MOST_INPUT_VALUES // (1 + sum(map(math.prod, shapes)))):
+        yield list(map(draw, shapes, (np.dtype(value.dtype or "f4") for value in inputs)))
+
+
+def _error(results: list[tuple[list[Array], list[Array]]]) -> float:
+    """For the worst output: `max|change| / max|value|`, or the share of labels that changed."""
+    if any([y.shape for y in ours] != [y.shape for y in exact] for ours, exact in results):
+        return math.inf
+    errors = [0.0]
+    for calls in zip(*(zip(*result, strict=True) for result in results), strict=False):
+        ours, exact = (np.concatenate(side, axis=None) for side in zip(*calls, strict=True))
+        changed = (ours != exact) & ((ours == ours) | (exact == exact))  # NaN may stay NaN
+        if changed.any() and exact.dtype.kind != "f":
+            errors.append(changed.mean())
+        elif changed.any():
+            largest = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
+            errors.append(float(np.abs(ours[changed] - exact[changed]).max()) / (largest or 1))
+    return float(np.max(errors))
