@@ -19,13 +19,13 @@ import planer
 HERE = Path(__file__).resolve().parent
 
 
-def read_grey(path: Path) -> np.ndarray:
-    """Grey levels from 0 to 255. Deeper pictures are scaled, where Pillow would clip them."""
-    picture = ImageOps.exif_transpose(Image.open(path))
+def read_grey(picture: Image.Image) -> np.ndarray:
+    """Grey levels from 0 to 255, to draw on. Pillow would clip those of a deeper picture."""
+    picture = ImageOps.exif_transpose(picture)
     if picture.mode[0] not in "IF":
         return np.asarray(picture.convert("L"))
     levels = np.asarray(picture, np.float32)
-    return (levels * (255 / (levels.max() or 1))).clip(0, 255).astype(np.uint8)
+    return (levels * (255 / (np.percentile(levels, 99.5) or 1))).clip(0, 255).astype(np.uint8)
 
 
 def draw(grey: np.ndarray, inside: np.ndarray) -> Image.Image:
@@ -46,13 +46,14 @@ def main() -> None:
     if options.output.resolve() == options.picture.resolve():
         parser.error("the result would overwrite the picture")
     try:
-        grey = read_grey(options.picture)
+        picture = Image.open(options.picture)
+        grey = read_grey(picture)
     except OSError as error:
         parser.error(str(error))
 
     net = planer.read_net(HERE / "cells")
     start = time.perf_counter()
-    inside = planer.run_tiled(net, grey[None, None])[0, 0] > 0.5
+    inside = planer.predict(net, picture, threshold=0.5)[0, 0]
     seconds = time.perf_counter() - start
 
     options.output.parent.mkdir(parents=True, exist_ok=True)

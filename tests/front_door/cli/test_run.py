@@ -61,7 +61,7 @@ def test_a_layers_value_and_its_range(cli, nets):
     from PIL import Image
 
     logits = nets["filter"].values("c", X)
-    assert "clipped" in cli("run filter x.npy --select c -o y.png").err
+    assert "--range auto" in cli("run filter x.npy --select c -o y.png", status=1).err
     cli("run filter x.npy --select c --range auto -o y.png")
     expected = np.moveaxis(logits[0] - logits.min(), 0, -1) / np.ptp(logits) * 255
     np.testing.assert_allclose(Image.open("y.png"), expected, atol=0.501)

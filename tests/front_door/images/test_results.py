@@ -220,7 +220,7 @@ def test_a_mask():
 
     through(unchanged(), X[0, 0, 0], (), stages(threshold=0), out="y.tif")
     through(unchanged(), X[0, 0, 0], (), stages(threshold=0), out="y.png")
-    np.testing.assert_array_equal(tifffile.imread("y.tif"), X[0, 0, 0] > 0)
+    np.testing.assert_array_equal(tifffile.imread("y.tif"), (X[0, 0, 0] > 0) * 255)
     with PIL.Image.open("y.png") as picture:
         np.testing.assert_array_equal(picture, (X[0, 0, 0] > 0) * 255)
 

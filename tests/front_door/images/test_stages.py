@@ -114,8 +114,8 @@ def test_an_output_may_have_its_channels_elsewhere_than_the_input():
 def test_one_channel_has_no_best(net):
     with pytest.raises(p.InputError, match="over one channel.*--threshold"):
         through(net, noise(6, 7), (), stages(apply="argmax"))
-    with pytest.warns(UserWarning, match="over one channel.*--threshold"):
-        assert (through(net, noise(6, 7), (), stages(apply="softmax")).pixels == 1).all()
+    with pytest.raises(p.InputError, match="over one channel.*--threshold"):
+        through(net, noise(6, 7), (), stages(apply="softmax"))
 
 
 @pytest.mark.parametrize("shape", [(12, 16), (2, 12, 16)])

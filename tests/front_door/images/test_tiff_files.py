@@ -124,8 +124,10 @@ def described(kind, old, new):
     ],
 )
 def test_a_description_that_does_not_fit_is_not_passed_over(kind, old, new, message):
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(p.InputError, match=f"{message}.*--axes"):
         described(kind, old, new)
+    pages = noise(3, 2, 6, 7).reshape(6, 6, 7)
+    np.testing.assert_array_equal(open_image("a.tif", axes="ZYX"), pages)
 
 
 def test_a_description_of_more_planes_than_there_are():

@@ -117,7 +117,7 @@ def test_stored_channels_are_picked_from_a_colleagues_file(cli, channels):
     assert_matches(np.load("y.npy"), UNIT[:, 2:])
 
 
-def test_a_file_with_other_channels_than_the_recipes(cli):
+def test_a_file_with_other_channels_than_the_recipes(cli, refused):
     def result(names, flags=""):
         metadata = {"axes": "CYX", "Channel": {"Name": names}}
         tifffile.imwrite("in.ome.tif", UNIT[0, :2], metadata=metadata)
@@ -127,7 +127,8 @@ def test_a_file_with_other_channels_than_the_recipes(cli):
     for names, flags in (["488", "dapi"], ""), (["488", "Hoechst"], "--channels Hoechst,488"):
         said, y = result(names, flags)
         assert said == "" and (y == UNIT[:, [1, 0]]).all()
-    assert "for the channels DAPI, 488, and takes 488, Hoechst" in result(["488", "Hoechst"])[0]
+    refused("run m in.ome.tif -o y.npy", "for the channels DAPI, 488, and it has 488, Hoechst")
+    assert (result(["Channel 1", "Channel 2"])[1] == UNIT[:, :2]).all()
 
 
 def test_stored_axes_settle_only_files_that_name_none(cli):
@@ -297,8 +298,8 @@ def test_an_input_that_is_no_picture():
     x, gain, y = Value("x", (None, 1, None, None)), Value("gain", (1,)), Value()
     net = planer.Net.from_graph(Graph([x, gain], [Node.of(planer.Mul(), [x, gain], [y])], y))
     assert_matches(planer.predict(net, "a.png", np.uint8([2]), channels="red"), 2 * UNIT[:, :1])
-    with pytest.warns(UserWarning, match="'gain' is no picture, and is prepared like one"):
-        planer.predict(net, "a.png", [2.0], normalize="minmax")
+    found = planer.predict(net, "a.png", [2.0], channels="red", normalize="minmax")
+    assert_matches(found, 2 * minmax(UNIT[:, :1]))
 
 
 def test_rows_of_bytes_keep_their_values():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from planer._images.alpha import on_its_ground
 from planer._images.image import UNNAMED, Image
 from planer._images.lazy import mapped, regrouped, taken
 from planer._images.opening import listed_channels
@@ -64,6 +65,14 @@ class Inlet:
         """The number of channels, if the model states one."""
         shape = self.spec.shape
         return self._channels(shape) if shape and self.takes_pictures else None
+
+    @property
+    def label_type(self) -> np.dtype[Any] | None:
+        """Its type, if it may take a map of labels."""
+        dtype = self.spec.dtype
+        if dtype is None or dtype.kind not in "iu":
+            return None
+        return dtype if (self.fixed_channels or (3 if dtype == np.uint8 else 1)) == 1 else None
 
     def _channels(self, shape: tuple[int | None, ...]) -> int | None:
         axes = self.axes(len(shape))
@@ -150,6 +159,7 @@ class Inlet:
             )
         if image.has_alpha and wanted == own + 1 != 3:
             return image
+        x = on_its_ground(image).pixels if image.has_alpha else x
         if (own, wanted, is_colour) == (3, 1, True):
             x = mapped(x, _luminance)
         elif own == wanted or (own, wanted) == (1, 3):

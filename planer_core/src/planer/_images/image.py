@@ -28,6 +28,14 @@ class Scale(NamedTuple):
         return Scale(self.step * factor, self.unit, self.origin + self.step * shift)
 
 
+class Place(NamedTuple):
+    """A GeoTIFF's tags, and the scales of the pixels that they describe."""
+
+    tags: Mapping[int, Any]
+    x: Scale
+    y: Scale
+
+
 @dataclass(frozen=True)
 class Image:
     """A picture, a stack or a net's result.
@@ -38,11 +46,14 @@ class Image:
             net's batch. It is empty for an array whose axes nobody has named.
         calibration: The scale of each axis that has one.
         channels: The channels' names, if they have any.
-        white: The value that is scaled to 1, for a picture of integers.
+        white: The value that is scaled to 1, for a picture of 16 unsigned bits or fewer.
         has_alpha: Whether the last channel is opacity.
         stack: The axes that N holds, with their lengths.
         source_axes: For a result, the axes of the image that it came from.
         ngff: The version of OME-Zarr that it came from, and is written in.
+        place: Where on the map it lies.
+        no_data: The value that marks a missing pixel.
+        indices: For a picture with a palette, the same one before its colours were looked up.
     """
 
     pixels: Any
@@ -54,6 +65,9 @@ class Image:
     stack: Mapping[str, int] = field(default_factory=dict)
     source_axes: str = ""
     ngff: str = "0.4"
+    place: Place | None = None
+    no_data: float | None = None
+    indices: Image | None = None
 
     @property
     def shape(self) -> Shape:
@@ -69,4 +83,5 @@ class Image:
 
 
 def white_of(dtype: np.dtype[Any]) -> int | None:
-    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else None
+    """Signed and wider integers are measurements or labels, which fill no range."""
+    return int(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else None

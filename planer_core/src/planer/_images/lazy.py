@@ -112,5 +112,10 @@ def mapped(x: Any, function: Callable[[Array], Array], axis: int = 1) -> Lazy:
     return Lazy((*x.shape[:axis], sample.shape[axis], *x.shape[axis + 1 :]), sample.dtype, part)
 
 
+def each_value(x: Any, function: Callable[[Array], Array]) -> Lazy:
+    dtype = function(np.zeros(1, x.dtype)).dtype
+    return Lazy(tuple(x.shape), dtype, lambda where: function(part_of(x, where)))
+
+
 def flipped(x: Any, axis: int) -> Lazy:
     return taken(x, axis, range(x.shape[axis])[::-1])

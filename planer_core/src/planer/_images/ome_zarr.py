@@ -1,4 +1,4 @@
-"""Reads and creates OME-Zarr images, versions 0.4 and 0.5."""
+"""Reads and creates OME-Zarr images, versions 0.4 and 0.5. Version 0.6 is read."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -53,17 +53,24 @@ def read_zarr(path: Path, series: int | None) -> Image:
     multiscale = fields["multiscales"][0]
     level = multiscale["datasets"][0]
     pixels = node[level["path"]]
-    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
+    changes, axes = list(level.get("coordinateTransformations") or ()), multiscale.get("axes")
+    if systems := multiscale.get("coordinateSystems"):  # the level's own system is the physical one
+        target = changes[-1].get("output") if changes else None
+        name = target.get("name") if isinstance(target, dict) else target
+        axes = next((each for each in systems if each.get("name") == name), systems[0])["axes"]
+    else:
+        changes += multiscale.get("coordinateTransformations") or ()
+    axes = [{"name": a} if isinstance(a, str) else a for a in axes or "tczyx"]
     letters = _letters(axes)
     if len(letters) != len(pixels.shape) or not {"Y", "X"} <= set(letters):
         raise InputError(f"its axes do not fit an image of shape {pixels.shape}: {axes!r:.200}")
 
     steps, origins = np.ones(len(axes)), np.zeros(len(axes))
-    for holder in level, multiscale:
-        for change in holder.get("coordinateTransformations") or ():
-            factors = _numbers(change, "scale", [1] * len(axes))
-            steps, origins = steps * factors, origins * factors
-            origins += _numbers(change, "translation", [0] * len(axes))
+    for kind, values in _changes(node, changes, len(axes)):
+        if kind == "scale":
+            steps, origins = steps * values, origins * values
+        else:
+            origins += values
     scales = map(Scale, steps.tolist(), (a.get("unit") or "" for a in axes), origins.tolist())
     shown = (fields.get("omero") or {}).get("channels") or ()
     labels = [str(each.get("label") or "") for each in shown]
@@ -77,11 +84,27 @@ def read_zarr(path: Path, series: int | None) -> Image:
     )
 
 
-def _numbers(change: Mapping[str, Any], key: str, default: list[int]) -> Array:
-    given = change.get(key, default)
+def _changes(group: Any, changes: Any, rank: int) -> Iterator[tuple[str, Array]]:
+    """Each scale and translation, in order."""
+    for change in changes:
+        kind = change.get("type")
+        if kind == "sequence":
+            yield from _changes(group, change["transformations"], rank)
+        elif kind in ("scale", "translation"):
+            is_stored = kind not in change and "path" in change
+            given = group[change["path"]][...] if is_stored else change.get(kind)
+            yield kind, _numbers(given, kind, rank)
+        elif kind != "identity":
+            raise InputError(
+                f"its transformation {kind!r:.40} is no scale or translation, and would be lost: "
+                "give the folder of the array in it, with --axes, to do without its calibration"
+            )
+
+
+def _numbers(given: Any, key: str, rank: int) -> Array:
     with contextlib.suppress(TypeError, ValueError):
         values = np.array(given, float)
-        if values.shape == (len(default),) and np.isfinite(values).all():
+        if values.shape == (rank,) and np.isfinite(values).all():
             return values
     raise InputError(f"its {key} must be a number for each of its axes, and is {given!r:.80}")
 

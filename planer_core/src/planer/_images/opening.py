@@ -30,6 +30,7 @@ READABLE = tuple(
     for suffix in suffixes.split()
 )
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
+_MOST_BYTE_LABELS = 64  # a photograph uses most of a palette's 256 colours
 
 
 def is_image(path: Path) -> bool:
@@ -44,6 +45,7 @@ def open_image(
     channels: Sequence[str | int] | str | int | None = None,
     series: int | None = None,
     as_picture: bool = False,
+    label_type: np.dtype[Any] | None = None,
 ) -> Image:
     """The image in a file, a Pillow image or an array. A large file is read only as it is used.
 
@@ -52,9 +54,10 @@ def open_image(
         channels: The channels to keep, by name or by number from 0.
         series: Which image to take from a file that holds several.
         as_picture: Whether an array is like a picture's pixels, whose integers have a white.
+        label_type: The integers of a model that may want a palette's indices, not its colours.
     """
     if isinstance(source, (str, os.PathLike)):
-        image = _read(Path(source), series)
+        image = _read(Path(source), series, axes is not None)
     elif isinstance(source, Image):
         image = source
     elif isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
@@ -62,6 +65,8 @@ def open_image(
             image = from_pillow(source)
     else:
         image = _from_array(source, as_picture)
+    if label_type is not None and image.indices and _holds_labels(image, image.indices, label_type):
+        image = image.indices
     if image.pixels.dtype.kind not in "biuf":
         raise InputError(
             f"it must be one picture, or an array of real numbers, and holds {image.pixels.dtype}"
@@ -72,6 +77,14 @@ def open_image(
     if channels is None:
         return image
     return picked(image, [channels] if isinstance(channels, (str, int)) else channels)
+
+
+def _holds_labels(colours: Image, indices: Image, dtype: np.dtype[Any]) -> bool:
+    """Bytes may be brightness too, so for them a palette must look like that of a map."""
+    if dtype != np.uint8:
+        return True
+    is_grey = not np.ptp(np.asarray(colours)[..., :3], axis=-1).any()
+    return not is_grey and len(np.unique(np.asarray(indices))) <= _MOST_BYTE_LABELS
 
 
 @contextlib.contextmanager
@@ -87,7 +100,7 @@ def _reading() -> Iterator[None]:
         raise InputError(f"it cannot be read, and may be damaged: {explain(error)}") from error
 
 
-def _read(path: Path, series: int | None) -> Image:
+def _read(path: Path, series: int | None, has_axes: bool) -> Image:
     if not path.exists():
         raise MissingFileError(f"{path}: no such file or folder")
     with _reading():
@@ -102,13 +115,19 @@ def _read(path: Path, series: int | None) -> Image:
                 raise InputError("--series must be 0, since it holds one image")
             if path.suffix.lower() == ".npy":
                 return Image(_read_npy(path))
-            image = read_tiff(path, series) if is_tiff else read_picture(path)
+            image = read_tiff(path, series, has_axes) if is_tiff else read_picture(path)
+    return _guarded(image)
+
+
+def _guarded(image: Image) -> Image:
+    """Damage may show only when a part is read."""
 
     def part(where: Where) -> Array:
         with _reading():
             return part_of(image.pixels, where)
 
-    return replace(image, pixels=Lazy(image.shape, image.pixels.dtype, part))
+    pixels = Lazy(image.shape, image.pixels.dtype, part)
+    return replace(image, pixels=pixels, indices=image.indices and _guarded(image.indices))
 
 
 def _read_npy(path: Path) -> Array:
@@ -153,6 +172,7 @@ def _renamed(image: Image, axes: str) -> Image:
         calibration=calibration,
         channels=image.channels if was.get("C") == "C" or "C" not in image.axes else (),
         has_alpha=count in (2, 4),
+        place=image.place if (was.get("Y"), was.get("X")) == ("Y", "X") else None,
     )
 
 

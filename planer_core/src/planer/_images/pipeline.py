@@ -12,9 +12,16 @@ import numpy as np
 
 from planer._images.arranging import Inlet, reordered, spatial_letters
 from planer._images.image import Image
-from planer._images.lazy import mapped, regrouped
-from planer._images.saving import Writer, creating, write_image
-from planer._images.stages import Stage, check_stages, is_per_pixel, staged
+from planer._images.lazy import each_value, mapped, part_of, regrouped
+from planer._images.saving import Writer, creating, name_and_suffix, write_image
+from planer._images.stages import (
+    Stage,
+    check_stages,
+    ending_in_depth,
+    gives_0_to_1,
+    is_per_pixel,
+    staged,
+)
 from planer._tiling.blocks import Progress, TiledRun
 from planer._tiling.frame import Frame
 from planer._tiling.planning import Tiling, plan
@@ -91,7 +98,7 @@ class Pipeline:
         """Write the outputs that `out` names, and return the others. See `write_image`."""
         inputs = list(map(_prepared, images, self.inlets, self._ports))
         tiling = self._tiling(inputs)
-        run = TiledRun(self.net, [image.pixels for image in inputs], tiling)
+        run = TiledRun(self.net, list(map(_filled, inputs)), tiling)
         paths = [(out or {}).get(name) for name in self.outputs]
         lead, held = inputs[tiling.given.lead], {}
         with contextlib.ExitStack() as stack:
@@ -104,6 +111,9 @@ class Pipeline:
                 if path is None or late:
                     result = replace(result, pixels=np.empty(result.shape, result.pixels.dtype))
                     write, held[k] = result.pixels.__setitem__, (result, late)
+                elif _has_gaps(path, result, lead):
+                    marked = replace(result, no_data=np.nan if _is_float(result) else None)
+                    write = _leaving_gaps(lead, stack.enter_context(creating(path, marked, limits)))
                 else:
                     write = stack.enter_context(creating(path, result, limits))
                 writers.append(_finishing(raw, early, write))
@@ -154,18 +164,72 @@ def _check_fixed_size(image: Image, declared: Sequence[int | None] | None) -> No
 def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
     """The image as the net takes it."""
     stages, is_named = list(port.stages), bool(image.axes)
+    dtype = inlet.spec.dtype or np.dtype(np.float32)
+    is_scaled = any(stage["kind"] in ("scale", "depth") for stage in stages)
+    is_float_picture = is_named and _is_float(image) and not stages
+    if dtype == np.uint8 and not is_scaled and (is_float_picture or gives_0_to_1(stages)):
+        stages.append({"kind": "depth", "value": 8})
+    stages = ending_in_depth(stages)
+    image = _with_nan_in_gaps(image) if dtype.kind == "f" else replace(image, no_data=None)
     image = inlet.arranged(image) if is_named else inlet.laid_out(image)
     axes = inlet.axes(inlet.rank or 4) if is_named else image.axes
-    dtype = inlet.spec.dtype or np.dtype(np.float32)
     moves = len(list(itertools.takewhile(lambda s: s["kind"] in ("bgr", "resize", "crop"), stages)))
-    is_scaled = any(stage["kind"] in ("scale", "depth") for stage in stages)
     if image.white and dtype.kind == "f" and not is_scaled:
         # After the stages that only move values, since one may have to resize bytes as bytes.
         stages.insert(moves, {"kind": "std", "value": image.white})
     image = _finished(image, stages)
-    if image.white and dtype.kind != "f" and image.pixels.dtype.kind == "f" and not stages[moves:]:
+    are_levels = not stages[moves:] or stages[-1]["kind"] == "depth"
+    if image.white and dtype.kind != "f" and _is_float(image) and are_levels:
         image = replace(image, pixels=mapped(image.pixels, np.rint))
     return reordered(image, axes) if axes else image
+
+
+def _is_float(image: Image) -> bool:
+    return bool(image.pixels.dtype.kind == "f")
+
+
+def _with_nan_in_gaps(image: Image) -> Image:
+    """Statistics leave NaN out. A pixel of a colour picture is missing only in all its colours."""
+    if image.no_data is None:
+        return image
+    with np.errstate(over="ignore"):
+        mark = image.pixels.dtype.type(image.no_data) if _is_float(image) else image.no_data
+    axis = image.axes.find("S")
+
+    def marked(x: Array) -> Array:
+        is_gap = x == mark if axis < 0 else (x == mark).all(axis, keepdims=True)
+        return np.where(is_gap, np.float32("nan"), x).astype(np.float32)
+
+    if image.has_alpha:  # which says the same
+        return replace(image, no_data=None)
+    x = image.pixels
+    return replace(image, pixels=each_value(x, marked) if axis < 0 else mapped(x, marked, axis))
+
+
+def _filled(image: Image) -> Any:
+    """The net gets 0 in a gap, as it does beyond the border, since NaN would spread."""
+    if image.no_data is None:
+        return image.pixels
+    return each_value(image.pixels, lambda x: np.where(np.isnan(x), x.dtype.type(0), x))
+
+
+def _has_gaps(path: Path, result: Image, lead: Image) -> bool:
+    """Whether the result is a TIFF whose pixels lie on those of an input with gaps."""
+    is_tiff = name_and_suffix(path)[1].endswith(("tif", "tiff", "btf"))
+    is_aligned = result.axes == lead.axes and result.sizes | {"C": 1} == lead.sizes | {"C": 1}
+    return lead.no_data is not None and is_tiff and is_aligned and "C" in lead.axes
+
+
+def _leaving_gaps(lead: Image, write: Writer) -> Writer:
+    axis = lead.axes.index("C")
+
+    def masked(where: Where, block: Array) -> None:
+        source = (*where[:axis], slice(0, lead.shape[axis]), *where[axis + 1 :])
+        is_gap = np.isnan(part_of(lead.pixels, source)).all(axis, keepdims=True)
+        blank = block.dtype.type(np.nan if block.dtype.kind == "f" else 0)
+        write(where, np.where(is_gap, blank, block))
+
+    return masked
 
 
 def _finished(image: Image, stages: Sequence[Stage]) -> Image:
@@ -224,4 +288,5 @@ def _described(run: TiledRun, output: int, lead: Image, port: Port) -> Image:
         stack=lead.stack if sizes.get("N") == lead.sizes.get("N") else {},
         source_axes=lead.source_axes,
         ngff=lead.ngff,
+        place=lead.place,
     )

@@ -168,7 +168,9 @@ def _tiff(path: Path, image: Image, suffix: str) -> Iterator[Writer]:
         if image.pixels.dtype == np.uint8 and sizes.get("C") == 3 and not are_stains:
             sizes["S"] = sizes.pop("C")
         with new_tiff(path, image, sizes, dtype, suffix) as array:
-            yield _unfolding(image, sizes, array)
+            write = _unfolding(image, sizes, array)
+            # To ImageJ, only an image of 0 and 255 is binary.
+            yield lambda where, x: write(where, x * np.uint8(255) if x.dtype == bool else x)
 
     new, dtype = contextlib.contextmanager(of_type), _storable(image.pixels.dtype)
     if dtype.kind == "f" or dtype.itemsize < 4:

@@ -6,7 +6,6 @@ and gives an Image whose first axes are N and C, and computes only the parts tha
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -24,7 +23,6 @@ Stage: TypeAlias = Mapping[str, Any]
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PERCENTILES = (1.0, 99.8)
-_WITHOUT_HOT_PIXELS = 99.99  # a percentile
 
 
 def staged(image: Image, stages: Sequence[Stage]) -> Image:
@@ -67,13 +65,33 @@ def _bgr(image: Image, stage: Stage) -> Image:
 
 def _depth(image: Image, stage: Stage) -> Image:
     """Cameras store 10 to 14 bits in 16, so a picture's depth is read from its values."""
-    x, bits = image.pixels, stage["value"]
-    if (image.white or 0) < 1 << bits:
+    x, wanted, white = image.pixels, (1 << stage["value"]) - 1, image.white
+    if white and 255 <= white <= wanted:
         return image
-    values = functools.partial(_rows, x, range(x.shape[0]), everything(x.shape[2:]), 1)
-    brightest = statistics.percentiles(values, 1, [_WITHOUT_HOT_PIXELS]).item()
-    white, wanted = (1 << max(bits, int(max(brightest, 0)).bit_length())) - 1, (1 << bits) - 1
-    return _each_pixel(image, lambda x: np.minimum(_floats(x) / (white / wanted), wanted))
+    if not white or white > wanted:
+        values = functools.partial(_rows, x, range(x.shape[0]), everything(x.shape[2:]), 1)
+        top = statistics.brightest(values, math.prod(x.shape[:-2]))
+        is_float = not white and x.dtype.kind in "fb"
+        if is_float and top < 2:  # 0 to 1, which filters overshoot
+            white = 1
+        elif not white and (top <= wanted or (is_float and not image.source_axes)):
+            return image  # a bare array of floats is in the range that its maker chose
+        else:
+            white = max(wanted, (1 << int(top).bit_length()) - 1)
+    step = white / wanted
+    return replace(_each_pixel(image, lambda x: (_floats(x) / step).clip(0, wanted)), white=wanted)
+
+
+def ending_in_depth(stages: Sequence[Stage]) -> list[Stage]:
+    """`depth` states the model's range, so it follows a normalisation that ends in 0 to 1."""
+    depths = [stage for stage in stages if stage["kind"] == "depth"]
+    others = [stage for stage in stages if stage["kind"] != "depth"]
+    return others + depths if gives_0_to_1(others) else list(stages)
+
+
+def gives_0_to_1(stages: Sequence[Stage]) -> bool:
+    values = [s["value"] for s in stages if s["kind"] not in ("bgr", "resize", "crop", "clip")]
+    return values[-1:] in (["minmax"], ["percentile"])
 
 
 def _clip(image: Image, stage: Stage) -> Image:
@@ -99,13 +117,10 @@ def _apply(image: Image, stage: Stage) -> Image:
     if stage["value"] == "sigmoid":
         return _each_pixel(image, lambda x: np.exp(-np.logaddexp(0, -_floats(x))))
     if image.shape[1] == 1:
-        message = (
+        raise InputError(
             f"{stage['value']} over one channel is the same everywhere: use --threshold, after "
             "--apply sigmoid if the result is a logit"
         )
-        if stage["value"] == "argmax":
-            raise InputError(message)
-        warnings.warn(message, stacklevel=1)
     if stage["value"] == "argmax":
         return replace(_each_pixel(image, lambda x: x.argmax(1, keepdims=True)), channels=())
 
@@ -196,7 +211,8 @@ def _normalize(image: Image, stage: Stage) -> Image:
         own = tuple(p if size > 1 else slice(None) for p, size in zip(where, shape, strict=True))
         return (part_of(x, where).astype(np.float32) - offset[own]) / spread[own]
 
-    return replace(image, pixels=Lazy(x.shape, np.dtype(np.float32), part))
+    white = None if stage["value"] == "standard" else 1
+    return replace(image, pixels=Lazy(x.shape, np.dtype(np.float32), part), white=white)
 
 
 def _spanned(image: Image, over: str | None) -> set[int]:

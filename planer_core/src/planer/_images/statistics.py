@@ -11,6 +11,7 @@ Blocks: TypeAlias = Callable[[], Iterable[Array]]
 """Gives the values anew, as float32 blocks with one row for each group that is measured."""
 
 _HALF = 1 << 16
+_SPECK_PIXELS = 64
 
 
 def _finite(row: Array) -> Array:
@@ -38,10 +39,7 @@ def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
     One pass counts the values by the first half of their bits. A second counts by the other half,
     among those that share the first with a value that is wanted.
     """
-    coarse = np.zeros((groups, _HALF), np.int64)
-    for block in blocks():
-        for k, row in enumerate(block):
-            coarse[k] += np.bincount(_keys(row) >> 16, minlength=_HALF)
+    coarse = _coarse_counts(blocks, groups)
     totals = coarse.cumsum(1)
     positions = np.outer(np.maximum(totals[:, -1] - 1, 0), wanted) / 100
     ranks = np.concatenate([np.floor(positions), np.ceil(positions)], 1).astype(np.int64)
@@ -59,6 +57,42 @@ def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
             values[k, column] = _value(bucket << 16 | rest)
     low, high = np.split(values, 2, 1)
     return (low + (high - low) * (positions % 1)).T
+
+
+def brightest(blocks: Blocks, planes: int) -> float:
+    """The top of one group's values without dust and hot pixels, rounded down by under 1%.
+
+    No share of the picture tells those from a few cells in an empty field. So they are what lies
+    far above nearly all of the foreground, or is too small to be an object.
+    """
+    counts = _coarse_counts(blocks, 1)[0]
+    used = np.flatnonzero(counts)
+    if not len(used):
+        return 0
+    levels, totals = np.array([_value(int(k) << 16) for k in used]), counts[used].cumsum()
+
+    def level(rank: float) -> float:
+        return float(levels[np.searchsorted(totals, rank)])
+
+    def rank(value: float) -> int:
+        return int(counts[used][levels <= value].sum())
+
+    total = int(totals[-1])
+    median = level(total / 2)
+    noise = median - level(total * 0.16)
+    background = rank(median + min(4 * noise + abs(median) / 50, abs(median) / 2))
+    specks = max(total // 10_000, min(_SPECK_PIXELS * planes, total // 100))
+    typical = level(total - max(specks, (total - background) // 10))
+    kept = rank(typical + 3 * (typical - median))
+    return level(max(kept - max(kept - background, 0) // 100 - kept // 10_000, rank(typical)))
+
+
+def _coarse_counts(blocks: Blocks, groups: int) -> Array:
+    counts = np.zeros((groups, _HALF), np.int64)
+    for block in blocks():
+        for k, row in enumerate(block):
+            counts[k] += np.bincount(_keys(row) >> 16, minlength=_HALF)
+    return counts
 
 
 def _keys(row: Array) -> Array:

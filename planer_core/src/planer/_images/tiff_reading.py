@@ -17,8 +17,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from planer._images.alpha import unpremultiplied
+from planer._images.geotiff import with_geotiff_tags
 from planer._images.image import UNNAMED, Image, Scale, white_of
-from planer._images.lazy import Lazy, mapped, part_of, regrouped
+from planer._images.lazy import Lazy, each_value, mapped, part_of, regrouped
 from planer._images.pictures import ORIENTATION, read_picture, upright
 from planer._tiling.storage import Where
 from planer_core import Array, InputError
@@ -33,7 +35,8 @@ _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _OME_STEPS = {"T": "TimeIncrement"} | {axis: f"PhysicalSize{axis}" for axis in "ZYX"}
 
 
-def read_tiff(path: Path, series: int | None) -> Image:
+def read_tiff(path: Path, series: int | None, has_axes: bool) -> Image:
+    """`has_axes` says that the user names the axes, so that it needs no description."""
     tifffile = require("tifffile", "reading TIFF files")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # one line a bad file is enough
     with contextlib.ExitStack() as stack:
@@ -41,6 +44,8 @@ def read_tiff(path: Path, series: int | None) -> Image:
         _check_complete(tiff)
         if _describes_one_of_many(tiff):
             tiff = stack.enter_context(tifffile.TiffFile(path, is_imagej=False))
+        if problem := _fault_of_description(tiff):
+            tiff = stack.enter_context(tifffile.TiffFile(path, is_imagej=False, is_ome=False))
         chosen = _chosen(tiff.series, series)
         page = chosen[0].keyframe
         photometric = getattr(page.photometric, "name", "")
@@ -49,9 +54,14 @@ def read_tiff(path: Path, series: int | None) -> Image:
             return read_picture(path)
         for each in chosen:
             _check_pages(each)
-        _check_description(tiff)
-        image = _described(tiff, chosen, _stacked(chosen))
-        weakref.finalize(image.pixels, stack.pop_all().close)
+        pixels = _stacked(chosen)
+        image = _described(tiff, chosen, pixels, is_trusted=not problem)
+        if problem and not has_axes:
+            raise InputError(
+                f"its description {problem}: name the axes of its pages, {image.axes} of shape "
+                f"{image.shape}, with --axes"
+            )
+        weakref.finalize(pixels, stack.pop_all().close)
         return image
 
 
@@ -69,9 +79,14 @@ def _check_complete(tiff: Any) -> None:
         raise InputError(f"{_CUT_OFF}: it has less than ImageJ's description says")
 
 
+def _file_of(series: Any) -> Any:
+    """The file that holds its first plane. In an OME set, that need not be the one opened."""
+    return (series[0] if series.kind == "ome" else series.keyframe).parent
+
+
 def _check_pages(series: Any) -> None:
     if series.dataoffset is not None:
-        is_whole = series.dataoffset + series.nbytes <= series.keyframe.parent.filehandle.size
+        is_whole = series.dataoffset + series.nbytes <= _file_of(series).filehandle.size
     else:
         is_whole = all(
             page is not None
@@ -84,10 +99,10 @@ def _check_pages(series: Any) -> None:
         raise InputError(f"{_CUT_OFF}, or lacks a file of its set: some of its planes are missing")
 
 
-def _check_description(tiff: Any) -> None:
+def _fault_of_description(tiff: Any) -> str:
     """tifffile passes over a description that it cannot read, and over pages that one omits."""
     kind, pages = tiff.series[0].kind, len(tiff.pages)
-    stated, problem = sum(map(_planes, tiff.series)), ""
+    stated = sum(map(_planes, tiff.series))
     is_passed_over = kind in ("generic", "uniform")
     is_imagej = kind == "imagej" or (is_passed_over and tiff.is_imagej)
     if is_imagej and is_passed_over:  # newer releases do so where planes are missing
@@ -96,11 +111,9 @@ def _check_description(tiff: Any) -> None:
     if is_imagej and stated > pages > 1:
         raise InputError(f"{_CUT_OFF}: it has {pages} of the {stated} planes that it describes")
     if kind in ("imagej", "ome") and stated < pages:
-        problem = f"names only {stated} of its {pages} pages, and the others are left out"
-    elif is_passed_over and (is_imagej or "<OME" in tiff.pages[0].description):
-        problem = "cannot be used, so its axes and calibration are unknown: see --axes"
-    if problem:
-        warnings.warn(f"the description in {tiff.filename} {problem}", stacklevel=1)
+        return f"names only {stated} of its {pages} pages"
+    is_described = is_imagej or "<OME" in tiff.pages[0].description
+    return "cannot be used" if is_passed_over and is_described else ""
 
 
 def _describes_one_of_many(tiff: Any) -> bool:
@@ -156,14 +169,16 @@ def _area(series: Any) -> int:
 
 
 def _pixels(series: Any) -> Any:
-    if series.nbytes > _READ_AT_ONCE:
-        if series.dataoffset is not None:
-            tiff = series.keyframe.parent
-            dtype = series.dtype.newbyteorder(tiff.byteorder)
-            return np.memmap(tiff.filehandle.path, dtype, "r", series.dataoffset, series.shape)
-        if importlib.util.find_spec("zarr"):
-            zarr = require("zarr", "reading a large TIFF file in parts")
-            return zarr.open_array(series.aszarr(level=0), mode="r")
+    is_large = series.nbytes > _READ_AT_ONCE
+    # tifffile would read another file's planes from the opened one, at the other's offset.
+    if series.dataoffset is not None and (is_large or series.kind == "ome"):
+        tiff = _file_of(series)
+        dtype = series.dtype.newbyteorder(tiff.byteorder)
+        stored = np.memmap(tiff.filehandle.path, dtype, "r", series.dataoffset, series.shape)
+        return stored if is_large else np.array(stored)
+    if is_large and importlib.util.find_spec("zarr"):
+        zarr = require("zarr", "reading a large TIFF file in parts")
+        return zarr.open_array(series.aszarr(level=0), mode="r")
     return series.asarray(maxworkers=1)
 
 
@@ -180,7 +195,7 @@ def _stacked(chosen: Sequence[Any]) -> Lazy:
     return Lazy(shape if len(chosen) == 1 else (len(chosen), *shape), dtype, part)
 
 
-def _described(tiff: Any, chosen: Sequence[Any], pixels: Any) -> Image:
+def _described(tiff: Any, chosen: Sequence[Any], pixels: Any, is_trusted: bool) -> Image:
     series, page = chosen[0], chosen[0].keyframe
     axes = series.axes.upper()
     if len(chosen) > 1:  # OME's images are places or scenes, and never the slices of one volume
@@ -188,30 +203,35 @@ def _described(tiff: Any, chosen: Sequence[Any], pixels: Any) -> Image:
     unused = iter(UNNAMED)
     axes = "".join(next(unused) if a in UNNAMED or axes.count(a) > 1 else a for a in axes)
     is_unsigned = pixels.dtype.kind == "u" and isinstance(page.bitspersample, int)
-    white = 2**page.bitspersample - 1 if is_unsigned else white_of(pixels.dtype)
+    top = 2**page.bitspersample - 1 if is_unsigned else white_of(pixels.dtype)
+    white = white_of(pixels.dtype) and top
     has_alpha = "S" in axes and any(int(meaning) in (1, 2) for meaning in page.extrasamples[-1:])
     image = Image(pixels, axes, _resolution(page), white=white, has_alpha=has_alpha)
 
-    name = page.photometric.name
+    name, indices = page.photometric.name, None
     if name == "PALETTE":
         # An 8-bit palette is stored as 256 or 257 times its values.
         colours = (page.colormap >> 8 * int(page.colormap.max() > 255)).astype(np.uint8).T
         if series.kind not in ("imagej", "ome") or not ("C" in axes or _is_ramp(colours)):
+            indices = None if has_alpha else replace(image, white=None)
             image = _looked_up(image, colours)
     elif name == "MINISWHITE" and pixels.dtype.kind in "bu" and not tiff.is_imagej:
-        image = replace(image, pixels=_inverted(pixels, white))
+        image = replace(image, pixels=each_value(pixels, lambda x: x ^ x.dtype.type(top or 1)))
     elif "S" in axes and "C" not in axes and not _is_colour(tiff, series, image):
         image = replace(image, axes=axes.replace("S", "C"), has_alpha=False)
-    if series.kind == "ome":
-        image = _with_ome(image, tiff.ome_metadata, tiff.series.index(series))
-    elif description := tiff.pages.first.imagej_description:
-        image = _with_imagej(image, tiff.imagej_metadata or _fields(description))
-    return upright(image, page.tags.valueof(ORIENTATION))
+    if image.has_alpha and int(page.extrasamples[-1]) == 1:
+        image = unpremultiplied(image)
 
+    def placed(image: Image) -> Image:
+        if series.kind == "ome":
+            image = _with_ome(image, tiff.ome_metadata, tiff.series.index(series))
+        elif is_trusted and (description := tiff.pages.first.imagej_description):
+            image = _with_imagej(image, tiff.imagej_metadata or _fields(description))
+        image = with_geotiff_tags(image, page.tags)
+        # A map's tags place the pixels as they are stored.
+        return image if image.place else upright(image, page.tags.valueof(ORIENTATION))
 
-def _inverted(pixels: Any, white: int | None) -> Lazy:
-    top = pixels.dtype.type(white or 1)
-    return Lazy(pixels.shape, pixels.dtype, lambda where: pixels[where] ^ top)
+    return replace(placed(image), indices=indices and placed(indices))
 
 
 def _is_colour(tiff: Any, series: Any, image: Image) -> bool:
@@ -273,11 +293,18 @@ def _with_imagej(image: Image, fields: dict[str, Any]) -> Image:
     if across := unit("unit", ""):
         for axis, key in ("X", "unit"), ("Y", "yunit"):
             calibration[axis] = Scale(calibration.get(axis, Scale(1.0)).step, unit(key, across))
+    # ImageJ leaves out a spacing of 1.
+    usual_spacing = 1 if across and set(image.axes) & set("Z" + UNNAMED) else None
     for axis, scale in (
-        ("Z", _scale(fields.get("spacing"), unit("zunit", across))),
+        ("Z", _scale(fields.get("spacing", usual_spacing), unit("zunit", across))),
         ("T", _scale(fields.get("finterval"), unit("tunit", "sec"))),
     ):
         calibration |= {axis: scale} if scale else {}
+    # It stores signed integers as unsigned ones, with the straight line that leads back.
+    line = [fields.get(key) for key in ("cf", "c0", "c1")]
+    if line == [0, -32768, 1] and image.pixels.dtype == np.uint16:
+        signed = each_value(image.pixels, lambda x: (x ^ np.uint16(0x8000)).view(np.int16))
+        image = replace(image, pixels=signed, white=None)
     # Labels belong to planes. They name the channels if they repeat with them.
     labels, count = fields.get("Labels", []), image.sizes.get("C", 1)
     labels = [labels] if isinstance(labels, str) else list(labels)

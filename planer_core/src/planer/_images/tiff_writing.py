@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from planer._images import units
+from planer._images.geotiff import geotiff_tags
 from planer._images.image import Image
 from planer._tiling.storage import FileArray, check_space
 from planer_core.tools import replacing, require
@@ -35,7 +36,9 @@ def new_tiff(
     # ImageJ would take a missing resolution for 1 of its unit.
     keeps_size = resolution or not image.calibration.keys() & set("YX")
     fits_imagej = others <= set("TZC") and dtype.name in _IMAGEJ_TYPES and keeps_size
-    if suffix in ("tif", "tiff") and fits_imagej:
+    if image.place and others == {"C"} and not suffix.startswith("ome"):
+        options["planarconfig"] = "separate"  # map programs take further pages for other maps
+    elif suffix in ("tif", "tiff") and fits_imagej:
         # Past 4 GB, ImageJ's own files list only their first plane.
         options = {"imagej": True, "truncate": is_big}
         metadata |= _imagej_fields(image, kept)
@@ -57,6 +60,7 @@ def new_tiff(
             byteorder="<",
             photometric="rgb" if "S" in kept else "minisblack",
             metadata=metadata,
+            extratags=geotiff_tags(image),
             returnoffset=True,
             **options,
             **resolution,
@@ -85,8 +89,6 @@ def _imagej_fields(image: Image, sizes: Mapping[str, int]) -> dict[str, Any]:
             fields[key] = image.calibration[axis].step
     if image.channels and "S" not in sizes:
         fields["Labels"] = list(image.channels) * (sizes.get("T", 1) * sizes.get("Z", 1))
-    if image.pixels.dtype == bool:  # or the mask would look black
-        fields |= {"min": 0, "max": 1}
     return fields
 
 
@@ -96,7 +98,7 @@ def _ome_fields(image: Image, sizes: Mapping[str, int]) -> dict[str, Any]:
         if axis in "TZYX" and (unit := units.for_ome(scale.unit)):
             key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
             fields |= {key: scale.step, f"{key}Unit": unit}
-        elif axis in sizes and scale.step != 1:
+        elif axis in sizes and scale.step != 1 and not (image.place and axis in "YX"):
             warnings.warn(
                 f"the step of {scale.step:g} along {axis} is left out, since OME-TIFF needs a unit "
                 f"that it knows, and this has {scale.unit or None!r}: write .zarr to keep it",

@@ -23,7 +23,7 @@ _STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
 }
 _SIZING = ("tile", "margin", "window", "overlap", "step", "pad")
 _BOXES = ("layout", "stretch", "iou")
-_AS_THEY_ARE = ("description", "license", "select", "labels", "top", "range", "format")
+_AS_THEY_ARE = ("description", "license", "select", "labels", "logits", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
     "scale": ("depth",),
@@ -75,7 +75,8 @@ def changed(net: Net, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     given, made = spelled_out(options), dict(recipe)
     if "select" in given and output_position(net, given["select"]) is None:
         # What finishes and names the outputs does not suit a layer on the way to them.
-        made = {k: v for k, v in made.items() if k not in ("outputs", "labels", "boxes", "range")}
+        of_outputs = "outputs", "labels", "logits", "top", "boxes", "range"
+        made = {key: value for key, value in made.items() if key not in of_outputs}
     if given.get("apply") or given.get("threshold", False) is not False:
         made.pop("range", None)  # it was for the values that these replace
     made |= {key: given[key] for key in _AS_THEY_ARE if key in given}
@@ -117,6 +118,12 @@ def _input(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     stages = [stage for stage in port.get("stages", ()) if stage["kind"] not in _displaced(given)]
     if given.keys() & {"mean", "std"}:
         stages = _ready_for_numbers(stages, given)
+    elif given.get("normalize") in ("standard", "imagenet"):
+        for bits in (stage["value"] for stage in stages if stage["kind"] == "depth"):
+            raise InputError(
+                f"the model takes values of {bits} bits, and --normalize {given['normalize']} "
+                "gives values around 0: use percentile or minmax, or add --raw"
+            )
     stages = _with_stages(stages, _INPUT_STAGES, given)
     for option in given.keys() & _STAGE_KEYS:
         kind, key, values = _STAGE_KEYS[option]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from planer._recipes.labels import names_of_classes
 from planer._recipes.options import changed, output_position, stored_recipe, without_stage
 from planer._recipes.tables import Row, best_classes
 from planer._tiling import Sizing, narrowed
+from planer._tiling.results import captured
 from planer_core import Array, InputError, Net, Value, map_leaves
 from planer_core.tools import Names, with_shapes
 
@@ -28,6 +28,11 @@ Targets = dict[Path, list[str]]
 _Progress = Callable[[int, int], object]
 
 _DEFAULT_TOP = 5
+# What programs call a channel that nobody has named. ImageJ labels a plane with its file's name.
+_NO_NAME = re.compile(
+    r"((c|ch|chan|channel|band|input|image|raw|raw.intensity|intensity|gr[ae]y)?[\s_:#-]*\d{0,2})"
+    r"(:\d+)?|[ctz]:\d+/\d+.*|.*\.(tiff?|png|jpe?g)"
+)
 
 
 def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **options: Any) -> Any:
@@ -98,15 +103,17 @@ class Predictor:
             raise InputError("--margin needs --tile")
         self._raw, self._series, self._options = raw, series, options
         ports = self.recipe.get("outputs", [{}])
+        self._is_inner = False
         if "select" in self.recipe:
-            ports = [_nth(ports, output_position(net, self.recipe["select"]) or 0)]
+            position = output_position(net, self.recipe["select"])
+            ports, self._is_inner = [_nth(ports, position or 0)], position is None
             net = narrowed(net, self.recipe["select"])
         self.net = net
         if "outputs" in self.recipe and options.get("threshold") is None and self._seems_a_detector:
             # Its own threshold is for the scores of boxes, and not for the network's output.
             ports = [without_stage(port, "threshold") for port in ports]
-        inputs = self.recipe.get("inputs", [{}])
-        self._inputs = [_nth(inputs, n) for n in range(len(net.graph.inputs))]
+        self._inputs = _input_ports(net, self.recipe.get("inputs", [{}]))
+        self._finishing = ports[0].get("stages", ())
         named = {"channels": self.recipe.get("labels", ())}  # a map has a channel for each class
         self._pipeline = Pipeline(
             net,
@@ -128,6 +135,19 @@ class Predictor:
     def finder(self) -> boxes.Finder:
         return boxes.Finder(self.net, self.recipe)
 
+    @cached_property
+    def _meaning(self) -> str:
+        """What the first output holds, whatever the input."""
+        from planer._recipes.scores import meaning_of  # it needs the basic layers
+
+        if any(stage["value"] in ("sigmoid", "softmax") for stage in self._finishing):
+            return "probabilities"
+        if "logits" in self.recipe:
+            return "logits" if self.recipe["logits"] else "probabilities"
+        is_0_to_1 = self._pipeline.inlets[0].takes_pictures and not self._inputs[0].get("stages")
+        found = meaning_of(captured(self.net), "probabilities" if is_0_to_1 else "logits")
+        return "features" if self._is_inner and found == "logits" else found
+
     def check(self) -> None:
         """Raise now what every picture would raise later, so that the author hears of it."""
         if "boxes" in self.recipe:
@@ -146,6 +166,11 @@ class Predictor:
                 return "boxes"
             if len(self.outputs) > 1:
                 raise InputError(f"pick the class scores with --select: {', '.join(self.outputs)}")
+            if self._meaning == "features" and not self.recipe.keys() & {"top", "labels"}:
+                raise InputError(
+                    "the result holds features, not class scores: write it to .npy, or add --top "
+                    "or --labels if it does hold a logit for each class"
+                )
             return "classes"
         wants_values = self.recipe.keys() & {"select", "range"} or self._options.get("apply")
         if file_format not in boxes.DRAWN_FORMATS or wants_values:
@@ -165,7 +190,8 @@ class Predictor:
         if task == "arrays":
             return []
         top = self.recipe.get("top", _DEFAULT_TOP)
-        return best_classes(arrays[self.outputs[0]], top, self.recipe.get("labels"))
+        are_logits = self._meaning != "probabilities"
+        return best_classes(arrays[self.outputs[0]], top, self.recipe.get("labels"), are_logits)
 
     def arrays(
         self, sources: Sequence[Any], files: Targets, progress: _Progress | None = None
@@ -190,36 +216,62 @@ class Predictor:
     def _open(self, source: Any, port: dict[str, Any], inlet: Inlet) -> Image:
         has_pictures = any(each.takes_pictures for each in self._pipeline.inlets)
         if has_pictures and not inlet.takes_pictures:  # axes and channels are for the others
-            if port.get("stages") and len(self.recipe["inputs"]) == 1:
-                warnings.warn(
-                    f"the input {inlet.spec.name!r} is no picture, and is prepared like one: "
-                    "planer.set_recipe can give each input stages of its own",
-                    stacklevel=1,
-                )
             return open_image(source)
         is_picture = getattr(getattr(source, "dtype", None), "name", "") in ("uint8", "uint16")
-        image = open_image(source, series=self._series, as_picture=is_picture and has_pictures)
         axes, usual = self._options.get("axes"), self.recipe.get("file_axes", "")
+        image = open_image(
+            source,
+            axes=axes,
+            series=self._series,
+            as_picture=is_picture and has_pictures,
+            label_type=inlet.label_type,
+        )
         is_ambiguous = not image.axes or set(image.axes) & set(UNNAMED)
         if axes is None and is_ambiguous and len(usual) == len(image.shape) > 0:
-            axes = usual
-        image, channels = open_image(image, axes=axes), port.get("channels")
+            image = open_image(image, axes=usual)
+        channels = port.get("channels", [])
         if channels and (self._options.get("channels") is not None or _can_pick(image, channels)):
             return open_image(image, channels=channels)
-        if channels and len(image.channels) == len(channels):
-            warnings.warn(
-                f"the model is for the channels {', '.join(channels)}, and takes "
-                f"{', '.join(image.channels)} in their place: --channels picks and orders them",
-                stacklevel=1,
+        if _names_conflict(channels, image.channels):
+            raise InputError(
+                f"the model is for the channels {', '.join(channels)}, and it has "
+                f"{', '.join(image.channels)}: say which to take, in order, with --channels"
             )
         return image
+
+
+def _input_ports(net: Net, given: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One port for each input. Stages that all share are for the pictures, if there are any."""
+    graph = captured(net)
+    ports = [_nth(given, n) for n in range(len(graph.inputs))]
+    if len(given) > 1 or len(ports) == 1:
+        return ports
+    are_pictures = [
+        Inlet(graph, n, port.get("axes")).takes_pictures for n, port in enumerate(ports)
+    ]
+    return [given[0] if each or not any(are_pictures) else {} for each in are_pictures]
+
+
+def _names_conflict(wanted: Sequence[str], found: Sequence[str]) -> bool:
+    """Whether taking the channels as they come would give one in the place of another."""
+    wanted, found = ([name.strip().lower() for name in names] for names in (wanted, found))
+    if len(found) == 1:  # it is repeated as grey
+        if wanted in (["red", "green", "blue"], ["r", "g", "b"]):
+            return False
+        found = [*found] * len(wanted)
+    return any(
+        ours != theirs
+        and not _NO_NAME.fullmatch(theirs)
+        and (theirs in wanted or not _NO_NAME.fullmatch(ours))
+        for ours, theirs in zip(wanted, found, strict=False)
+    )
 
 
 def _can_pick(image: Image, channels: list[str]) -> bool:
     """Whether it has all of a recipe's channels, by name or by number."""
     count = image.sizes.get("C", image.sizes.get("S", 0))
-    known = {name.lower() for name in channel_names(image)} | set(map(str, range(count)))
-    return known.issuperset(name.lower() for name in channels)
+    known = {name.strip().lower() for name in channel_names(image)} | set(map(str, range(count)))
+    return known.issuperset(name.strip().lower() for name in channels)
 
 
 def _nth(ports: list[dict[str, Any]], position: int) -> dict[str, Any]:

@@ -73,6 +73,7 @@ _RULES: dict[str, _Rule] = {
     "outputs": _PORTS,
     "boxes": ("a dict", lambda value: _fits(value, _BOXES)),
     "labels": ("a list of names", lambda value: _is_list(value, _TEXT[1])),
+    "logits": ("true or false", lambda value: isinstance(value, bool)),
     "top": _COUNT,
     "range": ("two different numbers, as in 0,255, or the word auto", _is_range),
     "format": (f"one of {', '.join(FORMATS)}", lambda value: value in FORMATS),

@@ -23,7 +23,7 @@ CORNERS = ("x1", "y1", "x2", "y2")
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
-def best_classes(y: Array, top: int, labels: Sequence[str] | None) -> list[Row]:
+def best_classes(y: Array, top: int, labels: Sequence[str] | None, are_logits: bool) -> list[Row]:
     """The best classes of each item in the batch. Logits are turned into probabilities."""
     scores: Array = np.atleast_2d(y)
     if sum(size != 1 for size in scores.shape[1:]) > 1 or scores.dtype.kind != "f":
@@ -34,14 +34,17 @@ def best_classes(y: Array, top: int, labels: Sequence[str] | None) -> list[Row]:
     names = names_of_classes(labels, scores.shape[1])
     if np.isnan(scores).any():
         raise InputError("the result holds NaN, so no class is best")
-    if scores.min() < 0 or scores.max() > 1:
+    order = np.argsort(-scores, kind="stable")[:, :top]  # before small probabilities become 0
+    if are_logits:
+        scores = scores.astype(float).clip(-1e300, 1e300)
         # A lone logit competes with 0, which makes this its sigmoid.
         rivals = scores if scores.shape[1] > 1 else np.insert(scores, 0, 0, axis=1)
-        scores = np.exp(scores - np.logaddexp.reduce(rivals, 1, float, keepdims=True))
+        best = rivals.max(1, keepdims=True)
+        scores = np.exp(scores - best) / np.exp(rivals - best).sum(1, keepdims=True)
     return [
-        class_row(item, rank, index, names[index], row[index])
-        for item, row in enumerate(scores)
-        for rank, index in enumerate(np.argsort(-row, kind="stable")[:top], 1)
+        class_row(item, rank, index, names[index], scores[item, index])
+        for item, indices in enumerate(order)
+        for rank, index in enumerate(indices, 1)
     ]
 
 
