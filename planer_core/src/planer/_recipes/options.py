@@ -22,7 +22,7 @@ _STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "percentiles": ("normalize", "percentiles", ("percentile",)),
 }
 _SIZING = ("tile", "margin", "window", "overlap", "step", "pad")
-_BOXES = ("layout", "stretch", "iou")
+_BOXES = ("layout", "convention", "stretch", "iou")
 _AS_THEY_ARE = ("description", "license", "select", "labels", "logits", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
@@ -31,6 +31,7 @@ _DISPLACES = {
     **dict.fromkeys(("tile", "margin"), ("window", "overlap")),
     **dict.fromkeys(("window", "overlap"), ("tile", "margin")),
     "step": ("minimum",),
+    "pad": ("fill",),
 }
 OPTIONS = (
     *("axes", "channels", "model_axes", *_INPUT_STAGES, *_STAGE_KEYS),

@@ -58,6 +58,7 @@ _COUNT: _Rule = "a whole number of at least 1", _is_count
 _PORTS: _Rule = "a list of dicts", lambda value: _is_list(value, _builds(Port))
 _BOXES: dict[str, _Rule] = {
     "layout": _TEXT,
+    "convention": _TEXT,
     "size": ("a height and a width", lambda value: _is_list(value, _is_count, 2)),
     "stretch": ("true or false", lambda value: isinstance(value, bool)),
     "classes": _COUNT,
