@@ -24,7 +24,11 @@ class WeightCache:
     def get(self, sources: Sequence[Any], make: Callable[[], _T], details: Hashable = None) -> _T:
         """The result for these arrays (or Nones) and details, from `make()` the first time."""
         key, entries = (details, *map(id, sources)), self._entries
-        if (entry := entries.get(key)) and (found := entry[0]()) is not None:
+        arrays = [source for source in sources if source is not None]
+        result, watchers = entries.get(key) or (lambda: None, [])
+        # Ctrl-C can keep an entry from being dropped, and a new array may then get the same id.
+        found = result()
+        if found is not None and all(w() is a for w, a in zip(watchers, arrays, strict=True)):
             return found  # type: ignore[no-any-return]
 
         def drop(_: object) -> None:
@@ -32,6 +36,6 @@ class WeightCache:
 
         # No lock, which a fork could inherit while it is held. A race only repeats the work.
         made = make()
-        watchers = [weakref.ref(source, drop) for source in sources if source is not None]
+        watchers = [weakref.ref(array, drop) for array in arrays]
         entries[key] = weakref.ref(made, drop) if self._weak else lambda: made, watchers
         return made

@@ -81,6 +81,9 @@ class Layer(PickledByPublicName, ABC):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+        for name in "output_shape", "footprint", "inlined", "reads_shapes_only":
+            if _describes_another_forward(cls, name):
+                setattr(cls, name, getattr(Layer, name))
         if cls.load is not Layer.load and not hasattr(cls.load, "_keeps_its_slice"):
             cls.load = _keeping_its_slice(cls.load)  # type: ignore[method-assign]
 
@@ -215,6 +218,18 @@ class Layer(PickledByPublicName, ABC):
         else:
             shown = [repr(value) for value in arguments or ()]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _describes_another_forward(cls: type[Layer], name: str) -> bool:
+    """Whether the class inherits this attribute along with a `forward` that it overrides."""
+
+    def is_concrete(forward: Any) -> bool:
+        return forward is not None and not getattr(forward, "__isabstractmethod__", False)
+
+    owner = next(base for base in cls.__mro__ if name in vars(base))
+    heirs = (base for base in cls.__mro__ if issubclass(base, owner))
+    forwards = (getattr(base, "forward", None) for base in heirs)
+    return any(is_concrete(forward) and forward is not cls.forward for forward in forwards)
 
 
 class _ArrayLabel:

@@ -335,3 +335,8 @@ def _hooks_for(items: Sequence[Any]) -> Any:
             return converters
 
     return Hooks()
+
+
+def is_basic(cls: type) -> bool:
+    """Whether a class is a standard layer, or one that fusion makes of them."""
+    return cls.__module__.startswith("planer_layers_basic.")

@@ -13,8 +13,7 @@ from planer_core._contract.deferred import Deferred
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Node, Value, inner_graphs
 from planer_core._contract.layer import Layer
-from planer_core._contract.pickling import home_package
-from planer_core._plugins.registry import Plugin
+from planer_core._plugins.registry import Plugin, is_basic
 from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
 
@@ -87,7 +86,7 @@ def _states_shapes(layer: Layer) -> bool:
     """Not for another project's layer, whose `output_shape` may be that of its base class."""
     kind, holds_graphs = type(layer), layer.family == "control" and inner_graphs(layer)
     states = kind.output_shape is not Layer.output_shape
-    return states and home_package(kind) is not None and not holds_graphs
+    return states and is_basic(kind) and not holds_graphs
 
 
 def _runs(graph: Graph, singly: bool) -> Iterator[list[Node]]:
@@ -102,7 +101,7 @@ def _runs(graph: Graph, singly: bool) -> Iterator[list[Node]]:
         assert layer is not None
         known = [value.constant is not None or value in from_sizes for value in node.inputs]
         follows = (
-            all(known[layer.data_count :]) and home_package(layer.cls)
+            all(known[layer.data_count :]) and is_basic(layer.cls)
             if isinstance(layer, Deferred)
             else _states_shapes(layer)
         )

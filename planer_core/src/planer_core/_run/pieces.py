@@ -12,9 +12,9 @@ from planer_core._contract.arrays import Array
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer
-from planer_core._contract.pickling import home_package
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves, map_leaves
+from planer_core._plugins.registry import is_basic
 from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
 
@@ -51,7 +51,7 @@ def _batch_axes(graph: Graph, batch: int) -> dict[Value, int] | None:
         if not (given := {axes[value] for value in node.inputs if value in axes}):
             continue
         # Another package's footprint may be meant for tiles alone, whichever axis it is asked for.
-        if node.layer is None or not home_package(type(node.layer)):
+        if node.layer is None or not is_basic(type(node.layer)):
             return None
         shapes: list[Any] = [value.shape for value in node.inputs]
         reach = node.layer.footprint(axis := given.pop(), *shapes)

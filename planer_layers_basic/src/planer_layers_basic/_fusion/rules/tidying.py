@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,10 @@ def _same_shape(draft: Draft, match: Match) -> Value | None:
 
 
 def _two_reshapes(draft: Draft, match: Match) -> Value | None:
-    return draft.reshaped(match["x"], match.nodes[0].outputs[0].shape)
+    x, between = match["x"], match.nodes[0].inputs[0].shape
+    if x.shape is None or between is None or math.prod(between) != math.prod(x.shape):
+        return None  # the first may refuse some sizes
+    return draft.reshaped(x, match.nodes[0].outputs[0].shape)
 
 
 def _same_type(draft: Draft, match: Match) -> Value | None:

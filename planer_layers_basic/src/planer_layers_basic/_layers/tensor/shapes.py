@@ -37,13 +37,10 @@ def apart_from(mixed: int, axis: int, shape: Shape) -> Footprint | None:
     return None if axis + len(shape) == axis_in(mixed, len(shape)) else Footprint()
 
 
-class _Reshaping(Rearranging):
+class _Regrouping(Rearranging):
     @abstractmethod
     def _plan(self, shape: Shape) -> list[tuple[int, int | None]]:
         """For each axis of the result: its size, and the input axis that it is, if any."""
-
-    def forward(self, x: Array) -> Array:
-        return x.reshape(self.output_shape(x.shape))
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return tuple(size for size, _ in self._plan(shapes[0]))
@@ -51,6 +48,11 @@ class _Reshaping(Rearranging):
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         origins, wanted = [origin for _, origin in self._plan(shapes[0])], axis + len(shapes[0])
         return carried(axis, origins.index(wanted) if wanted in origins else None, len(origins))
+
+
+class _Reshaping(_Regrouping):
+    def forward(self, x: Array) -> Array:
+        return x.reshape(self.output_shape(x.shape))
 
 
 def _unchanged(shape: Shape) -> list[tuple[int, int | None]]:
@@ -129,7 +131,7 @@ class Unsqueeze(_Reshaping):
         return plan
 
 
-class Permute(_Reshaping):
+class Permute(_Regrouping):
     """Reorders the axes; without `axes`, reverses them."""
 
     def __init__(self, axes: Sequence[int] | None = None) -> None:
