@@ -62,6 +62,7 @@ _BOXES: dict[str, _Rule] = {
     "size": ("a height and a width", lambda value: _is_list(value, _is_count, 2)),
     "stretch": ("true or false", lambda value: isinstance(value, bool)),
     "classes": _COUNT,
+    "diou": ("a number", _is_number),
     "iou": ("from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1),
 }
 _RULES: dict[str, _Rule] = {
