@@ -38,13 +38,29 @@ def helpers():
 
 @needs_threads
 def test_the_setting_decides_the_threads_and_not_the_bits(net, monkeypatch):
-    monkeypatch.setattr(team, "_teams", {})
+    monkeypatch.setattr(team, "_teams", [])
     before, results = helpers(), []
-    for threads in 1, 5, 5:
+    for threads, started in (1, 0), (3, 2), (5, 4), (2, 4), (4, 4):
         with settings.use_threads(threads):
             results.append(net(INPUTS[0]).tobytes())
-        assert helpers() - before == threads - 1
+        assert helpers() - before == started
     assert len({*results}) == 1
+
+
+@needs_threads
+def test_callers_that_race_with_their_own_counts_share_one_team(net, monkeypatch):
+    expected, ready = net(INPUTS[0]).tobytes(), threading.Barrier(8)
+    monkeypatch.setattr(team, "_teams", [])
+    before = helpers()
+
+    def call(number):
+        ready.wait()
+        with settings.use_threads(2 + number % 4):
+            return {net(INPUTS[0]).tobytes() for _ in range(10)}
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, range(8))) == [{expected}] * 8
+    assert helpers() - before == 4
 
 
 @needs_threads
@@ -56,7 +72,7 @@ def test_helpers_go_to_sleep(net, monkeypatch):
         assist(address, index)
         working.remove(index)
 
-    monkeypatch.setattr(team, "_teams", {})
+    monkeypatch.setattr(team, "_teams", [])
     monkeypatch.setattr(library(), "assist", watched)
     net(INPUTS[0])
     (alarm,) = team.team_of(2)._alarms
@@ -72,7 +88,7 @@ def test_it_works_where_no_thread_can_start(net, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     expected = net(INPUTS[0])
-    monkeypatch.setattr(team, "_teams", {})
+    monkeypatch.setattr(team, "_teams", [])
     monkeypatch.setattr(threading.Thread, "start", refuse)
     np.testing.assert_array_equal(net(INPUTS[0]), expected)
 

@@ -51,7 +51,6 @@ EXPORT void planer_measure(call *c) {
 
 /* Run an operation's next round, or a part of a long one. Returns the cycles that this took. */
 static i64 run_some_tasks(call *c, const header *h, team *helpers, i64 working) {
-    enum { MOST_TASKS = 1 << 30 };
     stage s = {.kind = operations[h->kind],
                .record = h + 1,
                .buffers = c->buffers,
@@ -74,7 +73,7 @@ static i64 run_some_tasks(call *c, const header *h, team *helpers, i64 working) 
 EXPORT int planer_run(call *c) {
     const i64 *table = (const i64 *)(uintptr_t)c->table;
     team *helpers = (team *)(uintptr_t)c->team;
-    if (helpers && !take_lead(helpers)) helpers = NULL;
+    if (helpers && !take_lead(helpers, c->threads)) helpers = NULL;
     i64 working = helpers ? c->threads : 1, budget = c->cycles * working;
     while (c->position < c->table_length && budget > 0) {
         budget -= run_some_tasks(c, (const header *)(table + c->position), helpers, working);
@@ -84,9 +83,7 @@ EXPORT int planer_run(call *c) {
 }
 
 EXPORT int planer_team_bytes(int threads) { return (int)team_bytes(threads); }
-EXPORT void planer_form_team(team *t, int threads, void (*yield)(void)) {
-    form_team(t, threads, yield);
-}
+EXPORT void planer_form_team(team *t, void (*yield)(void)) { form_team(t, yield); }
 EXPORT void planer_assist(team *t, int index) { assist(t, index); }
 
 #ifdef __x86_64__

@@ -7,31 +7,60 @@
 /* A spin takes 10 to 40 ns. Helpers outlast the Python between two calls, and little more. */
 enum { SPINS_BEFORE_YIELDING = 512, SPINS_BEFORE_SLEEPING = 24576 };
 
-/* A thread's tasks: the next in the low half, and their end in the high half. Each thread gets the
-   same share of every image, which it then tends to find in its own cache. */
+/* A thread's tasks, from the lowest bits up: the next, their end, and how many threads may take
+   them. As one word, they keep a late helper from a stage that has no scratch for it. Each thread
+   gets the same share of every image, which it then tends to find in its own cache. */
 typedef struct {
     SHARED_LINE uint64_t tasks;
 } queue;
 
+enum { TASK_BITS = 24, TASK_MASK = (1 << TASK_BITS) - 1 };
+
 struct team {
-    i64 threads;
     void (*yield)(void);
-    SHARED_LINE uint32_t led, stages;
-    const stage *current; /* valid for whoever holds one of its tasks */
+    SHARED_LINE uint32_t threads, stages; /* `threads` is the leader's count, or 0 without one */
+    const stage *current;                 /* valid for whoever holds one of its tasks */
+    uint64_t float_mode;                  /* the leader's, and valid likewise */
     SHARED_LINE uint32_t unfinished;
     queue queues[];
 };
 
-i64 team_bytes(i64 threads) { return (i64)sizeof(team) + threads * (i64)sizeof(queue); }
-
-void form_team(team *t, i64 threads, void (*yield)(void)) {
-    t->threads = threads;
-    t->yield = yield;
+/* How this thread rounds, and whether it flushes subnormal numbers to zero. */
+static uint64_t float_mode(void) {
+    uint64_t mode = 0;
+#if defined(__x86_64__)
+    enum { EXCEPTION_FLAGS = 0x3f };
+    mode = __builtin_ia32_stmxcsr() & ~(unsigned)EXCEPTION_FLAGS;
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+    return mode;
 }
 
-bool take_lead(team *t) { return !__atomic_exchange_n(&t->led, 1, __ATOMIC_ACQUIRE); }
+static void use_float_mode(uint64_t mode) {
+    if (mode == float_mode()) return;
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr((unsigned)mode);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#endif
+}
 
-void give_up_lead(team *t) { WRITE(t->led, 0); }
+i64 team_bytes(i64 threads) { return (i64)sizeof(team) + threads * (i64)sizeof(queue); }
+
+void form_team(team *t, void (*yield)(void)) { t->yield = yield; }
+
+bool take_lead(team *t, i64 threads) {
+    uint32_t nobody = 0;
+    if (!__atomic_compare_exchange_n(&t->threads, &nobody, (uint32_t)threads, false,
+                                     __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+        return false;
+    }
+    t->float_mode = float_mode();
+    return true;
+}
+
+void give_up_lead(team *t) { WRITE(t->threads, 0); }
 
 /* The thread that is waited for may need this very core. */
 static void spin(const team *t, uint32_t spins) {
@@ -51,12 +80,12 @@ static void run_task(const stage *s, i64 index, i64 thread) {
 }
 
 /* A task from the front of one's own queue, or from the back of another's; -1 if it is empty. */
-static i64 claim(queue *q, bool own) {
+static i64 claim(queue *q, i64 thread, bool own) {
     uint64_t seen = READ(q->tasks);
     for (;;) {
-        uint32_t next = (uint32_t)seen, end = (uint32_t)(seen >> 32);
-        if (next >= end) return -1;
-        uint64_t rest = own ? seen + 1 : seen - ((uint64_t)1 << 32);
+        i64 next = seen & TASK_MASK, end = seen >> TASK_BITS & TASK_MASK;
+        if (next >= end || thread >= (i64)(seen >> 2 * TASK_BITS)) return -1;
+        uint64_t rest = own ? seen + 1 : seen - (1 << TASK_BITS);
         if (__atomic_compare_exchange_n(&q->tasks, &seen, rest, true, __ATOMIC_ACQ_REL,
                                         __ATOMIC_ACQUIRE)) {
             return own ? next : end - 1;
@@ -64,12 +93,14 @@ static i64 claim(queue *q, bool own) {
     }
 }
 
-static void work(team *t, i64 thread) {
+static void work(team *t, i64 thread, i64 threads) {
     uint32_t done = 0;
-    for (i64 i = 0; i < t->threads; i++) {
-        queue *q = &t->queues[(thread + i) % t->threads];
-        for (i64 index; (index = claim(q, i == 0)) >= 0; done++)
+    for (i64 i = 0; i < threads; i++) {
+        queue *q = &t->queues[(thread + i) % threads];
+        for (i64 index; (index = claim(q, thread, i == 0)) >= 0; done++) {
+            if (thread && !done) use_float_mode(t->float_mode);
             run_task(t->current, index, thread);
+        }
     }
     if (done) __atomic_fetch_sub(&t->unfinished, done, __ATOMIC_RELEASE);
 }
@@ -79,27 +110,33 @@ void run_stage(team *t, const stage *s) {
         for (i64 index = 0; index < s->count; index++) run_task(s, index, 0);
         return;
     }
+    const i64 threads = READ(t->threads);
     t->current = s;
     WRITE(t->unfinished, (uint32_t)s->count);
-    for (i64 thread = 0; thread < t->threads; thread++) {
-        uint64_t first = (uint64_t)divide_up(s->count * thread, t->threads);
-        uint64_t end = (uint64_t)divide_up(s->count * (thread + 1), t->threads);
-        WRITE(t->queues[thread].tasks, end << 32 | first);
+    for (i64 thread = 0; thread < threads; thread++) {
+        i64 first = divide_up(s->count * thread, threads);
+        i64 end = divide_up(s->count * (thread + 1), threads);
+        WRITE(t->queues[thread].tasks,
+              (uint64_t)((threads << TASK_BITS | end) << TASK_BITS | first));
     }
     __atomic_fetch_add(&t->stages, 1, __ATOMIC_RELEASE);
-    work(t, 0);
+    work(t, 0, threads);
     /* This waits for tasks and not for threads, so a helper that is asleep holds nobody up. */
     for (uint32_t spins = 1; READ(t->unfinished); spins++) spin(t, spins);
 }
 
 void assist(team *t, i64 index) {
-    for (;;) {
-        uint32_t seen = READ(t->stages);
-        work(t, index);
-        for (uint32_t spins = 1, idle = 0; READ(t->stages) == seen; spins++) {
-            idle = READ(t->led) ? 0 : idle + 1;
-            if (idle > SPINS_BEFORE_SLEEPING) return;
+    const uint64_t own_mode = float_mode();
+    uint32_t seen = READ(t->stages) - 1;
+    for (uint32_t spins = 1, idle = 0; idle < SPINS_BEFORE_SLEEPING; spins++) {
+        const uint32_t stages = READ(t->stages), threads = READ(t->threads);
+        idle = index < threads ? 0 : idle + 1;
+        if (idle || stages == seen) {
             spin(t, spins);
+        } else {
+            work(t, index, threads);
+            seen = stages, spins = 0;
         }
     }
+    use_float_mode(own_mode);
 }

@@ -6,7 +6,9 @@
 
 #include "runtime/operation.h"
 
-/* Some of the tasks of one operation. */
+enum { MOST_TASKS = 1 << 23 };
+
+/* Some of the tasks of one operation, and no more than MOST_TASKS. */
 typedef struct {
     const operation *kind;
     const void *record;
@@ -19,17 +21,19 @@ typedef struct {
 /* Its memory comes from Python, and starts as zeros. */
 typedef struct team team;
 
+/* For a team whose leaders ask for at most this many threads, which is below 2^15. */
 i64 team_bytes(i64 threads);
 
 /* `yield` gives up the processor, and may be NULL. */
-void form_team(team *t, i64 threads, void (*yield)(void));
+void form_team(team *t, void (*yield)(void));
 
-/* False if another caller leads the team. */
-bool take_lead(team *t);
+/* False if another caller leads the team. Otherwise the helpers below `threads` work for this
+   caller, in its floating-point mode. */
+bool take_lead(team *t, i64 threads);
 void give_up_lead(team *t);
 
 /* Return when all the tasks are done. Without a team, the caller does them alone. */
 void run_stage(team *t, const stage *s);
 
-/* Work as thread `index`, which is 1 or more, until the team has been idle for a moment. */
+/* Work as thread `index`, which is 1 or more, until no leader has wanted it for a moment. */
 void assist(team *t, i64 index);

@@ -13,6 +13,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import planer
 from planer_layers_basic._kernels.conv import convolution
 from planer_layers_basic._kernels.runtime import workers
+from planer_layers_basic.settings import use_threads
+from support.engines import on_each_engine
+from support.fusion import net_of
 from support.other_systems import needs_threads
 
 
@@ -131,6 +134,30 @@ def test_where_threads_cannot_start(monkeypatch):
     monkeypatch.setattr(workers, "_pool", workers._Pool())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     np.testing.assert_array_equal(small_unet()(image(0)), expected)
+
+
+@needs_threads
+def test_callers_that_race_start_each_worker_once():
+    pool, ready = workers._Pool(), threading.Barrier(8)
+    with ThreadPoolExecutor(8) as callers:
+        list(callers.map(lambda _: (ready.wait(), pool.grow(3)), range(8)))
+    assert pool.size == 3
+
+
+@needs_threads
+def test_helpers_flush_subnormal_numbers_when_their_caller_does():
+    torch = pytest.importorskip("torch")
+    net, x = net_of(planer.Dense(256, 256, bias=False)), np.full((2048, 256), 1e-39, np.float32)
+    with use_threads(2):
+        assert all(y.any() for y in on_each_engine(net, x))
+        if not torch.set_flush_denormal(True):
+            pytest.skip("this processor cannot flush")
+        try:
+            flushed = [y for _ in range(10) for y in on_each_engine(net, x)]
+        finally:
+            torch.set_flush_denormal(False)
+        assert not any(y.any() for y in flushed)
+        assert all(y.any(axis=1).all() for y in on_each_engine(net, x))
 
 
 def run_script(script, **environment):

@@ -28,7 +28,7 @@ class Library:
         self.measure = self.function("measure", None, _POINTER)
         self.run = self.function("run", _INT, _POINTER)
         self.team_bytes = self.function("team_bytes", _INT, _INT)
-        self.form_team = self.function("form_team", None, _POINTER, _INT, _POINTER)
+        self.form_team = self.function("form_team", None, _POINTER, _POINTER)
         self.assist = self.function("assist", None, _POINTER, _INT)
 
     def function(

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from planer_native._runtime.library import library
 from planer_native._runtime.memory import ALIGNMENT, Arena
-from planer_native._runtime.team import team_of
+from planer_native._runtime.team import MOST_THREADS, team_of
 
 Kind = IntEnum(
     "Kind",
@@ -70,6 +70,7 @@ class Table:
 
     def run(self, threads: int, addresses: Sequence[int] = ()) -> None:
         """Run every operation. An interrupt leaves nothing running."""
+        threads = min(threads, MOST_THREADS)
         kernels, team = library(), team_of(threads)
         if threads not in self._scratch:
             measured = array("q", [0, 0, *self._fields.buffer_info(), 0, threads, 0, 0, 0])
@@ -82,6 +83,6 @@ class Table:
         has_ended = False
         while not has_ended:
             if team:
-                team.wake()
+                team.wake(threads - 1)
             has_ended = kernels.run(call.buffer_info()[0])
         arena.give_back()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
@@ -13,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from planer_layers_basic._kernels.runtime import blas
+from planer_layers_basic._kernels.runtime import blas, float_mode
 from planer_layers_basic._support import settings
 
 _T = TypeVar("_T")
@@ -47,6 +48,7 @@ class _Job:
         ]
         self.busy_locks: list[threading.RLock] = []
         self.error: BaseException | None = None
+        self.float_mode: object = None  # the caller's
 
     def work(self, from_the_end: bool) -> None:
         for waiting, unfinished, ended in self.stages:
@@ -73,6 +75,7 @@ class _Job:
         with busy:
             self.busy_locks.append(busy)
             try:
+                float_mode.use(self.float_mode)
                 self.work(from_the_end=True)
             except BaseException as error:
                 self.error = self.error or error
@@ -92,16 +95,15 @@ class _Pool:
 
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
-        self.size = 0
+        self.size, self._growing = 0, threading.RLock()
 
     def grow(self, wanted: int) -> int:
         """Start workers up to this number; return how many there are to ask."""
-        while self.size < wanted:  # a race starts a spare worker, which does no harm
-            try:
-                threading.Thread(target=self._serve, name="planer", daemon=True).start()
-            except RuntimeError:  # Pyodide has no threads
-                break
-            self.size += 1
+        if self.size < wanted:
+            with self._growing, contextlib.suppress(RuntimeError):  # Pyodide has no threads
+                while self.size < wanted:
+                    threading.Thread(target=self._serve, name="planer", daemon=True).start()
+                    self.size += 1
         return min(self.size, wanted)
 
     def _serve(self) -> None:
@@ -134,6 +136,7 @@ def run_stages(stages: Stages) -> None:
         np.setbufsize(_UFUNC_BUFFER)
         hold.begin()
         for _ in range(_pool.grow(workers)):
+            job.float_mode = job.float_mode or float_mode.current()
             _pool.jobs.put(job)
         job.work(from_the_end=False)
         end()
