@@ -100,6 +100,11 @@ def test_measurements_keep_their_values(dtype):
     np.testing.assert_array_equal(planer.predict(unchanged(), "a.tif")[0, 0], scan)
 
 
+def test_a_camera_that_states_its_depth():
+    tifffile.imwrite("a.ome.tif", squares(np.uint16, 0, 4095), metadata={"SignificantBits": 12})
+    assert planer.predict(unchanged(), "a.ome.tif").max() == 1
+
+
 def test_imagejs_signed_integers():
     scan, line = squares(np.int32, -1000, 250), {"cf": 0, "c0": -32768.0, "c1": 1.0}
     tifffile.imwrite("a.tif", (scan + 32768).astype(np.uint16), imagej=True, metadata=line)

@@ -1,5 +1,7 @@
 """Sets of files, animations, opacity, palettes and scales mean what their owners think."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -8,10 +10,9 @@ from PIL import Image
 import planer
 from planer._images import open_image, tiff_reading
 from planer_core import Graph, Node, Value
-from support.imaging import COLOUR, GREY, levels, seen, stages
+from support.imaging import COLOUR, GREY, levels, seen
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-STORED = stages(scale=1)
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -21,7 +22,8 @@ def test_an_ome_set_with_a_file_for_each_position(monkeypatch, compression, is_l
     stacks = levels(3, 2, 8, 9)
     images = "".join(
         f'<Image ID="Image:{k}"><Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="9" SizeY="8" '
-        f'SizeC="1" SizeZ="1" SizeT="2"><Channel SamplesPerPixel="1"/><TiffData PlaneCount="2">'
+        f'PhysicalSizeZ="{k + 1}" SizeC="1" SizeZ="1" SizeT="2"><Channel SamplesPerPixel="1"/>'
+        '<TiffData PlaneCount="2">'
         f'<UUID FileName="{k}.ome.tif">urn:uuid:{k}</UUID></TiffData></Pixels></Image>'
         for k in range(3)
     )
@@ -33,6 +35,18 @@ def test_an_ome_set_with_a_file_for_each_position(monkeypatch, compression, is_l
         tifffile.imwrite(f"{k}.ome.tif", stack, **options)
     for k in 0, 2:
         np.testing.assert_array_equal(open_image(f"{k}.ome.tif"), stacks)
+    Path("0.ome.tif").unlink()
+    assert open_image("2.ome.tif", series=1).calibration["Z"].step == 3
+
+
+@pytest.mark.parametrize("other", [{"PhysicalSizeX": 2}, {"Channel": {"Name": ["GFP"]}}])
+def test_scenes_that_differ_are_not_one_stack(other):
+    usual = {"PhysicalSizeX": 1, "Channel": {"Name": ["DAPI"]}}
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        for metadata in usual, usual | other:
+            file.write(levels(8, 9), metadata=metadata)
+    with pytest.raises(planer.InputError, match="scenes differ.*--series"):
+        open_image("a.ome.tif")
 
 
 @pytest.mark.parametrize("samples", [(), (2,), (3,), (4,)])

@@ -50,4 +50,6 @@ def test_features_are_no_class_scores(cli, refused):
     np.save("x.npy", np.float32([[1, 2, 3]]))
     cli("run whole x.npy -o y.csv")
     refused("run whole x.npy --select inner -o z.csv", "features, not class scores")
+    given = planer.read_net("whole")(np.load("x.npy")).max()
+    assert f"{given:.1%}" in cli("run whole x.npy --top 1 --no-logits").out
     refused("run headless x.npy -o z.csv", "features, not class scores")

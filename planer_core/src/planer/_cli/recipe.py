@@ -60,6 +60,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="the values that become black and white in PNG and JPEG (default: 0,1)",
     )
     add("--top", type=count, metavar="K", help="list the K best classes or boxes of each input")
+    add("--logits", action=switch, help="whether class scores are logits (default: by the graph)")
     add("--labels", type=Path, metavar="FILE", help="class names, one a line or as a JSON list")
 
     add = parser.add_argument_group("boxes").add_argument

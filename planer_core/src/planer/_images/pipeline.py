@@ -15,6 +15,7 @@ from planer._images.image import Image
 from planer._images.lazy import each_value, mapped, part_of, regrouped
 from planer._images.saving import Writer, creating, name_and_suffix, write_image
 from planer._images.stages import (
+    MOVING,
     Stage,
     check_stages,
     ending_in_depth,
@@ -166,14 +167,14 @@ def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
     stages, is_named = list(port.stages), bool(image.axes)
     dtype = inlet.spec.dtype or np.dtype(np.float32)
     is_scaled = any(stage["kind"] in ("scale", "depth") for stage in stages)
-    is_float_picture = is_named and _is_float(image) and not stages
+    moves = len(list(itertools.takewhile(lambda s: s["kind"] in MOVING, stages)))
+    is_float_picture = is_named and _is_float(image) and not stages[moves:]
     if dtype == np.uint8 and not is_scaled and (is_float_picture or gives_0_to_1(stages)):
         stages.append({"kind": "depth", "value": 8})
     stages = ending_in_depth(stages)
     image = _with_nan_in_gaps(image) if dtype.kind == "f" else replace(image, no_data=None)
     image = inlet.arranged(image) if is_named else inlet.laid_out(image)
     axes = inlet.axes(inlet.rank or 4) if is_named else image.axes
-    moves = len(list(itertools.takewhile(lambda s: s["kind"] in ("bgr", "resize", "crop"), stages)))
     if image.white and dtype.kind == "f" and not is_scaled:
         # After the stages that only move values, since one may have to resize bytes as bytes.
         stages.insert(moves, {"kind": "std", "value": image.white})

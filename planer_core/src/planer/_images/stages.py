@@ -21,6 +21,9 @@ from planer_core import Array, InputError
 
 Stage: TypeAlias = Mapping[str, Any]
 
+MOVING = ("bgr", "resize", "crop")
+"""The kinds that leave the range of values alone."""
+
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PERCENTILES = (1.0, 99.8)
 
@@ -90,7 +93,7 @@ def ending_in_depth(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def gives_0_to_1(stages: Sequence[Stage]) -> bool:
-    values = [s["value"] for s in stages if s["kind"] not in ("bgr", "resize", "crop", "clip")]
+    values = [s["value"] for s in stages if s["kind"] not in (*MOVING, "clip")]
     return values[-1:] in (["minmax"], ["percentile"])
 
 

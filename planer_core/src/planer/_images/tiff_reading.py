@@ -224,7 +224,7 @@ def _described(tiff: Any, chosen: Sequence[Any], pixels: Any, is_trusted: bool) 
 
     def placed(image: Image) -> Image:
         if series.kind == "ome":
-            image = _with_ome(image, tiff.ome_metadata, tiff.series.index(series))
+            image = _with_scenes(image, tiff, chosen)
         elif is_trusted and (description := tiff.pages.first.imagej_description):
             image = _with_imagej(image, tiff.imagej_metadata or _fields(description))
         image = with_geotiff_tags(image, page.tags)
@@ -313,12 +313,39 @@ def _with_imagej(image: Image, fields: dict[str, Any]) -> Image:
     return replace(image, calibration=calibration, channels=names)
 
 
-def _with_ome(image: Image, xml: str, position: int) -> Image:
-    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[position]
+def _with_scenes(image: Image, tiff: Any, chosen: Sequence[Any]) -> Image:
+    root, folder = ElementTree.fromstring(tiff.ome_metadata), Path(tiff.filehandle.dirname)
+
+    def is_here(pixels: Any) -> bool:
+        """tifffile has no series for a scene whose files were not copied along."""
+        files = pixels.findall("{*}TiffData/{*}UUID")
+        return not files or any(
+            file.text == root.get("UUID") or (folder / file.get("FileName", "")).is_file()
+            for file in files
+        )
+
+    scenes = list(filter(is_here, root.findall("{*}Image/{*}Pixels")))
+    first, *others = (_with_ome(image, scenes[tiff.series.index(each)]) for each in chosen)
+
+    def is_alike(other: Image) -> bool:
+        sizes = [[s.calibration.get(a, Scale(1.0)).step for a in "YX"] for s in (first, other)]
+        has_size = "X" in other.calibration.keys() & first.calibration.keys()
+        is_renamed = first.channels and other.channels and first.channels != other.channels
+        return not is_renamed and (not has_size or np.allclose(sizes[0], sizes[1], 1e-3, 0))
+
+    if not all(map(is_alike, others)):
+        raise InputError("its scenes differ in channels or pixel size: pick one with --series")
+    return first
+
+
+def _with_ome(image: Image, pixels: Any) -> Image:
     calibration = dict(image.calibration)
     for axis, key in _OME_STEPS.items():
         unit = pixels.get(f"{key}Unit", "s" if axis == "T" else "um")
         if scale := _scale(pixels.get(key), unit):
             calibration[axis] = scale
+    bits = pixels.get("SignificantBits", "")
+    if image.white == 65535 and bits.isdecimal() and 8 <= int(bits) < 16:
+        image = replace(image, white=2 ** int(bits) - 1)
     names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
     return replace(image, calibration=calibration, channels=names if any(names) else ())
