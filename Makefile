@@ -32,13 +32,16 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Our wheels, and those that running a model needs, for `pip install --no-index --find-links dist`.
-dist: .venv-demo/ready
-	.venv-demo/bin/pip wheel -q -w $(DIST) ./planer_core ./planer_layers_basic
-	.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx \
-		./planer_bioimageio
-	for system in $(NATIVE_SYSTEMS); do PLANER_NATIVE_SYSTEM=$$system \
-		.venv-demo/bin/pip wheel -q -w $(DIST) --no-deps ./planer_native || exit; done
+# Our wheels, and those that running a model on pictures needs on this system and this Python.
+# Offline, `pip install -r dist/requirements.txt` installs them.
+WHEEL := .venv-uv/bin/pip wheel -q -w $(DIST)
+dist: | $(UV)
+	$(WHEEL) "./planer_core[images]" ./planer_layers_basic
+	$(WHEEL) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx ./planer_bioimageio
+	for system in $(NATIVE_SYSTEMS); do \
+		PLANER_NATIVE_SYSTEM=$$system $(WHEEL) --no-deps ./planer_native || exit; done
+	printf '%s\n' --no-index "--find-links ." "planer-core[images]" planer-layers-basic \
+		planer-layers-detection $(if $(NATIVE_SYSTEMS),planer-native) > $(DIST)/requirements.txt
 
 # BENCH takes the names of models, and options.
 bench: $(READY)
@@ -78,9 +81,12 @@ $(READY): requirements-dev.txt $(PROJECTS) $(C_SOURCES) | $(UV)
 	$(INSTALL) .venv -r requirements-dev.txt $(FOLDERS:%=-e ./%) --reinstall-package planer-native
 	touch $@
 
-.venv-demo/ready: $(PROJECTS)
+# uv takes half of pip's time. Where it or Zig has no wheel, pip installs all but the kernels.
+DEMO := -q -e ./planer_core -e ./planer_layers_basic pillow
+.venv-demo/ready: $(PROJECTS) $(C_SOURCES)
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/pip install -q -e ./planer_core -e ./planer_layers_basic pillow
+	.venv-demo/bin/pip install -q uv && .venv-demo/bin/uv pip install --python .venv-demo $(DEMO) \
+		-e ./planer_native --reinstall-package planer-native || .venv-demo/bin/pip install $(DEMO)
 	touch $@
 
 # The tests that need no PyTorch on another system, from wheels. TESTS takes pytest's arguments.

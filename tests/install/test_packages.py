@@ -5,6 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
+from hatchling.metadata.core import ProjectMetadata
+from hatchling.plugin.manager import PluginManager
 
 from planer import Net
 from support.accuracy import NETWORK, assert_matches
@@ -12,7 +14,7 @@ from support.environments import EVERYTHING, ROOT, RUNNING, run
 
 FOLDERS = ["planer_core", "planer_layers_basic", "planer_layers_detection"]
 EXTRA_FOLDERS = ["planer_bioimageio", "planer_native", "planer_onnx", "planer_torch"]
-BUILDING = ("hatchling", "packaging", "pathspec", "trove-classifiers", "tomlkit")
+BUILDING = ("hatchling", "packaging", "pathspec", "trove-classifiers", "tomlkit", "ziglang")
 
 CONVERT_RESNETS = """
     import numpy as np, planer, skimage.data, timm, torch, torchvision
@@ -48,6 +50,11 @@ WORKS = """
     net.load_weights([3, 4, 5])
     net.save("model")
     assert read_net("model")([[1, 2]]).tolist() == [[16]]
+"""
+IS_COMPILED = """
+    import sys, numpy as np, planer
+
+    assert "native" in planer.read_net(sys.argv[1]).profile(np.zeros((1, 1, 64, 64), "f")).engines
 """
 
 
@@ -129,7 +136,39 @@ def test_pip_install_at_the_root_with_all_extras(new_environment, clone):
     assert all((environment.site / name).is_dir() for name in FOLDERS + EXTRA_FOLDERS)
 
 
-def test_pip_install_from_a_git_url_brings_the_core_and_the_layers(new_environment, clone):
+def test_pip_install_from_a_git_url_brings_the_layers_and_the_kernels(new_environment, clone):
     environment = new_environment(RUNNING + BUILDING)
     environment.pip("install", "--no-compile", "--no-build-isolation", f"git+{clone.as_uri()}")
-    assert installed_plugins(environment) == FOLDERS
+    assert installed_plugins(environment) == [*FOLDERS, "planer_native"]
+    environment.python(IS_COMPILED, ROOT / "examples" / "cells")
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "version", "has_kernels"),
+    [
+        ("linux", "x86_64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.0-1", True),
+        ("linux", "aarch64", "#1 SMP", True),
+        ("linux", "loongarch64", "#1 SMP", False),
+        ("win32", "AMD64", "10.0.22631", True),
+        ("win32", "ARM64", "10.0.22631", True),
+        ("darwin", "arm64", "Darwin Kernel Version 22.1.0: Sun Oct  9 2022", True),
+        ("darwin", "arm64", "Darwin Kernel Version 21.6.0: Wed Aug 10 2022", False),
+        ("darwin", "x86_64", "Darwin Kernel Version 19.6.0: Thu Oct 29 2020", False),
+        ("freebsd14", "amd64", "FreeBSD 14.1-RELEASE", False),
+        ("emscripten", "wasm32", "#1", False),
+    ],
+)
+def test_the_kernels_are_asked_for_where_they_can_be_built(system, machine, version, has_kernels):
+    needs = ProjectMetadata(str(ROOT), PluginManager()).core.dependencies_complex.values()
+    [marker] = [need.marker for need in needs if need.name == "planer-native"]
+    there = {"sys_platform": system, "platform_machine": machine, "platform_version": version}
+    assert marker.evaluate(there) == has_kernels
+
+
+def test_the_folder_of_wheels_installs_offline_and_opens_a_picture(new_environment, wheels):
+    environment = new_environment()
+    environment.pip("install", "--no-compile", "-r", wheels / "requirements.txt")
+    cells, picture = ROOT / "examples" / "cells", ROOT / "examples" / "nuclei.png"
+    environment.run("planer", "run", cells, picture, "-o", "found.zarr")
+    assert (environment.folder / "found.zarr" / "0").is_dir()
+    environment.python(IS_COMPILED, cells)
