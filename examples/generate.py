@@ -54,10 +54,7 @@ def main() -> None:
 
     tokenizer = AutoTokenizer.from_pretrained(options.checkpoint)
     prompt = tokenizer(options.text)["input_ids"] or [tokenizer.eos_token_id]
-    # Eager attention runs the same code for one token as for many.
-    model = AutoModelForCausalLM.from_pretrained(
-        options.checkpoint, attn_implementation="eager"
-    ).float()
+    model = AutoModelForCausalLM.from_pretrained(options.checkpoint).float()
     limit = model.config.max_position_embeddings
     if len(prompt) + options.tokens > limit:
         parser.error(f"the text and the new tokens may be {limit} tokens together")

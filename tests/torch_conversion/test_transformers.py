@@ -1,8 +1,8 @@
 """Hugging Face models as people call them: inputs by name, and caches in and out."""
 
+import copy
 import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 import planer
-from planer_core import UnsupportedError
+from planer_core import InputError, UnsupportedError
 from planer_torch import ConversionWarning
 from support.accuracy import NETWORK, assert_matches
+from support.conversion import convert
 
 transformers = pytest.importorskip("transformers")
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
@@ -31,8 +32,9 @@ def tokens(*shape):
     return torch.randint(1, 30, shape)
 
 
-def gpt2():
-    config = transformers.GPT2Config(**SMALL, **LAYERS, initializer_range=0.8)
+def gpt2(attention="eager"):
+    options = {**SMALL, **LAYERS, "attn_implementation": attention}
+    config = transformers.GPT2Config(**options, initializer_range=0.8)
     return transformers.GPT2LMHeadModel(config).eval()
 
 
@@ -110,7 +112,62 @@ def test_an_encoder_decoder_cache_goes_out_and_back_in(frontend):
     assert_same_results(step(**later | fed), model(**later))
 
 
-@pytest.mark.parametrize("build", [gpt2, windowed])
+def t5():
+    config = transformers.T5Config(
+        vocab_size=30, d_model=16, d_kv=8, d_ff=8, num_layers=2, num_heads=2
+    )
+    return transformers.T5ForConditionalGeneration(config)
+
+
+def whisper():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    both = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()}
+    config = transformers.WhisperConfig(**SMALL, **both, d_model=16, init_std=0.3, pad_token_id=0)
+    return transformers.WhisperForConditionalGeneration(config)
+
+
+def bert_to_bert():
+    config = transformers.BertConfig(**SMALL, **LAYERS, intermediate_size=8, initializer_range=0.3)
+    config.num_hidden_layers = 1
+    encoder = transformers.BertModel(config)
+    config = copy.deepcopy(config)
+    config.is_decoder = config.add_cross_attention = True
+    decoder = transformers.BertLMHeadModel(config)
+    return transformers.EncoderDecoderModel(encoder=encoder, decoder=decoder)
+
+
+@pytest.mark.parametrize("build", [t5, whisper, bert_to_bert])
+def test_an_encoder_decoder_starts_from_an_empty_cache(build):
+    def start(batch, source, target):
+        states = (torch.randn(batch, source, 16),)
+        return {"encoder_outputs": states, "decoder_input_ids": tokens(batch, target)}
+
+    model, example, inputs = build().eval(), start(2, 6, 3), start(1, 9, 2)
+    net = convert(model, {**example, CACHE: model(**example)[CACHE]}, frontend="trace")
+    empty = [np.zeros((1, 2, 0, 8), np.float32)] * (len(net.graph.inputs) - 2)
+    ours, theirs = net(**inputs, **{CACHE: empty}), model(**inputs)
+    assert_same_results(ours, theirs)
+    inputs = start(1, 9, 1)  # a filled cache wins over other states, as in PyTorch
+    ours = net(**inputs, **{CACHE: ours[CACHE]})
+    assert_same_results(ours, model(**inputs, **{CACHE: theirs[CACHE]}))
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_llama_with_its_default_attention_takes_a_prompt_and_then_single_tokens(length):
+    sizes = {"hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=30, intermediate_size=8, num_hidden_layers=1, initializer_range=0.3, **sizes
+    )
+    model, text = transformers.LlamaForCausalLM(config).eval(), tokens(1, 7)
+    net = convert(model, {"input_ids": tokens(1, length), CACHE: model(tokens(1, 5))[CACHE]})
+    cache, expected = [np.zeros((1, 2, 0, 4), np.float32)] * 2, model(text).logits
+    for part in slice(5), slice(5, 6), slice(6, 7):
+        result = net(text[:, part], cache)
+        assert_matches(result["logits"], expected[:, part], NETWORK)
+        cache = result[CACHE]
+
+
+@pytest.mark.parametrize("build", [lambda: gpt2("sdpa"), windowed], ids=["gpt2", "windowed"])
 def test_the_example_generates_what_transformers_does(build, tmp_path):
     model = build()
     net, empty = EXAMPLE["convert"](model, tmp_path / "net")
@@ -135,7 +192,9 @@ def test_an_empty_cache_stays_empty_and_is_mentioned():
     with pytest.warns(ConversionWarning, match="always starts from an empty"):
         net = planer.torch2planer(model, None, {"input_ids": tokens(2, 3), CACHE: cache})
     assert cache.get_seq_length() == 0
-    assert_same_results(net(x), model(x))
+    assert_same_results(net(x, cache), model(x))
+    with pytest.raises(InputError, match="must hold 0 arrays"):
+        net(x, model(x)[CACHE])
 
 
 class Shifted(nn.Module):
@@ -143,11 +202,9 @@ class Shifted(nn.Module):
         return x - batch.shift
 
 
-def test_tensors_in_a_mapping_are_inputs_and_in_other_objects_are_mentioned(frontend):
+def test_tensors_in_a_mapping_are_inputs(frontend):
     x, shift = torch.randn(2, 2, 3)
     batch = transformers.BatchEncoding({"shift": shift})
     net = planer.torch2planer(Shifted(), None, (x, batch), frontend=frontend)
     np.testing.assert_array_equal(net(shift, batch=x), shift - x)
     assert batch["shift"] is shift
-    with pytest.warns(ConversionWarning, match="batch is a SimpleNamespace that holds tensors"):
-        planer.torch2planer(Shifted(), None, (x, SimpleNamespace(shift=shift)), frontend=frontend)

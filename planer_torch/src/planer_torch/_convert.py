@@ -10,12 +10,22 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from planer_core import Graph, InputError, Lowered, Net, UnsupportedError, lower, read_net
+from planer_core import (
+    ConversionError,
+    Graph,
+    InputError,
+    Lowered,
+    Net,
+    UnsupportedError,
+    lower,
+    read_net,
+)
 from planer_torch._accuracy import NETWORK
 from planer_torch._choosing import Attempt, choose
 from planer_torch._errors import DataAsNumberError
 from planer_torch._frontends import whole_modules
 from planer_torch._frontends.capture import is_program, opened, record
+from planer_torch._model.advice import refuse_quantized
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import refusal
 from planer_torch._record.recorder import Recording
@@ -79,6 +89,8 @@ def convert(
 
     def attempt(frontend: str, verify: bool) -> Attempt:
         recording, lowered = _lowered(source, frontend, disable)
+        if not all(isinstance(place, int) for place in source.layout.values()):
+            lowered.graph.meta["arguments"] = source.layout
         net = exact = Net.from_graph(lowered.graph)
         verifier = Verifier(source, recording, lowered, limit)
         if verify and storage is not None:
@@ -97,8 +109,9 @@ def convert(
             if not is_program(source):
                 refuse_state(source)
             done = choose(source, frontend, verify, attempt)
-        except UnsupportedError as error:
-            if advice := source.advice():
+        except ConversionError as error:
+            refuse_quantized(source.module)
+            if isinstance(error, UnsupportedError) and (advice := source.advice()):
                 error.args = (f"{error}\n{advice}",)
             raise
     for fault in done.lowered.faults:  # logging was off while the model was open

@@ -121,7 +121,7 @@ class _Lowering:
         for name, rule, target in self.rules.get(node.op, ()):
             mark = len(self.builder._nodes)
             try:
-                if covered := self.attempt(node, rule, target):
+                if covered := self.attempt(node, name, rule, target):
                     self.applied[node] = _Conversion(name, covered, self.builder._nodes[mark:])
                     return
             except UnsupportedError as error:
@@ -139,7 +139,9 @@ class _Lowering:
         self.unconverted[node] = reasons
         self.computed.update(node.outputs)  # a pattern will replace them, or the conversion fails
 
-    def attempt(self, node: Node, rule: Converter, target: str | Op) -> tuple[Node, ...]:
+    def attempt(
+        self, node: Node, rule_name: str, rule: Converter, target: str | Op
+    ) -> tuple[Node, ...]:
         """The nodes that the rule converted; none if it does not match or declines."""
         takes_all = any(p.kind is p.VAR_KEYWORD for p in rule._parameters)
         names = [p.name for p in rule._parameters if p.kind is not p.VAR_KEYWORD]
@@ -155,7 +157,7 @@ class _Lowering:
         may_decline = not (takes_all or isinstance(target, Op) or first in misnamed)
         if may_decline and (unhandled := unhandled_arguments(node, names)):
             shown = ", ".join(f"{name}={_show(node.args[name])}" for name in unhandled)
-            if misnamed:
+            if misnamed and not rule_name.startswith("basic."):  # advice for a plugin's author
                 shown += f"; if it is meant for this form, {_renaming(misnamed, offered)}"
             raise UnsupportedError(f"does not handle {shown}")
         if misnamed:

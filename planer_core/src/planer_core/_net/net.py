@@ -180,7 +180,7 @@ class Net(PickledByPublicName):
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Run the graph on inputs by position or by name. A net built by hand replaces this."""
         executor = self._built()
-        ordered = in_order(executor.graph.inputs, inputs, options)
+        ordered = in_order(executor.graph, inputs, options)
         if any(isinstance(item, Recorder) for item in ordered):
             return replay(executor.graph, ordered)
         try:
@@ -250,7 +250,7 @@ class Net(PickledByPublicName):
             return known[name]
 
         wanted = find(names) if isinstance(names, str) else {name: find(name) for name in names}
-        ordered = in_order(graph.inputs, inputs, named)
+        ordered = in_order(graph, inputs, named)
         results = Executor(Graph(graph.inputs, graph.nodes, wanted)).run(ordered)
         return map_leaves(results, np.ndarray, _as_returned)
 
@@ -317,7 +317,7 @@ class Net(PickledByPublicName):
         from planer_core._reports.profile import profile
 
         graph = self._graph()
-        return profile(graph, in_order(graph.inputs, inputs, named), repeat)
+        return profile(graph, in_order(graph, inputs, named), repeat)
 
 
 def read_net(source: Any, weights: Any = None, **options: Any) -> Net:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from torch import nn
 
-from planer_core import find_converters
+from planer_core import UnsupportedError, find_converters
+from planer_torch._errors import module_label
 
 MODULE_OP = "module::"
+# The package's reference modules and its `FloatFunctional` compute in floats.
+_QUANTIZED = re.compile(r"torch\.ao\.nn\.quantized\.(?!reference|modules\.functional_modules)")
 _DETECTOR = (
     "{name} is one of torchvision's detectors, whose Python code decides by the boxes that it "
     "finds. Go through ONNX, for which torchvision has code of its own:\n"
@@ -31,6 +35,17 @@ def op_name(cls: type) -> str:
 def advice(model: nn.Module) -> str:
     classes = list(dict.fromkeys(type(module) for module in model.modules()))
     return "\n".join([*_inherited_converters(classes), *_detectors(model)])
+
+
+def refuse_quantized(model: object) -> None:
+    """Name the cause of a failure, where PyTorch's own message would mislead."""
+    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
+        if any(_QUANTIZED.match(cls.__module__) for cls in type(module).__mro__):
+            raise UnsupportedError(
+                f"{module_label(path)} ({type(module).__name__}) is quantised, and Planer does not "
+                "convert PyTorch's quantised modules. Convert the model as it was before "
+                "quantize_dynamic or convert, with int8=True for a smaller file"
+            )
 
 
 def _inherited_converters(classes: list[type]) -> Iterator[str]:

@@ -1,10 +1,12 @@
-"""Finds the tensors in a model's arguments, also inside mappings and caches, and swaps them."""
+"""Finds the tensors in a model's arguments, in any kind of container, and swaps them."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import gc
-from collections.abc import Callable, Iterator, MutableMapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
@@ -26,18 +28,21 @@ class _Opened:
     rebuild: Callable[[Any], Any]
 
 
-def opened(argument: Any, name: str, note: Callable[[str], None]) -> Any:
-    """An argument in the form that `arrays` and `filled` take. `note` hears of what stays fixed."""
+def opened(argument: Any, name: str, note: Callable[[str], None], *outer: Any) -> Any:
+    """An argument in the form that `arrays` and `filled` take. `outer` are its containers."""
+
+    def inner(item: Any) -> Any:
+        if any(argument is other for other in outer):
+            raise UnsupportedError(f"the argument {name} holds itself: pass its tensors in a dict")
+        return opened(item, name, note, *outer, argument)
+
     if isinstance(argument, _ARRAYS):
         return argument
-    if isinstance(argument, (tuple, list)):
-        items = [opened(item, name, note) for item in argument]
-        if hasattr(argument, "_fields"):
-            return type(argument)(*items)
-        return items if isinstance(argument, list) else tuple(items)
-    if isinstance(argument, MutableMapping):
-        contents = {key: opened(item, name, note) for key, item in argument.items()}
-        return _Opened(contents, lambda items: _with_items(argument, items))
+    if isinstance(argument, (tuple, MutableSequence)):
+        return _Opened(list(map(inner, argument)), functools.partial(_with_elements, argument))
+    if isinstance(argument, Mapping):
+        contents = {key: inner(item) for key, item in argument.items()}
+        return _Opened(contents, functools.partial(_with_items, argument))
     kind = type(argument).__name__
     if caches.is_cache(argument):
         if not caches.is_plain(argument):
@@ -51,12 +56,29 @@ def opened(argument: Any, name: str, note: Callable[[str], None]) -> Any:
                 "one. To feed keys and values back, convert with a cache that the model has filled"
             )
         return _Opened(held, lambda tensors: caches.with_tensors(argument, tensors))
-    if _holds_tensors(argument):
-        note(
-            f"the argument {name} is a {kind} that holds tensors, which the net keeps as "
-            "constants. To make them inputs, pass them in a tuple, a list or a dict"
+    # The tensors of a module or a function are weights.
+    if callable(argument) or not _holds_tensors(argument):
+        return argument
+    attributes = _attributes(argument)
+    if not _holds_tensors(attributes):
+        raise UnsupportedError(
+            f"the argument {name} holds tensors in a {kind}, where they cannot become inputs of "
+            "the net: pass them in a tuple, a list or a dict"
         )
-    return argument
+    contents = {key: inner(item) for key, item in attributes.items()}
+    return _Opened(contents, functools.partial(_with_attributes, argument))
+
+
+def layout(tree: Any, positions: Iterator[int]) -> Any:
+    """An opened argument as a net's `meta["arguments"]` has it, with its arrays numbered."""
+    tree = tree.contents if isinstance(tree, _Opened) else tree
+    if isinstance(tree, _ARRAYS):
+        return next(positions)
+    if isinstance(tree, (tuple, list, dict)):
+        items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+        return {str(key): layout(item, positions) for key, item in items}
+    # A module's own text does not tell it from one with other weights.
+    return object.__repr__(tree) if isinstance(tree, torch.nn.Module) else repr(tree)
 
 
 def arrays(tree: Any) -> Iterator[Any]:
@@ -65,23 +87,52 @@ def arrays(tree: Any) -> Iterator[Any]:
         yield from arrays(item.contents) if isinstance(item, _Opened) else [item]
 
 
-def filled(tree: Any, inputs: Iterator[Any]) -> Any:
-    """Opened arguments as the model takes them, with these in place of their arrays."""
+def filled(tree: Any, inputs: Iterator[Any], made: list[Any]) -> Any:
+    """Opened arguments as the model takes them, with these in place of their arrays.
+
+    `made` gains each container.
+    """
 
     def fill(item: Any) -> Any:
-        is_opened = isinstance(item, _Opened)
-        return item.rebuild(filled(item.contents, inputs)) if is_opened else next(inputs)
+        if not isinstance(item, _Opened):
+            return next(inputs)
+        made.append(item.rebuild(filled(item.contents, inputs, made)))
+        return made[-1]
 
     return map_leaves(tree, (*_ARRAYS, _Opened), fill)
 
 
-def _with_items(mapping: MutableMapping[Any, Any], items: dict[Any, Any]) -> Any:
-    """A mapping of the same class, as the model may use its attributes."""
-    if not hasattr(mapping, "copy"):  # then a shallow copy may share the caller's items
+def _with_elements(sequence: Any, items: list[Any]) -> Any:
+    """A sequence of the same class, as the model may use its fields or methods."""
+    kind = type(sequence)
+    if isinstance(sequence, tuple):
+        is_compiled = kind.__module__ in ("torch", "torch.return_types")
+        return kind(items) if is_compiled else tuple.__new__(kind, items)
+    return _with_items(sequence, dict(enumerate(items))) if hasattr(kind, "copy") else items
+
+
+def _with_items(container: Any, items: dict[Any, Any]) -> Any:
+    """A container of the same class, as the model may use its attributes."""
+    is_mutable = isinstance(container, (MutableMapping, MutableSequence))
+    # Without a `copy` of its own, a shallow copy may share the caller's items.
+    if not (is_mutable and hasattr(container, "copy")):
         return items
-    own = copy.copy(mapping)
+    own = copy.copy(container)
     for key, item in items.items():
         own[key] = item
+    return own
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    members = inspect.getmembers(type(item), inspect.ismemberdescriptor)
+    slots = [name for name, _ in members if hasattr(item, "__slots__") and hasattr(item, name)]
+    return {name: getattr(item, name) for name in (*getattr(item, "__dict__", ()), *slots)}
+
+
+def _with_attributes(item: Any, attributes: dict[str, Any]) -> Any:
+    own = copy.copy(item)
+    for name, value in attributes.items():
+        object.__setattr__(own, name, value)  # a dataclass may be frozen
     return own
 
 

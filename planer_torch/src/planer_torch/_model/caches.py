@@ -45,6 +45,12 @@ def is_plain(cache: Any) -> bool:
     )
 
 
+def cross_attention_layers(item: Any) -> dict[int, Any]:
+    """Those that hold tensors, by their index. Empty unless it is an encoder-decoder's cache."""
+    layers = item.cross_attention_cache.layers if _is(item, "EncoderDecoderCache") else ()
+    return {index: layer for index, layer in enumerate(layers) if _is_filled(layer)}
+
+
 def _filled_layers(cache: Any) -> Iterator[list[Any]]:
     for layers in zip_longest(*[part.layers for part in _parts(cache)]):
         if filled := [layer for layer in layers if _is_filled(layer)]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+import itertools
 import os
 import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,7 +26,7 @@ from planer_core import (
 )
 from planer_torch._code.authors import Ran, noting_code
 from planer_torch._compat import internals, torchscript
-from planer_torch._model import advice, arguments, caches
+from planer_torch._model import advice, arguments, caches, generation
 from planer_torch._model.borrow import HALF
 from planer_torch._model.precision import in_float32
 
@@ -35,7 +36,7 @@ class Source:
 
     `notes` are what the user should be warned of. `ran` is the code that the module was seen to
     run, and `denied` has the places where it was told that it is not being captured. Its casts to
-    the `narrowed` types give float32.
+    the `narrowed` types give float32. `layout` says where in the arguments each input is.
     """
 
     def __init__(self, module: Any, example: Any) -> None:
@@ -46,6 +47,7 @@ class Source:
         self.narrowed: Collection[torch.dtype] = ()
         bound = _bound(self._signature(), example)
         self.names = _open_arguments(bound, self._note)
+        self.layout = _layout(bound)
         self._args, self._kwargs = bound.args, bound.kwargs
         self.inputs = [_prepared(item) for item in arguments.arrays((self._args, self._kwargs))]
         if not self.inputs:
@@ -80,19 +82,24 @@ class Source:
 
     def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The example's arguments, with these in place of its tensors."""
-        args, kwargs = arguments.filled((self._args, self._kwargs), iter(inputs))
+        args, kwargs = arguments.filled((self._args, self._kwargs), iter(inputs), [])
         return args, kwargs
 
     def call(self, inputs: Sequence[torch.Tensor]) -> Any:
-        """The module's result for these very tensors, in plain tuples, lists and dicts."""
-        args, kwargs = self.arguments(inputs)
+        """The module's result for the tensors that a front end follows."""
+        containers: list[Any] = []
+        args, kwargs = arguments.filled((self._args, self._kwargs), iter(inputs), containers)
+        with generation.same_ops_at_each_step(self.module, containers):
+            return self._result(args, kwargs)
+
+    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with in_float32(self.narrowed):
             return plain_outputs(self.module(*args, **kwargs), self._note)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> Any:
         """PyTorch's own result."""
         with torchscript.unoptimized():
-            outputs = self.call([tensor.clone() for tensor in inputs])
+            outputs = self._result(*self.arguments([tensor.clone() for tensor in inputs]))
         return map_leaves(outputs, torch.Tensor, torch.clone)
 
     def failure(self) -> Exception | None:
@@ -143,13 +150,27 @@ def _open_arguments(bound: inspect.BoundArguments, note: Callable[[str], None]) 
     """Open each argument in place, and return the names of the tensors in them."""
     names: list[str] = []
     for name, given in bound.arguments.items():
-        keywords = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        kind = bound.signature.parameters[name].kind
+        keywords = kind is inspect.Parameter.VAR_KEYWORD
         holder = given if keywords else bound.arguments
         for key in given if keywords else [name]:
             holder[key] = arguments.opened(holder[key], key, note)
             count = len(list(arguments.arrays(holder[key])))
             names += [key] if count == 1 else [f"{key}_{position}" for position in range(count)]
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            holder[name] = holder[name].contents
     return names
+
+
+def _layout(bound: inspect.BoundArguments) -> dict[str, Any]:
+    by_name: dict[str, Any] = {}
+    for name, given in bound.arguments.items():
+        kind = bound.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            by_name |= {f"{name}_{position}": item for position, item in enumerate(given)}
+        else:
+            by_name |= given if kind is inspect.Parameter.VAR_KEYWORD else {name: given}
+    return dict(arguments.layout(by_name, itertools.count()))
 
 
 def _prepared(item: Any) -> torch.Tensor:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from planer_torch._record import schemas, spelling, writes
+from planer_core import UnsupportedError
+from planer_torch._record import quantization, schemas, spelling, writes
 from planer_torch._record.numbers import Numbers, is_arithmetic
 from planer_torch._record.recorder import Recorder
 from planer_torch._record.symbols import Call, Number
@@ -17,6 +18,13 @@ def record_call(recorder: Recorder, op: Any, /, *args: Any, **kwargs: Any) -> An
     call = schemas.bind(op, *args, **kwargs)
     if (number := _arithmetic(recorder.numbers, call)) is not None:
         return number
+    if call.name == "aten::_pack_padded_sequence" or "batch_sizes" in call.args:
+        raise UnsupportedError(
+            f"{recorder.log.place} uses packed sequences, for which Planer has no layers: give "
+            "the recurrent layer a plain tensor, with sequences of one length in each call"
+        )
+    if call.name in quantization.OBSERVED:
+        return quantization.fake_quantized(recorder, call)
     call = spelling.fitted_to_schema(recorder, call)
     if any(parameter.written for parameter in schemas.parameters(op)):
         return writes.in_place(recorder, call)

@@ -127,7 +127,7 @@ def _layer_norm(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
 @_rule("lstm gru rnn_tanh rnn_relu")
 def _recurrent(args: dict[str, Any], shape: Sequence[int]) -> _Sizes | None:
     """Only the last axis is the same in the output and in the states."""
-    if "batch_sizes" in args or any(_if_fixed(0, w.dims) is None for w in args["params"]):
+    if any(_if_fixed(0, w.dims) is None for w in args["params"]):
         return None
     fix(_first(args)[-1])
     return [None, None, shape[-1]]
@@ -164,6 +164,8 @@ def _matmul(args: dict[str, Any], shape: Sequence[int]) -> _Sizes | None:
 @_rule("scaled_dot_product_attention")
 def _attention(args: dict[str, Any], shape: Sequence[int]) -> _Sizes:
     query, key, value = (args[name].dims for name in ("query", "key", "value"))
+    if args.get("enable_gqa"):
+        return [*_common([query[:-3], key[:-3], value[:-3]]), *query[-3:-1], value[-1]]
     return [*_common([query[:-2], key[:-2], value[:-2]]), query[-2], value[-1]]
 
 

@@ -193,15 +193,17 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
     count, step = len(call.run(examples(args))), args.get("split_size", 1)
     if "chunks" in args:
         step = compute("floor_divide", compute("add", size, args["chunks"] - 1), args["chunks"])
-    if call.name == "aten::unbind":
-        holds = compute("eq", size, count)
+    if call.name == "aten::unbind" or not examples(size):
+        holds = compute("eq", size, examples(size))
     else:
-        holds = compute("gt", size, compute("mul", step, count - 1)) if count > 1 else True
+        # An empty axis gives one piece by `split`, and as many as were asked for by `chunk`.
+        is_limited = max(count, args.get("chunks", 1)) > 1
+        holds = compute("gt", size, compute("mul", step, count - 1)) if is_limited else True
         if count != args.get("chunks"):
             holds = compute("logical_and", holds, compute("le", size, compute("mul", step, count)))
     text = f"{call.name} in {recorder.log.place} must give {count} pieces"
     notable = "chunks" not in args and not isinstance(step, Number)
-    recorder.conditions.require(holds if examples(size) else True, text, notable, pinned=True)
+    recorder.conditions.require(holds, text, notable, pinned=True)
     return recorder.apply(call)
 
 

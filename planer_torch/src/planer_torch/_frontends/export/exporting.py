@@ -13,6 +13,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from planer_core import UnsupportedError, leaves, map_leaves
+from planer_torch._compat.export_empty import empty_sizes_guarded
 from planer_torch._compat.export_guards import ExportGuards
 from planer_torch._compat.export_shapes import sizes_left_free
 from planer_torch._compat.lookup import package_of
@@ -92,7 +93,12 @@ class _Exported:
 
     def _run(self, inputs: Any) -> tuple[Any, ...]:
         self._guards = ExportGuards(inputs)
-        with spare_needless_guards(self._guards), as_plain_values(self._source):
+        self._about_empty: dict[str, str] = {}
+        with (
+            spare_needless_guards(self._guards),
+            empty_sizes_guarded(inputs, self._about_empty),
+            as_plain_values(self._source),
+        ):
             self.outputs = self._source.call(inputs)
         return tuple(leaves(self.outputs, _RESULTS))
 
@@ -103,7 +109,7 @@ class _Exported:
         """Each guard as code, with its place, and whether that is in the model's own code."""
         return [
             (code, f"a guard of torch.export, {site or 'inside PyTorch'}", bool(site))
-            for code, site in self._guards.listed(self.program)
+            for code, site in (*self._about_empty.items(), *self._guards.listed(self.program))
         ]
 
 

@@ -60,7 +60,7 @@ class _Path:
         self._seen: dict[_Path, Meaning | None] = {}
 
     @functools.cached_property
-    def _assumptions(self) -> tuple[Algebra, Result]:
+    def assumptions(self) -> tuple[Algebra, Result]:
         algebra = Algebra(self._store.table)
         for pair in self.fixed.items():
             algebra.assume(algebra.compute("eq", *pair, kind=bool))
@@ -81,7 +81,7 @@ class _Path:
             if self.fixed.items() <= other.fixed.items():
                 # Sizes that this recording was never meant for may make its arithmetic fail.
                 with suppress(ArithmeticError, IndexError, RuntimeError, ValueError):
-                    algebra, result = other._assumptions
+                    algebra, result = other.assumptions
                     meaning = Meaning(self.recording, self._store, algebra)
                     self._seen[other] = meaning if meaning.result == result else None
         return self._seen[other]
@@ -94,7 +94,7 @@ class _Path:
                 row[:] = found == test.outcome
         return rows
 
-    def neighbours(self) -> dict[Term, Any]:
+    def neighbours(self, smallest: int = 1) -> dict[Term, Any]:
         """Other sizes for the inputs: one axis differs, or all that have the same size do."""
         free = [term for term in self.axes if _free_of_rules(term, self)]
         groups: dict[Any, list[Term]] = {}
@@ -104,7 +104,7 @@ class _Path:
             groups.setdefault(size, []).append(term)
         columns: dict[Term, list[int]] = {term: [] for term in self.axes}
         for group in dict.fromkeys(map(tuple, groups.values())):
-            tried = _lengths(self.axes[group[0]].example)
+            tried = _lengths(self.axes[group[0]].example, smallest)
             for term, column in columns.items():
                 column += tried if term in group else [self.axes[term].example] * len(tried)
         return {term: np.array(column, np.int64) for term, column in columns.items()}
@@ -116,9 +116,9 @@ def _free_of_rules(axis: Term, path: _Path) -> bool:
     return axis not in path.fixed or any(check.fixes is path.axes[axis] for check in checks)
 
 
-def _lengths(example: int) -> list[int]:
+def _lengths(example: int, smallest: int = 1) -> list[int]:
     """The sizes to try for an axis."""
-    return list(range(1, max(example * _LONGEST[0], _LONGEST[1]) + 1))
+    return list(range(smallest, max(example * _LONGEST[0], _LONGEST[1]) + 1))
 
 
 def _test(term: Any, check: Check) -> _Test:
@@ -188,7 +188,7 @@ def _untaken(
     """
     branches = [test.check.branch if test.check else "" for test in path.tests]
     is_open = np.array([bool(branch) and branch not in matter for branch in branches])
-    sizes = path.neighbours()
+    sizes = path.neighbours(smallest=0)
     count = len(next(iter(sizes.values()), ()))
     if not is_open.any() or not count:
         return
@@ -199,11 +199,11 @@ def _untaken(
         sum(math.prod(given[term] for term in shape) for shape in axes)
         for given in (sizes, example)
     )
-    distance = sum(abs(np.log(sizes[term] / max(n, 1))) for term, n in example.items())
+    distance = sum(abs(np.log(sizes[term].clip(1) / max(n, 1))) for term, n in example.items())
     broken = ~path.outcomes(sizes, count)
     first = broken.argmax(0)
     fits = broken.any(0) & is_open[first]
-    fits &= elements <= min(max(usual * _LARGEST[0], _LARGEST[1]), usual * max(allowed, 0))
+    fits &= elements <= min(max(usual * _LARGEST[0], _LARGEST[1]), max(usual, 1) * max(allowed, 0))
     is_round = [
         (sizes[term] % _USUAL_STRIDE == n % _USUAL_STRIDE) | (n < 4) for term, n in example.items()
     ]
@@ -213,6 +213,8 @@ def _untaken(
     if fits.any():
         at = np.array(branches)
         disturbed = sum(broken[at == branch].any(0) for branch in set(branches))
+        # Few models take an empty input, so it comes last.
+        disturbed += np.any([sizes[term] == 0 for term in example], axis=0) * len(branches)
         keys: tuple[Any, Any] = (
             np.where(fits, disturbed, np.inf),
             distance + 1e-6 * (elements < usual),
@@ -248,12 +250,24 @@ def _widened(path: _Path, covered: list[_Path], first: Recording) -> Recording |
     ]
     always = {test[:2] for test in kept}
     ways = [[test for test in other.tests if test[:2] not in always] for other in covered]
+    # The other side of `if n > 1` was compared for a size of 1, which says nothing about 0.
+    nonempty = [
+        term
+        for term in path.axes
+        if any(term in other.assumptions[0].nonempty for other in covered if other is not path)
+    ]
+    if any(other.axes[term].example == 0 for other in covered for term in nonempty):
+        return None
     if recording is not first and not is_convertible(recording):
         return None
     if not _is_exhaustive([{test.term: test.outcome for test in way} for way in ways]):
         notable = any(_refuses_some(other, ways, kept) for other in covered)
         if not _require_one_of(path, ways, notable):
             return None
+    for term in nonempty:
+        size = conditions.numbers.size(*path.meaning.unknown[term])
+        text = f"{path.axes[term].label} must not be 0"
+        conditions.require(conditions.numbers.compute("gt", size, 0), text, notable=False)
     conditions.drop([test.check for test in path.tests if test.check and test not in kept])
     checks = {check.node for check in conditions.checks}
     nodes = [node for node in recording.log.steps if node.outputs or node in checks]

@@ -40,10 +40,14 @@ _NUMPY_NAMES = {
 
 
 class Algebra:
-    """Makes terms. Those of algebras that share a `table` can be compared."""
+    """Makes terms. Those of algebras that share a `table` can be compared.
+
+    `nonempty` has the axes that an assumption took to be 1, though it also allowed 0.
+    """
 
     def __init__(self, table: Table) -> None:
         self._table = table
+        self.nonempty: set[Term] = set()
         self._equal: dict[Term, Any] = {}
         self._multiples: dict[Term, tuple[int, _Sum]] = {}  # what n times the term is
         self._residues: dict[tuple[Term, int], int] = {}
@@ -144,7 +148,7 @@ class Algebra:
         return self.term(op, difference, 0, kind=bool)
 
     def assume(self, test: Any, holds: bool = True) -> None:
-        """Terms that are made from now on use this. No input is taken to be empty."""
+        """Terms that are made from now on use this."""
         if not isinstance(test, Term):
             return
         self._equal[test] = holds
@@ -166,10 +170,11 @@ class Algebra:
             parts = _as_sum(first)
             term = _newest(parts)
             is_residue = term.op == "remainder" and isinstance(n := term.args[1], int) and n > 0
-            if (is_residue and parts == {term: 1}) or (
-                term.op == "axis" and parts == {term: 1, None: -1}
-            ):
+            if (is_residue or term.op == "axis") and parts == {term: 1}:
                 self._assume_zero(parts)  # it cannot be less
+            elif term.op == "axis" and parts == {term: 1, None: -1}:
+                self.nonempty.add(term)
+                self._assume_zero(parts)
 
     def _assume_zero(self, parts: _Sum) -> None:
         term, common = _newest(parts), math.gcd(*parts.values())

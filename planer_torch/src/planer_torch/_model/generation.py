@@ -1,0 +1,78 @@
+"""Makes transformers' models run the same ops at each step of generation, so one net serves all.
+
+Left alone, they take one path for a prompt and an empty cache, and another for later tokens. This
+applies only while a model is captured: the net is verified against the model as it is.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+
+from planer_torch._model import caches
+
+_ENCODED = "key_value_states"
+
+
+@contextmanager
+def same_ops_at_each_step(model: nn.Module, given: list[Any]) -> Iterator[None]:
+    """`given` are the containers in the arguments. The caches among them must be copies."""
+    with ExitStack() as stack:
+        sdpa = sys.modules.get("transformers.integrations.sdpa_attention")
+        if hasattr(sdpa, "use_gqa_in_sdpa"):
+            # Otherwise shared heads are regrouped for one token, and copied for several.
+            stack.enter_context(mock.patch.object(sdpa, "use_gqa_in_sdpa", lambda *_, **__: True))
+        for cache in filter(caches.cross_attention_layers, given):
+            hook = _CrossAttention(cache).before_attention
+            for module in filter(_projects_encoder_states, model.modules()):
+                stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
+        yield
+
+
+def _projects_encoder_states(module: nn.Module) -> bool:
+    return (
+        type(module).__module__.startswith("transformers.")
+        and _ENCODED in inspect.signature(module.forward).parameters
+        and not any(map(_projects_encoder_states, module.children()))
+    )
+
+
+class _CrossAttention:
+    """Fills an empty cache from the encoder's states, and leaves a filled one as it is.
+
+    The model decides that by a flag, which a net would not see. Here it always projects the
+    states, but they are sliced to nothing where the cache is filled.
+    """
+
+    def __init__(self, cache: Any) -> None:
+        self._cache, self._layers = cache, caches.cross_attention_layers(cache)
+        self._is_sliced = False
+        for index, layer in self._layers.items():
+            cache.is_updated[index] = False
+            layer.update = functools.partial(self._update, layer)
+
+    def before_attention(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        layer, states = self._layers.get(getattr(module, "layer_idx", -1)), kwargs.get(_ENCODED)
+        if layer is None or states is None or not any(v is self._cache for v in kwargs.values()):
+            return None
+        self._is_sliced = True
+        # One spare position, since a model cannot infer its number of heads from an empty tensor.
+        states = torch.cat(
+            [states[:, layer.get_seq_length() * states.shape[1] :], states[:, :1]], 1
+        )
+        return args, {**kwargs, _ENCODED: states}
+
+    def _update(self, layer: Any, keys: Any, values: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
+        new = slice(-1) if self._is_sliced else slice(layer.get_seq_length() * keys.shape[2], None)
+        self._is_sliced = False
+        layer.keys = torch.cat([layer.keys, keys[:, :, new]], 2)
+        layer.values = torch.cat([layer.values, values[:, :, new]], 2)
+        return layer.keys, layer.values
