@@ -61,6 +61,7 @@ check-stand-in: $(READY)
 	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS)
 	PYTHONPATH=$(CURDIR)/build/applications $(BIN)/python benchmarks/stand_in/applications.py
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/stand_in/onnx_files.py
+	$(BIN)/python benchmarks/stand_in/kokoro.py
 	$(BIN)/python benchmarks/stand_in/onnx_detectors.py
 	$(BIN)/pytest -q tests/onnx_import/test_node_cases.py
 
