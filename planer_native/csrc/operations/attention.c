@@ -5,16 +5,18 @@
 #include "arithmetic/rows.h"
 #include "runtime/operation.h"
 
-/* Three axes of heads, then a matrix. Rows of q and y are in one piece, as are those of the mask
-   unless it repeats along them. */
+/* Three axes of heads, then a matrix. Rows of q and y are in one piece, as are those of the masks
+   unless they repeat along them. */
 enum { ROW = WIDTH, COLUMN = CHANNEL };
 
 typedef struct {
     i64 heads[3], queries, keys, key_size, value_size;
-    view q, k, v, mask, y;
+    view q, k, v, mask;
+    view hidden; /* NULL, or not zero where the mask replaces a score, even a NaN */
+    view y;
     number scale, empty; /* the second is the result where every score is minus infinity */
     i64 causal;
-    i64 mask_hides; /* whether minus infinity in the mask replaces a score, even a NaN */
+    i64 clears; /* whether weights that are NaN become zeros */
 } attention;
 
 enum { QUERIES_AT_ONCE = 24, FEWEST_QUERIES = 2 * QUERIES_AT_ONCE };
@@ -60,13 +62,21 @@ static void multiply_packed(matrix y, matrix x, i64 rows, const float *packed, i
     }
 }
 
-static void add_mask(const attention *a, float *scores, const float *row, i64 count) {
+INLINE vec mask_at(const view *v, const float *row, i64 i, i64 count) {
+    return v->strides[COLUMN] ? load_some(row + i, count - i) : splat(*row);
+}
+
+/* For the query that is `r` after `at`. */
+static void add_mask(const attention *a, const task *t, const i64 *at, i64 r, float *scores,
+                     i64 count) {
     const float scale = a->scale.value;
-    const bool repeats = !a->mask.strides[COLUMN], hides = a->mask_hides;
+    const view added = a->mask, hidden = a->hidden;
+    const float *shifts = pixel(t, &added, at) + r * added.strides[ROW];
+    const float *marks =
+        address(t, hidden.start) ? pixel(t, &hidden, at) + r * hidden.strides[ROW] : NULL;
     for (i64 i = 0; i < count; i += LANES) {
-        vec shift = repeats ? splat(*row) : load_some(row + i, count - i);
-        vec sum = load(scores + i) * scale + shift;
-        store(scores + i, hides ? choose(shift == -INFINITE, shift, sum) : sum);
+        vec shift = mask_at(&added, shifts, i, count), sum = load(scores + i) * scale + shift;
+        store(scores + i, marks ? choose(mask_at(&hidden, marks, i, count) != 0, shift, sum) : sum);
     }
 }
 
@@ -84,14 +94,21 @@ static void attend(const attention *a, const task *t, const i64 *at, i64 rows) {
     for (i64 r = 0; r < rows; r++) {
         float *row = scores.values + r * scores.row_stride;
         i64 count = a->causal ? least(at[ROW] + r + 1, seen) : seen;
-        if (masked) add_mask(a, row, pixel(t, &a->mask, at) + r * a->mask.strides[ROW], count);
+        if (masked) add_mask(a, t, at, r, row, count);
         for (i64 i = count / LANES * LANES; i < seen; i += LANES) {
             store(row + i, choose(first_lanes(count - i), load(row + i), splat(-INFINITE)));
         }
     }
     attention_weights(scores.values, scores.row_stride, rows, round_up(seen, LANES),
                       masked ? 1 : a->scale.value, factors);
-    for (i64 r = 0; r < rows; r++) factors[r] = factors[r] == 0 ? a->empty.value : 1 / factors[r];
+    for (i64 r = 0; r < rows; r++) {
+        if (a->clears && factors[r] != factors[r]) {
+            for (i64 i = 0; i < seen; i += LANES)
+                store(scores.values + r * scores.row_stride + i, splat(0));
+            factors[r] = 0;
+        }
+        factors[r] = factors[r] == 0 ? a->empty.value : 1 / factors[r];
+    }
     multiply_packed(y, scores, rows, values, seen, a->keys, a->value_size, a->value_size);
     apply_function(MULTIPLY, 0, 0, y, y, (matrix){factors, 1, 0}, rows, a->value_size);
 }

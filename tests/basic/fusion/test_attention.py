@@ -156,3 +156,39 @@ def test_what_only_looks_like_attention(near_miss):
     net = s.net(s.MatMul(s.Softmax(scores, axis=1 if near_miss == "axis" else 2), v))
     queries = 1 if near_miss == "wider mask" else 4
     check(net, s.noise(2, queries, 3), s.noise(2, 3, 4), s.noise(2, 4, 5), s.noise(2, 4, 4))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("garbage", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("spelling", ["plain", "whole", "cleared"])
+@pytest.mark.parametrize("masking", ["added", "filled", "infinite"])
+def test_only_a_mask_that_replaces_hides_garbage_in_a_key(masking, spelling, garbage):
+    s = Sketch()
+    inputs = [s.input(None, HEADS, None, SIZE) for _ in range(3)]
+    net = s.net(attend(s, *inputs, s.input(None, dtype="bool"), spelling, masking))
+    (q, k, v), allowed = s.noise(3, 2, HEADS, 40, SIZE), np.arange(40) < 30
+    clean = net(q, k, v, allowed)
+    k[0, :, 30:] = garbage
+    assert kinds(check(net, q, k, v, allowed))["FusedAttention"] == 1
+    assert np.allclose(net(q, k, v, allowed), clean, atol=1e-5) == (masking != "added")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@given(
+    st.lists(st.tuples(st.booleans(), st.sampled_from([LOWEST, -1e30, -np.inf])), max_size=3),
+    st.integers(0, 99),
+)
+def test_each_of_several_masks_keeps_its_meaning(masks, seed):
+    s = Sketch(seed)
+    q, k, v = (s.input(None, None, None) for _ in range(3))
+    scores = s.MatMul(q, k)
+    for replaces, fill in masks:
+        hidden = s.input(None, None, None, dtype="bool")
+        if replaces:
+            scores = s.Where(hidden, fill, scores)
+        else:
+            scores = s.Add(scores, s.Where(hidden, fill, 0.0))
+    net, arrays = s.net(s.MatMul(s.Softmax(scores), v)), s.noise(3, 30, 3, 3)
+    arrays[1, ::2, 0, 1] = np.nan
+    graph = check(net, *arrays, *(s.noise(30, 1 + n % 2 * 2, 3) > 0 for n in range(len(masks))))
+    assert kinds(graph)["FusedAttention"] == 1

@@ -11,6 +11,7 @@ import numpy as np
 from planer_core import Array, Graph, Layer, Node, Plan, Shape, Value
 from planer_layers_basic._engine.builder import Builder
 from planer_layers_basic._engine.rules import RULES
+from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import FusedAttention
 from planer_layers_basic._kernels.ops.layouts import in_memory_order
 from planer_layers_basic._kernels.runtime.memory import FLOAT
@@ -119,7 +120,8 @@ def _with_additive_masks(nodes: Sequence[Node]) -> Iterator[Node]:
             if mask not in added:
                 added[mask] = Value(mask.name, mask.shape, FLOAT)
                 yield Node.of(AdditiveMask(), [mask], [added[mask]], node.name)
-            node = Node.of(node.layer, [*node.inputs[:-1], added[mask]], node.outputs, node.name)
+            inputs = [*node.inputs[:-1], added[mask], added[mask]]  # it replaces where it is not 0
+            node = Node.of(changed(node.layer, parts=5), inputs, node.outputs, node.name)
         yield node
 
 

@@ -81,7 +81,7 @@ def attention(builder: Builder, layer: FusedAttention, node: Node) -> Place:
         order = (*order[: rank - 2], rank, rank - 2, rank - 1, rank + 1)
     work = math.prod(heads) * sizes[0] * sizes[1] * (q.shape[-1] + sizes[2])
     threads = builder.settings.threads if work > _WORTH_A_THREAD else 1
-    options = float(layer.scale), layer.causal, layer.empty == 0
+    options = float(layer.scale), layer.causal, layer.empty == 0, layer.clears
     y = builder.add(shared(Attending, split, sizes, order, options, threads), reads)
     return builder.reshaped(y, result)
 

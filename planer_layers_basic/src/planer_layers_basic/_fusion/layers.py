@@ -309,10 +309,11 @@ def _attention_shape(
 
 
 class FusedAttention(Fused):
-    """`softmax(q @ k.T * scale + mask) @ v` for each head, from `[q, k, v]` or `[q, k, v, mask]`.
+    """`softmax(q @ k.T * scale + mask) @ v` for each head, from `[q, k, v]` and any masks.
 
     The mask broadcasts to (..., heads, queries, keys). A boolean one is true where a query may
-    attend, and any other is added to the scores. There are no steps.
+    attend, and any other is added to the scores. Where a fifth input, `hidden`, is not zero, that
+    mask replaces the score instead, even a NaN. It is -1e30 or less there. There are no steps.
 
     Args:
         scale: The factor of the scores.
@@ -323,7 +324,8 @@ class FusedAttention(Fused):
             features, and this is the number of heads of q and that of k and v.
         columns: With `heads`, the (start, stop) of the features that count in q, in k and in v.
             After a merged product, all three are the same array.
-        parts: 3, or 4 with a mask.
+        parts: 3, or 4 with a mask, or 5 with `hidden`.
+        clears: Whether the weights of a query become zeros if they are NaN. It needs `empty` 0.
     """
 
     name = family = "attention"
@@ -336,11 +338,13 @@ class FusedAttention(Fused):
         heads: tuple[int, int] | None = None,
         columns: _Columns = (),
         parts: int = 3,
+        clears: bool = False,
     ) -> None:
         self.scale, self.causal, self.empty = scale, causal, empty
-        self.heads, self.columns, self.parts = heads, columns, parts
+        self.heads, self.columns, self.parts, self.clears = heads, columns, parts, clears
         self._plain = Attention(scale, causal)
         self._plain._least_total = 0 if math.isnan(empty) else 1
+        self._plain._most_inputs, self._plain._clears = 5, clears
 
     def _main(self, parts: list[Array]) -> Array:
         if self.heads is None:

@@ -137,15 +137,17 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
 
     q, y = (spread(x, heads, queries, x.shape[-1]) for x in (q, y))
     k, v = (spread(x, shared, keys, x.shape[-1]) for x in (k, v))
-    mask, hides = None, layer.parts == 4 and node.inputs[3].dtype == np.bool_
-    if layer.parts == 4:
-        given = node.inputs[3]
-        is_fixed = hides and given.constant is not None
+    masks: list[Tensor | None] = []
+    for given in node.inputs[3:]:
+        is_boolean = given.dtype == np.bool_
+        is_fixed = is_boolean and given.constant is not None
         mask = builder.constant(additive(given.constant)) if is_fixed else builder.read(given)
         mask = spread(builder.dense_along(mask, -1) if mask.shape else mask, heads, queries, keys)
+        masks += [mask] * (1 + is_boolean)  # which is its own `hidden`
+    masks += [None] * (2 - len(masks))
     axes = axes_in_order(tuple([a for a, n in enumerate(y.shape) if n > 1 or a >= len(grouped)]))
     views = [
-        field for x in (q, k, v, mask, y) for field in (builder.view(x, axes) if x else NO_VIEW)
+        field for x in (q, k, v, *masks, y) for field in (builder.view(x, axes) if x else NO_VIEW)
     ]
     sizes = *axes.sizes(y.shape)[:4], keys, q.shape[-1], v.shape[-1]
     builder.emit(
@@ -155,5 +157,5 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
         number(layer.scale),
         number(layer.empty),
         layer.causal,
-        hides,
+        layer.clears,
     )

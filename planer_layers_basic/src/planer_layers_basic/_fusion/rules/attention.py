@@ -19,12 +19,20 @@ _DEEPEST = 8  # layers between the first product and the softmax
 _ARITHMETIC = (layers.Mul, layers.Div, layers.Add)
 
 
+class _Mask(NamedTuple):
+    """It is added to scores of the shape `met`, or `replaces` them where it is not zero."""
+
+    value: Value
+    met: Shape
+    replaces: bool
+
+
 class _Scores(NamedTuple):
-    """`product * scale`, and then the masks, each with the shape of the scores that it met."""
+    """`product * scale`, and then the masks."""
 
     product: Node
     scale: float = 1.0
-    masks: tuple[tuple[Value, Shape], ...] = ()
+    masks: tuple[_Mask, ...] = ()
     reshaped: bool = False
 
 
@@ -72,22 +80,33 @@ def _scores(draft: Draft, value: Value, depth: int = _DEEPEST) -> _Scores | None
         inner = _scores(draft, x, depth - 1) if len(x.shape) == len(shape) else None
         if inner is None or any(n == 1 != size for n, size in zip(x.shape, shape, strict=True)):
             continue
-        mask = other if kind is layers.Add else _as_addend(draft, node, x, bool(inner.masks))
+        mask = other if kind is layers.Add else _fills(draft, node, x)
         if mask is not None and mask.dtype == FLOAT:
-            return inner._replace(masks=(*inner.masks, (mask, shape)))
+            return inner._replace(masks=(*inner.masks, _Mask(mask, shape, kind is layers.Where)))
     return None
 
 
-def _as_addend(draft: Draft, where: Node, scores: Value, masked_before: bool) -> Value | None:
-    """What to add to the scores for the effect of replacing some of them by a huge number."""
+def _fills(draft: Draft, where: Node, scores: Value) -> Value | None:
+    """The huge negative number that replaces some of the scores, and zero for the others."""
     condition, *choices = where.inputs
     fill = number_in(choices[choices[0] is scores], scores)
-    # Two finite masks would add up to minus infinity, where the second was to replace the first.
-    if fill is None or not fill <= (-math.inf if masked_before else _SWALLOWS):
+    if fill is None or not fill <= _SWALLOWS:
         return None
     with np.errstate(over="ignore"):
         numbers = [np.array(0 if each is scores else fill, FLOAT) for each in choices]
     return draft.add(layers.Where(), condition, *(Value(constant=each) for each in numbers))
+
+
+def _joined(draft: Draft, masks: tuple[_Mask, ...]) -> list[Value]:
+    """FusedAttention's `mask` and `hidden`, as far as it needs them."""
+    total = hidden = None
+    for mask, _, replaces in masks:
+        if replaces:
+            total = mask if total is None else draft.add(layers.Where(), mask, mask, total)
+            hidden = mask if hidden is None else draft.add(layers.Binary("minimum"), hidden, mask)
+        else:
+            total = mask if total is None else draft.add(layers.Add(), total, mask)
+    return [value for value in (total, hidden) if value is not None]
 
 
 def _fits_both(mask: Value, met: Shape, target: Shape) -> bool:
@@ -116,19 +135,18 @@ def _spelled(draft: Draft, match: Match) -> Call | Value | None:
         order, (k, earlier) = permute.layer._order(rank), _unscaled(draft, permute.inputs[0])
         scale *= earlier
     k = draft.add(layers.Permute([*order[:-2], order[-1], order[-2]]), k)
-    layer = FusedAttention(scale, empty=0.0 if cleared else math.nan, parts=3 + bool(scores.masks))
-    masks = [mask for mask, _ in scores.masks]
-    mask = [draft.add(layers.Add(), *masks)] if len(masks) > 1 else masks
+    mask, empty = _joined(draft, scores.masks), 0.0 if cleared else math.nan
+    layer = FusedAttention(scale, empty=empty, parts=3 + len(mask), clears=cleared)
     if not scores.reshaped:
         return Call(layer, [q, k, v, *mask], softmax.name)
     # The scores were reshaped for a mask, as for Swin's windows. So q, k and v are reshaped alike.
-    target = scores.masks[-1][1] if scores.masks else shape
+    target = scores.masks[-1].met if scores.masks else shape
     made: Any = scores.product.outputs[0].shape
     given: list[Any] = [q, k, v]
     if any(value.shape[:-2] != made[:-2] for value in given) or made != shape:
         return None
     regrouped: list[Any] = [draft.reshaped(x, (*target[:-2], *x.shape[-2:])) for x in given]
-    if None in regrouped or not all(_fits_both(each, met, target) for each, met in scores.masks):
+    if None in regrouped or not all(_fits_both(m.value, m.met, target) for m in scores.masks):
         return None
     y = draft.add(layer, *regrouped, *mask, shape=(*target[:-2], *result[-2:]), name=softmax.name)
     return draft.reshaped(y, result)

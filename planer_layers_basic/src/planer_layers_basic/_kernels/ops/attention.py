@@ -20,22 +20,31 @@ _LEAST_SUM, _LARGEST_SUM = 2.0**-24, 2.0**80
 _LOWEST = np.finfo(np.float32).min
 
 
-def _exponentials(ones: Array, least: float, scores: Array, sums: Array, out: Array) -> None:
+def _exponentials(
+    ones: Array, least: float, clears: bool, scores: Array, sums: Array, *masks: Array, out: Array
+) -> None:
     """Values in proportion to the softmax of each row, and their sums.
 
     Subtracting each row's maximum first takes over half as long again, and few rows need it.
+    `masks` is empty, or FusedAttention's `mask`, which has been added, and its `hidden`.
     `least` is the sum for a row of minus infinities, so 1 makes its softmax 0, and 0 makes it NaN.
     """
     np.exp(scores, out=out)
     np.matmul(out, ones, out=sums)
-    if not (np.minimum.reduce(sums) > _LEAST_SUM and np.maximum.reduce(sums) < _LARGEST_SUM):
-        np.subtract(scores, np.max(scores, axis=1, keepdims=True, initial=_LOWEST), out=out)
-        np.exp(out, out=out)
-        np.maximum(np.matmul(out, ones), least, out=sums)
+    if np.minimum.reduce(sums) > _LEAST_SUM and np.maximum.reduce(sums) < _LARGEST_SUM:
+        return
+    if masks:  # adding the mask hid all scores but the huge ones and the NaNs
+        np.copyto(scores.reshape(masks[0].shape), masks[0], where=masks[1] != 0)
+    np.subtract(scores, np.max(scores, axis=1, keepdims=True, initial=_LOWEST), out=out)
+    np.exp(out, out=out)
+    np.maximum(np.matmul(out, ones), least, out=sums)
+    if clears:
+        spoilt = np.isnan(sums)
+        out[spoilt], sums[spoilt] = 0, 1
 
 
-def _for_rows_of(length: int, least: float) -> functools.partial[None]:
-    return functools.partial(_exponentials, np.ones(length, np.float32), least)
+def _for_rows_of(length: int, least: float, clears: bool = False) -> functools.partial[None]:
+    return functools.partial(_exponentials, np.ones(length, np.float32), least, clears)
 
 
 class Softmaxing(Banded):
@@ -53,7 +62,7 @@ class Softmaxing(Banded):
 
 
 class Attending(Banded):
-    """Its inputs are q, k and v, (..., length, size), and any mask, (..., queries, keys).
+    """Its inputs are q, k and v, (..., length, size), and any masks, (..., queries, keys).
 
     They may have any strides that leave their last axis contiguous, and all have the leading axes
     `heads`. The result is (..., queries, size) with its axes in memory in this `order`.
@@ -64,13 +73,13 @@ class Attending(Banded):
         heads: Shape,
         sizes: tuple[int, int, int],
         order: Shape,
-        options: tuple[float, bool, bool],
+        options: tuple[float, bool, bool, bool],
         threads: int,
     ) -> None:
-        (queries, keys, size), (self._scale, causal, empty_is_zero) = sizes, options
+        (queries, keys, size), (self._scale, causal, empty_is_zero, clears) = sizes, options
         self.shape = tuple((*heads, queries, size)[axis] for axis in order)
         self._back = np.argsort(order).tolist()
-        self._exponentials = _for_rows_of(keys, least=float(empty_is_zero))
+        self._exponentials = _for_rows_of(keys, float(empty_is_zero), clears)
         self._future = _future(queries, keys) if causal else None
         self.bands = bands((*heads, queries), max(_BAND // keys, _FEWEST_QUERIES), threads)
 
@@ -85,12 +94,13 @@ class Attending(Banded):
         )
         tape(np.multiply, q, self._scale, scaled)
         tape(np.matmul, scaled, k.swapaxes(-1, -2), scores)
-        for mask in masks:
-            tape(np.add, scores, mask[band], scores)
+        masks = [mask[band] for mask in masks]
+        if masks:
+            tape(np.add, scores, masks[0], scores)
         if self._future is not None:
             tape(_hide, self._future[band[-1]], scores)
-        flat = scores.reshape(rows, keys), sums.reshape(rows), weights.reshape(rows, keys)
-        tape(self._exponentials, *flat)
+        flat, hiding = (scores.reshape(rows, keys), sums.reshape(rows)), masks[1:] and masks
+        tape(self._exponentials, *flat, *hiding, weights.reshape(rows, keys))
         tape(np.matmul, weights, v, blend)
         tape(np.divide, blend, sums, y)
 

@@ -170,6 +170,7 @@ class Attention(Layer):
 
     family = "attention"
     _least_total = 1  # with 0, a row that is masked throughout gives NaN, as a plain softmax does
+    _most_inputs, _clears = 4, False  # these too are for FusedAttention, which explains them
 
     def __init__(
         self, scale: float | None = None, causal: bool = False, softcap: float | None = None
@@ -179,29 +180,31 @@ class Attention(Layer):
         self.softcap = None if softcap is None else number("softcap", softcap)
 
     def forward(self, x: Any) -> Array:
-        given = listed(x, 3, 4)
+        given = listed(x, 3, self._most_inputs)
         xp, shape = namespace(given), self.output_shape(*(array.shape for array in given))
         q, k, v = (widened(array) for array in promoted(given[:3]))
         k, v = _for_each_head(xp, q, k), _for_each_head(xp, q, v)
         if 0 in shape or k.shape[-2] == 0:
             return xp.zeros(shape, dtype=given[0].dtype)
         q = q * (q.shape[-1] ** -0.5 if self.scale is None else self.scale)
-        mask = given[3] if len(given) == 4 else None
         run = max(_MOST_SCORES // (math.prod(shape[:-2]) * k.shape[-2]), 1)
         parts = [
-            self._attend(xp, q, k, v, mask, slice(start, min(start + run, shape[-2])))
+            self._attend(xp, q, k, v, given[3:], slice(start, min(start + run, shape[-2])))
             for start in range(0, shape[-2], run)
         ]
         return narrowed(parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-2), given[0])
 
-    def _attend(self, xp: Any, q: Array, k: Array, v: Array, mask: Array, rows: slice) -> Array:
+    def _attend(
+        self, xp: Any, q: Array, k: Array, v: Array, masks: list[Array], rows: slice
+    ) -> Array:
         scores = _product(q[..., rows, :], xp.swapaxes(k, -1, -2))
         if self.softcap:
             scores = xp.tanh(scores / self.softcap) * self.softcap
         never = xp.asarray(-math.inf, dtype=scores.dtype)
-        if mask is not None:
-            if mask.ndim > 1 and mask.shape[-2] > 1:
-                mask = mask[..., rows, :]
+        masks = [m[..., rows, :] if m.ndim > 1 and m.shape[-2] > 1 else m for m in masks]
+        for hidden in masks[1:]:
+            scores = xp.where(hidden != 0, xp.zeros((), dtype=scores.dtype), scores)
+        for mask in masks[:1]:
             if mask.dtype == bool:
                 scores = xp.where(mask, scores, never)
             else:
@@ -210,7 +213,10 @@ class Attention(Layer):
             past = xp.arange(rows.start, rows.stop).reshape(-1, 1) >= xp.arange(k.shape[-2])
             scores = xp.where(past, scores, never)
         weigh = functools.partial(_weights, xp, self._least_total)
-        return _product(blockwise(weigh, scores, inner=1), v)
+        weights = blockwise(weigh, scores, inner=1)
+        if self._clears:
+            weights = xp.where(xp.isnan(weights), xp.zeros((), dtype=weights.dtype), weights)
+        return _product(weights, v)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         q, k, v, *mask = shapes
