@@ -81,33 +81,48 @@ void attention_weights(float *scores, i64 stride, i64 rows, i64 count, float sca
     }
 }
 
-/* The mean of x - centre, or of its square. */
-INLINE float mean_deviation(const float *x, i64 count, float centre, bool squared) {
-    vec total = splat(0);
-    for (i64 first = 0; first < count; first += RUN) {
-        vec even = splat(0), odd = even;
-        i64 i = first, end = least(first + RUN, count);
-        for (; i + 2 * LANES <= end; i += 2 * LANES) {
-            vec a = load(x + i) - centre, b = load(x + i + LANES) - centre;
-            even += squared ? a * a : a;
-            odd += squared ? b * b : b;
-        }
-        for (; i < end; i += LANES) {
-            vec a = load_or(x + i, end - i, centre) - centre;
-            even += squared ? a * a : a;
-        }
-        total += even + odd;
+typedef struct {
+    float mean, mean_square;
+} deviations;
+
+/* One run's share in the `whole` row's. */
+INLINE deviations of_one_run(const float *x, i64 count, float centre, float whole) {
+    vec even = splat(0), odd = even, even_square = even, odd_square = even;
+    i64 i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        vec a = load(x + i) - centre, b = load(x + i + LANES) - centre;
+        even += a, even_square += a * a;
+        odd += b, odd_square += b * b;
     }
-    return sum_of_lanes(total) / (float)count;
+    for (; i < count; i += LANES) {
+        vec a = load_or(x + i, count - i, centre) - centre;
+        even += a, even_square += a * a;
+    }
+    return (deviations){sum_of_lanes(even + odd) / whole,
+                        sum_of_lanes(even_square + odd_square) / whole};
+}
+
+/* Those of x - centre. What a caller does not use is not computed. */
+INLINE deviations deviations_from(const float *x, i64 count, float centre) {
+    if (count <= RUN) return of_one_run(x, count, centre, (float)count);
+    double mean = 0, mean_square = 0;
+    for (i64 first = 0; first < count; first += RUN) {
+        deviations run = of_one_run(x + first, least(RUN, count - first), centre, (float)count);
+        mean += run.mean, mean_square += run.mean_square;
+    }
+    return (deviations){(float)mean, (float)mean_square};
 }
 
 void normalize(float *y, const float *x, i64 count, bool centres, float eps, const float *gain,
                const float *bias) {
-    /* Measured from the first value, the mean of a constant row is exact. */
-    float mean = centres ? x[0] + mean_deviation(x, count, x[0], false) : 0;
-    float scale = 1 / __builtin_sqrtf(mean_deviation(x, count, mean, true) + eps);
+    /* Measured from the first value, the mean of a constant row is exact. It is rough if that
+       value is an outlier or the row is far from zero, so the second pass finds the rest. */
+    const float centre = centres ? x[0] + deviations_from(x, count, x[0]).mean : 0;
+    const deviations found = deviations_from(x, count, centre);
+    const float rest = centres ? found.mean : 0, variance = found.mean_square - rest * rest;
+    const float scale = 1 / __builtin_sqrtf((variance < 0 ? 0 : variance) + eps);
     for (i64 i = 0; i < count; i += LANES) {
-        vec value = (load_some(x + i, count - i) - mean) * scale;
+        vec value = (load_some(x + i, count - i) - centre - rest) * scale;
         if (gain) value *= load_some(gain + i, count - i);
         if (bias) value += load_some(bias + i, count - i);
         store_some(y + i, value, count - i);

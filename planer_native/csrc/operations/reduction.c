@@ -7,7 +7,7 @@
 typedef struct {
     i64 sizes[AXES], piece_length;
     i64 function; /* ADD, MAXIMUM or MINIMUM */
-    number scale;
+    number divisor; /* a product with its reciprocal would leave the mean of ones below 1 */
     view x, y;
 } reduction;
 
@@ -21,7 +21,7 @@ INLINE vec neutral(i64 function) {
     return splat(function == ADD ? 0 : function == MAXIMUM ? -INFINITE : INFINITE);
 }
 
-INLINE void reduce_row(i64 function, float *y, const float *x, i64 count, float scale) {
+INLINE void reduce_row(i64 function, float *y, const float *x, i64 count, float divisor) {
     vec total = neutral(function);
     i64 i = 0;
     for (; i + LANES <= count; i += LANES) total = combine(function, total, load(x + i));
@@ -32,11 +32,11 @@ INLINE void reduce_row(i64 function, float *y, const float *x, i64 count, float 
     vec all = total;
     UNROLLED for (int lane = 1; lane < LANES; lane++)
         all = combine(function, all, splat(total[lane]));
-    *y = all[0] * scale;
+    *y = all[0] / divisor;
 }
 
 INLINE void reduce_columns(i64 function, float *y, const float *x, i64 stride, i64 rows,
-                           range columns, float scale) {
+                           range columns, float divisor) {
     for (i64 first = 0; first < rows; first += ROWS_AT_ONCE) {
         i64 end = least(first + ROWS_AT_ONCE, rows);
         for (i64 c = columns.first; c < columns.end; c += LANES) {
@@ -45,7 +45,7 @@ INLINE void reduce_columns(i64 function, float *y, const float *x, i64 stride, i
             for (i64 r = first; r < end; r++)
                 total = combine(function, total, load_some(x + r * stride + c, lanes));
             if (first) total = combine(function, total, load_some(y + c, lanes));
-            store_some(y + c, end == rows ? total * scale : total, lanes);
+            store_some(y + c, end == rows ? total / divisor : total, lanes);
         }
     }
 }
@@ -73,8 +73,8 @@ INLINE void reduce_pieces(const reduction *r, const task *t, i64 function) {
         const float *x = pixel(t, &r->x, at);
         i64 count = least(r->piece_length, r->sizes[WIDTH] - at[WIDTH]);
         if (r->sizes[CHANNEL] == 1 && stride == 1)
-            reduce_row(function, y, x, count, r->scale.value);
-        else reduce_columns(function, y, x, stride, count, columns, r->scale.value);
+            reduce_row(function, y, x, count, r->divisor.value);
+        else reduce_columns(function, y, x, stride, count, columns, r->divisor.value);
     }
 }
 

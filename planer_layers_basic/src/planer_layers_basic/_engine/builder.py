@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from planer_layers_basic._kernels.conv.convolution import packings
 from planer_layers_basic._kernels.ops import projection
 from planer_layers_basic._kernels.ops.layouts import contiguous
 from planer_layers_basic._kernels.ops.pixelwise import Calling, Stepping
-from planer_layers_basic._kernels.ops.resampling import Averaging, sum_of_runs
+from planer_layers_basic._kernels.ops.resampling import Summing, mean_of_runs
 from planer_layers_basic._kernels.runtime.kernel import shared
 from planer_layers_basic._kernels.runtime.places import Place, channels_last
 from planer_layers_basic._kernels.runtime.schedule import Schedule
@@ -101,19 +102,22 @@ class Builder:
         y = self.add(kernel, [x, *own, *operands], packed)
         return self.reshaped(y, (*outputs, filters))
 
-    def average(self, x: Place, steps: tuple[Step, ...] = (), *operands: Place) -> Place:
-        """(samples, channels) from (samples, ..., channels). Operands are (samples, channels)."""
+    def average(self, x: Place, *centres: Place) -> Place:
+        """(samples, channels) from (samples, ..., channels).
+
+        Given a centre for each, it is the mean deviations, and beside them their mean squares.
+        """
         samples, *sizes, channels = x.shape
         shape = samples, math.prod(sizes), channels
         x = self.reshaped(self.with_runs(x), shape)
-        threads = (
-            self.threads(x.size * (1 + len(steps)), x) if x.size > _FEW_PIXELS * channels else 1
-        )
-        kernel = shared(Averaging, shape, steps, threads)
-        runs = self.add(kernel, [x, *(self.by_channel(each, shape) for each in operands)])
+        work = x.size * (4 if centres else 1)
+        threads = self.threads(work, x) if x.size > _FEW_PIXELS * channels else 1
+        kernel = shared(Summing, shape, (Step("sub"),) * len(centres), threads)
+        runs = self.add(kernel, [x, *(self.by_channel(each, shape) for each in centres)])
+        means = samples, runs.shape[-1]
         if runs.shape[1] == 1:
-            return self.reshaped(runs, (samples, channels))
-        return self.add(shared(Calling, (samples, channels), sum_of_runs), [runs])
+            return self.reshaped(runs, means)
+        return self.add(Calling(means, functools.partial(mean_of_runs, shape[1])), [runs])
 
     def by_channel(self, values: Place, shape: Shape) -> Place:
         """(samples, channels), broadcast to an image of this shape."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from planer_layers_basic._layers.nn.normalization import LayerNorm, RMSNorm
 
 _ADD, _SUB, _MUL = Step("add"), Step("sub"), Step("mul")
 _NORM_PASSES, _SOFTMAX_PASSES = 12, 12
+_LONGEST_ROW = 1 << 16  # beyond it, BLAS's sums lose digits that a plain layer's keep
 
 
 def elementwise(builder: Builder, layer: FusedElementwise, node: Node) -> Place:
@@ -63,24 +63,20 @@ def _normalize_groups(
     b: Builder, layer: FusedNorm, parts: list[Place], operands: list[Place]
 ) -> Place:
     x = parts[0] if len(parts) == 1 else b.steps(parts[0], (_ADD,), parts[1:])
-    samples, *sizes, channels = x.shape
-    groups, shape = layer.layer.groups or channels, (samples, channels)
-    gain, bias = ([] if a is None else [b.schedule.constant(a)] for a in layer.arrays)
-    # Measured from the first pixel, the mean of a constant channel is exact.
-    pixels = b.reshaped(x, (samples, math.prod(sizes), channels))
-    origins = b.reshaped(pixels.sliced(1, slice(1)), shape)
-    means_of = Calling(shape, functools.partial(norms.group_means, groups))
-    means = b.add(means_of, [origins, b.average(x, (_SUB,), origins)])
-    scales_of = Calling(shape, functools.partial(norms.group_scales, groups, layer.layer.eps))
-    scales = b.add(scales_of, [b.average(x, (_SUB, Step("square")), means), *gain])
-    own = [b.by_channel(means, x.shape), b.by_channel(scales, x.shape)]
-    own += [place.broadcast(x.shape) for place in bias]
-    return b.steps(x, (_SUB, _MUL, *[_ADD] * len(bias), *layer.steps), [*own, *operands])
+    shape, groups = (x.shape[0], x.shape[-1]), layer.layer.groups or x.shape[-1]
+    affine = [b.schedule.constant(array) for array in layer.arrays if array is not None]
+    solve = functools.partial(norms.group_statistics, groups, layer.layer.eps)
+    centres = b.average(x)
+    found = b.add(Calling((3, *shape), solve), [centres, b.average(x, centres), *affine])
+    vectors = [b.reshaped(found.sliced(0, slice(n, n + 1)), shape) for n in range(3)]
+    own = [b.by_channel(vector, x.shape) for vector in vectors]
+    return b.steps(x, (_SUB, _MUL, _ADD, *layer.steps), [*own, *operands])
 
 
 def norm_fits(layer: FusedNorm, node: Node) -> bool:
     shape: Any = node.inputs[0].shape
-    return not shape[layer.axis] % (getattr(layer.layer, "groups", None) or 1)
+    size: int = shape[layer.axis]
+    return size <= _LONGEST_ROW and not size % (getattr(layer.layer, "groups", None) or 1)
 
 
 def softmax(builder: Builder, layer: Softmax, node: Node) -> Place:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,6 +120,19 @@ def mean(x: Array, axes: Sequence[int]) -> Array:
     result = total(x, axes)
     result /= math.prod(x.shape[axis] for axis in axes)
     return result
+
+
+def centred(x: Array, average: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """x less its average, and that average.
+
+    A second pass takes out the rounding of the first, which would leave noise where x is constant
+    and an offset where it is far from zero.
+    """
+    rough = average(x)
+    deviations = x - rough
+    rest = average(deviations)
+    deviations -= rest
+    return deviations, rough + rest
 
 
 def mean_square(x: Array, axes: Sequence[int]) -> Array:

@@ -120,11 +120,10 @@ def lower_norm(builder: Builder, node: Node, fused: FusedNorm) -> None:
     groups = layer.groups or x.shape[1]
     if x.shape[1] < _SHORT_ROW:
         x = _normalized_planes(builder, x, groups, layer.eps)
-        first = channel_actions(builder, [Function.MULTIPLY], vectors[:1], len(x.shape))
+        first = channel_actions(builder, (Function.MULTIPLY, Function.ADD), vectors, len(x.shape))
     else:
         x = builder.dense_along(x, 1)
-        first = _normalizing_actions(builder, x, groups, layer.eps, vectors[0])
-    first += channel_actions(builder, [Function.ADD], vectors[1:], len(x.shape))
+        first = _normalizing_actions(builder, x, groups, layer.eps, *vectors)
     apply(builder, x, first + actions, output)
 
 
@@ -138,22 +137,22 @@ def _normalized_planes(builder: Builder, x: Tensor, groups: int, eps: float) -> 
 
 
 def _normalizing_actions(
-    builder: Builder, x: Tensor, groups: int, eps: float, gain: Block | None
+    builder: Builder, x: Tensor, groups: int, eps: float, gain: Block | None, bias: Block | None
 ) -> list[Action]:
     """Find the statistics of an image with its channels last, and the steps that apply them."""
     (samples, channels), rank, pixels = x.shape[:2], len(x.shape), math.prod(x.shape[2:])
     rows = builder.reshaped(x.permuted(image_axes(rank).order), (samples, pixels, channels))
     piece = min(max(_PIECE_FLOATS // channels, 64), 512)
-    moments = builder.new((samples, -(-pixels // piece), 2, channels))
-    statistics = builder.new((samples, 2, channels))
+    moments = builder.new((samples, -(-pixels // piece), 3, channels))
+    statistics = builder.new((samples, 3, channels))
     for kind in Kind.MOMENTS, Kind.GROUP_STATISTICS:
         builder.emit(
             kind,
             *(samples, pixels, channels, groups, piece),
             *(*builder.place(rows), *rows.strides[:2], *builder.place(moments)),
-            *(number(eps), *builder.fixed(gain), *builder.place(statistics)),
+            *(number(eps), *builder.fixed(gain), *builder.fixed(bias), *builder.place(statistics)),
         )
     ones = (1,) * (rank - 2)
-    mean = Tensor(statistics.buffer, 0, (samples, channels, *ones), (2 * channels, 1, *ones))
-    scale = mean._replace(offset=channels)
-    return [with_operand(Function.SUBTRACT, mean), with_operand(Function.MULTIPLY, scale)]
+    first = Tensor(statistics.buffer, 0, (samples, channels, *ones), (3 * channels, 1, *ones))
+    functions = Function.SUBTRACT, Function.MULTIPLY, Function.ADD
+    return [with_operand(f, first._replace(offset=n * channels)) for n, f in enumerate(functions)]

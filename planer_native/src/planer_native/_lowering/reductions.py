@@ -32,12 +32,12 @@ def reduced(builder: Builder, x: Tensor, function: str, axes: Collection[int]) -
     outer, count, columns = (math.prod([x.shape[a] for a in run]) for run in (kept, along, inner))
     shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     x = builder.reshaped(x.permuted((*kept, *along, *inner)), (outer, count, columns))
-    scale, three = 1 / count if function == "mean" else 1, axes_in_order((0, 1, 2))
+    divisor, three = count if function == "mean" else 1, axes_in_order((0, 1, 2))
     piece = _PIECE_ROWS if inner else _PIECE_FLOATS
     while True:
         y = builder.new((outer, -(-x.shape[1] // piece), columns))
         is_last = y.shape[1] == 1
-        how = piece, _FUNCTIONS[function], number(scale if is_last else 1)
+        how = piece, _FUNCTIONS[function], number(divisor if is_last else 1)
         views = *builder.view(x, three), *builder.view(y, three)
         builder.emit(Kind.REDUCTION, *three.sizes(x.shape), *how, *views)
         if is_last:

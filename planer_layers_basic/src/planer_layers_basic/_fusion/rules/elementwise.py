@@ -23,7 +23,7 @@ from planer_layers_basic._fusion.layers import (
 from planer_layers_basic._fusion.steps import ACTIVATIONS, FUNCTIONS, RELU, Step
 
 _TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate)
-_MOST_STEPS, _SMALL_TABLE = 12, 1 << 16
+_MOST_STEPS, _SMALL_TABLE, _SAMPLE = 12, 1 << 16, 128
 _BY_CLASS = {kind: (op, names) for op, (kind, names) in ACTIVATIONS.items()}
 # The step for a running result that is the first input, and for one that is the second.
 _OPERATORS: dict[Any, tuple[str, str]] = {
@@ -77,6 +77,15 @@ def _channels(layer: Layer, rank: int) -> tuple[int, int] | None:
     return None
 
 
+def _sums_exactly(layer: Any) -> bool:
+    """Whether its weights look whole, as those that count do. A factor in them would round."""
+    if type(layer) is FusedElementwise:
+        return False
+    weight = layer.arrays[0]
+    sample = weight.flat[:: weight.size // _SAMPLE + 1]
+    return getattr(layer, "direct", False) or np.array_equal(sample, np.rint(sample))
+
+
 def _folded(layer: Layer, step: Step, operand: Value | None, rank: int) -> dict[str, Array] | None:
     """The layer's scale and bias with the step in them, if it is one for each channel."""
     constant = np.array(step.args) if operand is None else operand.constant
@@ -93,7 +102,7 @@ def _folded(layer: Layer, step: Step, operand: Value | None, rank: int) -> dict[
         return None
     values = np.broadcast_to(constant.astype(np.float32).astype(float).ravel(), count)
     if step.op == "mul":
-        return followed_by(layer, values, None)
+        return None if _sums_exactly(layer) else followed_by(layer, values, None)
     return followed_by(layer, None, values if step.op == "add" else -values)
 
 

@@ -27,6 +27,7 @@ class RowNormalizing(Banded):
         self.shape, self._centred, self._steps = shape, centred, ready(steps)
         self.step_input_count, width = self._steps.input_count, shape[-1]
         self._shares = memory.constant(np.full(width, 1 / width, np.float32))
+        self._ones = memory.constant(np.ones(width, np.float32))
         # Sums of squares stand in for variances, so the gain and epsilon take up the width.
         self._eps = float(eps * width)
         self.divide(shape[:-1], _BAND // width, threads, pixelwise=True)
@@ -44,9 +45,11 @@ class RowNormalizing(Banded):
         for other in others:
             tape(np.add, x, other, x := memory.shaped(summed, *y.shape))
         if self._centred:
-            # A rounded mean would leave noise in a constant row, which a small epsilon magnifies.
-            tape(np.subtract, x, x[:, :1], x := y)
-            tape(np.matmul, y, self._shares, by_row)
+            # Twice, since a rounded mean leaves noise in a constant row or one far from zero.
+            tape(np.matmul, x, self._shares, by_row)
+            tape(np.subtract, x, column, x := y)
+            tape(np.matmul, y, self._ones, by_row)
+            tape(np.divide, by_row, float(self.shape[-1]), by_row)
             tape(np.subtract, y, column, y)
         tape(_sums_of_products, x, x, by_row)
         tape(np.add, by_row, self._eps, by_row)
@@ -59,16 +62,21 @@ class RowNormalizing(Banded):
         self._steps.take(tape, y, y, [operand[band] for operand in io.step_inputs])
 
 
-def _by_group(values: Array, groups: int) -> Array:
-    """Each of (samples, channels) replaced by the mean of its group, in float64."""
-    means = values.reshape(len(values), groups, -1).mean(axis=2, dtype=np.float64)
-    return means.repeat(values.shape[1] // groups, axis=1)
+def group_statistics(
+    groups: int, eps: float, centres: Array, moments: Array, *affine: Array, out: Array
+) -> None:
+    """What to subtract from each of (samples, channels), to multiply by, and to add.
 
-
-def group_means(groups: int, origins: Array, offsets: Array, out: Array) -> None:
-    """From each channel's mean, which is given as an offset from an origin."""
-    out[...] = _by_group(origins.astype(np.float64) + offsets, groups)
-
-
-def group_scales(groups: int, eps: float, variances: Array, *gain: Array, out: Array) -> None:
-    out[...] = (gain[0] if gain else 1) / np.sqrt(_by_group(variances, groups) + eps)
+    `moments` are each channel's mean deviation from its centre, and beside those the mean squares.
+    `affine` is empty, or the gain and the bias.
+    """
+    samples, width = len(centres), centres.shape[1] // groups
+    offsets, squares = moments.astype(np.float64).reshape(samples, 2, groups, width).swapaxes(0, 1)
+    means = centres.reshape(offsets.shape) + offsets
+    mean = means.sum(2, keepdims=True) / width
+    variance = (squares - offsets**2 + (means - mean) ** 2).sum(2, keepdims=True) / width
+    gain, bias = [each.reshape(groups, width) for each in affine] or (1, 0)
+    scale = gain / np.sqrt(np.maximum(variance, 0) + eps)
+    rounded, scales, shifts = out.reshape(3, *offsets.shape)
+    rounded[...], scales[...] = mean, scale
+    shifts[...] = bias + (rounded - mean) * scale

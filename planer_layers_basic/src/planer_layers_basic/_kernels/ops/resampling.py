@@ -120,37 +120,46 @@ def _take(x: Array, indices: Array, axis: int, out: Array) -> None:
     x.take(indices, axis, out, "clip")  # the default mode would go through a buffer
 
 
-class Averaging(Banded):
-    """From (samples, pixels, channels) to (samples, runs, channels), whose sum is the mean.
+class Summing(Banded):
+    """From (samples, pixels, channels) to the sums of runs of pixels, (samples, runs, channels).
 
-    Each run of pixels is summed by a product, after any steps.
+    A single run is divided, to give the mean. `centring` is empty, or the step that subtracts a
+    centre. The sums are then of deviations, and as many channels again hold their squares'.
     """
 
-    def __init__(self, shape: Shape, steps: tuple[Step, ...], threads: int) -> None:
-        samples, pixels, channels = shape
-        self._steps = ready(steps) if steps else None
-        self.step_input_count = self._steps.input_count if self._steps else 0
-        self._shares = memory.constant(np.full(min(pixels, _LONGEST_SUM), 1 / pixels, np.float32))
+    def __init__(self, shape: Shape, centring: tuple[Step, ...], threads: int) -> None:
+        samples, self._pixels, channels = shape
+        self._centring = ready(centring) if centring else None
+        self.step_input_count = len(centring)
+        self._ones = memory.constant(np.ones(min(self._pixels, _LONGEST_SUM), np.float32))
         self.divide(shape[:2], _AVERAGED_BAND // channels, threads, pixelwise=True)
         parts = [part for sample, part in self.bands if not sample.start]
         *starts, runs = itertools.accumulate(
             (-(-length(part) // _LONGEST_SUM) for part in parts), initial=0
         )
         self._first_run = {part.start: run for part, run in zip(parts, starts, strict=True)}
-        self.shape = samples, runs, channels
+        self.shape = samples, runs, channels * (2 if centring else 1)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         x, sums = io.x[band], io.out[band[0], self._first_run[band[1].start] :]
-        if self._steps:
-            stepped = memory.shaped(*tape.scratch(x.size), *x.shape)
-            self._steps.take(tape, x, stepped, [operand[band] for operand in io.step_inputs])
-            x = stepped
+        if self._centring:
+            deviations, channels = memory.shaped(*tape.scratch(x.size), *x.shape), x.shape[-1]
+            self._centring.take(tape, x, deviations, [io.step_inputs[0][band]])
+            self._sum(tape, deviations, sums[..., :channels])
+            tape(np.square, deviations, deviations)
+            self._sum(tape, deviations, sums[..., channels:])
+        else:
+            self._sum(tape, x, sums)
+        if self.shape[1] == 1:
+            tape(np.divide, sums, float(self._pixels), sums)
+
+    def _sum(self, tape: Tape, x: Array, sums: Array) -> None:
         whole, rest = divmod(x.shape[1], _LONGEST_SUM)
         if whole:
-            tape(np.matmul, self._shares, memory.split_axis(x, 1, _LONGEST_SUM), sums[:, :whole])
+            tape(np.matmul, self._ones, memory.split_axis(x, 1, _LONGEST_SUM), sums[:, :whole])
         if rest:
-            tape(np.matmul, self._shares[:rest], x[:, -rest:], sums[:, whole])
+            tape(np.matmul, self._ones[:rest], x[:, -rest:], sums[:, whole])
 
 
-def sum_of_runs(runs: Array, out: Array) -> None:
-    np.add.reduce(runs, 1, np.float64, out)
+def mean_of_runs(pixels: int, runs: Array, out: Array) -> None:
+    np.divide(np.add.reduce(runs, 1, np.float64), pixels, out)

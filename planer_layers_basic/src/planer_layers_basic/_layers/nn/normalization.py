@@ -12,7 +12,15 @@ from planer_core import Array, Footprint, LayerError, Shape, namespace, paramete
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import ShapeKeeping
 from planer_layers_basic._support.arguments import flag, integer, is_list, number, optional_sizes
-from planer_layers_basic._support.arrays import cast, mean, mean_square, narrowed, on_axis, widened
+from planer_layers_basic._support.arrays import (
+    cast,
+    centred,
+    mean,
+    mean_square,
+    narrowed,
+    on_axis,
+    widened,
+)
 from planer_layers_basic._support.windows import Axis, reduce_windows
 
 
@@ -24,15 +32,6 @@ class _Norm(ShapeKeeping):
 def _check_channels(shape: Shape, channels: int | None) -> None:
     if len(shape) < 2 or channels not in (None, shape[1]):
         raise LayerError(f"it expects {channels or 'its'} channels on axis 1")
-
-
-def _first(x: Array, axes: Sequence[int]) -> Array:
-    """The first value along these axes, which are kept.
-
-    Means are measured from it. A rounded mean would leave noise where x is constant, and a small
-    epsilon would magnify that.
-    """
-    return x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
 
 
 class BatchNorm(_Norm):
@@ -81,13 +80,13 @@ class _GroupedNorm(_Norm):
     def _mixed(self, rank: int) -> Sequence[int]:
         return range(1, rank)
 
-    def _shared(self, xp: Any, statistic: Array, merge: Any = mean) -> Array:
-        """A statistic of each channel, merged within its group."""
+    def _shared(self, xp: Any, statistic: Array) -> Array:
+        """A statistic of each channel, averaged within its group."""
         if self.groups is None:
             return statistic
         samples, channels = statistic.shape[:2]
         grouped = statistic.reshape(samples, self.groups, channels // self.groups)
-        return xp.broadcast_to(merge(grouped, (2,)), grouped.shape).reshape(statistic.shape)
+        return xp.broadcast_to(mean(grouped, (2,)), grouped.shape).reshape(statistic.shape)
 
     def forward(self, x: Array) -> Array:
         _check_channels(x.shape, self.channels)
@@ -96,8 +95,7 @@ class _GroupedNorm(_Norm):
         xp, wide, spatial = namespace(x), widened(x), tuple(range(2, x.ndim))
         if not x.size:
             return narrowed(wide, x)
-        y = wide - self._shared(xp, _first(wide, spatial), _first)
-        y -= self._shared(xp, mean(y, spatial))
+        y, _ = centred(wide, lambda values: self._shared(xp, mean(values, spatial)))
         scale = 1 / xp.sqrt(self._shared(xp, mean_square(y, spatial)) + self.eps)
         y *= scale * on_axis(self.weight, 1, x.ndim) if self.affine else scale
         if self.affine:
@@ -183,17 +181,14 @@ class LayerNorm(_TrailingNorm):
 
     def _normalize(self, xp: Any, x: Array) -> tuple[Array, Array, Array]:
         axes = self._mixed(x.ndim)
-        origin = _first(x, axes)
-        y = x - origin
-        offset = mean(y, axes)
-        y -= offset
+        y, centre = centred(x, lambda values: mean(values, axes))
         scale = 1 / xp.sqrt(mean_square(y, axes) + self.eps)
         y *= scale
         if self.affine:
             y *= self.weight
         if self.bias is not None:
             y += self.bias
-        return y, origin + offset, scale
+        return y, centre, scale
 
     def forward(self, x: Array) -> Any:
         xp, wide = namespace(x), self._checked(x)

@@ -19,13 +19,18 @@ _MODES = "average", "max"
 _NUMBERINGS = None, "spatial", "global", "global_column_major"
 
 
-def _divide(y: Array, axis: int, counts: list[int]) -> Array:
-    """Divide sums, in place, by a count for each place along an axis."""
-    if len(set(counts)) == 1:
-        y /= counts[0]
-    else:
-        y /= on_axis(namespace(y).asarray(np.array(counts, y.dtype)), axis, y.ndim)
-    return y
+def _divide(sums: Array, counts: Mapping[int, list[int]]) -> Array:
+    """In place, by the count for each place along some axes. One division rounds only once."""
+    divisor: Any = 1
+    for axis, each in counts.items():
+        if len(set(each)) == 1:
+            divisor = divisor * each[0]
+        else:
+            vector = namespace(sums).asarray(np.array(each, sums.dtype))
+            divisor = divisor * on_axis(vector, axis, sums.ndim)
+    if counts:
+        sums /= divisor
+    return sums
 
 
 def _located_maxima(
@@ -164,9 +169,8 @@ class Avgpool(_SlidingPool):
         if self.divisor is not None:
             return narrowed(y / self.divisor, x)
         paddings = spread("padding", self.padding, len(windows))
-        for axis, padding in zip(windows, paddings, strict=True):
-            y = _divide(y, axis, self._counts(windows[axis], padding))
-        return narrowed(y, x)
+        counts = map(self._counts, windows.values(), paddings)
+        return narrowed(_divide(y, dict(zip(windows, counts, strict=True))), x)
 
 
 class AdaptivePool(Layer):
@@ -201,20 +205,18 @@ class AdaptivePool(Layer):
         spans = {axis: adaptive_spans(x.shape[axis], shape[axis]) for axis in self._sizes(x.ndim)}
         if self.indices:
             return _located_maxima(x, spans, "spatial")
-        y = widened(x) if self.mode == "average" else x
+        y, counts = widened(x) if self.mode == "average" else x, {}
         for axis in spans:
             if shape[axis] != x.shape[axis]:
-                y = self._pool_axis(y, axis, spans[axis])
-        return narrowed(y, x)
+                y, counts[axis] = self._pool_axis(y, axis, spans[axis]), list(map(len, spans[axis]))
+        return narrowed(y if self.mode == "max" else _divide(y, counts), x)
 
     def _pool_axis(self, x: Array, axis: int, spans: list[range]) -> Array:
         how, size = "sum" if self.mode == "average" else "max", x.shape[axis]
         if spans and size % len(spans) == 0:  # equal windows need one pass for each tap only
             kernel = size // len(spans)
-            y = reduce_windows(x, axis, Axis(size, kernel, kernel, out=len(spans)), how)
-        else:
-            y = reduce_spans(x, axis, spans, how)
-        return y if how == "max" else _divide(y, axis, [len(span) for span in spans])
+            return reduce_windows(x, axis, Axis(size, kernel, kernel, out=len(spans)), how)
+        return reduce_spans(x, axis, spans, how)
 
     def output_shape(self, *shapes: Shape) -> Shape | list[Shape]:
         shape = self._pooled(shapes[0])

@@ -16,6 +16,7 @@ from planer_layers_basic._support.arguments import choice, flag, integer, intege
 from planer_layers_basic._support.arrays import (
     along,
     cast,
+    centred,
     extreme,
     mean,
     narrowed,
@@ -116,7 +117,7 @@ class Reduce(_Reduction):
             peak = _selected(xp, "max", x, axes)
             peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
             return xp.log(total(xp.exp(x - peak), axes)) + peak
-        deviations = x - mean(x, axes)
+        deviations, _ = centred(x, lambda values: mean(values, axes))
         deviations *= deviations
         freedom = max(math.prod(x.shape[axis] for axis in axes) - self.correction, 0)
         variance = total(deviations, axes) / freedom
