@@ -105,14 +105,18 @@ def test_all_sizes_share_one_packing_which_goes_with_the_net(c_runs):
 
 def test_direct_convolutions_keep_exact_zeros(c_runs):
     layer, x = planer.Conv2d(32, 32, 3, bias=False), X.copy()
-    net, x[..., 8:16, 8:16] = net_of(layer), 0
+    net, x[:, 1:, 8:16, 8:16] = net_of(layer), 0
+    # A channel that the filters ignore keeps the tiles even.
+    layer.weight = weight = layer.weight * np.arange(32).reshape(32, 1, 1).astype(bool)
     assert net(x)[..., 9:15, 9:15].any()
     planer.configure(winograd=False)
     try:
         assert not net(x)[..., 9:15, 9:15].any()
     finally:
         planer.configure(winograd=True)
-    assert not net_of(layer, planer.Unary("square"), planer.Unary("sqrt"))(x)[..., 9:15, 9:15].any()
+    net = net_of(layer, planer.Unary("square"), planer.Unary("sqrt"))
+    layer.weight = weight
+    assert not net(x)[..., 9:15, 9:15].any()
 
 
 @pytest.mark.parametrize("mark", [np.nan, np.inf, -9999])

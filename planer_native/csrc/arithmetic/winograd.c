@@ -88,17 +88,20 @@ INLINE bool is_whole(const patch *p, int rank, int side) {
 }
 
 /* One vector of channels. A `whole` tile has no padding and fills the vector. */
-INLINE void input_tile(float *to, i64 plane, const patch *x, i64 channel, i64 lanes, bool whole,
-                       int rank, int points) {
+INLINE void input_tile(float *to, i64 plane, const patch *x, i64 channel, i64 lanes, vec *top,
+                       bool whole, int rank, int points) {
     vec half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], done[MOST_POINTS];
     const i64 stride = x->strides[1], first = whole ? 0 : x->first[1], end = x->end[1];
     ROLLED for (int r = 0; r < rows_of(rank, points); r++) {
         if (whole || (r >= x->first[0] && r < x->end[0])) {
             const float *row = x->origin + (r - x->first[0]) * x->strides[0] + channel;
+            vec largest = splat(0);
             UNROLLED for (int c = 0; c < points; c++) {
                 bool exists = whole || (c >= first && c < end);
                 line[c] = exists ? load_some(row + (c - first) * stride, lanes) : splat(0);
+                largest = c ? raised(largest, line[c]) : absolute(line[c]);
             }
+            *top = raised(*top, largest);
             transform_inputs(half[r], line, points);
         } else {
             UNROLLED for (int c = 0; c < points; c++) half[r][c] = splat(0);
@@ -113,15 +116,18 @@ INLINE void input_tile(float *to, i64 plane, const patch *x, i64 channel, i64 la
     }
 }
 
-INLINE void inputs(float *to, i64 plane, const patch *x, i64 channels, int rank, int points) {
+INLINE void inputs(float *to, i64 plane, const patch *x, i64 channels, float *top, int rank,
+                   int points) {
+    vec largest = load(top);
     i64 c = 0;
     if (is_whole(x, rank, points)) {
         for (; c + LANES <= channels; c += LANES)
-            input_tile(to, plane, x, c, LANES, true, rank, points);
+            input_tile(to, plane, x, c, LANES, &largest, true, rank, points);
     }
     for (; c + LANES <= channels; c += LANES)
-        input_tile(to, plane, x, c, LANES, false, rank, points);
-    if (c < channels) input_tile(to, plane, x, c, channels - c, false, rank, points);
+        input_tile(to, plane, x, c, LANES, &largest, false, rank, points);
+    if (c < channels) input_tile(to, plane, x, c, channels - c, &largest, false, rank, points);
+    store(top, largest);
 }
 
 INLINE void weights(float *to, i64 plane, const float *from, i64 tap_stride, i64 count, int rank,
@@ -171,8 +177,9 @@ INLINE void outputs(const patch *y, const float *from, i64 plane, i64 channels, 
 #define EACH_FORM(DO) DO(2, 4, 3) DO(2, 6, 3) DO(2, 8, 3) DO(2, 8, 5) DO(1, 8, 3) DO(1, 8, 5)
 
 #define DEFINE(rank, points, taps)                                                                 \
-    static void inputs_##rank##points##taps(float *to, i64 plane, const patch *x, i64 channels) {  \
-        inputs(to, plane, x, channels, rank, points);                                              \
+    static void inputs_##rank##points##taps(float *to, i64 plane, const patch *x, i64 channels,    \
+                                            float *top) {                                          \
+        inputs(to, plane, x, channels, top, rank, points);                                         \
     }                                                                                              \
     static void weights_##rank##points##taps(float *to, i64 plane, const float *from,              \
                                              i64 tap_stride, i64 count) {                          \

@@ -17,9 +17,15 @@ typedef struct {
     i64 strides[2], first[2], end[2];
 } patch;
 
+/* The larger of a magnitude and x's. As integers they keep their order, with NaN above all. */
+INLINE vec raised(vec top, vec x) {
+    return choose((mask)absolute(x) > (mask)top, absolute(x), top);
+}
+
 typedef struct {
     i64 rank, points, taps;
-    void (*inputs)(float *to, i64 plane, const patch *x, i64 channels);
+    /* It also raises the vector at `top` to the inputs' magnitudes. */
+    void (*inputs)(float *to, i64 plane, const patch *x, i64 channels, float *top);
     /* `count` is a multiple of LANES. The kernel's weights are `tap_stride` apart. */
     void (*weights)(float *to, i64 plane, const float *from, i64 tap_stride, i64 count);
     /* `from` has whole vectors. `bias` may be NULL. */

@@ -7,7 +7,10 @@
    transform the other side piece by piece, in their caches. On a large image the weights are
    shared, and a task is a block of tiles. On a small one the inputs are, and a task is a panel.
 
-   Kernel axes that the form does not cover add to the depth: it is (outer tap, channel). */
+   Kernel axes that the form does not cover add to the depth: it is (outer tap, channel).
+
+   The method's rounding error follows the largest input of the tile, and direct convolution's the
+   largest of the window. So a tile in which those are far apart is computed directly. */
 #include "arithmetic/winograd.h"
 
 #include "arithmetic/multiply.h"
@@ -23,6 +26,9 @@ typedef struct {
     result out;
 } winograd;
 
+/* In an even tile, no window is this many times below the top, and no transform can overflow. */
+static const float WIDEST_RATIO = 32, LARGEST_TOP = 1e30f;
+
 /* The sizes that follow from a record. */
 typedef struct {
     const winograd_form *form;
@@ -30,6 +36,7 @@ typedef struct {
     i64 sides[CHANNEL], counts[CHANNEL]; /* along each axis: a tile's outputs, and the tiles */
     i64 blocks, slices;
     i64 input_plane, product_plane;
+    i64 input_size; /* of a block's slice: its planes, and one more for the tiles' magnitudes */
 } layout;
 
 /* Planes are an odd number of cache lines apart, or they would all evict each other. */
@@ -37,7 +44,7 @@ static i64 plane_stride(i64 floats) { return (divide_up(floats, LINE_FLOATS) | 1
 
 static layout layout_of(const winograd *w) {
     const winograd_form *form = &winograd_forms[w->form];
-    layout l = {form, 1, 1, w->channels, {1, 1, 1, 1}, {w->out.sizes[BATCH]}, 0, 0, 0, 0};
+    layout l = {form, 1, 1, w->channels, {1, 1, 1, 1}, {w->out.sizes[BATCH]}, 0, 0, 0, 0, 0};
     for (int axis = DEPTH; axis <= WIDTH; axis++) {
         const window *along = &w->windows[axis - DEPTH];
         l.counts[axis] = along->outputs;
@@ -55,6 +62,7 @@ static layout layout_of(const winograd *w) {
     l.blocks = divide_up(w->tiles.end - w->tiles.first, w->block_tiles);
     l.slices = divide_up(l.depth, w->slice_depth);
     l.input_plane = plane_stride(w->block_tiles * w->slice_depth);
+    l.input_size = (l.planes + 1) * l.input_plane;
     l.product_plane = plane_stride(w->block_tiles * PANEL);
     return l;
 }
@@ -116,11 +124,13 @@ static void transform_inputs(const winograd *w, const layout *l, const task *t, 
     for (i64 tile = tiles.first; tile < tiles.end; tile++, to += w->slice_depth) {
         i64 at[CHANNEL];
         locate(w, l, tile, at);
+        float *top = to + l->planes * l->input_plane;
+        store(top, splat(0));
         for (i64 row = slice.first, count; row < slice.end; row += count) {
             patch x = input_patch(w, l, t, at, row / w->channels);
             x.origin += row % w->channels;
             count = least(slice.end - row, w->channels - row % w->channels);
-            l->form->inputs(to + (row - slice.first), l->input_plane, &x, count);
+            l->form->inputs(to + (row - slice.first), l->input_plane, &x, count, top);
         }
     }
 }
@@ -154,7 +164,7 @@ static float *shared_weights(const winograd *w, const layout *l, const task *t, 
 
 static float *shared_inputs(const winograd *w, const layout *l, const task *t, i64 block,
                             i64 slice) {
-    return address(t, w->shared) + (block * l->slices + slice) * l->planes * l->input_plane;
+    return address(t, w->shared) + (block * l->slices + slice) * l->input_size;
 }
 
 static i64 panel_count(const winograd *w) { return divide_up(w->out.sizes[CHANNEL], PANEL); }
@@ -208,17 +218,123 @@ static patch output_patch(const winograd *w, const layout *l, const task *t, con
                    {columns > 0 ? rows : 0, columns}};
 }
 
-static void transform_outputs(const winograd *w, const layout *l, const task *t, range tiles,
-                              i64 column, const float *products) {
+/* The channels of one of a patch's pixels, or NULL in the padding. */
+static const float *pixel_of(const patch *x, i64 row, i64 column) {
+    if (row < x->first[0] || row >= x->end[0] || column < x->first[1] || column >= x->end[1])
+        return NULL;
+    return x->origin + (row - x->first[0]) * x->strides[0] + (column - x->first[1]) * x->strides[1];
+}
+
+static i64 window_rows(const layout *l) { return l->form->rank == 2 ? l->form->taps : 1; }
+
+/* A tile's outputs are a set of bits, MOST_POINTS for each row. These are the ones in a box. */
+static uint64_t outputs_in(range rows, range columns) {
+    uint64_t line = (1u << columns.end) - (1u << most(columns.first, 0)), found = 0;
+    for (i64 row = most(rows.first, 0); row < rows.end; row++) found |= line << row * MOST_POINTS;
+    return found;
+}
+
+/* Finds a pixel of an output's window that reaches `floor`, and returns all the outputs that read
+   it. It starts at the far corner, which the most outputs after this one share. */
+static uint64_t outputs_sharing(const winograd *w, const layout *l, const task *t, const i64 *at,
+                                i64 output, float floor) {
+    const i64 high = window_rows(l), wide = l->form->taps;
+    const i64 top = output / MOST_POINTS, left = output % MOST_POINTS;
+    for (i64 outer = 0; outer * w->channels < l->depth; outer++) {
+        const patch x = input_patch(w, l, t, at, outer);
+        for (i64 r = top + high - 1; r >= top; r--) {
+            for (i64 c = left + wide - 1; c >= left; c--) {
+                const float *values = pixel_of(&x, r, c);
+                for (i64 i = 0; values && i < w->channels; i += LANES) {
+                    vec some = absolute(load_some(values + i, w->channels - i));
+                    if (largest_lane(some) < floor) continue;
+                    return outputs_in((range){r - high + 1, r + 1}, (range){c - wide + 1, c + 1});
+                }
+            }
+        }
+    }
+    return 0;
+}
+
+/* `tops` are the tile's magnitudes in its first slice. Most tiles need a look at 4 pixels. */
+static bool is_even(const winograd *w, const layout *l, const task *t, i64 tile,
+                    const float *tops) {
+    vec largest = load(tops);
+    for (i64 slice = 1; slice < l->slices; slice++)
+        largest = raised(largest, load(tops + slice * l->input_size));
+    const float top = largest_lane(choose(largest == largest, largest, splat(INFINITE)));
+    if (top == 0 || top > LARGEST_TOP) return top == 0;
+    /* Not 0, which every pixel reaches. */
+    const float share = top / WIDEST_RATIO, floor = share > 0 ? share : top;
+    i64 at[CHANNEL];
+    locate(w, l, tile, at);
+    const patch y = output_patch(w, l, t, at, 1);
+    for (uint64_t left = outputs_in((range){0, y.end[0]}, (range){0, y.end[1]}), found; left;) {
+        if (!(found = outputs_sharing(w, l, t, at, __builtin_ctzll(left), floor))) return false;
+        left &= ~found;
+    }
+    return true;
+}
+
+/* What a task knows of its tiles, and its room for computing one directly. */
+typedef struct {
+    bool *even;
+    const float *zeros, **table;
+} fallback;
+
+static i64 fallback_size(const winograd *w, const layout *l) {
+    i64 pointers = l->depth / w->channels * l->taps * MOST_POINTS;
+    i64 zeros = round_up(w->channels, LINE_FLOATS);
+    return zeros + round_up(2 * pointers + w->block_tiles, LINE_FLOATS);
+}
+
+/* One panel of a tile, a row of outputs at a time. `m` has all but the rows and their inputs. */
+static void convolve_directly(const winograd *w, const layout *l, const task *t, const i64 *at,
+                              const patch *y, multiplication m, const fallback *f) {
+    m.rows = m.x_stride = y->end[1];
+    m.y_stride = y->strides[1];
+    for (i64 row = 0; row < y->end[0]; row++) {
+        const float **entry = f->table;
+        for (i64 outer = 0; outer * w->channels < l->depth; outer++) {
+            const patch x = input_patch(w, l, t, at, outer);
+            for (i64 r = row; r < row + window_rows(l); r++) {
+                for (i64 tap = 0; tap < l->form->taps; tap++) {
+                    for (i64 c = tap; c < tap + m.rows; c++) {
+                        const float *values = pixel_of(&x, r, c);
+                        *entry++ = values ? values : f->zeros;
+                    }
+                }
+            }
+        }
+        m.y = y->origin + row * y->strides[0];
+        multiply(&m);
+    }
+}
+
+static void write_outputs(const winograd *w, const layout *l, const task *t, range tiles,
+                          i64 column, const float *products, const fallback *f) {
     const bounds clip = leading_clip(&w->out, 0);
     const float *bias = address(t, w->bias);
     i64 columns = least(w->out.sizes[CHANNEL] - column, PANEL), at[CHANNEL];
+    const multiplication direct = {.columns = columns,
+                                   .taps = l->depth / w->channels * l->taps,
+                                   .depth = w->channels,
+                                   .table = f->table,
+                                   .weights = weights_at(w, l, t, column, 0),
+                                   .bias = bias ? bias + column : NULL,
+                                   .clamps = true,
+                                   .low = clip.low,
+                                   .high = clip.high};
     for (i64 tile = tiles.first; tile < tiles.end; tile++, products += PANEL) {
         locate(w, l, tile, at);
         patch y = output_patch(w, l, t, at, 1);
         y.origin += column;
-        l->form->outputs(&y, products, l->product_plane, columns, bias ? bias + column : NULL,
-                         clip.low, clip.high);
+        if (f->even[tile - tiles.first]) {
+            l->form->outputs(&y, products, l->product_plane, columns, direct.bias, clip.low,
+                             clip.high);
+        } else {
+            convolve_directly(w, l, t, at, &y, direct, f);
+        }
     }
 }
 
@@ -267,16 +383,14 @@ static void multiply_shared_weights(const winograd *w, const layout *l, const ta
 }
 
 static void multiply_shared_inputs(const winograd *w, const layout *l, const task *t, range tiles,
-                                   i64 column, float *weights, float *products) {
+                                   i64 column, const float *inputs, float *weights,
+                                   float *products) {
     const i64 width = panel_width(w->out.sizes[CHANNEL] - column);
     const i64 planes_for_tap = l->planes / l->taps;
-    const i64 block = (tiles.first - w->tiles.first) / w->block_tiles;
-    const i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
-    for (i64 index = 0; index < l->slices; index++) {
+    for (i64 index = 0; index < l->slices; index++, inputs += l->input_size) {
         range slice = slice_of(w, l, index);
         transform_weights(w, l, t, column, slice, weights);
         multiplication m = plane_product(w, tiles, column, slice);
-        const float *inputs = shared_inputs(w, l, t, block, index) + skipped;
         /* Meanwhile the next slice's weights are fetched, each tap's during a few planes. */
         const float *next = weights_at(w, l, t, column, slice.end);
         i64 share = divide_up(w->slice_depth * width, planes_for_tap);
@@ -299,10 +413,11 @@ static partition split(const void *record, i64 threads) {
     const layout l = layout_of(w);
     const i64 vectors = divide_up(w->out.sizes[CHANNEL], LANES) + 1;
     partition parts = {.column_parts = 1, .scratch = l.planes * l.product_plane};
+    parts.scratch += fallback_size(w, &l);
     parts.cycles = l.blocks * (w->block_tiles + 4) * l.planes * (l.depth + 8) * vectors / 2;
     i64 fewest_tasks = threads;
     if (w->shares_weights) {
-        parts.scratch += l.planes * l.input_plane;
+        parts.scratch += l.input_size;
         if (threads > 1) fewest_tasks *= TASKS_FOR_EACH_THREAD;
     } else {
         parts.scratch += l.planes * weight_plane(w, 0);
@@ -319,15 +434,31 @@ static void run(const void *record, const task *t) {
     const winograd *w = record;
     const layout l = layout_of(w);
     const i64 shares = t->parts.row_parts / l.blocks;
-    const range tiles = share_of(w, t->row_part / shares, TILE_ROWS, t->row_part % shares, shares);
+    const i64 block = t->row_part / shares;
+    const range tiles = share_of(w, block, TILE_ROWS, t->row_part % shares, shares);
     const range columns = task_columns(t, w->out.sizes[CHANNEL], PANEL);
     if (tiles.first >= tiles.end) return;
-    float *products = t->scratch, *own = products + l.planes * l.product_plane;
+    float *products = t->scratch + fallback_size(w, &l);
+    float *own = products + l.planes * l.product_plane;
+    const i64 skipped = (tiles.first - block_of(w, block).first) * w->slice_depth;
+    const float *inputs = w->shares_weights ? own : shared_inputs(w, &l, t, block, 0) + skipped;
     if (w->shares_weights) transform_inputs(w, &l, t, tiles, slice_of(w, &l, 0), own);
+
+    const i64 zeros = round_up(w->channels, LINE_FLOATS);
+    const fallback f = {(bool *)(products - w->block_tiles), t->scratch,
+                        (const float **)(t->scratch + zeros)};
+    clear(t->scratch, zeros);
+    bool any_even = false;
+    for (i64 i = 0; i < tiles.end - tiles.first; i++) {
+        const float *tops = inputs + l.planes * l.input_plane + i * w->slice_depth;
+        any_even |= f.even[i] = is_even(w, &l, t, tiles.first + i, tops);
+    }
     for (i64 c = columns.first; c < columns.end; c += PANEL) {
-        if (w->shares_weights) multiply_shared_weights(w, &l, t, tiles, c, own, products);
-        else multiply_shared_inputs(w, &l, t, tiles, c, own, products);
-        transform_outputs(w, &l, t, tiles, c, products);
+        if (any_even) {
+            if (w->shares_weights) multiply_shared_weights(w, &l, t, tiles, c, inputs, products);
+            else multiply_shared_inputs(w, &l, t, tiles, c, inputs, own, products);
+        }
+        write_outputs(w, &l, t, tiles, c, products, &f);
     }
     finish_tiles(w, &l, t, tiles, columns);
 }

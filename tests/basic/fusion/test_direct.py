@@ -10,12 +10,14 @@ from support.fusion import Sketch, fused_graph
 
 SHAPE = (1, 32, 56, 56)
 SOBEL = np.float32([[1, 0, -1], [2, 0, -2], [1, 0, -1]]) / 8
+SEEN = np.arange(32).reshape(32, 1, 1) > 0  # the filters ignore the first channel
 
 
 def conv(s, x, weight=None, bias=False):
     y = s(layer := planer.Conv2d(32, 32, 3, bias=bias), x)
     if weight is not None:
         layer.weight = np.broadcast_to(weight, layer.weight.shape)
+    layer.weight = layer.weight * SEEN
     return y
 
 
@@ -24,8 +26,9 @@ def marks(net):
 
 
 def with_hole(s):
+    """The first channel has no hole, so that every tile is even."""
     x = s.noise(*SHAPE)
-    x[..., 13:34, 17:39] = 0
+    x[:, 1:, 13:34, 17:39] = 0
     return x
 
 
@@ -82,7 +85,7 @@ def test_an_ordinary_network_is_left_alone():
 
 def test_designed_weights_keep_zeros_exact_in_a_direct_call():
     layer = planer.Conv2d(32, 32, 3, bias=False)
-    layer.weight = np.ones(layer.weight.shape)
+    layer.weight = np.ones(layer.weight.shape) * SEEN
     assert not layer(with_hole(Sketch()))[..., 14:33, 18:38].any()
 
 

@@ -52,7 +52,7 @@ def test_a_plan_shows_shapes_and_what_was_fused():
     assert str(net.graph).splitlines()[2:] == ["    y = ReLU()(c)  # r", "    return y"]
     plan = net.plan((1, 3, 8, 8))
     lines = str(plan).splitlines()
-    assert sum(node.op != "screen" for node in plan.graph.nodes) == 1
+    assert len(plan.graph.nodes) == 1
     assert lines[0] == "graph(x: float32[1, 3, 8, 8]):"
     assert any("[1, 4, 8, 8] = FusedConv(" in line and "clip(0, inf)" in line for line in lines)
     assert "array(" not in str(plan), "a plan must not print its weights"

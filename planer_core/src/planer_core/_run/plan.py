@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,8 +86,7 @@ class Plan:
 
     def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
         """The graph's outputs. `after` is called with each node when it has run."""
-        # In a context of its own, so that a layer can change a setting for the rest of this call.
-        table, handed_out = copy_context().run(self._computed, inputs, after), list(inputs)
+        table, handed_out = self._computed(inputs, after), list(inputs)
         return map_leaves(
             self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
         )

@@ -9,7 +9,6 @@ import numpy as np
 from planer_core import Array, Graph, Node, WeightCache
 from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import FusedConv, FusedDense, FusedGate
-from planer_layers_basic._fusion.screens import Screen
 from planer_layers_basic._support.arrays import on_axis
 
 # Shared by the plans for all input shapes, so that the weights move to a device only once.
@@ -18,8 +17,7 @@ _weights = WeightCache(weak=True)
 
 def optimize_for_device(graph: Graph) -> Graph:
     """Fold each scale into its weights, and join those of merged products."""
-    kept = [node for node in graph.nodes if type(node.layer) is not Screen]  # nothing uses Winograd
-    nodes = [Node.of(_folded(n.layer), n.inputs, n.outputs, n.name) for n in kept]
+    nodes = [Node.of(_folded(n.layer), n.inputs, n.outputs, n.name) for n in graph.nodes]
     return Graph(graph.inputs, nodes, graph.outputs)
 
 

@@ -20,9 +20,7 @@ from planer_layers_basic._fusion.rules import (
     quantized,
     tidying,
 )
-from planer_layers_basic._fusion.screens import with_screens
 from planer_layers_basic._fusion.sizes import any_free
-from planer_layers_basic._layers.nn.conv import CONVOLUTIONS
 
 # Formulas are found first, since the second sweep would take their layers in as steps.
 _SPELLINGS = Table(
@@ -58,11 +56,7 @@ def fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
     fused = mark_direct(draft.finished())
     if all(type(size) is int for shape in shapes for size in shape) and not _fits(fused, graph):
         return graph
-    if not again:
-        return with_screens(facts.without_stand_ins(fused))
-    # Specializing can bring in convolutions, such as those of a branch that it has decided.
-    is_new = any(type(node.layer) in CONVOLUTIONS for node in graph.nodes)
-    return with_screens(fused) if is_new else fused
+    return fused if again else facts.without_stand_ins(fused)
 
 
 def _fits(fused: Graph, graph: Graph) -> bool:

@@ -37,7 +37,7 @@ def current() -> Settings:
 
 
 def forbid_winograd() -> None:
-    """For the rest of this call of a net, each of which runs in a context of its own."""
+    """For as long as the caller's context lasts."""
     _may_use_winograd.set(False)
 
 

@@ -80,7 +80,8 @@ def _tiling(
             block_tiles += -block_tiles % tile_rows
         slices = _up(depth, max(cache * _OWN_WEIGHTS // (planes * panel * _LINE), 2) * _LINE)
         slice_depth = _up(depth, slices * _LINE) * _LINE
-        block_size = _up(depth, slice_depth) * planes * _plane(block_tiles * slice_depth)
+        input_size = (planes + 1) * _plane(block_tiles * slice_depth)  # as in C
+        block_size = _up(depth, slice_depth) * input_size
         blocks = min(max(_MOST_SHARED_INPUTS // block_size, 1), transforms)
         slab_tiles, shared_size = blocks * block_tiles, blocks * block_size
 

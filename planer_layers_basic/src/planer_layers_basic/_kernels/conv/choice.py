@@ -57,11 +57,6 @@ def choose(
     return winograd.Light(*common, m, block)
 
 
-def uses_winograd(geometry: Geometry) -> bool:
-    """For an ordinary convolution on its own, where the settings allow it."""
-    return _tile_size(geometry, None) is not None
-
-
 @functools.lru_cache(maxsize=256)
 def _tile_size(geometry: Geometry, block: DenseBlock | None) -> int | None:
     """None where direct convolution is quicker."""

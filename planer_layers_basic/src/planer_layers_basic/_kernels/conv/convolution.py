@@ -11,7 +11,7 @@ import numpy as np
 from planer_core import Array, Shape, WeightCache
 from planer_layers_basic._kernels.conv import portable
 from planer_layers_basic._kernels.conv.base import ConvKernel
-from planer_layers_basic._kernels.conv.choice import Form, choose, uses_winograd
+from planer_layers_basic._kernels.conv.choice import Form, choose
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.ops.layouts import contiguous, in_memory_order
 from planer_layers_basic._kernels.runtime import memory
@@ -19,7 +19,6 @@ from planer_layers_basic._kernels.runtime.kernel import Packed, shared
 from planer_layers_basic._kernels.runtime.places import channels_last
 from planer_layers_basic._kernels.runtime.schedule import Schedule
 from planer_layers_basic._support import settings
-from planer_layers_basic._support.wild import is_wild
 
 _SCHEDULES_KEPT = 4  # for the weights of a layer that is called directly
 
@@ -57,8 +56,6 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
         return y
     form: Form = "transposed" if transposed else "ordinary"
     (x, order), now = in_memory_order(x), settings.current()
-    if now.winograd and not transposed and uses_winograd(geometry) and is_wild(x):
-        now = now._replace(winograd=False)
     recent: deque[tuple[Hashable, Schedule]]
     recent = _schedules.get((weight, bias), lambda: deque(maxlen=_SCHEDULES_KEPT), form)
     key = geometry, order, now

@@ -16,6 +16,7 @@ import numpy as np
 from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.geometry import DenseBlock, Geometry
+from planer_layers_basic._kernels.conv.uneven_tiles import Reach
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
 from planer_layers_basic._kernels.conv.winograd_tiles import Block, Pair, Tiles
 from planer_layers_basic._kernels.ops.product import Product
@@ -66,12 +67,27 @@ class _Winograd(ConvKernel):
         inputs, others = (list(map(self.tiles.view, xs)) for xs in (io.inputs, io.step_inputs))
         return io._replace(inputs=inputs, step_inputs=others, out=self.tiles.view(io.out))
 
+    def _measure(
+        self, tape: Tape, inputs: list[Array], block: Block, home: Array, scratch: Array
+    ) -> Array:
+        """The energy of each pixel that the block reads, in `home`."""
+        reach = Reach(self.tiles, block, self.product)
+        energy = memory.shaped(home, *reach.shape)
+        if not self.continues:
+            tape.clear(energy)
+        reach.add_energies(tape, inputs, energy, scratch)
+        return energy
+
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, sums: Array) -> None:
         self.product.multiply(tape, a, weights, out, sums, slice(0, self.geometry.filters))
 
-    def _back(self, tape: Tape, io: Operands, block: Block, results: Array, scratch: Pair) -> None:
+    def _back(
+        self, tape: Tape, io: Operands, block: Block, results: Array, scratch: Pair, energy: Array
+    ) -> None:
         band = self.tiles.band(block)
         self.tiles.transform_back(tape, results, io.bias, block, io.out[band], scratch)
+        reach = Reach(self.tiles, block, self.product)
+        tape(reach.mend, energy, io.weight, io.bias, *io.inputs, io.out[band])
         self.finish(tape, io, io.out[band], band, None)
 
 
@@ -88,7 +104,7 @@ class Light(_Winograd):
             self.blocks = tiles.blocks(max(_BAND // self.per_tile, self.fewest_tiles), threads)
         else:  # the same for every layer that shares the carryover
             self.blocks = tiles.blocks(_REPACKING * _FEWEST_TILES, threads)
-            self.carryover_size = sum(tiles.size(b.tiles * dense.total) for b in self.blocks)
+            self.carryover_size = sum(map(self._carried, self.blocks))
             self.continues = dense.known > 0
         # Transformed weights are 2 to 7 times as large. Where they serve many tiles, making them
         # anew on each call costs no more than fetching them from memory would.
@@ -96,6 +112,11 @@ class Light(_Winograd):
         if self.starts_early:
             self.layout = "untransformed", self.product
             self.workspace_size = tiles.size(math.prod(self.product.packed_shape))
+
+    def _carried(self, block: Block) -> int:
+        """The size of a block's energies and transformed inputs in the carryover."""
+        widths = (1, self.dense.total) if self.dense else ()
+        return sum(self.tiles.size(block.tiles * width) for width in widths)
 
     def stages(self, io: Operands) -> list[list[Task]]:
         io = self._viewed(io)
@@ -105,9 +126,7 @@ class Light(_Winograd):
             weights = self.tiles.by_position(io.workspace, 1, size)[:, 0]
             early.append(self._weight_tasks(io.weight.reshape(TAPS, size), weights))
             io = io._replace(weight=weights.reshape(-1, *self.product.packed_shape))
-        total = self.dense.total if self.dense else 0
-        sizes = (self.tiles.size(block.tiles * total) for block in self.blocks)
-        starts = itertools.accumulate(sizes, initial=0)
+        starts = itertools.accumulate(map(self._carried, self.blocks), initial=0)
         return [*early, [partial(self._compute, io, b, next(starts)) for b in self.blocks]]
 
     def _weight_tasks(self, taps: Array, weights: Array) -> list[Task]:
@@ -124,15 +143,19 @@ class Light(_Winograd):
         tiles, filters, dense = self.tiles, self.geometry.filters, self.dense
         known = dense.known if dense else 0
         size = tiles.size(block.tiles * max(self.depth - known, filters))
-        first, second, sums = tape.scratch(size, size, self.product.scratch_for(size))
-        home, width = (io.carryover[start:], dense.total) if dense else (first, self.depth)
+        pixels = tiles.size(block.tiles)
+        first, second, sums, kept = tape.scratch(size, size, self.product.scratch_for(size), pixels)
+        home, width = first, self.depth
+        if dense:
+            kept, home, width = io.carryover[start:], io.carryover[start + pixels :], dense.total
         inputs = tiles.by_position(home, block.tiles, width)[..., : self.depth]
         results = tiles.by_position(second, block.tiles, filters)
         parts = zip(io.inputs, self.geometry.channel_ranges(), strict=True)
         new = [part for part, channels in parts if channels.start >= known]
+        energy = self._measure(tape, new, block, kept, second)
         tiles.transform(tape, new, block, inputs[..., known:], Pair(first, second))
         self._multiply(tape, inputs, io.weight, results, sums)
-        self._back(tape, io, block, results, Pair(first, second))
+        self._back(tape, io, block, results, Pair(first, second), energy)
 
 
 class Heavy(_Winograd):
@@ -171,8 +194,10 @@ class Heavy(_Winograd):
             self._multiply(tape, inputs[at], io.weight[at], results[at], sums)
 
         def back(block: Block, start: int, tape: Tape) -> None:
-            scratch = Pair(*tape.scratch(*[tiles.size(block.tiles * filters)] * 2))
-            self._back(tape, io, block, results[:, start : start + block.tiles], scratch)
+            size, own = tiles.size(block.tiles * filters), results[:, start : start + block.tiles]
+            first, second, kept = tape.scratch(size, size, tiles.size(block.tiles))
+            energy = self._measure(tape, io.inputs, block, kept, first)
+            self._back(tape, io, block, own, Pair(first, second), energy)
 
         places = list(zip(blocks, starts, strict=True))
         at_once = _TASK // (count * self.depth * filters)

@@ -27,6 +27,8 @@ class Transforms(NamedTuple):
     input: Array
     weight: Array
     output: Array
+    taps: tuple[Array, Array]
+    """Undoes `weight`: nine of the positions, and the matrix that takes them back to the taps."""
 
 
 @functools.cache
@@ -42,8 +44,11 @@ def transforms(m: int) -> Transforms:
     lagrange = [np.append(np.poly(roots)[::-1], 0) for roots in others]
     denominators = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
     one_way = evaluation(3) / np.array([*denominators, 1])[:, None]
+    enough = np.array([0, 1, m + 1])  # the points 0, 1 and infinity
+    back = np.linalg.inv(one_way[enough])
     return Transforms(
         constant(np.vstack([*lagrange, np.poly(points)[::-1]]).astype(np.float32)),
         constant(np.kron(one_way, one_way).astype(np.float32)),
         constant(np.ascontiguousarray(evaluation(m).T, np.float32)),
+        (np.add.outer(enough * (m + 2), enough).ravel(), np.kron(back, back).astype(np.float32)),
     )
