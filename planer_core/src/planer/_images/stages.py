@@ -16,6 +16,7 @@ from planer._images import statistics
 from planer._images.image import Image
 from planer._images.lazy import Lazy, blocks, everything, flipped, mapped, part_of, regrouped
 from planer._images.pictures import pillow
+from planer._tiling.padding import Padding
 from planer._tiling.storage import Where
 from planer_core import Array, InputError
 
@@ -153,6 +154,9 @@ def _resize(image: Image, stage: Stage) -> Image:
     x, old, size = image.pixels, _plane(image, stage), _listed(stage["value"])
     if len(size) == 1:
         size = [side * size[0] // min(old) for side in old]
+    elif fit := stage.get("fit"):
+        ratio = (max if fit == "inside" else min)(old[0] / size[0], old[1] / size[1])
+        size = [max(1, round(side / ratio)) for side in old]
     if tuple(size) == old:
         return image
     if len(x.shape) == 2:  # a plane without a batch
@@ -177,14 +181,22 @@ def _resize(image: Image, stage: Stage) -> Image:
 
 
 def _crop(image: Image, stage: Stage) -> Image:
+    """The middle, as in torchvision. `fill` surrounds a smaller picture, in shares of white."""
     x, old, size = image.pixels, _plane(image, stage), (_listed(stage["value"]) * 2)[:2]
-    if size[0] > old[0] or size[1] > old[1]:
+    spare = [before - after for before, after in zip(old, size, strict=True)]
+    if min(spare) < 0 and "fill" not in stage:
         raise InputError(f"it is {old[0]}x{old[1]}, too small to crop {size[0]}x{size[1]}")
-    corner = [round((before - after) / 2) for before, after in zip(old, size, strict=True)]
+    corner = [round(n / 2) if n > 0 else -(-n // 2) for n in spare]
+    fill = np.array(_listed(stage.get("fill", 0))) * (image.white or 1)
+    if len(fill) not in (1, x.shape[1]):
+        raise InputError(f"--crop has {len(fill)} values to fill with, for {x.shape[1]} channel(s)")
+    fill = fill if x.dtype.kind == "f" else fill.round()
 
     def part(where: Where) -> Array:
         moved = [slice(p.start + k, p.stop + k) for p, k in zip(where[-2:], corner, strict=True)]
-        return part_of(x, (*where[:-2], *moved))
+        padding = Padding(x.shape, (*where[:-2], *moved), "constant")
+        colour = fill[where[1]].reshape(-1, *[1] * (len(where) - 2)) if len(fill) > 1 else fill
+        return padding.added(part_of(x, padding.inside), colour)
 
     return _moved(image, Lazy((*x.shape[:-2], *size), x.dtype, part), (1, 1), corner)
 
@@ -301,6 +313,7 @@ _STATISTICS = {
 }
 _BITS = _Rule("a number of bits from 1 to 32", lambda v: type(v) is int and 0 < v <= 32)
 _METHODS = _one_of("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
+_FITS = _one_of("inside", "around")
 _TYPES = _one_of(
     "bool",
     *(f"float{bits}" for bits in (16, 32, 64)),
@@ -317,8 +330,8 @@ _KINDS = {
     "bgr": _Kind(_bgr, {"value": _FLAG}),
     "depth": _Kind(_depth, {"value": _BITS}),
     "scale": _Kind(functools.partial(_per_channel, np.multiply), {"value": _NUMBERS}),
-    "resize": _Kind(_resize, {"value": _SIZES, "method": _METHODS, "rounded": _FLAG}),
-    "crop": _Kind(_crop, {"value": _SIZES}),
+    "resize": _Kind(_resize, {"value": _SIZES, "method": _METHODS, "rounded": _FLAG, "fit": _FITS}),
+    "crop": _Kind(_crop, {"value": _SIZES, "fill": _NUMBERS}),
     "normalize": _Kind(_normalize, _STATISTICS),
     "mean": _Kind(functools.partial(_per_channel, np.subtract), {"value": _NUMBERS}),
     "std": _Kind(functools.partial(_per_channel, np.divide), {"value": _DIVISORS}),

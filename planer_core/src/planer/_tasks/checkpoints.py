@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from planer_core.tools import require
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|polyak|shadow)(?![a-z])")
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_TRAINING_HEADS = ("aux_classifier", "aux1", "aux2", "AuxLogits")
+_DOTTED_DENSE_LAYER = re.compile(r"(denselayer\d+\.[a-z]+)\.(?=[12]\.)")
 
 
 def build_module(
@@ -151,13 +154,34 @@ def _is_tensor(item: Any) -> bool:
     return hasattr(item, "shape")
 
 
+def _fit_torchvision(model: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """Drops each head that only aids training, unless the model and the weights agree on it."""
+    own = model.state_dict()
+    for head in filter(lambda name: hasattr(model, name), _TRAINING_HEADS):
+        wanted, given = (
+            {key: item.shape for key, item in each.items() if str(key).startswith(f"{head}.")}
+            for each in (own, state)
+        )
+        if wanted != given:
+            setattr(model, head, None)
+            state = {key: item for key, item in state.items() if key not in given}
+    # The published DenseNet files have `norm.1` for `norm1`.
+    return {_DOTTED_DENSE_LAYER.sub(r"\1", str(key)): item for key, item in state.items()}
+
+
 def _load(model: Any, state: dict[str, Any], misfit: str) -> None:
     own = model.state_dict()
     for prefix in "module.", "_orig_mod.", "model.":  # DataParallel, torch.compile, Lightning
         if own.keys().isdisjoint(state) and all(str(key).startswith(prefix) for key in state):
             state = {key.removeprefix(prefix): tensor for key, tensor in state.items()}
+    if type(model).__module__.startswith("torchvision."):
+        state = _fit_torchvision(model, state)
+        own = model.state_dict()
+    complete: Any = OrderedDict(state)
+    if own.keys() <= state.keys():  # so it is of today's version, which MNASNet must be told
+        complete._metadata = getattr(own, "_metadata", None)
     try:
-        missing, unexpected = model.load_state_dict(state, strict=False)
+        missing, unexpected = model.load_state_dict(complete, strict=False)
     except RuntimeError as error:
         causes = [line.strip() for line in str(error).splitlines()[1:]] or [str(error)]
         raise ModelError(f"{misfit}: {causes[0]}") from error

@@ -3,8 +3,8 @@
 import functools
 import inspect
 import math
-import warnings
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from planer_core import InputError, Shape, UnsupportedError
@@ -35,10 +35,13 @@ def published(
     return _LIBRARIES[library](package, name, keywords, build, pretrained)
 
 
-def _recipe(resize: dict[str, Any], later: dict[str, Any], **more: Any) -> dict[str, Any]:
+def _recipe(
+    resize: dict[str, Any], crop: dict[str, Any], mean: Any, std: Any, **more: Any
+) -> dict[str, Any]:
     """Both libraries resize a picture with Pillow, in 8 bits, before anything else."""
-    stages = [{"kind": "resize", **resize, "rounded": True}]
-    stages += [{"kind": kind, "value": value} for kind, value in later.items() if value]
+    stages = [{"kind": "resize", **resize, "rounded": True}, {"kind": "crop", **crop}]
+    stages += [{"kind": "mean", "value": mean}, {"kind": "std", "value": std}]
+    stages = [stage for stage in stages if stage["value"]]
     return {"inputs": [{"stages": stages}], **{key: item for key, item in more.items() if item}}
 
 
@@ -50,24 +53,36 @@ def _from_timm(
     described = module.pretrained_cfg
     data = timm.data.resolve_data_config(pretrained_cfg=described)
     channels, *size = data["input_size"]
-    if keywords.get("in_chans", channels) != channels:  # no statistics are published for those
-        channels, data["mean"], data["std"] = keywords["in_chans"], None, None
-        warnings.warn("with other channels than timm's, give --mean and --std", stacklevel=1)
+    channels = keywords.get("in_chans") or channels
+    mean, std = (_for_channels(data[key], channels) for key in ("mean", "std"))
     if side := keywords.get("img_size"):
         size = [side, side] if isinstance(side, int) else list(side)
-    resize = [math.floor(side / data["crop_pct"]) for side in size]
-    if data["crop_mode"] == "center" and size[0] == size[1]:
-        resize = resize[:1]
+    scaled = [math.floor(side / data["crop_pct"]) for side in size]
+    resize, crop = {"value": scaled, "method": data["interpolation"]}, {"value": size}
+    if data["crop_mode"] == "border":
+        resize["fit"] = "inside"
     elif data["crop_mode"] != "squash":
-        warnings.warn("timm keeps a picture's proportions here, and Planer will not", stacklevel=1)
+        resize |= {"value": scaled[:1]} if scaled[0] == scaled[1] else {"fit": "around"}
+    if data["crop_mode"] == "border" or data["crop_pct"] > 1:
+        grey = mean if data["crop_mode"] == "border" else [0]
+        crop["fill"] = [round(255 * value) / 255 for value in grey]
     recipe = _recipe(
-        {"value": resize, "method": data["interpolation"]},
-        {"crop": size, "mean": data["mean"], "std": data["std"]},
+        resize,
+        crop,
+        mean,
+        std,
         description=f"{name} from timm",
         license=described.get("license"),
         labels=_timm_labels(timm, module),
     )
     return Published(module, (1, channels, *size), recipe)
+
+
+def _for_channels(values: Sequence[float], channels: int) -> list[float]:
+    """timm sums the first layer's weights for one channel, and repeats them for several."""
+    if channels == 1:
+        return [statistics.fmean(values)]
+    return [values[k % len(values)] for k in range(channels)]
 
 
 def _timm_labels(timm: Any, module: Any) -> list[str] | None:
@@ -96,23 +111,36 @@ def _from_torchvision(
             f"{name} is no classifier and no segmenter, so its transforms make no recipe: "
             "export it to ONNX, or convert a callable that builds it"
         )
-    if pretrained:
-        keywords = {"weights": weights, **keywords}
-    elif "weights_backbone" in inspect.signature(models.get_model_builder(builder)).parameters:
-        keywords = {"weights_backbone": None, **keywords}  # it would be downloaded for nothing
+    labels = weights.meta["categories"]
+    if pretrained and labels is None:
+        raise UnsupportedError(f"{weights} has no classifier: convert a callable of its features")
+    variant = {"weights": weights} if pretrained else _variant(models, builder, weights)
+    keywords = variant | keywords
     module = build("torchvision.models:get_model", {"name": builder, **keywords})
-    if hasattr(module, "transform_input"):  # torchvision sets it only along with its weights
-        module.transform_input = keywords.get("transform_input", True)
-    labels, crop = weights.meta["categories"], getattr(steps, "crop_size", None)
+    resize, crop = steps.resize_size, getattr(steps, "crop_size", None)
+    if crop and (side := keywords.get("image_size")):
+        resize, crop = [resize[0] * side // crop[0]], [side]
     recipe = _recipe(
-        {"value": steps.resize_size, "method": steps.interpolation.value},
-        {"crop": crop, "mean": steps.mean, "std": steps.std},
+        {"value": resize, "method": steps.interpolation.value},
+        {"value": crop},
+        steps.mean,
+        steps.std,
         description=f"{weights} from torchvision",
         select=None if crop else "out",
-        labels=labels if keywords.get("num_classes") in (None, len(labels)) else None,
+        labels=labels if keywords.get("num_classes") in (None, len(labels or ())) else None,
     )
-    side = (crop or steps.resize_size)[0]
+    side = (crop or resize)[0]
     return Published(module, (1, 3, side, side), recipe)
+
+
+def _variant(models: Any, builder: str, weights: Any) -> dict[str, Any]:
+    """The arguments that a builder sets for itself only when it is given its weights."""
+    taken = inspect.signature(models.get_model_builder(builder)).parameters
+    # A backbone's weights would be downloaded for nothing.
+    variant = {k: v for k, v in (("weights_backbone", None), ("aux_loss", True)) if k in taken}
+    if builder.endswith(("googlenet", "inception_v3")):
+        return {"transform_input": True, "init_weights": False}
+    return {"image_size": weights.meta["min_size"][0]} if builder.startswith("vit_") else variant
 
 
 def _torchvision_weights(models: Any, name: str) -> tuple[str, Any]:
