@@ -9,6 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.accuracy import assert_matches
+from support.engines import on_each_engine
 from support.models.onnx_models import (
     assert_as_runtime,
     attributes,
@@ -364,3 +365,17 @@ def test_shrink(lambd):
 def test_batch_norm_of_a_vector():
     one_channel = {name: array[:1] for name, array in C.items()}
     assert_as_runtime("y = BatchNormalization(x, s, b, m, v)", {"x": noise(10)}, one_channel)
+
+
+@pytest.mark.parametrize(
+    ("level", "dtype", "limit"), [(20000, "f4", 1e-5), (1e6, "f4", 1e-5), (900, "f2", 1e-3)]
+)
+@pytest.mark.parametrize("axes", [None, [1, -1]])
+def test_mean_variance_normalisation_far_from_zero(level, dtype, limit, axes):
+    x = (level + 10 * noise(2, 3, 40, 40)).astype(dtype)
+    node = f"y = MeanVarianceNormalization{attributes(axes=axes) if axes else ''}(x)"
+    wide, over = x.astype(np.float64), tuple(axes or (0, 2, 3))
+    expected = (wide - wide.mean(over, keepdims=True)) / wide.std(over, keepdims=True)
+    session = open_model(make_model(node, {"x": x}, opset=19))
+    for found in on_each_engine(session.run, None, {"x": x}):
+        assert_matches(found, [expected.astype(dtype)], limit)

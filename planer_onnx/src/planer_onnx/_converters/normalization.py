@@ -132,6 +132,22 @@ def rmsnorm(b: Builder, X: Value, scale: Value, axis: int, epsilon: float, stash
     return y if affine else b.add(layers.Mul(), y, scale)
 
 
+@rules("MeanVarianceNormalization")
+def mean_variance_norm(b: Builder, X: Value, axes: list[int], epsilon: float = 1e-9) -> Any:
+    """ONNX's own definition takes E[x^2] - E[x]^2, which cancels where x is far from zero."""
+
+    def mean(values: Value) -> Any:
+        return b.add(layers.Reduce("mean", axes or None, keepdims=True), values)
+
+    wide = np.promote_types(dtype(X), np.float32)
+    y = cast(b, X, wide)
+    for _ in range(2):  # the second pass takes out the rounding of the first
+        y = b.add(layers.Sub(), y, mean(y))
+    deviation = b.add(layers.Unary("sqrt"), mean(b.add(layers.Unary("square"), y)))
+    y = b.add(layers.Div(), y, b.add(layers.Add(), deviation, b.constant(epsilon, wide)))
+    return y if wide == X.dtype else cast(b, y, X.dtype)
+
+
 @rules("LRN")
 def lrn(b: Builder, X: Value, alpha: float, beta: float, bias: float, size: int) -> Any:
     return b.add(layers.LRN(size, alpha, beta, bias, before=(size - 1) // 2), X)
