@@ -11,28 +11,35 @@ HAS_NATIVE = importlib.util.find_spec("planer_native") is not None
 
 
 @contextlib.contextmanager
+def by_default():
+    """Nets share their layers between C and NumPy as for users, but may not give up on C."""
+    previous = planer.optimizers_off()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*Planer goes on without it")
+            yield
+    finally:
+        planer.optimizers_off(*previous)
+
+
+@contextlib.contextmanager
 def in_c():
     """Nets give C even their smallest layers, and may not give up on it. Yields a spy on it."""
     from planer_native import _program, _runs, _self_test
 
     _self_test.check_library()
-    run, previous = _program.Program.run, planer.optimizers_off()
-    spy = mock.Mock()  # which holds no arrays
+    run, spy = _program.Program.run, mock.Mock()  # the spy holds no arrays
 
     def counted(*arguments):
         spy()
         return run(*arguments)
 
-    try:
-        with (
-            mock.patch.object(_runs, "_FEWEST_VALUES", 0),
-            mock.patch.object(_program.Program, "run", counted),
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("error", ".*Planer goes on without it")
-            yield spy
-    finally:
-        planer.optimizers_off(*previous)
+    with (
+        by_default(),
+        mock.patch.object(_runs, "_FEWEST_VALUES", 0),
+        mock.patch.object(_program.Program, "run", counted),
+    ):
+        yield spy
 
 
 def on_each_engine(call, *arguments, must_use_c=False):

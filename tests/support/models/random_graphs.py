@@ -20,33 +20,55 @@ class Map(NamedTuple):
     grid: str = "x"
 
 
-class RandomModel:
-    """Applies steps to the latest values. A subclass says which steps, and on what layout."""
+def model_of(nodes, constants, inputs, outputs, opset=20):
+    """`inputs` maps names to shapes. Inputs and outputs are float32."""
+    info, real = helper.make_tensor_value_info, TensorProto.FLOAT
+    taken = [info(name, real, shape) for name, shape in inputs.items()]
+    given = [info(name, real, None) for name in outputs]
+    graph = helper.make_graph(nodes, "random", taken, given, constants)
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
 
-    steps: tuple[str, ...]
-    after_channels: tuple[int, ...]  # the shape of a vector over the channels ends in these
+
+class NodeWriter:
+    """Collects nodes and their constants, and makes seeded choices."""
 
     def __init__(self, seed):
-        self.pick, self.rng = random.Random(seed).choice, np.random.default_rng(seed)
-        self.nodes, self.constants = [], []
-        self.maps = [Map("x", self.pick(WIDTHS))]
-        self.inner = []  # values within a step, which a fused layer must not swallow if returned
+        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self.pick = self.random.choice
+        self.nodes, self.constants, self.count = [], [], 0
 
-    def op(self, kind, *inputs, **attributes):
-        name = f"{kind}{len(self.nodes)}"
+    def op(self, kind, *inputs, results=1, **attributes):
+        """Inputs are names or constants. Returns the result's name, or a list of several."""
+        name, self.count = f"{kind}{self.count}", self.count + 1
         reads = [x if isinstance(x, str) else f"{name}_{n}" for n, x in enumerate(inputs)]
         for x, read in zip(inputs, reads, strict=True):
             if not isinstance(x, str):
                 self.constants.append(numpy_helper.from_array(np.asarray(x), read))
-        self.nodes.append(helper.make_node(kind, reads, [name], name, **attributes))
-        self.inner.append(name)
-        return name
+        writes = [f"{name}.{n}" for n in range(results)] if results > 1 else [name]
+        self.nodes.append(helper.make_node(kind, reads, writes, name, **attributes))
+        return writes if results > 1 else name
 
     def either_order(self, kind, first, second):
         return self.op(kind, *[first, second][:: self.pick((1, -1))])
 
     def noise(self, *shape, fan=1):
         return np.asarray(self.rng.standard_normal(shape) / fan**0.5, np.float32)
+
+
+class RandomModel(NodeWriter):
+    """Applies steps to the latest values. A subclass says which steps, and on what layout."""
+
+    steps: tuple[str, ...]
+    after_channels: tuple[int, ...]  # the shape of a vector over the channels ends in these
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.maps = [Map("x", self.pick(WIDTHS))]
+        self.inner = []  # values within a step, which a fused layer must not swallow if returned
+
+    def op(self, kind, *inputs, **attributes):
+        self.inner.append(super().op(kind, *inputs, **attributes))
+        return self.inner[-1]
 
     def twin(self, x):
         """An earlier value of the same shape, or x itself."""
@@ -118,11 +140,7 @@ class RandomModel:
             step = getattr(self, pick(self.steps))
             self.maps.append(step(pick(self.maps[-1:] * 12 + self.maps[-4:])))
         names = [self.maps[-1].name, *(pick(["x", *self.inner]) for _ in range(pick((0, 1, 3))))]
-        info, real = helper.make_tensor_value_info, TensorProto.FLOAT
-        inputs = [info("x", real, self.shape(*"nhw"))]
-        outputs = [info(name, real, None) for name in dict.fromkeys(names)]
-        graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
-        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+        return model_of(self.nodes, self.constants, {"x": self.shape(*"nhw")}, dict.fromkeys(names))
 
     def any_shape(self):
         return self.shape(self.pick((1, 2, 3)), self.pick(SIZES), self.pick(SIZES))
