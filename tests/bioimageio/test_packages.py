@@ -32,10 +32,12 @@ def per_channel(*values):
     return np.float32(values)[:, None, None]
 
 
-def expected(x, padding=((0, 0),) * 4):
+def expected(x, halo=1):
     low, high = np.percentile(x, [5, 95], (2, 3), keepdims=True)
     prepared = ((x - low) / (high - low + 0.01)).clip(0, 1) * per_channel(2, 3) - 1
-    y = network(np.pad(prepared, padding, "reflect"))[..., : x.shape[2], : x.shape[3]]
+    rims = [(halo, halo + -(side + 2 * halo) % 4) for side in x.shape[2:]]
+    y = network(np.pad(prepared, [(0, 0), (0, 0), *rims], "symmetric"))
+    y = y[..., halo : halo + x.shape[2], halo : halo + x.shape[3]]
     return 1 / (1 + np.exp(-y))
 
 
@@ -51,7 +53,7 @@ def package(cli):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
     write_weights()
     np.save("x.npy", X)
-    np.save("y.npy", expected(X))
+    np.save("y.npy", expected(X, halo=0))  # as bioimage.io tests a model
 
 
 def edit(name, old, new):
@@ -76,7 +78,7 @@ def test_a_package_converts_and_runs_on_any_size(cli, name, pack):
     odd = X[..., :9, :14]
     tifffile.imwrite("odd.tif", odd[0], imagej=True, metadata={"axes": "CYX"})
     cli("run m.planer odd.tif -o found.npy")
-    assert_matches(np.load("found.npy"), expected(odd, ((0, 0), (0, 0), (0, 3), (0, 2))))
+    assert_matches(np.load("found.npy"), expected(odd))
     net = planer.read_net("m.planer")
     assert_matches(net(X), network(X))
     assert net.meta["recipe"]["description"] == "Two stains: A filter for tests"
@@ -94,14 +96,16 @@ def test_channels_keep_their_names(cli):
 @each_format
 def test_weights_of_one_size_get_a_window(name):
     write_weights("1,2,12,16")
-    sizing = planer.read_net(name).meta["recipe"]["sizing"]
-    assert sizing == {"window": [12, 16], "overlap": [2, 2]}
+    net, larger = planer.read_net(name), np.tile(X, (3, 2))[..., :31, :]
+    assert_matches(planer.predict(net, X), expected(X, halo=0))
+    assert_matches(planer.predict(net, larger), expected(larger))
 
 
 def test_channels_last(cli):
     write_weights("n,h,w,2", "y = Neg(x)")
     for old, new in [("bcyx", "byxc"), ("1, 2, 8, 8", "1, 8, 8, 2"), ("0, 0, 4, 4", "0, 4, 4, 0")]:
         edit(OLD, old, new)
+    edit(OLD, "halo: [0, 0, 1, 1]", "halo: [0, 1, 1, 0]")
     x = np.moveaxis(X, 1, -1)
     low, high = np.percentile(x, [5, 95], (1, 2), keepdims=True)
     prepared = ((x - low) / (high - low + 0.01)).clip(0, 1) * [2, 3] - 1
@@ -152,6 +156,9 @@ def test_steps(side, name, step, options, reference):
     for each, key in keys.items():
         steps = [{"id" if name == NEW else "name": step, "kwargs": options}]
         description[each][0][key] = steps if each == side else []
+    output = description["outputs"][0]
+    for each in [output] if name == OLD else output["axes"]:
+        each.pop("halo", None)
     Path(name).write_text(yaml.safe_dump(description))
     x = np.random.default_rng(1).standard_normal((2, 2, 8, 8), np.float32)
     x[1] += 1
@@ -180,7 +187,7 @@ def test_an_address_is_looked_for_in_the_package(refused):
 
 
 def test_a_package_may_state_its_own_tolerance(cli, refused):
-    np.save("y.npy", expected(X) + 0.01)
+    np.save("y.npy", expected(X, halo=0) + 0.01)
     refused(f"convert {NEW} -o m", "100.00% of its values differ, by up to 0.01")
     stated = "{bioimageio: {reproducibility_tolerance: [{absolute_tolerance: 2e-2}]}}"
     edit(NEW, "license:", f"config: {stated}\nlicense:")
@@ -200,6 +207,13 @@ def test_absent_test_tensors_are_mentioned(cli):
         ("eps: 1e-2", "reference_tensor: mask", "another tensor"),
         ("axis: channel", "axis: y", "another axis"),
         ("min: 0,", "min_percentile: 1,", "percentiles"),
+        ("offset: -1", "ofset: -1", "scale_linear of raw takes no 'ofset'"),
+        ("id: sigmoid", "{id: sigmoid, kwargs: {gain: 2}}", "takes no 'gain'"),
+        ("clip, kwargs", "clip, kwarg", "takes no 'kwarg'"),
+        ("eps: 1e-2", "mode: per_sampel", "must be one of fixed"),
+        ("axes: [y, x]", "axes: [y, x, chanel]", "axis 'chanel'"),
+        ("postprocessing:", "post_processing:", "write 'postprocessing'"),
+        ("id: y, halo", "id: y, hallo", "write 'halo'"),
         ("0.5.4", "0.3.6", "formats 0.4 and 0.5"),
         ("type: model", "type: dataset", "another kind of resource"),
         ("source: weights.onnx", "source: ../weights.onnx", "outside the package"),

@@ -71,9 +71,11 @@ def _net(package: Package, converting: bool) -> Net:
             f"it describes {len(inputs)} input(s) and {len(outputs)} output(s), and its weights "
             f"have {len(graph.inputs)} and {len(graph.results)}"
         )
-    planer.set_recipe(net, recipe(package.description, inputs, outputs, graph.inputs[0].shape))
-    if converting:
+    made = recipe(package.description, inputs, outputs, graph.inputs[0].shape)
+    if converting:  # test outputs are made without padding the halo
+        planer.set_recipe(net, made | {"sizing": made.get("sizing", {}) | {"halo": None}})
         _check(net, package, inputs, outputs)
+    planer.set_recipe(net, made)
     return net
 
 

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from planer_bioimageio._tensors import Tensor
-from planer_core import UnsupportedError
+from planer_bioimageio._tensors import Axis, Tensor, check_keys
+from planer_core import ModelError, UnsupportedError
 
 _Data = dict[str, Any]
 _Declared = Sequence[int | None] | None
 _EPS = 1e-6
 _SPATIAL = "TZYX"
+_MODES = ("fixed", "per_sample", "per_dataset")
 
 
 def recipe(
@@ -58,11 +59,15 @@ def _stages(tensor: Tensor, steps: list[tuple[str, _Data]]) -> list[_Data]:
         try:
             if name not in _STEPS:
                 raise UnsupportedError("it is not implemented")
+            make, keys = _STEPS[name]
+            check_keys(options, keys.split(), f"the step {name} of {tensor.name}")
+            if options.get("mode", "fixed") not in _MODES:
+                raise ModelError(f"the mode of the step {name} must be one of {', '.join(_MODES)}")
             if options.get("reference_tensor") not in (None, tensor.name):
                 raise UnsupportedError("statistics of another tensor are not implemented")
             is_float = not stages or stages[-1]["kind"] not in ("threshold", "cast")
             if not (name == "ensure_dtype" and options["dtype"] == "float32" and is_float):
-                stages += _STEPS[name](tensor, options)
+                stages += make(tensor, options)
         except UnsupportedError as error:
             raise UnsupportedError(
                 f"{tensor.name} has the step {name}, and {error}. "
@@ -77,8 +82,10 @@ def _stage(kind: str, value: Any, **more: Any) -> _Data:
 
 def _letters(tensor: Tensor, names: Any) -> str:
     """Format 0.5 also lets an axis be named by its initial."""
-    chosen = [a.letter for a in tensor.axes if a.name in names or a.name[0] in list(names)]
-    return "".join(chosen)
+    known = {a.name[0]: a.letter for a in tensor.axes} | {a.name: a.letter for a in tensor.axes}
+    if unknown := set(names) - known.keys():
+        raise ModelError(f"{tensor.name} has no axis {min(unknown)!r:.40}, which a step names")
+    return "".join(letter for letter in tensor.letters if letter in map(known.get, names))
 
 
 def _per_channel(tensor: Tensor, options: _Data, key: str, default: Any = None) -> list[float]:
@@ -88,7 +95,8 @@ def _per_channel(tensor: Tensor, options: _Data, key: str, default: Any = None) 
     if "axis" in options:
         along = set(_letters(tensor, [options["axis"]]))
     else:
-        along = set(tensor.letters) - set(_letters(tensor, options.get("axes") or "tzyx")) - {"N"}
+        alike = _letters(tensor, options["axes"]) if options.get("axes") else _SPATIAL
+        along = set(tensor.letters) - set(alike) - {"N"}
     if len(values) > 1 and along != {"C"}:
         raise UnsupportedError("values along another axis than the channels are not implemented")
     return values
@@ -115,8 +123,13 @@ def _scale_range(tensor: Tensor, options: _Data) -> list[_Data]:
 
 
 def _standardize(tensor: Tensor, options: _Data) -> list[_Data]:
-    if options.get("mean") is None:
-        return [_stage("normalize", "standard", **_statistics(tensor, options))]
+    is_stated = options.get("mean") is not None or options.get("std") is not None
+    if options.get("mode", "fixed" if is_stated else "per_sample") == "fixed":
+        return _standardize_as_stated(tensor, options)
+    return [_stage("normalize", "standard", **_statistics(tensor, options))]
+
+
+def _standardize_as_stated(tensor: Tensor, options: _Data) -> list[_Data]:
     eps = float(options.get("eps", _EPS))
     return [
         _stage("mean", _per_channel(tensor, options, "mean")),
@@ -132,41 +145,55 @@ def _clip(_: Tensor, options: _Data) -> list[_Data]:
 
 
 def _softmax(tensor: Tensor, options: _Data) -> list[_Data]:
-    if _letters(tensor, [options.get("axis", "channel")]) != "C":
+    if "axis" in options and _letters(tensor, [options["axis"]]) != "C":
         raise UnsupportedError("another axis than the channels is not implemented")
     return [_stage("apply", "softmax")]
 
 
-_STEPS: dict[str, Callable[[Tensor, _Data], list[_Data]]] = {
-    "binarize": lambda tensor, o: [_stage("threshold", _per_channel(tensor, o, "threshold"))],
-    "clip": _clip,
-    "ensure_dtype": lambda _, options: [_stage("cast", options["dtype"])],
-    "fixed_zero_mean_unit_variance": _standardize,
-    "scale_linear": _scale_linear,
-    "scale_range": _scale_range,
-    "sigmoid": lambda *_: [_stage("apply", "sigmoid")],
-    "softmax": _softmax,
-    "zero_mean_unit_variance": _standardize,
+def _binarize(tensor: Tensor, options: _Data) -> list[_Data]:
+    return [_stage("threshold", _per_channel(tensor, options, "threshold"))]
+
+
+# Each step's stages, and the keys that formats 0.4 and 0.5 give it.
+_STEPS: dict[str, tuple[Callable[[Tensor, _Data], list[_Data]], str]] = {
+    "binarize": (_binarize, "threshold axis"),
+    "clip": (_clip, "min max min_percentile max_percentile axes"),
+    "ensure_dtype": (lambda _, options: [_stage("cast", options["dtype"])], "dtype"),
+    "fixed_zero_mean_unit_variance": (_standardize_as_stated, "mean std axis"),
+    "scale_linear": (_scale_linear, "gain offset axis axes"),
+    "scale_range": (_scale_range, "min_percentile max_percentile axes eps mode reference_tensor"),
+    "sigmoid": (lambda *_: [_stage("apply", "sigmoid")], ""),
+    "softmax": (_softmax, "axis"),
+    "zero_mean_unit_variance": (_standardize, "axes eps mode mean std"),
 }
 
 
 def _sizing(image: Tensor, outputs: list[Tensor], taken: _Declared) -> _Data:
-    """A window for a model of one size, and otherwise the steps in which its sizes go."""
+    """A window along the axes of one size, and along the others the steps in which sizes go."""
     taken = taken if taken and len(taken) == len(image.axes) else (None,) * len(image.axes)
     axes = [
         axis._replace(size=size, step=0) if size else axis  # many were exported at one size
         for axis, size in zip(image.axes, taken, strict=True)
         if axis.letter in _SPATIAL
     ]
-    if not axes:
-        return {}
-    sizes = [axis.size or 1 for axis in axes]
-    halos = [
-        math.ceil(max(a.halo * (a.letter == axis.letter) for y in outputs for a in y.axes))
-        for axis in axes
-    ]
+    sizing: _Data = {}
+    if any(windows := [None if axis.step else axis.size for axis in axes]):
+        sizing["window"] = windows
     if any(axis.step for axis in axes):
-        sizing = {"minimum": sizes, "step": [axis.step or 1 for axis in axes]}
-        return sizing | {"margin": halos} if any(halos) else sizing
-    overlap = [min(2 * halo, size - 1) for halo, size in zip(halos, sizes, strict=True)]
-    return {"window": sizes, "overlap": overlap} if any(overlap) else {"window": sizes}
+        sizing |= {"minimum": [a.size or 1 for a in axes], "step": [a.step or 1 for a in axes]}
+    if any(halo := [_halo(axis, outputs) for axis in axes]):
+        sizing["halo"] = halo
+    if image.padding:
+        sizing["pad"] = image.padding.get("mode", "constant")
+        if sizing["pad"] == "constant":
+            sizing["fill"] = float(image.padding.get("value", 0))
+    elif axes:
+        sizing["pad"] = "symmetric"
+    return sizing
+
+
+def _halo(axis: Axis, outputs: list[Tensor]) -> int:
+    """The widest that an output states along an input's axis, in whole pixels of every output."""
+    along = [a for y in outputs for a in y.axes if a.letter == axis.letter]
+    unit = math.lcm(*(max(1, round(a.pixel)) for a in along))
+    return unit * math.ceil(round(max((a.halo for a in along), default=0) / unit, 6))

@@ -99,7 +99,10 @@ class Pipeline:
         """Write the outputs that `out` names, and return the others. See `write_image`."""
         inputs = list(map(_prepared, images, self.inlets, self._ports))
         tiling = self._tiling(inputs)
-        run = TiledRun(self.net, list(map(_filled, inputs)), tiling)
+        is_constant = self._sizing.pad == "constant" and self._sizing.fill is not None
+        pairs = zip(inputs, self._ports, strict=True) if is_constant else ()
+        fills = [_constant(x, port, self._sizing.fill) if x.axes else 0 for x, port in pairs]
+        run = TiledRun(self.net, list(map(_filled, inputs)), tiling, fills)
         paths = [(out or {}).get(name) for name in self.outputs]
         lead, held = inputs[tiling.given.lead], {}
         with contextlib.ExitStack() as stack:
@@ -231,6 +234,13 @@ def _leaving_gaps(lead: Image, write: Writer) -> Writer:
         write(where, np.where(is_gap, blank, block))
 
     return masked
+
+
+def _constant(image: Image, port: Port, value: Any) -> Array:
+    """A pixel of this value, after the stages that follow the last one that measures the image."""
+    stages = list(itertools.takewhile(is_per_pixel, reversed(port.stages)))[::-1]
+    shape = [n if axis == "C" else 1 for axis, n in zip(image.axes, image.shape, strict=False)]
+    return np.asarray(_finished(Image(np.full(shape, value, np.float32), image.axes), stages))
 
 
 def _finished(image: Image, stages: Sequence[Stage]) -> Image:

@@ -37,6 +37,7 @@ def window_layout(
     frame: Frame,
     windows: Mapping[int, int],
     overlaps: Mapping[int, int],
+    blend: bool = True,
 ) -> Layout:
     """Tiles of exactly this size, on a frame that is padded where they need it."""
     one = frame.resized(windows)
@@ -65,7 +66,7 @@ def window_layout(
         tracks = [replace(track, length=track.length + track.pixels(rest)) for track in tracks]
         cuts.append(Cut(axis, [*range(0, rest, stride), rest], window, tracks))
         lengths[axis] += rest
-    return Layout(frame.resized(lengths), cuts, blend=True)
+    return Layout(frame.resized(lengths), cuts, blend)
 
 
 def _along(outputs: Sequence[Tracks], axis: int) -> list[Track]:

@@ -12,7 +12,7 @@ from planer._tiling.padding import Padding
 from planer._tiling.planning import Tiling
 from planer._tiling.results import flatten, run_on_host
 from planer._tiling.storage import Where
-from planer_core import Array, Net, Shape
+from planer_core import Array, Net
 
 Progress: TypeAlias = Callable[[int, int], object]
 
@@ -27,12 +27,17 @@ class TiledRun:
         shapes: The whole outputs' shapes, without their padding.
     """
 
-    def __init__(self, net: Net, inputs: Sequence[Any], tiling: Tiling) -> None:
+    def __init__(
+        self, net: Net, inputs: Sequence[Any], tiling: Tiling, fills: Sequence[Any] = ()
+    ) -> None:
+        """`fills` has each input's value for constant padding."""
+        self._fills = fills or [0] * len(inputs)
         self._net, self._inputs, self._tiling, self._layout = net, inputs, tiling, tiling.layout
         self.sample = self._tile(next(self._layout.indices()))
         self._first = flatten(self.sample)
         self._edges = [self._layout.edges(k, y.shape) for k, y in enumerate(self._first)]
-        self.shapes = [self._cropped(k) for k in range(len(self._first))]
+        self._kept = [self._unpadded(k) for k in range(len(self._first))]
+        self.shapes = [tuple(storage.sizes(kept)) for kept in self._kept]
         self.dtypes = [y.dtype for y in self._first]
         is_blended = self._layout.blend and any(cut.axis for cut in self._layout.cuts)
         self._seams = [Disagreement(self._layout, k) for k in range(len(self._first) * is_blended)]
@@ -43,20 +48,23 @@ class TiledRun:
         shapes = [y.shape for y in self._first]
         return output_tracks(self._net, self._tiling.graph, self._layout.tile, shapes)
 
-    def _cropped(self, output: int) -> Shape:
-        shape = [edges[-1] for edges in self._edges[output]]
+    def _unpadded(self, output: int) -> Where:
+        """The part of an output that the image itself gave."""
+        kept = [slice(0, edges[-1]) for edges in self._edges[output]]
         cut_tracks = {cut.axis: cut.tracks[output] for cut in self._layout.cuts}
         for axis in self._layout.frame.spatial:
-            padding = self._layout.frame.shape[axis] - self._tiling.given.shape[axis]
+            halo = self._tiling.halo.get(axis, 0)
+            padding = self._layout.frame.shape[axis] - self._tiling.given.shape[axis] + halo
             if padding and (track := cut_tracks.get(axis) or self.tracks[output].get(axis)):
-                shape[track.axis] = max(0, shape[track.axis] - track.pixels(padding))
-        return tuple(shape)
+                start, stop = track.pixels(halo), kept[track.axis].stop - track.pixels(padding)
+                kept[track.axis] = slice(start, max(start, stop))
+        return tuple(kept)
 
     def _tile(self, index: Index) -> Any:
-        tiles = []
-        for x, where in zip(self._inputs, self._layout.window(index), strict=True):
+        tiles, windows = [], self._layout.window(index, self._tiling.halo)
+        for x, where, fill in zip(self._inputs, windows, self._fills, strict=True):
             padding = Padding(tuple(x.shape), where, self._tiling.sizing.pad)
-            tiles.append(padding.added(storage.read(x, padding.inside)))
+            tiles.append(padding.added(storage.read(x, padding.inside), fill))
         return run_on_host(self._net, tiles)
 
     def blocks(self, progress: Progress | None) -> Iterator[tuple[int, Where, Array]]:
@@ -73,14 +81,15 @@ class TiledRun:
                 if self._seams:
                     self._seams[output].add(index, result)
                 position = layout.position(output, index, result.ndim)
-                where = tuple(
-                    slice(min(edges[k], size), min(edges[k + 1], size))
-                    for edges, k, size in zip(
-                        self._edges[output], position, self.shapes[output], strict=True
-                    )
-                )
-                if 0 not in (sizes := storage.sizes(where)):
-                    yield output, where, block[(*map(slice, sizes), ...)]
+                where, inner = [], []
+                for edges, k, kept in zip(
+                    self._edges[output], position, self._kept[output], strict=True
+                ):
+                    start, stop = max(edges[k], kept.start), min(edges[k + 1], kept.stop)
+                    where.append(slice(start - kept.start, stop - kept.start))
+                    inner.append(slice(start - edges[k], stop - edges[k]))
+                if all(part.start < part.stop for part in where):
+                    yield output, tuple(where), block[(*inner, ...)]
             if progress is not None:
                 progress(done, layout.count)
 

@@ -6,7 +6,7 @@ tiles are blended, it also adds a fading tail to the start of block `k + 1`.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
@@ -95,10 +95,13 @@ class Layout:
         """Every tile, each after all those that add to its block."""
         return itertools.product(*(range(len(cut.starts)) for cut in self.cuts))
 
-    def window(self, index: Index) -> list[tuple[slice, ...]]:
-        """The part of each input that a tile reads."""
-        starts = [(cut, cut.starts[k]) for cut, k in zip(self.cuts, index, strict=True)]
-        return self.frame.parts({cut.axis: (start, start + cut.window) for cut, start in starts})
+    def window(self, index: Index, halo: Mapping[int, int]) -> list[tuple[slice, ...]]:
+        """The part of each input that a tile reads. The frame starts `halo` before the image."""
+        bounds = {axis: (-rim, self.frame.shape[axis] - rim) for axis, rim in halo.items()}
+        for cut, k in zip(self.cuts, index, strict=True):
+            start = cut.starts[k] - halo.get(cut.axis, 0)
+            bounds[cut.axis] = start, start + cut.window
+        return self.frame.parts(bounds)
 
     def edges(self, output: int, result_shape: Shape) -> list[list[int]]:
         """The bounds of an output's blocks along each of its axes, given one tile's result."""

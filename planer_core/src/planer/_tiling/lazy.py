@@ -39,8 +39,8 @@ def lazy_result(net: Net, inputs: Sequence[Any], tiling: Tiling, blank: TiledRun
         tasks.update(x.__dask_graph__())
         sources.append((_name(x), [[0, *itertools.accumulate(sizes)] for sizes in x.chunks]))
     for index in layout.indices():
-        reads, chunks = [], []
-        for x, (name, bounds), window in zip(inputs, sources, layout.window(index), strict=True):
+        reads, chunks, windows = [], [], layout.window(index, tiling.halo)
+        for x, (name, bounds), window in zip(inputs, sources, windows, strict=True):
             padding = Padding(x.shape, window, mode)
             parts = list(itertools.product(*map(_overlaps, bounds, padding.inside)))
             reads.append((padding, parts))

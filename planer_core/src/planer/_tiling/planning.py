@@ -22,13 +22,14 @@ _LARGE_IMAGE, _OWN_TILES = 1 << 22, {2: (512, 1024, 2048), 3: (64, 128, 256)}
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a net runs on inputs of some shapes. The layout's frame includes the padding."""
+    """How a net runs on inputs of some shapes. The layout's frame includes all padding."""
 
     graph: Graph | None
-    given: Frame
+    given: Frame  # with the halo
     layout: Layout
     sizing: Sizing
     inexact: str  # why the tiles are blended
+    halo: Mapping[int, int]  # what is added to both ends of the image's axes
 
 
 def plan(
@@ -47,7 +48,8 @@ def plan(
         is_stack: Whether the items of the batch are known to be separate images.
         batch_pixels: How many pixels of separate images may go through the net at once.
     """
-    planner = _Planner(net, graph, sizing)
+    planner, halo = _Planner(net, graph, sizing), _halo(frame, sizing)
+    frame = frame.resized({axis: frame.shape[axis] + 2 * rim for axis, rim in halo.items()})
     batch = planner.declared(frame).get(0) if frame.spatial and frame.followers[0] else None
     is_stack = is_stack or (batch == 1 and frame.shape[0] > 1)
     first = frame.resized({0: min(batch or 1, frame.shape[0])}) if is_stack else frame
@@ -57,7 +59,15 @@ def plan(
         cuts = planner.batch(layout.tile, frame.shape[0], min(count, frame.shape[0]), is_stack)
         whole = layout.frame.resized({0: frame.shape[0]})
         layout = Layout(whole, [*cuts, *layout.cuts], layout.blend)
-    return Tiling(planner.graph, frame, layout, sizing, planner.inexact)
+    return Tiling(planner.graph, frame, layout, sizing, planner.inexact, halo)
+
+
+def _halo(frame: Frame, sizing: Sizing) -> dict[int, int]:
+    """An image that is exactly one window has no room for a halo, and runs as it is."""
+    if not frame.spatial or tuple(sizing.along("window", frame.spatial).values()) == frame.sides:
+        return {}
+    rims = sizing.along("halo", frame.spatial)
+    return {axis: rim + -rim % frame.unit(axis) for axis, rim in rims.items() if rim}
 
 
 class _Planner:
@@ -92,15 +102,12 @@ class _Planner:
         """The padding and the cuts along the spatial axes."""
         if not frame.spatial:
             return Layout(frame, [])
-        tiles, margins, windows, overlaps = (
-            self.sizing.along(name, frame.spatial)
-            for name in ("tile", "margin", "window", "overlap")
+        tiles, margins, windows, halo = (
+            self.sizing.along(name, frame.spatial) for name in ("tile", "margin", "window", "halo")
         )
         if windows:
-            self._check(frame.resized(windows))
-            self.inexact = "the net sees one window at a time"
-            overlaps = overlaps or {axis: window // 4 for axis, window in windows.items()}
-            return window_layout(self.net, self.graph, frame, windows, overlaps)
+            return self._windows(frame, windows, halo)
+        margins = margins or halo
         fixed = {axis: n for axis, n in self.declared(frame).items() if axis in frame.spatial}
         if tiles and (one := frame.resized(fixed)) != frame and self.accepts(one):
             return self._of_one_size(frame, fixed, margins)
@@ -121,6 +128,20 @@ class _Planner:
                 self.inexact = str(error)
         self._need(margins)
         return blended_layout(self.net, self.graph, frame, tiles, margins)
+
+    def _windows(self, frame: Frame, windows: Mapping[int, int], halo: Mapping[int, int]) -> Layout:
+        one = frame.resized(windows)
+        self._check(one)
+        if whole := [axis for axis in frame.spatial if axis not in windows]:
+            one = self._padded(one, whole) or one
+            frame = frame.resized({axis: one.shape[axis] for axis in whole})
+        self.inexact = "the net sees one window at a time"
+        overlaps = self.sizing.along("overlap", frame.spatial)
+        if halo and not overlaps:
+            overlaps = {axis: min(2 * halo[axis], window - 1) for axis, window in windows.items()}
+            return window_layout(self.net, self.graph, frame, windows, overlaps, blend=False)
+        overlaps = overlaps or {axis: window // 4 for axis, window in windows.items()}
+        return window_layout(self.net, self.graph, frame, windows, overlaps)
 
     def _need(self, margins: Mapping[int, int]) -> None:
         if not margins:

@@ -10,7 +10,7 @@ from planer_core import InputError
 Sizes: TypeAlias = int | Sequence[int] | None
 
 PAD_MODES = ("reflect", "symmetric", "edge", "constant")
-_LEAST = {"tile": 1, "margin": 0, "window": 1, "overlap": 0, "step": 1, "minimum": 0}
+_LEAST = {"tile": 1, "margin": 0, "window": 1, "overlap": 0, "step": 1, "minimum": 0, "halo": 0}
 
 
 @dataclass(frozen=True)
@@ -20,26 +20,33 @@ class Sizing:
     Attributes:
         tile: The most that a tile covers.
         margin: The context to blend over, where tiles cannot be exact.
-        window: The one size that the net is to see, in place of tiles.
+        window: The one size that the net is to see, in place of tiles. None leaves an axis whole.
         overlap: What neighbouring windows share: a quarter of a window, unless it is given.
         step: Sides are padded to `minimum` plus a multiple of this.
         minimum: The shortest side that the net takes.
         pad: One of PAD_MODES, which mean what they do in NumPy. The default is to reflect.
+        fill: The stored value that constant padding stands for. Without it, the net gets 0.
+        halo: The rim of the net's input whose results are unreliable. The image is padded by it,
+            and windows drop it where they would otherwise be blended.
     """
 
     tile: Sizes = None
     margin: Sizes = None
-    window: Sizes = None
+    window: int | Sequence[int | None] | None = None
     overlap: Sizes = None
     step: Sizes = None
     minimum: Sizes = None
     pad: str | None = None
+    fill: float | None = None
+    halo: Sizes = None
 
     def __post_init__(self) -> None:
         for name in _LEAST:
             self._sizes(name)
         if self.pad is not None and self.pad not in PAD_MODES:
             raise InputError(f"pad must be one of {', '.join(PAD_MODES)}; got {self.pad!r}")
+        if not isinstance(self.fill, int | float | None):
+            raise InputError(f"fill must be a number; got {self.fill!r:.60}")
         if self.window is not None and (self.tile is not None or self.margin is not None):
             raise InputError("a window takes the place of tile and margin: give it an overlap")
         if self.window is None and self.overlap is not None:
@@ -53,17 +60,20 @@ class Sizing:
                 f"{name} must be one number, or one for each of the {len(axes)} spatial axes; "
                 f"got {getattr(self, name)!r}"
             )
-        return dict(zip(axes, sizes * len(axes), strict=False))
+        pairs = zip(axes, sizes * len(axes), strict=False)
+        return {axis: size for axis, size in pairs if size is not None}
 
-    def _sizes(self, name: str) -> list[int]:
+    def _sizes(self, name: str) -> list[int | None]:
         given: Any = getattr(self, name)
         if given is None:
             return []
         try:
-            sizes = list(map(operator.index, given if hasattr(given, "__len__") else [given]))
+            listed = given if hasattr(given, "__len__") else [given]
+            sizes = [n if n is None and name == "window" else operator.index(n) for n in listed]
         except TypeError:
             sizes = []
-        if not sizes or min(sizes) < _LEAST[name] or isinstance(given, bool):
+        least = min((n for n in sizes if n is not None), default=-1)
+        if least < _LEAST[name] or isinstance(given, bool):
             raise InputError(
                 f"{name} must be a whole number of at least {_LEAST[name]}, or one for each "
                 f"spatial axis; got {given!r}"
