@@ -189,6 +189,23 @@ def test_alexeyabs_fork(detect, tmp_path, line, stretch):
         read_net(DATA / "shapes.cfg", fork="v4")
 
 
+@pytest.mark.parametrize(
+    ("lines", "fork", "boxes"),
+    [
+        ("", None, None),
+        ("iou_loss=ciou", None, {"stretch": True}),
+        ("nms_kind=greedynms\nbeta_nms=1", None, {"stretch": True, "diou": 0.6}),
+        ("nms_kind=diounms\nbeta_nms=1", None, {"stretch": True, "diou": 1}),
+        ("nms_kind=diounms", "pjreddie", None),
+    ],
+)
+def test_options_of_the_fork_give_it_away(tmp_path, lines, fork, boxes):
+    text = (DATA / "shapes.cfg").read_text().replace("[yolo]", f"[yolo]\n{lines}")
+    (tmp_path / "v4.cfg").write_text(text)
+    net = read_net(tmp_path / "v4.cfg", DATA / "shapes.weights", fork=fork)
+    assert net.meta.get("recipe", {}).get("boxes") == boxes
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize(
     ("orientation", "turn"), [(2, "FLIP_LEFT_RIGHT"), (3, "ROTATE_180"), (6, "ROTATE_90")]

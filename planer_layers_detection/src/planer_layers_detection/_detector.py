@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, ModelError, Net, PlanerError, core, read_net
-from planer_layers_basic.arguments import choice, flag, integer, integers
+from planer_core import Array, InputError, ModelError, Net, PlanerError, Shape, core, read_net
+from planer_layers_basic.arguments import choice, flag, integer, integers, number
+from planer_layers_detection._conventions import CONVENTIONS, exported_for
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._layouts import (
     LAYOUTS,
@@ -19,6 +20,7 @@ from planer_layers_detection._layouts import (
 )
 from planer_layers_detection._nms import suppress
 from planer_layers_detection._pictures import fitted, pixels
+from planer_layers_detection._stages import Levels, Stages, stage_value
 
 
 class _Assumed(str):
@@ -28,25 +30,36 @@ class _Assumed(str):
 _UNNAMED = _Assumed("v3")
 
 
-def _input_shape(net: Net) -> Sequence[int | None]:
+def _input(net: Net) -> tuple[Sequence[int | None], np.dtype[Any]]:
     try:
-        return net.graph.inputs[0].shape or (None,) * 4
+        shape, dtype = net.graph.inputs[0].shape, net.graph.inputs[0].dtype
     except PlanerError:  # a net written by hand may run without having a graph
-        return (None,) * 4
+        shape = dtype = None
+    return shape or (None,) * 4, dtype or np.dtype(np.float32)
 
 
-def _own_settings(net: Net) -> dict[str, Any]:
-    settings: Any = net.meta
-    for key in "recipe", "boxes":
-        settings = settings.get(key) if isinstance(settings, dict) else None
-    return settings if isinstance(settings, dict) else {}
+def _parts(recipe: Any) -> tuple[dict[str, Any], Stages, Stages]:
+    """What a recipe says of boxes, and the stages of its first input and its first output."""
+    try:
+        ports = (recipe.get(side) or [{}] for side in ("inputs", "outputs"))
+        before, after = (
+            [{"kind": stage["kind"], "value": stage["value"]} for stage in port.get("stages", ())]
+            for port, *_ in ports
+        )
+        return {"top": recipe.get("top"), **recipe.get("boxes", {})}, before, after
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ModelError(f"the model's recipe is damaged: {error!r}") from error
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
 
 
 class Detector:
     """Finds objects in pictures of any size, with a YOLO net or the path of one.
 
-    `size` is the (height, width) at which the net runs, on RGB in 0..1. The picture is put between
-    grey bars, or with `stretch` fills that size. `layout` says how the first output holds boxes:
+    `size` is the (height, width) at which the net runs. The picture is put between grey bars, or
+    with `stretch` fills that size. `layout` says how the first output holds boxes:
 
     - "v3": (batch, boxes, 5 + classes), as in v3 to v7. A box gets its likeliest class, and scores
       that probability times its objectness.
@@ -54,43 +67,57 @@ class Detector:
     - "v10": (batch, boxes, 6), as x1, y1, x2, y2, score and class. Nothing is suppressed.
     - "rtdetr": the same, with a centre and a size for the corners.
 
-    Boxes are in input pixels, unless the name ends in "-fractions". Where `size`, `layout` or
-    `stretch` is not given, the model's own is used: see `boxes` in its recipe.
+    Boxes are in input pixels, unless the name ends in "-fractions".
+
+    What is not given comes from the model's recipe, or from `recipe` in its place, and then from
+    the `convention`: "darknet", "yolov5" or "ultralytics". The net gets RGB in 0..1, or bytes if
+    it takes integers, unless the recipe's stages make something else of that.
     """
 
-    stretch, _class_count = False, None  # for detectors that release 0.1.0 pickled
+    # For detectors that release 0.1.0 pickled.
+    stretch, convention, _class_count, _stride, _diou = False, "darknet", None, None, None
+    levels = Levels((), 3, np.dtype(np.float32))
 
     def __init__(
         self,
         net: Any,
         size: int | Sequence[int] | None = None,
         *,
-        score_threshold: float = 0.25,
-        iou_threshold: float = 0.45,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
         per_class: bool = True,
         max_detections: int | None = None,
         layout: str = _UNNAMED,
         stretch: bool | None = None,
+        convention: str | None = None,
+        recipe: Mapping[str, Any] | None = None,
     ) -> None:
         self.net = net if isinstance(net, Net) else read_net(net)
-        shape = _input_shape(self.net)
+        shape, dtype = _input(self.net)
         if len(shape) != 4 or shape[1] not in (None, 1, 3):
             raise ModelError(f"a detector's net takes grey or RGB pictures as NCHW, not {shape}")
         self._channels = shape[1] or 3
-        own = _own_settings(self.net)
-        size = own.get("size") if size is None else size
+        own, before, after = _parts(_first(recipe, self.net.meta.get("recipe"), {}))
+        self.levels = Levels(before, self._channels, dtype)
+        size = _first(size, (stage_value(before, "resize") * 2)[:2] or None, own.get("size"))
         self.size = integers("size", self._own_size(shape) if size is None else size, 1, 2)
-        for name, threshold in ("score", score_threshold), ("iou", iou_threshold):
+        exporter, stride = exported_for(self.net.meta)
+        self.convention = _first(convention, own.get("convention"), exporter)
+        usual = CONVENTIONS[choice("convention", self.convention, list(CONVENTIONS))]
+        self._stride = stride if usual.trims_bars and not any(shape[2:]) else None
+        self.score_threshold = _first(score_threshold, *stage_value(after, "threshold"), 0.25)
+        self.iou_threshold = _first(iou_threshold, own.get("iou"), usual.iou_threshold)
+        for name, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
             if not 0 <= threshold <= 1:
                 raise InputError(f"{name}_threshold must be from 0 to 1, and is {threshold}")
-        self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
         self.per_class = flag("per_class", per_class)
         self.layout = own.get("layout", layout) if layout is _UNNAMED else layout
         choice("layout", self.layout, LAYOUTS)
-        self.stretch = flag("stretch", own.get("stretch", False) if stretch is None else stretch)
+        self.stretch = flag("stretch", _first(stretch, own.get("stretch"), False))
         self._class_count = integer("classes", own["classes"], 1) if "classes" in own else None
-        unlimited = max_detections is None
-        self.max_detections = None if unlimited else integer("max_detections", max_detections, 1)
+        self._diou = number("diou", own["diou"]) if "diou" in own else None
+        most = _first(max_detections, own["top"], usual.max_detections)
+        self.max_detections = None if most is None else integer("max_detections", most, 1)
 
     def _own_size(self, shape: Sequence[int | None]) -> Sequence[int | None]:
         if None not in shape[2:]:
@@ -105,24 +132,34 @@ class Detector:
 
         A Pillow image is first turned upright by its EXIF orientation, and the boxes lie on that.
         """
-        picture = pixels(image)
-        x, origin, scale = fitted(picture, self.size, self._channels, self.stretch)
-        boxes, scores, classes = self._select(_first_array(self.net(x)))
-        boxes = ((boxes.reshape(-1, 2, 2) - origin) / scale).clip(0, picture.shape[1::-1])
+        return self.in_array(pixels(image))
+
+    def in_array(self, picture: Array) -> Detections:
+        """The same for (height, width, 1 or 3), whose floats are not held to 0..1."""
+        convention = CONVENTIONS[self.convention]
+        x, origin, scale = fitted(
+            picture, self.size, self._channels, self.stretch, convention, self._stride
+        )
+        output, sides = _first_array(self.net(self.levels(x))), picture.shape[1::-1]
+        boxes, scores, classes = self._select(output, x.shape[2:], scale * sides)
+        boxes = ((boxes.reshape(-1, 2, 2) - origin) / scale).clip(0, sides)
         visible = np.flatnonzero((boxes[:, 1] > boxes[:, 0]).all(axis=1))[: self.max_detections]
         boxes = boxes[visible].reshape(-1, 4).astype(np.float32)
         return Detections(boxes, scores[visible], classes[visible])
 
-    def _select(self, output: Array) -> Detections:
+    def _select(self, output: Array, size: Shape, filled: Array) -> Detections:
         if isinstance(self.layout, _Assumed):
             refuse_unnamed_end_to_end(output, self.score_threshold)
         boxes, scores, classes = likely_boxes(
-            output, self.layout, self.size, self.score_threshold, self._class_count
+            output, self.layout, size, self.score_threshold, self._class_count
         )
         if is_end_to_end(self.layout):
             kept = np.argsort(-scores, kind="stable")
         else:
-            kept = suppress(boxes, scores, self.iou_threshold, classes if self.per_class else None)
+            # Darknet measures distances in fractions of the picture.
+            measured = boxes if self._diou is None else boxes / np.tile(filled, 2)
+            groups = classes if self.per_class else None
+            kept = suppress(measured, scores, self.iou_threshold, groups, diou=self._diou)
         return Detections(boxes[kept], scores[kept], classes[kept])
 
 

@@ -81,13 +81,17 @@ def refuse_unnamed_end_to_end(output: Array, threshold: float) -> None:
 
 def _rows(output: Array, kind: str, class_count: int | None) -> Array:
     """(boxes, columns), of which the fifth is the objectness or the score."""
-    fewest = 6 if kind in _END_TO_END else 5
+    fewest = 6 if kind in _END_TO_END and (kind, class_count) != ("rtdetr", 1) else 5
     if output.ndim != 3 or output.shape[1 if kind == "v8" else 2] < fewest:
         raise ModelError(
             f"the net returns shape {output.shape}, and not {_SHAPES[kind]}: "
             f"it needs its decoding layers, or another layout (--layout): {', '.join(_SHAPES)}"
         )
     rows = np.insert(output[0].T, 4, 1, axis=1) if kind == "v8" else output[0]
+    has_scores = kind == "rtdetr" and rows.shape[1] - 4 == class_count
+    # Ultralytics used to export a score for each class. Those of two classes fill six columns too.
+    if has_scores and not (class_count == 2 and _are_classes(rows[:, 5])):
+        rows = np.column_stack([rows[:, :4], rows[:, 4:].max(1), rows[:, 4:].argmax(1)])
     if kind in _END_TO_END:
         chances, fits = rows[:, 4], _are_classes(rows[:, 5])
     else:

@@ -17,10 +17,10 @@ _BLOCK, _RIVALS = 128, 256
 class _Candidates:
     """Boxes in the order in which they are judged. The arithmetic is torchvision's, to the bit."""
 
-    def __init__(self, boxes: Array, classes: Array, threshold: float) -> None:
+    def __init__(self, boxes: Array, classes: Array, threshold: float, diou: float | None) -> None:
         left, top, right, bottom = boxes.T
         self.table = np.stack([left, top, right, bottom, (right - left) * (bottom - top)])
-        self.classes = classes
+        self.classes, self.diou = classes, diou
         # Round down, so that comparing in the boxes' type is comparing with the exact threshold.
         self.threshold = boxes.dtype.type(threshold)
         if float(self.threshold) > threshold:
@@ -33,8 +33,12 @@ class _Candidates:
         sides -= np.maximum(first[:2], second[:2])
         sides.clip(0, np.inf, out=sides)
         shared = sides[0] * sides[1]
-        overlapping = shared / (first[4] + second[4] - shared) > self.threshold
-        return overlapping & (self.classes[rows, None] == self.classes[columns])
+        overlap = shared / (first[4] + second[4] - shared)
+        if self.diou is not None:
+            apart = (first[:2] + first[2:4] - second[:2] - second[2:4]) / 2
+            around = np.maximum(first[2:4], second[2:4]) - np.minimum(first[:2], second[:2])
+            overlap -= ((apart**2).sum(0) / (around**2).sum(0)) ** self.diou
+        return (overlap > self.threshold) & (self.classes[rows, None] == self.classes[columns])
 
     def survivors(self, block: Array, rivals: Array) -> Array:
         """Those of a block that neither a kept rival nor an earlier survivor suppresses."""
@@ -54,9 +58,18 @@ def _best_first(scores: Array) -> Array:
 
 
 def suppress(
-    boxes: Array, scores: Array, threshold: float, classes: Array = None, limit: int | None = None
+    boxes: Array,
+    scores: Array,
+    threshold: float,
+    classes: Array = None,
+    limit: int | None = None,
+    diou: float | None = None,
 ) -> Array:
-    """The indices of the boxes that stay, best first, and at most `limit`. Takes host arrays."""
+    """The indices of the boxes that stay, best first, and at most `limit`. Takes host arrays.
+
+    With `diou`, an overlap is lessened by that power of the centres' squared distance, as a share
+    of the squared diagonal around both boxes.
+    """
     ranking = _best_first(scores)
     labels = np.zeros(len(boxes), np.int8) if classes is None else classes[ranking]
     # With classes side by side, a block's rivals are only those kept since its first class began.
@@ -65,7 +78,7 @@ def suppress(
     ordered = boxes[ranking[ranks]].astype(np.promote_types(boxes.dtype, np.float32), copy=False)
     kept, count = np.empty(len(boxes), np.intp), 0
     with np.errstate(all="ignore"):
-        candidates = _Candidates(ordered, labels, threshold)
+        candidates = _Candidates(ordered, labels, threshold, diou)
         for start in range(0, len(boxes), _BLOCK):
             if classes is None and limit is not None and count >= limit:
                 break

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Shape, core
+from planer_layers_detection._conventions import Convention
 
-_BAR_GREY = 0.5
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _FLOAT_SLACK = 0.5  # resampling overshoots 0..1 a little; another scale overshoots it by far
+_ONE = 2048  # in the fixed point of OpenCV's weights
 
 
 def pixels(image: Any) -> Array:
@@ -54,20 +55,51 @@ def _with_height(picture: Array, height: int, align_corners: bool) -> Array:
     return above + (below - above) * (positions - low).astype(np.float32)[:, None, None]
 
 
-def fitted(picture: Array, size: Shape, channels: int, stretch: bool) -> tuple[Array, Array, Array]:
+def _opencv_taps(old: int, new: int) -> tuple[Array, Array, Array]:
+    """For each new position, the two old ones around it and the weight of the second."""
+    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    low = np.floor(centres)
+    weights, first = np.rint((centres - low) * _ONE).astype(np.int32), low.astype(np.intp)
+    return first.clip(0, old - 1), (first + 1).clip(0, old - 1), weights
+
+
+def _resized_bytes(picture: Array, height: int, width: int) -> Array:
+    """What OpenCV's linear resizing gives for uint8, with the bits that it drops on the way."""
+    top, bottom, down = _opencv_taps(picture.shape[0], height)
+    left, right, across = _opencv_taps(picture.shape[1], width)
+    across, total = across[:, None], 2
+    for rows, weights in (picture[top], _ONE - down), (picture[bottom], down):
+        sums = rows.take(left, 1) * (_ONE - across) + rows.take(right, 1) * across
+        total = total + ((sums >> 4) * weights[:, None, None] >> 16)
+    return total >> 2
+
+
+def fitted(
+    picture: Array,
+    size: Shape,
+    channels: int,
+    stretch: bool,
+    convention: Convention,
+    stride: int | None,
+) -> tuple[Array, Array, Array]:
     """The picture as (1, channels, *size) in 0..1: undistorted between grey bars, or stretched.
 
-    Also gives the (x, y) of its corner there, and how much it was scaled along each.
+    With `stride`, the bars lose whole multiples of it. Also gives the (x, y) of the picture's
+    corner there, and how much it was scaled along each.
     """
     own, room = np.array(picture.shape[:2]), np.array(size)
     filled = room if stretch else np.maximum((own * (room / own).min()).round().astype(int), 1)
+    room = filled + (room - filled) % stride if stride else room
     (top, left), (height, width) = (room - filled) // 2, filled
     resized = picture
-    for length in height, width:  # Darknet's own stretching keeps the corner pixels
-        resized = _with_height(resized, length, align_corners=stretch).swapaxes(0, 1)
+    if convention.uses_opencv and picture.dtype == np.uint8 and (filled != own).any():
+        resized = _resized_bytes(picture, height, width)
+    keeps_corners = stretch and not convention.uses_opencv  # as Darknet's stretching does
+    for length in height, width:
+        resized = _with_height(resized, length, keeps_corners).swapaxes(0, 1)
     resized = np.divide(resized, white(picture), dtype=np.float32)
     if resized.shape[2] > channels:
         resized = (resized @ _LUMINANCE)[..., None]
-    canvas = np.full((*size, channels), _BAR_GREY, np.float32)
+    canvas = np.full((*room, channels), convention.grey, np.float32)
     canvas[top : top + height, left : left + width] = resized
     return canvas.transpose(2, 0, 1)[None], np.array([left, top]), (filled / own)[::-1]

@@ -13,7 +13,7 @@ _MAX_CHARACTERS = 1_000_000
 
 
 def ultralytics_recipe(graph: Graph) -> dict[str, Any]:
-    """Empty for any other model. It never changes the array that an input gives."""
+    """Empty for any other model."""
     properties = graph.meta.get("source", {}).get("properties", {})
     if not properties.keys() & {"task", "stride"} or len(graph.inputs) != 1:
         return {}
@@ -28,8 +28,9 @@ def ultralytics_recipe(graph: Graph) -> dict[str, Any]:
     recipe["labels"] = [str(name) for name in names]
     is_fixed, task = None not in shape[2:], properties.get("task")
     size = list(shape[2:]) if is_fixed else _size(_literal(properties, "imgsz"))
-    if task == "classify" and size and is_fixed:
-        resize = {"kind": "resize", "value": size[:1] if size[0] == size[1] else size}
+    if task == "classify" and size:
+        sides = size[:1] if size[0] == size[1] else size
+        resize = {"kind": "resize", "value": sides, "rounded": True}
         recipe["inputs"] = [{"stages": [resize, {"kind": "crop", "value": size}]}]
     elif task is None or task in _BOX_TASKS:
         recipe["boxes"] = _boxes(graph, properties, len(names)) | ({"size": size} if size else {})
@@ -40,7 +41,7 @@ def _boxes(graph: Graph, properties: dict[str, str], class_count: int) -> dict[s
     if "task" not in properties:  # YOLOv5's own exporter
         return {"layout": "v3", "classes": class_count}
     if "detr" in properties.get("head", properties.get("description", "")).lower():
-        return {"layout": "rtdetr-fractions", "stretch": True}
+        return {"layout": "rtdetr-fractions", "stretch": True, "classes": class_count}
     arguments = _literal(properties, "args")
     is_end_to_end = isinstance(arguments, dict) and arguments.get("nms")
     if "end2end" in properties:

@@ -112,7 +112,8 @@ def test_a_darknet_model_on_a_turned_photo_and_a_stack(cli):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--mean 0.5", "--mean does not apply to boxes"),
+        ("--crop 32", "--crop does not apply to boxes"),
+        ("--mean 1,2", "--mean has 2 values, for 3"),
         ("--labels three.txt", "3 labels for 2 classes"),
         ("--layout v9", "layout must be one of"),
         ("--threshold 25", "from 0 to 1"),

@@ -65,12 +65,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("boxes").add_argument
     add("--layout", help="v3, v8, v10 or rtdetr, with -fractions added if they are not in pixels")
+    add("--convention", help="darknet, yolov5 or ultralytics: whose bars, resizing and limits")
     add("--stretch", action=switch, help="fill the model's input, without grey bars")
     add(
         "--iou",
         type=float,
         metavar="F",
-        help="drop a box that overlaps a better one (default: 0.45)",
+        help="drop a box that overlaps a better one (default: 0.45, or 0.7 for Ultralytics)",
     )
 
 

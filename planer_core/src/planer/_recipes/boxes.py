@@ -9,6 +9,7 @@ import numpy as np
 import planer
 from planer._images import Image, write_image
 from planer._images.arranging import Inlet
+from planer._images.stages import Stage, is_per_pixel, staged
 from planer._recipes.labels import names_of_classes
 from planer._recipes.schema import Recipe
 from planer._recipes.tables import CORNERS, Row, class_row
@@ -38,37 +39,41 @@ def gives_rows(net: Net, unlike_a_map: bool = False) -> bool:
     return columns != 1 and max(rows, columns) >= _FEWEST_COLUMNS
 
 
+def _split(stages: list[Stage]) -> tuple[list[Stage], list[Stage]]:
+    """The stages that measure a picture, which must not see its bars, and the detector's own."""
+    measuring = [
+        position
+        for position, stage in enumerate(stages, 1)
+        if stage["kind"] in ("depth", "normalize") and not is_per_pixel(stage)
+    ]
+    count, deferred = max(measuring, default=0), ("bgr", "resize", "crop")
+    early = [stage for stage in stages[:count] if stage["kind"] not in deferred]
+    late = [stage for stage in stages[:count] if stage["kind"] in (*deferred, "depth")]
+    return early, late + stages[count:]
+
+
 class Finder:
     """A `Detector` with the recipe's settings, which takes any image that Planer reads."""
 
     def __init__(self, net: Net, recipe: Recipe) -> None:
-        port, own = recipe.get("inputs", [{}])[0], recipe.get("boxes", {})
-        stages = [*port.get("stages", ()), *recipe.get("outputs", [{}])[0].get("stages", ())]
-        values = {stage["kind"]: np.ravel(stage["value"]).tolist() for stage in stages}
-        if unusable := values.keys() - {"scale", "resize", "threshold"}:
-            raise InputError(
-                f"--{min(unusable)} does not apply to boxes, since a detector takes RGB from 0 to "
-                "1: leave it out, or write .npy for the network's own output"
-            )
+        stages = recipe.get("inputs", [{}])[0].get("stages", [])
+        for stage in recipe.get("outputs", [{}])[0].get("stages", ()):
+            if stage["kind"] != "threshold":
+                raise InputError(
+                    f"--{stage['kind']} does not apply to boxes: leave it out, or write .npy for "
+                    "the network's own output"
+                )
+            if np.size(stage["value"]) > 1:
+                raise InputError("--threshold takes one value for boxes")
         if cuts := recipe.get("sizing", {}).keys() & {"tile", "window"}:
             raise InputError(
                 f"--{min(cuts)} does not apply to boxes, since a detector sees the whole "
                 "picture at one size: leave it out, or set that size with --resize"
             )
-        for kind in "scale", "threshold":
-            if len(values.get(kind, ())) > 1:
-                raise InputError(f"--{kind} takes one value for boxes")
-        settings = {
-            "size": (values.get("resize", []) * 2)[:2] or own.get("size"),
-            "score_threshold": values.get("threshold", [None])[0],
-            "iou_threshold": own.get("iou"),
-            "max_detections": recipe.get("top"),
-            "layout": own.get("layout"),
-            "stretch": own.get("stretch"),
-        }
-        self._detect = planer.Detector(net, **{k: v for k, v in settings.items() if v is not None})
-        self._inlet = Inlet(net.graph, 0, "NCYX")
-        self._scale = values.get("scale", [None])[0]
+        self._early, late = _split(stages)
+        self._detect = planer.Detector(net, recipe=recipe | {"inputs": [{"stages": late}]})
+        self._is_scaled = any(stage["kind"] == "scale" for stage in late)
+        self._inlet, own = Inlet(net.graph, 0, "NCYX"), recipe.get("boxes", {})
         self._labels = recipe.get("labels")
         if self._labels is not None and (count := own.get("classes") or self._class_count(net)):
             self._labels = names_of_classes(self._labels, count)
@@ -83,18 +88,24 @@ class Finder:
         return columns - 5 if self._detect.layout.startswith("v3") and 6 < columns < rows else None
 
     def _pictures(self, image: Image) -> Iterator[Array]:
-        """Each plane with its channels last, as bytes or from 0 to 1."""
+        """Each plane with its channels last, as bytes or with 1 for white."""
         image = self._inlet.arranged(image) if image.axes else self._inlet.laid_out(image)
         if len(image.shape) != 4:
             raise InputError(f"an array of shape {image.shape} is no picture")
+        image = staged(image, self._early)
+        is_stored = self._early and self._early[-1]["kind"] == "depth" and not image.white
+        white = self._detect.levels.white if self._is_scaled or is_stored else image.white
         for item in range(image.shape[0]):
             where = slice(item, item + 1), *(slice(0, size) for size in image.shape[1:])
             picture = np.moveaxis(image.pixels[where][0], 0, -1)
-            if self._scale is not None:
-                picture = picture * np.float32(self._scale)
-            elif image.white and (image.white, picture.dtype) != (255, np.uint8):
-                picture = picture / np.float32(image.white)
+            if white and (white, picture.dtype) != (255, np.uint8):
+                picture = np.divide(picture, white, dtype=np.float32)
             yield picture
+
+    def _found(self, picture: Array) -> Any:
+        """Where the recipe sets the range, the picture's values are taken as they come."""
+        is_stated = (self._early or self._is_scaled) and picture.shape[2] in (1, 3)
+        return self._detect.in_array(picture) if is_stated else self._detect(picture)
 
     def _only_picture(self, image: Image) -> Array:
         pictures = self._pictures(image)
@@ -104,13 +115,15 @@ class Finder:
         return picture
 
     def detections(self, image: Image) -> Any:
-        return self._detect(self._only_picture(image))
+        return self._found(self._only_picture(image))
 
     def draw(self, image: Image, path: Path) -> None:
         from planer_layers_detection import draw_detections
 
         picture = self._only_picture(image)
-        drawn = draw_detections(picture, self._detect(picture), self._labels)
+        found = self._found(picture)
+        shown = picture.clip(0, 1) if picture.dtype.kind == "f" else picture
+        drawn = draw_detections(shown, found, self._labels)
         write_image(path, Image(drawn, "YXS"))
 
     def rows(self, image: Image) -> list[Row]:
@@ -118,7 +131,7 @@ class Finder:
             class_row(item, rank, index, self._label(index), score)
             | {name: round(float(corner), 2) for name, corner in zip(CORNERS, box, strict=True)}
             for item, picture in enumerate(self._pictures(image))
-            for rank, (box, score, index) in enumerate(zip(*self._detect(picture), strict=True), 1)
+            for rank, (box, score, index) in enumerate(zip(*self._found(picture), strict=True), 1)
         ]
 
     def _label(self, index: int) -> str:
