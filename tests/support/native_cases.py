@@ -166,6 +166,7 @@ def winograd_forms(c):
     index = c.rng.integers(len(winograd.FORMS))
     form = winograd.FORMS[index]
     x = c.image(c.pick(form.rank, 2, 3), c.pick(*CHANNELS[5:]), sides=(1, 4, 7, 13, 30))
+    c.inputs[x][..., : c.pick(0, 6, 11)] = 0  # which makes some tiles uneven
     rank = len(x.shape) - 2
     kernel, stride, options = c.window(x.shape[2:], [form.taps])
     outer = rank - form.rank

@@ -64,8 +64,9 @@ def test_a_mark_stays_within_reach_of_a_net_and_of_a_layer(mark, hole):
 
     x = noise(2, 32, 48, 48)
     clean, x[hole] = convolved(x, convs[1]), mark
-    with np.errstate(all="ignore"):
-        assert_within_reach(convs[1](x), clean, hole, 1)
+    with np.errstate(all="raise"):
+        y = convs[1](x)
+    assert_within_reach(y, clean, hole, 1)
 
 
 @pytest.mark.parametrize("value", [0, -1])

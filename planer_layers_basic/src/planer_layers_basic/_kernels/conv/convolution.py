@@ -64,7 +64,8 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
         kernel = shared(choose, geometry, form, (), now, None)
         schedule = _alone(kernel, packed(kernel, Weights(weight, None, bias)), x.shape, order)
         recent.append((key, schedule))
-    return schedule([x])[0]
+    with np.errstate(all="ignore"):  # an uneven tile may overflow before it is computed directly
+        return schedule([x])[0]
 
 
 def _alone(kernel: ConvKernel, weights: Packed, shape: Shape, order: Shape) -> Schedule:
