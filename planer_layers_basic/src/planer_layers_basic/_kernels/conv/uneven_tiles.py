@@ -96,7 +96,7 @@ class Reach:
         for images, channels, x in self._pieces(inputs):
             pixels[(images, *self.inside, channels)] = x
         window = np.ravel_multi_index((0, *np.divmod(np.arange(TAPS), 3)), self.padded)
-        reads = np.ravel_multi_index(at, self.padded)[:, None] + window
+        reads: Array = np.add.outer(np.ravel_multi_index(at, self.padded), window)
         for part in split(len(reads), _AT_ONCE):
             patches = pixels.reshape(-1, depth).take(reads[part], 0).reshape(length(part), -1)
             results = np.empty((length(part), len(bias)), np.float32)
