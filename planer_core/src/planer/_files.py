@@ -74,21 +74,24 @@ def _signed_time(status: os.stat_result) -> int:
     return start + (zlib.crc32(b"%d %d" % (start, status.st_size)) % (_TICKS - 1) + 1) * _TICK_NS
 
 
+def _files_of(results: Iterable[Path]) -> Iterator[Path]:
+    """A result is a file, or a Zarr folder of them."""
+    for result in results:
+        yield from filter(Path.is_file, result.rglob("*") if result.is_dir() else [result])
+
+
 def sign_results(paths: Iterable[Path]) -> None:
     """Mark files as Planer's. This suits every format, leaves no litter, and ends with an edit."""
-    for path in paths:
+    for path in _files_of(paths):
         with suppress(OSError):  # then it counts as someone else's, which is safe
             status = path.stat()
             os.utime(path, ns=(status.st_atime_ns, _signed_time(status)))
 
 
 def protect_unnamed(outputs: Iterable[Path], named: Path) -> None:
-    """Raise if a name that Planer made up is taken by anything but an unchanged result of its own.
-
-    Zarr folders are left to their writer, which finds its mark inside them.
-    """
-    for path in outputs:
-        if path != named and path.is_file() and _signed_time(now := path.stat()) != now.st_mtime_ns:
+    """Raise if a name that Planer made up is taken by anything but its own, unchanged result."""
+    for path in _files_of(output for output in outputs if output != named):
+        if _signed_time(status := path.stat()) != status.st_mtime_ns:
             raise InputError(
                 f"that would replace {path}, which is not a result as Planer wrote it: "
                 "write somewhere else, or remove it first"

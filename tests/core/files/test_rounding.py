@@ -51,6 +51,14 @@ def test_a_tiny_variance_is_not_flushed_to_zero(tmp_path, form):
     np.testing.assert_array_equal(read_net(tmp_path / "m")(x), net(x))
 
 
+def test_a_mean_far_from_zero_is_not_moved(tmp_path):
+    norm = BatchNorm(4)
+    norm.weight, norm.mean, norm.variance = np.ones(4), np.full(4, 1000.2), np.ones(4)
+    net, x = net_of((None, 4, 4, 4), (norm,)), noise(1, 4, 4, 4) + 1000
+    net.save(tmp_path / "m", float16=True)
+    np.testing.assert_array_equal(read_net(tmp_path / "m")(x), net(x))
+
+
 def test_a_matrix_of_tiny_weights_is_not_flushed_to_zero(tmp_path):
     net, x = net_of((None, 8), (MatMul(), noise(8, 8) * np.float32(1e-9))), noise(2, 8)
     net.save(tmp_path / "m", float16=True)

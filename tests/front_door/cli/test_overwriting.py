@@ -86,6 +86,16 @@ def test_a_folder_of_results_takes_a_second_run_but_keeps_an_edit(cli, refused, 
     np.testing.assert_allclose(np.load("results/x.npy"), net(X), 1e-5)
 
 
+def test_a_zarr_result_that_was_painted_on_is_kept(cli, refused):
+    zarr = pytest.importorskip("zarr")
+    chain(("c", "conv", (1, 1, 3, 1))).save("conv")
+    np.save("x.npy", np.ones((8, 8), np.float32))
+    for _ in range(2):
+        cli("run conv x.npy -o results --format zarr")
+    zarr.open_array("results/x.zarr/0", mode="r+")[..., 0] = 7
+    refused("run conv x.npy -o results --format zarr", "would replace results/x.zarr/0")
+
+
 def test_the_file_of_one_of_several_outputs_is_not_named(cli, refused, net):
     both = planer.Net().load_json([("r", "relu", None)], [("x", ["r"], "y")]).graph
     both.outputs = both.outputs, both.inputs[0]

@@ -22,7 +22,7 @@ _WASTED_SHARE, _WASTED_BYTES = 0.05, 1024
 # With int8, the smallest weights stay as they are, up to this share of all values. They are first
 # layers, depthwise kernels and tables: cheap to keep, and the most harmed by rounding.
 _EXACT_SHARE = 0.01
-_FLOAT16_UNDERFLOW = 5e-3  # the most that float16 may lose of a value that is too small for it
+_FLOAT16_LOSS = 5e-3  # an array that would lose more than this share stays float32
 _SHORTEST_RUN = 256  # a long channel gets a scale for each run of at least this many values
 
 
@@ -57,7 +57,8 @@ def pack(
     for name, own in keys.items():
         if name in tables or layers[name].family == "normalization":
             roundable.difference_update(own)
-        halved -= {k for k in own if k in halved and not _halves(arrays[k], name, name in tables)}
+        is_table = name in tables or (float16 and _is_far_from_zero(layers[name]))
+        halved -= {k for k in own if k in halved and not _halves(arrays[k], name, is_table)}
     rounded = _worth_rounding(arrays, roundable)
     floats = np.dtype("<f2" if halved == single and float16 else "<f4")
     if (
@@ -71,6 +72,14 @@ def pack(
     return vector, {name: [places[key] for key in own] for name, own in keys.items()}
 
 
+def _is_far_from_zero(layer: Layer) -> bool:
+    """Whether it is a norm whose mean would move by a part of its deviation that matters."""
+    if not {"mean", "variance"} <= set(layer._parameters):
+        return False
+    mean, variance = (np.abs(vars(layer)[name]) for name in ("mean", "variance"))
+    return bool((mean * 2**-11 > _FLOAT16_LOSS * np.sqrt(variance)).any())
+
+
 def _halves(array: Array, name: str, is_table: bool) -> bool:
     """Whether float16 holds it: a table exactly, and a weight without underflow."""
     values = array[np.isfinite(array)]
@@ -82,7 +91,7 @@ def _halves(array: Array, name: str, is_table: bool) -> bool:
         raise ModelError(f"layer {name!r} has weights that overflow float16: save as float32")
     # A matrix's values are summed, so small ones vanish anyway. A variance or a gain stands alone.
     sizes = np.abs(values).max(initial=0) if _has_channels(array) else np.abs(values)
-    return bool((lost <= _FLOAT16_UNDERFLOW * sizes).all())
+    return bool((lost <= _FLOAT16_LOSS * sizes).all())
 
 
 def _has_channels(array: Array) -> bool:

@@ -11,8 +11,9 @@ from typing import IO, TypeVar
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
-from planer_core._files.format import read_document, side_path, weights_path
-from planer_core._files.vector import read_header, read_weights, write_vector
+from planer_core._files.format import MAX_JSON_BYTES, read_document, side_path, weights_path
+from planer_core._files.strict_json import parse
+from planer_core._files.vector import read_header, read_up_to, read_weights, write_vector
 
 _T = TypeVar("_T")
 # In seconds. A lock that is held longer is not a save's: the caller may run under `flock FOLDER`.
@@ -25,26 +26,33 @@ def check_replaceable(json_path: Path, json_is_named: bool) -> None:
     """Raise if one of the pair's files is there, was not named, and is no part of a model."""
     weights = weights_path(json_path)
     with no_other_save(json_path):
-        foreign = [path for path in (json_path, weights) if path.is_file() and path.stat().st_size]
-        with contextlib.suppress(ModelError):
-            document = None
-            if json_path in foreign:
-                if json_is_named:
-                    foreign.remove(json_path)
-                with json_path.open("rb") as file:
-                    document = read_document(file)
-            if document and (foreign := [path for path in foreign if path == weights]):
-                with weights.open("rb") as file:
-                    shape, dtype = read_header(file)
-                declared = (document["weights"]["count"],), document["weights"]["dtype"]
-                # After an interrupted save, these are the weights of the model before.
-                if (shape, dtype.name) == declared or _belongs_to(side_path(json_path), json_path):
-                    return
+        foreign = {path for path in (json_path, weights) if path.is_file() and path.stat().st_size}
+        if json_path in foreign:
+            foreign.difference_update(_model_files(json_path))
+    if json_is_named:
+        foreign.discard(json_path)
     if foreign:
         raise ModelError(
-            f"that would replace {foreign[0]}, which is no part of a Planer model: "
+            f"that would replace {min(foreign)}, which is no part of a Planer model: "
             "choose another name, or remove it first"
         )
+
+
+def _model_files(json_path: Path) -> Iterator[Path]:
+    weights = weights_path(json_path)
+    with contextlib.suppress(ModelError, LookupError, TypeError, FileNotFoundError):
+        with json_path.open("rb") as file:
+            document = parse(read_up_to(file, MAX_JSON_BYTES))[0]
+        if not (isinstance(document, dict) and {"layers", "flow"} <= document.keys()):
+            return
+        yield json_path
+        with weights.open("rb") as file:
+            shape, dtype = read_header(file)
+        declared = document.get("weights")  # the original Planer declares none
+        fits = not declared or (shape, dtype.name) == ((declared["count"],), declared["dtype"])
+        # After an interrupted save, these are the weights of the model before.
+        if fits or _belongs_to(side_path(json_path), json_path):
+            yield weights
 
 
 def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
