@@ -53,11 +53,21 @@ class Reach:
                 if length(present):
                     yield present, depth, x[(*self.block.sample, source, *self.source)]
 
-    def add_energies(self, tape: Tape, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
-        for images, _, x in self._pieces(inputs):
+    def measure(
+        self, tape: Tape, inputs: Sequence[Array], home: Array, scratch: Array, adds: bool
+    ) -> Array:
+        """Each pixel's energy, in `home`. If it `adds`, that holds the energy of other inputs."""
+        out, pieces = shaped(home, *self.shape), list(self._pieces(inputs))
+        if not adds and pieces and len(x := pieces[0][2]) == len(out):
+            tape(_energies, x, x, out)
+            del pieces[0]
+        elif not adds:
+            tape.clear(out)
+        for images, _, x in pieces:
             own = shaped(scratch, *x.shape[:-1])
             tape(_energies, x, x, own)
             tape(np.add, out[images], own, out[images])
+        return out
 
     def mend(self, energy: Array, weights: Array, bias: Array, *inputs: Array, out: Array) -> None:
         """Correct `out`, the block's result. `weights` are the transformed ones."""

@@ -67,16 +67,8 @@ class _Winograd(ConvKernel):
         inputs, others = (list(map(self.tiles.view, xs)) for xs in (io.inputs, io.step_inputs))
         return io._replace(inputs=inputs, step_inputs=others, out=self.tiles.view(io.out))
 
-    def _measure(
-        self, tape: Tape, inputs: list[Array], block: Block, home: Array, scratch: Array
-    ) -> Array:
-        """The energy of each pixel that the block reads, in `home`."""
-        reach = Reach(self.tiles, block, self.product)
-        energy = memory.shaped(home, *reach.shape)
-        if not self.continues:
-            tape.clear(energy)
-        reach.add_energies(tape, inputs, energy, scratch)
-        return energy
+    def _reach(self, block: Block) -> Reach:
+        return Reach(self.tiles, block, self.product)
 
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, sums: Array) -> None:
         self.product.multiply(tape, a, weights, out, sums, slice(0, self.geometry.filters))
@@ -86,8 +78,7 @@ class _Winograd(ConvKernel):
     ) -> None:
         band = self.tiles.band(block)
         self.tiles.transform_back(tape, results, io.bias, block, io.out[band], scratch)
-        reach = Reach(self.tiles, block, self.product)
-        tape(reach.mend, energy, io.weight, io.bias, *io.inputs, io.out[band])
+        tape(self._reach(block).mend, energy, io.weight, io.bias, *io.inputs, io.out[band])
         self.finish(tape, io, io.out[band], band, None)
 
 
@@ -152,7 +143,7 @@ class Light(_Winograd):
         results = tiles.by_position(second, block.tiles, filters)
         parts = zip(io.inputs, self.geometry.channel_ranges(), strict=True)
         new = [part for part, channels in parts if channels.start >= known]
-        energy = self._measure(tape, new, block, kept, second)
+        energy = self._reach(block).measure(tape, new, kept, second, adds=self.continues)
         tiles.transform(tape, new, block, inputs[..., known:], Pair(first, second))
         self._multiply(tape, inputs, io.weight, results, sums)
         self._back(tape, io, block, results, Pair(first, second), energy)
@@ -196,7 +187,7 @@ class Heavy(_Winograd):
         def back(block: Block, start: int, tape: Tape) -> None:
             size, own = tiles.size(block.tiles * filters), results[:, start : start + block.tiles]
             first, second, kept = tape.scratch(size, size, tiles.size(block.tiles))
-            energy = self._measure(tape, io.inputs, block, kept, first)
+            energy = self._reach(block).measure(tape, io.inputs, kept, first, adds=False)
             self._back(tape, io, block, own, Pair(first, second), energy)
 
         places = list(zip(blocks, starts, strict=True))
