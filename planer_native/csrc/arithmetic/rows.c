@@ -121,8 +121,9 @@ void normalize(float *y, const float *x, i64 count, bool centres, float eps, con
     const deviations found = deviations_from(x, count, centre);
     const float rest = centres ? found.mean : 0, variance = found.mean_square - rest * rest;
     const float scale = 1 / __builtin_sqrtf((variance < 0 ? 0 : variance) + eps);
+    const float shift = centres ? rest * scale : 0;
     for (i64 i = 0; i < count; i += LANES) {
-        vec value = (load_some(x + i, count - i) - centre - rest) * scale;
+        vec value = (load_some(x + i, count - i) - centre) * scale - shift;
         if (gain) value *= load_some(gain + i, count - i);
         if (bias) value += load_some(bias + i, count - i);
         store_some(y + i, value, count - i);

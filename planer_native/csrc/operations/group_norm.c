@@ -44,6 +44,17 @@ INLINE deviations deviations_from(const float *x, i64 stride, i64 rows, i64 lane
     return (deviations){sums[0] + sums[1], squares[0] + squares[1]};
 }
 
+INLINE void store_moments(const group_norm *g, float *moments, const float *x, i64 rows,
+                          i64 lanes) {
+    /* Measured from the first value, the mean of a constant channel is exact. */
+    vec centre = load_some(x, lanes);
+    centre += deviations_from(x, g->pixel_stride, rows, lanes, centre).sum / (float)rows;
+    deviations found = deviations_from(x, g->pixel_stride, rows, lanes, centre);
+    store_some(moments, centre, lanes);
+    store_some(moments + g->channels, found.sum, lanes);
+    store_some(moments + 2 * g->channels, found.squares, lanes);
+}
+
 static void find_moments(const void *record, const task *t) {
     const group_norm *g = record;
     const i64 each = piece_count(g), stride = g->pixel_stride;
@@ -55,14 +66,8 @@ static void find_moments(const void *record, const task *t) {
         float *moments = address(t, g->moments) + index * 3 * g->channels;
         i64 rows = piece_pixels(g, index % each);
         for (i64 c = channels.first; c < channels.end; c += LANES) {
-            /* Measured from the first value, the mean of a constant channel is exact. */
-            i64 lanes = channels.end - c;
-            vec centre = load_some(x + c, lanes);
-            centre += deviations_from(x + c, stride, rows, lanes, centre).sum / (float)rows;
-            deviations found = deviations_from(x + c, stride, rows, lanes, centre);
-            store_some(moments + c, centre, lanes);
-            store_some(moments + g->channels + c, found.sum, lanes);
-            store_some(moments + 2 * g->channels + c, found.squares, lanes);
+            if (c + LANES <= channels.end) store_moments(g, moments + c, x + c, rows, LANES);
+            else store_moments(g, moments + c, x + c, rows, channels.end - c);
         }
     }
 }
