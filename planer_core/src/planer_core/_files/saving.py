@@ -162,7 +162,7 @@ class _Writer:
 
 def _is_weight(graph: Graph, constant: Value) -> bool:
     """Whether it only feeds products and look-ups, unlike a mask, a grid or a threshold."""
-    pending, seen = [constant], set()
+    pending, seen = [constant], {constant}
     while pending:
         for node in graph.consumers(value := pending.pop()):
             if node is None or node.layer is None:
