@@ -27,7 +27,11 @@ class _Assumed(str):
     """A default that can be told from the same word when the caller gives it."""
 
 
-_UNNAMED = _Assumed("v3")
+class _Usual(float):
+    """The same for a number."""
+
+
+_UNNAMED, _USUAL_SCORE, _USUAL_IOU = _Assumed("v3"), _Usual(0.25), _Usual(0.45)
 
 
 def _input(net: Net) -> tuple[Sequence[int | None], np.dtype[Any]]:
@@ -83,8 +87,8 @@ class Detector:
         net: Any,
         size: int | Sequence[int] | None = None,
         *,
-        score_threshold: float | None = None,
-        iou_threshold: float | None = None,
+        score_threshold: float = _USUAL_SCORE,
+        iou_threshold: float = _USUAL_IOU,
         per_class: bool = True,
         max_detections: int | None = None,
         layout: str = _UNNAMED,
@@ -105,8 +109,11 @@ class Detector:
         self.convention = _first(convention, own.get("convention"), exporter)
         usual = CONVENTIONS[choice("convention", self.convention, list(CONVENTIONS))]
         self._stride = stride if usual.trims_bars and not any(shape[2:]) else None
-        self.score_threshold = _first(score_threshold, *stage_value(after, "threshold"), 0.25)
-        self.iou_threshold = _first(iou_threshold, own.get("iou"), usual.iou_threshold)
+        if score_threshold is _USUAL_SCORE:
+            score_threshold = _first(*stage_value(after, "threshold"), float(score_threshold))
+        if iou_threshold is _USUAL_IOU:
+            iou_threshold = own.get("iou", usual.iou_threshold)
+        self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
         for name, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
             if not 0 <= threshold <= 1:
                 raise InputError(f"{name}_threshold must be from 0 to 1, and is {threshold}")
