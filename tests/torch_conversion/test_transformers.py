@@ -122,7 +122,8 @@ def t5():
 def whisper():
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
     both = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()}
-    config = transformers.WhisperConfig(**SMALL, **both, d_model=16, init_std=0.3, pad_token_id=0)
+    options = {**SMALL, **both, "attn_implementation": "sdpa"}
+    config = transformers.WhisperConfig(**options, d_model=16, init_std=0.3, pad_token_id=0)
     return transformers.WhisperForConditionalGeneration(config)
 
 
@@ -165,6 +166,14 @@ def test_a_llama_with_its_default_attention_takes_a_prompt_and_then_single_token
         result = net(text[:, part], cache)
         assert_matches(result["logits"], expected[:, part], NETWORK)
         cache = result[CACHE]
+
+
+def test_a_mask_brings_no_condition_and_is_padded_as_in_transformers():
+    model, example = gpt2("sdpa"), encoding(2, 5)
+    net = convert(model, {key: example[key] for key in ("input_ids", "attention_mask")})
+    for length in 6, 4:
+        inputs = {"input_ids": tokens(2, 6), "attention_mask": encoding(2, length).attention_mask}
+        assert_same_results(net(**inputs), model(**inputs))
 
 
 @pytest.mark.parametrize("build", [lambda: gpt2("sdpa"), windowed], ids=["gpt2", "windowed"])

@@ -24,7 +24,7 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 
 
 @contextmanager
-def empty_sizes_guarded(inputs: Sequence[torch.Tensor], guards: dict[str, str]) -> Iterator[None]:
+def empty_sizes_guarded(inputs: Sequence[Any], guards: dict[str, str]) -> Iterator[None]:
     """`guards` gains the code of each such test, with the model's line."""
     names = {
         formula(size): sympy.Symbol(f"L['inputs'][{position}].size()[{dim}]", integer=True)

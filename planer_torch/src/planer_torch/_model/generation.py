@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from planer_torch._model import caches
@@ -22,14 +23,37 @@ from planer_torch._model import caches
 _ENCODED = "key_value_states"
 
 
+def _padded_mask(original: Any, mask: Any, length: Any, offset: Any, **options: Any) -> Any:
+    """Pads by nothing, where the original asks whether the mask is too short."""
+    if mask is None or options:
+        return original(mask, length, offset, **options)
+    lacking = length + offset - mask.shape[-1]
+    return F.pad(mask, (0, (lacking + abs(lacking)) // 2))
+
+
+def _may_skip_mask(original: Any, padding_mask: Any, *args: Any, **kwargs: Any) -> Any:
+    """A captured model never skips a mask that it is given, but tests its size before saying so."""
+    return padding_mask is None and original(padding_mask, *args, **kwargs)
+
+
+# Each is called with the function that it replaces, and then with that function's arguments.
+_WITHOUT_BRANCHES: dict[tuple[str, str], Any] = {
+    ("masking_utils", "prepare_padding_mask"): _padded_mask,
+    ("masking_utils", "_ignore_causal_mask_sdpa"): _may_skip_mask,
+    # Otherwise shared heads are regrouped for one token, and copied for several.
+    ("integrations.sdpa_attention", "use_gqa_in_sdpa"): lambda *_, **__: True,
+}
+
+
 @contextmanager
 def same_ops_at_each_step(model: nn.Module, given: list[Any]) -> Iterator[None]:
     """`given` are the containers in the arguments. The caches among them must be copies."""
     with ExitStack() as stack:
-        sdpa = sys.modules.get("transformers.integrations.sdpa_attention")
-        if hasattr(sdpa, "use_gqa_in_sdpa"):
-            # Otherwise shared heads are regrouped for one token, and copied for several.
-            stack.enter_context(mock.patch.object(sdpa, "use_gqa_in_sdpa", lambda *_, **__: True))
+        for (path, name), replacement in _WITHOUT_BRANCHES.items():
+            owner = sys.modules.get(f"transformers.{path}")
+            if original := getattr(owner, name, None):
+                replaced = functools.partial(replacement, original)
+                stack.enter_context(mock.patch.object(owner, name, replaced))
         for cache in filter(caches.cross_attention_layers, given):
             hook = _CrossAttention(cache).before_attention
             for module in filter(_projects_encoder_states, model.modules()):

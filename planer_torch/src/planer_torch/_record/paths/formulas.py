@@ -266,6 +266,15 @@ def _counted(op: Op) -> list[Any] | None:
     return [end] if plain and getattr(end, "kind", type(end)) is int else None
 
 
+@_size_rule("index")
+def _looked_up(op: Op) -> list[Any] | None:
+    """`table[positions]`. The result's rank tells that from a mask, unless it has one axis."""
+    rows, *others = op.args["indices"]
+    if others or rows is None or len(rows.sizes) < 2:
+        return None
+    return [*rows.sizes, *op.sizes[1:]]
+
+
 @_size_rule("matmul")
 def _multiplied(op: Op) -> list[Any] | None:
     if min(len(tensor.sizes) for tensor in op.args.values()) < 2:
