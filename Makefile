@@ -1,7 +1,7 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
 FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx planer_native \
-	planer_bioimageio
+	planer_bioimageio planer_tools
 PROJECTS := $(FOLDERS:%=%/pyproject.toml)
 DIST ?= dist
 BIN := .venv/bin
@@ -111,8 +111,8 @@ $(SYSTEMS:%=test-%): test-%: .venv-%/ready
 # The part of them that CI runs: what differs most from Linux.
 .PHONY: test-systems-quick
 QUICK := systems native/test_kernels.py native/test_process.py basic/kernels/test_threads.py \
-	$(patsubst %,core/files/test_%.py,faults interrupted saving) front_door/cli/test_text.py \
-	front_door/tiling/test_storage.py
+	$(patsubst %,core/files/test_%.py,faults interrupted saving) tools/cli/test_text.py \
+	tools/tiling/test_storage.py
 test-systems-quick:
 	$(MAKE) test-windows test-pyodide EXAMPLES=3 TESTS="$(QUICK:%=tests/%)"
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import planer
-from planer._cli import main
 from planer_core import register_plugin
 from planer_core.testing import isolated_registry
+from planer_tools._cli import main
 from support.toys import TOYS
 
 settings.register_profile(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from planer._cli import _parser
+from planer_tools._cli import _parser
 from support import snippets
 
 ROOT = Path(__file__).parents[2]

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from planer import Identity
-from planer._images import Pipeline, Port, open_image
-from planer._tiling import Sizing
+from planer_tools._images import Pipeline, Port, open_image
+from planer_tools._tiling import Sizing
 from support.models.tiling_models import chain
 
 GREY, COLOUR, VOLUME = (None, 1, None, None), (None, 3, None, None), (None, 1, None, None, None)

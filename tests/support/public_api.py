@@ -70,7 +70,7 @@ def names():
 
 def flags():
     """Each command's arguments, with how many values they take and their choices."""
-    parser = importlib.import_module("planer._cli")._parser()
+    parser = importlib.import_module("planer_tools._cli")._parser()
     [commands] = [a.choices for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
     return {
         f"{command} {spelling}": [action.nargs, sorted(action.choices or ())]

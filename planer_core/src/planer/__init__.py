@@ -5,6 +5,7 @@ Layers and converters come from plugins, which are imported when one of their na
 
 import importlib as _importlib
 from typing import TYPE_CHECKING
+from typing import Any as _Any
 
 from planer_core import BackendError as BackendError
 from planer_core import ConversionError as ConversionError
@@ -27,22 +28,42 @@ from planer_core import use_backend as use_backend
 _OWN = [name for name in globals() if name[0] != "_" and name != "TYPE_CHECKING"]
 _BASIC = "planer_layers_basic"
 _LAZY = {
-    "predict": "planer._recipes.predictor",
-    "set_recipe": "planer._recipes.options",
-    "run_tiled": "planer._tiling",
     "configure": _BASIC,
+    "predict": "planer_tools",
+    "set_recipe": "planer_tools",
+    "run_tiled": "planer_tools",
+    "InferenceSession": "planer_tools.onnxruntime",
     "torch2planer": "planer_torch",
-    "InferenceSession": "planer.onnxruntime",
     "Detector": "planer_layers_detection",
+    # For `Net`'s methods, the command and `planer.onnxruntime`.
+    "Net.profile": "planer_tools",
+    "Net.show": "planer_tools",
+    "Net.summary": "planer_tools",
+    "Net.to_networkx": "planer_tools",
+    "__main__.main": "planer_tools._cli",
+    "onnxruntime.alias": "planer_tools.onnxruntime._aliases",
 }
 
+
+def _lazy(name: str) -> _Any:
+    """What a name of the table, or a basic layer's name, stands for."""
+    module = _LAZY.get(name, _BASIC)
+    try:
+        return getattr(_importlib.import_module(module), name.rpartition(".")[2])
+    except ModuleNotFoundError as error:
+        ours = error.name == module.partition(".")[0]
+        missing = str(error.name).replace("_", "-") if ours else error.name
+        wanted = name.removesuffix(".alias").replace("__main__.main", "__main__")
+        raise PluginError(f"planer.{wanted} needs a package: install {missing}") from error
+
+
 if TYPE_CHECKING:
-    from planer._recipes.options import set_recipe as set_recipe
-    from planer._recipes.predictor import predict as predict
-    from planer._tiling import run_tiled as run_tiled
-    from planer.onnxruntime import InferenceSession as InferenceSession
     from planer_layers_basic import *  # noqa: F403
     from planer_layers_detection import Detector as Detector
+    from planer_tools import predict as predict
+    from planer_tools import run_tiled as run_tiled
+    from planer_tools import set_recipe as set_recipe
+    from planer_tools.onnxruntime import InferenceSession as InferenceSession
     from planer_torch import torch2planer as torch2planer
 
     __version__: str
@@ -50,32 +71,27 @@ else:
 
     def __getattr__(name):
         if name == "__all__":
-            return [*_OWN, "predict", "set_recipe", "run_tiled", *_basic_names()]
+            return [*_OWN, *_installed("planer_tools"), *_basic_names()]
         if name == "__version__":
             return _importlib.import_module("importlib.metadata").version("planer-core")
-        if name in _LAZY:
-            return getattr(_plugin(_LAZY[name], name), name)
-        if not name.startswith("_") and name in _basic_names():
-            return getattr(_plugin(_BASIC, name), name)
-        if name[:1].isupper():
+        if name in _LAZY or (not name.startswith("_") and name in _basic_names()):
+            return _lazy(name)
+        if name[:1].isupper() and not _basic_names():
             # Probably a layer. `from planer import` would drop the advice from an AttributeError.
-            _plugin(_BASIC, name)
+            return _lazy(name)
         raise AttributeError(f"module 'planer' has no attribute {name!r}")
 
     def __dir__():
         # Only what is installed: help() and completion get every name that is listed.
-        find = _importlib.import_module("importlib.util").find_spec
-        return sorted({*__getattr__("__all__"), *(n for n in _LAZY if find(_LAZY[n]))})
+        return sorted({*__getattr__("__all__"), *_installed(*_LAZY.values())})
 
-    def _plugin(module, wanted):
-        try:
-            return _importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            missing = module.replace("_", "-") if error.name == module else error.name
-            raise PluginError(f"planer.{wanted} needs a package: install {missing}") from error
+    def _installed(*modules):
+        find = _importlib.import_module("importlib.util").find_spec
+        names = [name for name in _LAZY if "." not in name and _LAZY[name] in modules]
+        return [name for name in names if find(_LAZY[name].partition(".")[0])]
 
     def _basic_names():
         try:
-            return _plugin(_BASIC, "layers").__all__
+            return _lazy("__all__")
         except PluginError:
             return []

@@ -4,35 +4,49 @@ import os
 from pathlib import Path
 from typing import Any
 
-from planer_core._contract.deferred import Deferred
-from planer_core._contract.errors import PluginError
-from planer_core._contract.graph import Names
+from planer_core._contract.deferred import Deferred, default_arguments
+from planer_core._contract.errors import PluginError, printable
+from planer_core._contract.graph import Names, inner_graphs, nested_nodes
+from planer_core._contract.layer import stored_weights
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
 from planer_core._files.replacing import replacing
 from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
+from planer_core._net.shapes import is_assumed, with_shapes
+from planer_core._net.signature import signature
+from planer_core._plugins.backends import current
 from planer_core._plugins.extras import require
 from planer_core._plugins.optimizers import switched_off
 from planer_core._plugins.registry import OPTIMIZERS, READERS, Plugin, join_kind, registry
-from planer_core._reports.shapes import with_shapes
-from planer_core._reports.signature import signature
+from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.specializing import specialize
 from planer_core._run.strides import padded_sides
 
 __all__ = [
+    "OPTIMIZERS",
     "Deferred",
+    "Executor",
     "Names",
+    "current",
+    "default_arguments",
+    "inner_graphs",
+    "is_assumed",
     "list_plugins",
     "model_files",
+    "nested_nodes",
     "padded_sides",
     "parse_json",
+    "printable",
     "read_trusted",
+    "registry",
     "replacing",
     "require",
+    "run_on_backend",
     "saved_files",
     "signature",
     "specialize",
+    "stored_weights",
     "with_shapes",
 ]
 

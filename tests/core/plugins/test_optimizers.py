@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import planer
-from planer._cli import main
 from planer_core import Layer, Node, Op, hookimpl, register_plugin, rewrite
+from planer_tools._cli import main
 from support.toys import Plus
 
 X = np.float32([[-1, 2]])

@@ -11,9 +11,9 @@ import pytest
 import planer
 import planer_core
 from planer import Net, PlanerError, PluginError, read_net, register_plugin
-from planer._cli import main
 from planer_core import Layer, converter, hookimpl, lower
 from planer_core.testing import isolated_registry
+from planer_tools._cli import main
 from support.toys import Plus, Source
 
 X = np.float32([-1, 2])

@@ -1,5 +1,6 @@
 """Planer's errors. Each is a PlanerError, and also the built-in error that fits it."""
 
+import re
 from collections.abc import Iterable
 
 # What a terminal acts on: control codes but for tab and newline, and changes of direction.
@@ -8,6 +9,13 @@ _ESCAPES = {
     for first, last in ((0, 8), (0xB, 0x1F), (0x7F, 0x9F), (0x202A, 0x202E), (0x2066, 0x2069))
     for code in range(first, last + 1)
 }
+# Control codes, line breaks, changes of direction, and what XML cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that it stays on its line."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class PlanerError(Exception):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from planer_core._contract.errors import printable
 from planer_core._contract.layer import Layer
 from planer_core._contract.pickling import PickledByPublicName
 from planer_core._contract.trees import leaves, map_leaves
@@ -125,8 +126,7 @@ class Graph(PickledByPublicName):
         return f"<Graph of {len(self.nodes)} nodes>"
 
     def __str__(self) -> str:
-        from planer_drawing import printable  # a name from a file must not control the terminal
-
+        # A name from a file must not control the terminal.
         return "\n".join(map(printable, _lines(self)))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 import os
+import pkgutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -39,10 +40,6 @@ from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
 from planer_core._run.strides import add_stride_advice
-
-if TYPE_CHECKING:
-    from planer_core._reports.profile import Profile
-    from planer_core._reports.summary import Summary
 
 _T = TypeVar("_T")
 _N = TypeVar("_N", bound="Net")
@@ -231,7 +228,7 @@ class Net(PickledByPublicName):
 
     def plan(self, *shapes: Shape) -> Plan:
         """What runs at these input shapes on the current backend, after fusion. Print it."""
-        from planer_core._reports.shapes import checked_shapes
+        from planer_core._net.shapes import checked_shapes
 
         executor = Executor(self._graph()) if self._by_hand() else self._built()
         return executor.plan(tuple(checked_shapes(executor.graph, shapes)), current())
@@ -271,7 +268,7 @@ class Net(PickledByPublicName):
         """
         from planer_core._files.saving import save
         from planer_core._net.rounding import check_rounding
-        from planer_core._reports.signature import needs_meta
+        from planer_core._net.signature import needs_meta
 
         def check(stored: Graph) -> float | None:
             inputs = example if isinstance(example, tuple | None) else (example,)
@@ -292,32 +289,25 @@ class Net(PickledByPublicName):
 
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""
-        from planer_core._reports.network import to_networkx
-        from planer_core._reports.shapes import with_shapes
+        from planer_core._net.shapes import with_shapes
 
-        return to_networkx(with_shapes(self._graph(), shapes) if shapes else self._graph())
+        return _tool("to_networkx")(with_shapes(self._graph(), shapes) if shapes else self._graph())
 
     def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> None:
         """Draw the net in a window or notebook, or into an `.svg` or `.png` file.
 
         Layers are labelled with their shapes at these input shapes, or else at a usual size.
         """
-        from planer_core._reports.drawing import show
+        _tool("show")(self._graph(), path, shapes or None)
 
-        show(self._graph(), path, shapes or None)
-
-    def summary(self, *shapes: Shape) -> Summary:
+    def summary(self, *shapes: Shape) -> Any:
         """A table of the layers with their shapes, parameters and FLOPs."""
-        from planer_core._reports.summary import summary
+        return _tool("summary")(self._graph(), shapes or None)
 
-        return summary(self._graph(), shapes or None)
-
-    def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Profile:
+    def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Any:
         """The time of a call, by layer and by kind."""
-        from planer_core._reports.profile import profile
-
         graph = self._graph()
-        return profile(graph, in_order(graph, inputs, named), repeat)
+        return _tool("profile")(graph, in_order(graph, inputs, named), repeat)
 
 
 def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
@@ -328,6 +318,11 @@ def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
     options go to the reader of another format.
     """
     return Net()._adopt(*read_model(source, weights, options))
+
+
+def _tool(name: str) -> Any:
+    """A report's function, from the table of lazy names."""
+    return pkgutil.resolve_name("planer:_lazy")(f"Net.{name}")
 
 
 def _as_returned(result: Array) -> Any:

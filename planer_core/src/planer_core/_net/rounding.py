@@ -13,7 +13,7 @@ from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError, PlanerError
 from planer_core._contract.graph import Graph, nested_nodes
 from planer_core._contract.trees import leaves
-from planer_core._reports.shapes import with_shapes
+from planer_core._net.shapes import with_shapes
 
 _LIMITS = {"int8": 2e-2, "float16": 5e-3}
 # A share of labels needs many of them, so noise is drawn again until one of these is reached.

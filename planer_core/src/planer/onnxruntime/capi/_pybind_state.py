@@ -1,3 +1,0 @@
-"""ONNX Runtime's second name for `onnxruntime_pybind11_state`."""
-
-from planer.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403

@@ -1,0 +1,88 @@
+"""The `planer` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from planer_tools._cli.console import say
+from planer_tools._errors import explain
+
+_COMMANDS = {
+    "convert": "convert a model into Planer's format, with the recipe for its use",
+    "run": "run a model on arrays, pictures or folders of them",
+    "inspect": "list a model's layers with their shapes, parameters and FLOPs",
+    "show": "draw a model, in a window or into a file",
+    "bench": "time a model on random input",
+    "plugins": "list the installed plugins and what they provide",
+    "new-plugin": "write a plugin package with a layer, converters and tests",
+}
+# An abbreviation that named one of these in release 0.1.0 still does, whatever has been added.
+_FIRST_FLAGS = {
+    "planer run": "apply backend bgr crop format help labels margin mean normalize output quiet "
+    "range recursive resize scale select std tile top weights",
+    "planer convert": "arg checkpoint example float16 frontend help output quiet shape weights",
+}
+_USAGE, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # Otherwise `--range -1,1` reads as an unknown option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def _get_option_tuples(self, option_string: str) -> Any:
+        found = super()._get_option_tuples(option_string)
+        first = _FIRST_FLAGS.get(self.prog, "").split()
+        return [match for match in found if match[1][2:] in first] or found
+
+    def error(self, message: str) -> NoReturn:
+        say(f"planer: error: {message} (see `{self.prog} --help`)")
+        self.exit(_USAGE)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="planer", description="Neural-network inference in plain NumPy.")
+    parser.add_argument("--version", action="version", version=f"planer {version('planer-core')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, about in _COMMANDS.items():
+        module = importlib.import_module(f"planer_tools._cli.{name.replace('-', '_')}")
+        command = subparsers.add_parser(name, help=about, description=about)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. PLANER_DEBUG=1 lets tracebacks through."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    try:
+        arguments = _parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"planer: warning: {message}")
+            status = int(arguments.run(arguments) or 0)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        say("planer: interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("PLANER_DEBUG"):
+            raise
+        say(f"planer: error: {explain(error)}")
+        return 1
+    return status

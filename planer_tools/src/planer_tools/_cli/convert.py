@@ -1,0 +1,170 @@
+"""`planer convert`: from a file that a plugin reads, or a PyTorch module, to a Planer model."""
+
+import argparse
+import ast
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planer_core import Array, InputError, Net
+from planer_core.tools import list_plugins, model_files, read_trusted, require, saved_files
+from planer_tools._cli import options, recipe
+from planer_tools._cli.console import Progress, say
+from planer_tools._files import files_opened, protect_inputs
+from planer_tools._images import open_image
+from planer_tools._recipes.options import set_recipe, spelled_out
+from planer_tools._recipes.predictor import Predictor
+from planer_tools._tasks.checkpoints import build_module
+from planer_tools._tasks.hubs import published
+from planer_tools._tasks.timing import random_input
+
+_CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
+_NAMED_SOURCE = r"(timm|torchvision):.+|.+:[\w.]+"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a model file, timm:NAME, torchvision:NAME, module:callable or file.py:callable",
+    )
+    add("-o", "--output", metavar="NAME[.planer]", help="the model (default: the file's stem)")
+    add(
+        "--checkpoint",
+        "--weights",
+        type=Path,
+        metavar="FILE",
+        help="a state dict or .safetensors for the callable, or the weights of a model file",
+    )
+    add("--float16", action="store_true", help="store the weights at half the size")
+    add("--int8", action="store_true", help="round the weights to a quarter of the size")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add = parser.add_argument_group("PyTorch sources").add_argument
+    add(
+        "--shape",
+        "--example",
+        dest="examples",
+        action="append",
+        metavar="1x3x224x224|FILE.npy",
+        help="an example input, such as 1x3x224x224, 1x16:int64 or x.npy; one for each input",
+    )
+    add(
+        "--arg",
+        dest="keywords",
+        type=_keyword,
+        action="append",
+        metavar="NAME=VALUE",
+        help="an argument for the callable, or an option for the reader of a file",
+    )
+    add("--key", help="the checkpoint's entry that holds the weights, such as model_ema")
+    add(
+        "--frontend",
+        choices=("auto", "trace", "export"),
+        help="how a module is captured (default: auto)",
+    )
+    add = parser.add_argument_group("the recipe, which also takes the flags below").add_argument
+    add("--description", metavar="TEXT", help="what the model does, and on which data")
+    add("--license", "--licence", metavar="TEXT", help="the terms of its use")
+    recipe.add_flags(parser)
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.isidentifier():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output is None and not os.path.isfile(arguments.source):
+        raise InputError(f"{arguments.source} is not a file, so -o must name the model to write")
+    name = Path(arguments.source).stem if arguments.output is None else arguments.output
+    if os.path.isdir(name) or not os.path.basename(name):
+        raise InputError(f"-o takes the model's name, such as {os.path.join(name, 'model')}")
+    written = saved_files(name)
+    is_file = os.path.isfile(arguments.source) or not re.fullmatch(_NAMED_SOURCE, arguments.source)
+    if arguments.key is not None and (is_file or not arguments.checkpoint):
+        raise InputError("--key is for the --checkpoint of a module:callable source")
+    read = *(arguments.examples or ()), arguments.checkpoint, arguments.labels
+    inputs = [Path(given) for given in read if given]
+    if is_file:
+        inputs += model_files(arguments.source, arguments.checkpoint)
+    protect_inputs(inputs, written)
+
+    given = spelled_out(recipe.given_options(arguments))
+    examples = tuple(map(_example, arguments.examples or ()))
+    with Progress(f"converting {arguments.source}", arguments.quiet):
+        with files_opened() as opened:
+            net = (_from_file if is_file else _from_module)(arguments, examples)
+        protect_inputs(opened, written)
+        set_recipe(net, {} if arguments.raw else None, **given)
+        if given:
+            Predictor(net, {}).check()
+        error = net.save(name, float16=arguments.float16, int8=arguments.int8, example=examples)
+    if error is not None and not arguments.quiet:
+        flag, subject = "int8" if arguments.int8 else "float16", "example" if examples else "noise"
+        _note(f"--{flag} changes the {subject}'s result by {error:.1e}")
+    if not arguments.quiet:
+        megabytes = written[-1].stat().st_size / 1e6
+        figures = f"{len(net.layers)} layers, {megabytes:.1f} MB"
+        figures += ", with a recipe" * ("recipe" in net.meta)
+        say(f"wrote {' and '.join(map(str, written))} ({figures})")
+
+
+def _example(text: str) -> Array:
+    shape, _, dtype = text.partition(":")
+    try:
+        if text.lower().endswith(".npy"):
+            return np.array(open_image(Path(text)).pixels)
+        return random_input(options.sizes(shape), dtype)
+    except (argparse.ArgumentTypeError, TypeError, InputError) as error:
+        raise InputError(f"cannot use the example {text}: {error}") from error
+
+
+def _from_module(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+    source, keywords = arguments.source, dict(arguments.keywords or ())
+
+    def build(callable_name: str, keywords: dict[str, Any]) -> Any:
+        return build_module(callable_name, keywords, arguments.checkpoint, arguments.key, _note)
+
+    if named := published(source, keywords, build, pretrained=arguments.checkpoint is None):
+        module, examples = named.module, examples or (random_input(named.shape),)
+    elif not examples:
+        raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
+    else:
+        module = build(source, keywords)
+        if arguments.checkpoint is None:
+            _note(f"no --checkpoint, so the weights are those that {source} sets")
+    frontend = arguments.frontend or "auto"
+    with tempfile.TemporaryDirectory() as folder:  # given a path, it verifies what a file holds
+        converting = require("planer_torch", "converting from PyTorch", "planer-torch")
+        net = converting.torch2planer(module, Path(folder, "model"), examples, frontend=frontend)
+    set_recipe(net, named.recipe if named else {})
+    return net
+
+
+def _note(text: str) -> None:
+    say(f"planer: note: {text}")
+
+
+def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+    path = model_files(arguments.source)[0]
+    readers = {p["name"] for p in list_plugins(load=False) if p["group"] == "planer.readers"}
+    if path.suffix.lower()[1:] in _CHECKPOINT_SUFFIXES - readers:
+        raise InputError(
+            f"{path} holds weights but no graph: "
+            f"planer convert MODULE:CALLABLE --checkpoint {path} --shape 1x3x224x224"
+        )
+    if (arguments.int8 or arguments.float16) and path.suffix.lower() not in (".pt", ".pt2"):
+        examples = ()  # they only measure the rounding
+    given = {"example": examples, "frontend": arguments.frontend, "weights": arguments.checkpoint}
+    given = {key: value for key, value in given.items() if value}
+    return read_trusted(path, **dict(arguments.keywords or ()) | given)

@@ -1,0 +1,100 @@
+"""What a recipe may hold. It comes from model files, so nothing about it is taken on trust."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from planer_core import InputError
+from planer_tools._images import FORMATS, Port
+from planer_tools._tiling import Sizing
+
+Recipe = dict[str, Any]
+# What a value must be, in words and as a test.
+_Rule = tuple[str, Callable[[Any], object]]
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+def _is_list(value: Any, test: Callable[[Any], object], length: int | None = None) -> bool:
+    return isinstance(value, list) and length in (None, len(value)) and all(map(test, value))
+
+
+def _is_range(value: Any) -> bool:
+    return value == "auto" or (_is_list(value, _is_number, 2) and value[0] != value[1])
+
+
+def _is_axes(value: Any) -> bool:
+    return isinstance(value, str) and value.isalpha() and len(set(value)) == len(value) > 1
+
+
+def _builds(record: Any) -> Callable[[Any], object]:
+    """Its keys are the fields of a dataclass, which checks their values."""
+    rules: dict[str, _Rule] = {field.name: ("", lambda _: True) for field in fields(record)}
+    return lambda value: _fits(value, rules) and record(**value)
+
+
+def _fits(value: Any, rules: Mapping[str, _Rule]) -> bool:
+    if not isinstance(value, dict):
+        return False
+    for key, item in value.items():
+        if key not in rules:
+            raise InputError(f"{key!r:.40} is not one of a recipe's keys here: {', '.join(rules)}")
+        wanted, test = rules[key]
+        if not test(item):
+            raise InputError(f"{key} must be {wanted}, and is {item!r:.60}")
+    return True
+
+
+_TEXT: _Rule = "text", lambda value: isinstance(value, str)
+_COUNT: _Rule = "a whole number of at least 1", _is_count
+_PORTS: _Rule = "a list of dicts", lambda value: _is_list(value, _builds(Port))
+_BOXES: dict[str, _Rule] = {
+    "layout": _TEXT,
+    "convention": _TEXT,
+    "size": ("a height and a width", lambda value: _is_list(value, _is_count, 2)),
+    "stretch": ("true or false", lambda value: isinstance(value, bool)),
+    "classes": _COUNT,
+    "diou": ("a number", _is_number),
+    "iou": ("from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1),
+}
+_RULES: dict[str, _Rule] = {
+    "description": _TEXT,
+    "license": _TEXT,
+    "file_axes": ("different letters, as in TZCYX", _is_axes),
+    "inputs": _PORTS,
+    "sizing": ("a dict", _builds(Sizing)),
+    "select": _TEXT,
+    "outputs": _PORTS,
+    "boxes": ("a dict", lambda value: _fits(value, _BOXES)),
+    "labels": ("a list of names", lambda value: _is_list(value, _TEXT[1])),
+    "logits": ("true or false", lambda value: isinstance(value, bool)),
+    "top": _COUNT,
+    "range": ("two different numbers, as in 0,255, or the word auto", _is_range),
+    "format": (f"one of {', '.join(FORMATS)}", lambda value: value in FORMATS),
+}
+
+
+def plain(value: Any) -> Any:
+    """A copy as JSON would give it back: lists for tuples and arrays, and Python's own numbers."""
+    try:
+        return json.loads(json.dumps(value, default=lambda x: x.tolist(), allow_nan=False))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"a recipe holds only text, finite numbers, lists and dicts: {error}"
+        ) from None
+
+
+def checked(recipe: Any) -> Recipe:
+    """A plain copy with its keys in the order of use, or an InputError that names the fault."""
+    recipe = plain(recipe)
+    if not _fits(recipe, _RULES):
+        raise InputError(f"a recipe is a dict, and not {recipe!r:.60}")
+    return {key: recipe[key] for key in _RULES if key in recipe}

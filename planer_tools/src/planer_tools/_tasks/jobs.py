@@ -1,0 +1,146 @@
+"""Which files `planer run` reads, and where each result goes."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from planer_core import InputError, MissingFileError
+from planer_core.tools import Names
+from planer_tools._images import FORMATS, is_image, name_and_suffix
+from planer_tools._recipes.predictor import Targets, targets
+
+# As in a.h5 and a.7z. A number or a version, as in results.2 and results.v2, names a folder.
+_FILE_SUFFIX = re.compile(r"\.(?!v\d+$)\d?[^\W\d_][^\W_]*", re.IGNORECASE)
+
+
+class Input(NamedTuple):
+    """A file to read, its name below an output folder, and whether a folder held it."""
+
+    path: Path
+    name: Path
+    is_listed: bool
+
+
+class Job(NamedTuple):
+    """One call of the net: a file for each input, and the outputs that each result file holds."""
+
+    sources: list[Path]
+    targets: Targets
+
+    @property
+    def label(self) -> str:
+        return ", ".join(map(str, self.sources))
+
+
+def find_inputs(
+    given: list[Path], recursive: bool, destination: str | None
+) -> tuple[list[Input], list[Path]]:
+    """The files to read, and what the folders hold besides."""
+    paths = [path for pattern in given for path in _matches(pattern)]
+    if len(paths) == 1 and not paths[0].exists():
+        raise MissingFileError(f"{paths[0]}: no such file or folder")
+    found, skipped = [], []
+    for path in paths:
+        if is_image(path) or not path.is_dir():
+            found.append(Input(path, Path(path.name), False))
+            continue
+        contents = list(_contents(path, recursive, destination and Path(destination).resolve()))
+        images = [item for item in contents if is_image(item)]
+        if not images:
+            hint = "" if recursive else " (--recursive looks in its subfolders)"
+            raise InputError(f"{path} holds no pictures or .npy files{hint}")
+        found += [Input(item, item.relative_to(path), True) for item in images]
+        skipped += sorted(set(contents).difference(images))
+    return found, skipped
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Windows' shells leave wildcards to the program. There, brackets are ordinary letters."""
+    if not pattern.exists():
+        for text in str(pattern).replace("[", "[[]"), str(pattern):
+            if names := glob.glob(text, recursive=True):
+                return sorted(map(Path, names))
+    return [pattern]
+
+
+def _contents(folder: Path, recursive: bool, results: object) -> Iterator[Path]:
+    """All but hidden files and the results of an earlier run."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or (path.is_dir() and path.resolve() == results):
+            continue
+        if recursive and path.is_dir() and not path.is_symlink() and not is_image(path):
+            yield from _contents(path, recursive, results)
+        else:
+            yield path
+
+
+def _is_folder(destination: str) -> bool:
+    return Path(destination).is_dir() or destination.endswith(("/", "\\"))
+
+
+def _own_format(destination: str) -> str | None:
+    """The format that the name of a result gives. None for a folder of results."""
+    suffix = name_and_suffix(Path(destination))[1]
+    is_one_result = suffix.endswith("zarr") or not _is_folder(destination)
+    return suffix if suffix in FORMATS and is_one_result else None
+
+
+def output_format(destination: str, asked: str | None, usual: str | None) -> str | None:
+    """The format that -o names, or else the recipe's. `asked` is that of --format."""
+    own = _own_format(destination)
+    alike = {"zarr": "ome.zarr"}  # a .zarr folder is OME by any name, and a .tif file is not
+    if own and asked not in (None, own, own.removeprefix("ome."), alike.get(own)):
+        raise InputError(f"-o ends in .{own}, but --format is {asked}")
+    return own or usual
+
+
+def plan_jobs(
+    found: list[Input],
+    input_count: int,
+    outputs: list[str],
+    destination: str | None,
+    file_format: str | None,
+) -> list[Job]:
+    """The calls for these files. Without a destination, no job writes a file."""
+    if input_count > 1 and len(found) != input_count:
+        raise InputError(f"the model has {input_count} inputs: give one file for each, in order")
+    groups = [found] if input_count > 1 else [[item] for item in found]
+    if not destination:
+        return [Job([item.path for item in group], {}) for group in groups]
+
+    output = Path(destination)
+    if _own_format(destination):
+        if len(groups) > 1:
+            raise InputError(
+                f"{len(groups)} inputs need a folder as -o, with --format {file_format}"
+            )
+        paths = [output]
+    else:
+        if output.is_file():
+            raise InputError(f"{output} is a file, and not of a type that can be written")
+        if _FILE_SUFFIX.fullmatch(output.suffix) and not _is_folder(destination):
+            raise InputError(
+                f"cannot write {output.suffix}: use {', '.join(FORMATS)}, or end a folder with /"
+            )
+        file_format = file_format or "npy"
+        stems = _distinct_stems([group[0].name for group in groups], file_format)
+        paths = [output / f"{stem}.{file_format}" for stem in stems]
+    return [
+        Job([item.path for item in group], targets(path, outputs))
+        for group, path in zip(groups, paths, strict=True)
+    ]
+
+
+def _distinct_stems(names: list[Path], file_format: str) -> list[str]:
+    """`a.png` gives `a`, unless there is an `a.jpg` too. Many file systems ignore case.
+
+    `a.ome.tif` gives `a.ome`, unless the format has that part too.
+    """
+    is_ome = file_format.startswith("ome.")
+    stems = [str(n.with_name(name_and_suffix(n)[0] if is_ome else n.stem)) for n in names]
+    uses, taken = Counter(stem.lower() for stem in stems), Names()
+    chosen = [s if uses[s.lower()] == 1 else str(n) for s, n in zip(stems, names, strict=True)]
+    return [stem + taken.claim(stem.lower())[len(stem.lower()) :] for stem in chosen]
