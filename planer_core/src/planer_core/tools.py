@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from planer_core._contract.deferred import Deferred, default_arguments
-from planer_core._contract.errors import PluginError, printable
+from planer_core._contract.errors import PluginError, describe, printable
 from planer_core._contract.graph import Names, inner_graphs, nested_nodes
 from planer_core._contract.layer import stored_weights
 from planer_core._files.format import saved_files, weights_path
@@ -30,6 +30,7 @@ __all__ = [
     "Names",
     "current",
     "default_arguments",
+    "describe",
     "inner_graphs",
     "is_assumed",
     "list_plugins",
@@ -51,6 +52,7 @@ __all__ = [
 ]
 
 _HOOKS = ("planer_fuse", "planer_optimize", "planer_read", "planer_convert", "planer_backend")
+_USES = "planer_source", "planer_task"
 
 
 def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Path]:
@@ -82,8 +84,8 @@ def list_plugins(*, load: bool = True) -> list[dict[str, Any]]:
 def _entry(plugin: Plugin, load: bool) -> dict[str, Any]:
     hooks, error = [], None
     try:
-        hooks = [hook for hook in _HOOKS if load and plugin.offers(hook)]
-        if load and plugin.group != READERS:  # several readers may share a suffix
+        hooks = [hook for hook in (*_HOOKS, *_USES) if load and plugin.offers(hook)]
+        if load and plugin.group != READERS and plugin.name != "auto":  # several may share these
             registry().only(plugin.group, plugin.name)
     except PluginError as failure:
         error = str(failure)

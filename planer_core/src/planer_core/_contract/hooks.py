@@ -1,6 +1,6 @@
 """The hooks that a plugin can implement. It may leave out arguments that it does not need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,3 +91,13 @@ def planer_backend() -> Backend | None:
     Entry-point group: `planer.backends`, with the library's module name as the entry's name.
     Called when the library is first used. Raise BackendError if there is no device.
     """
+
+
+@hookspec
+def planer_source(name: str, options: Mapping[str, Any], note: Callable[[str], None]) -> Any:
+    """Return the net for `planer convert ENTRY:name`, or None. Group: `planer.sources`."""
+
+
+@hookspec
+def planer_task() -> type | None:
+    """Return a subclass of `planer_tools.Task`, which has this hook. Group: `planer.tasks`."""

@@ -30,6 +30,8 @@ _NEEDED_HOOKS = {
     READERS: ("planer_read", "planer_convert"),
     BACKENDS: ("planer_backend",),
     OPTIMIZERS: ("planer_optimize",),
+    "planer.sources": ("planer_source",),
+    "planer.tasks": ("planer_task",),
 }
 
 

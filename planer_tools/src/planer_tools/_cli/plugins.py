@@ -18,6 +18,8 @@ _HOOKS = {
     "planer_read": "reads .{}",
     "planer_convert": "converts .{}",
     "planer_backend": "the backend {}",
+    "planer_source": "the source {}:",
+    "planer_task": "the task {}",
 }
 _LISTS = ("layers", "converters")
 
