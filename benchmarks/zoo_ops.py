@@ -6,7 +6,7 @@ import inspect
 import textwrap
 from pathlib import Path
 
-from planer_core import find_converters
+from planer_layers_basic.graphs import find_converters
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "pytorch-ops.md"
 MARKER = "<!-- benchmarks/zoo_ops.py writes the rest of this page -->"

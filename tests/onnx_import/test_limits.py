@@ -6,7 +6,7 @@ from onnx import helper
 
 import planer
 from limits.onnx_limits import BOMBS, doubling, model_of
-from planer_core._convert import builder as _builder
+from planer_layers_basic.graphs import _builder
 from support.accuracy import assert_matches
 
 

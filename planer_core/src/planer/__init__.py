@@ -27,6 +27,7 @@ from planer_core import use_backend as use_backend
 
 _OWN = [name for name in globals() if name[0] != "_" and name != "TYPE_CHECKING"]
 _BASIC = "planer_layers_basic"
+_GRAPHS = f"{_BASIC}.graphs"
 _LAZY = {
     "configure": _BASIC,
     "predict": "planer_tools",
@@ -35,13 +36,21 @@ _LAZY = {
     "InferenceSession": "planer_tools.onnxruntime",
     "torch2planer": "planer_torch",
     "Detector": "planer_layers_detection",
-    # For `Net`'s methods, the command and `planer.onnxruntime`.
+    # Those of `Net`, and of other modules.
     "Net.profile": "planer_tools",
     "Net.show": "planer_tools",
     "Net.summary": "planer_tools",
     "Net.to_networkx": "planer_tools",
     "__main__.main": "planer_tools._cli",
     "onnxruntime.alias": "planer_tools.onnxruntime._aliases",
+    "planer_core.testing.check_layer": "planer_tools.testing",
+    "planer_core.Builder": _GRAPHS,
+    "planer_core.Lowered": _GRAPHS,
+    "planer_core.find_converters": _GRAPHS,
+    "planer_core.lower": _GRAPHS,
+    "planer_core.tools.padded_sides": _GRAPHS,
+    "planer_core.tools.signature": _GRAPHS,
+    "planer_core.tools.with_shapes": _GRAPHS,
 }
 
 
@@ -54,7 +63,8 @@ def _lazy(name: str) -> _Any:
         ours = error.name == module.partition(".")[0]
         missing = str(error.name).replace("_", "-") if ours else error.name
         wanted = name.removesuffix(".alias").replace("__main__.main", "__main__")
-        raise PluginError(f"planer.{wanted} needs a package: install {missing}") from error
+        wanted = wanted if wanted.startswith("planer_") else f"planer.{wanted}"
+        raise PluginError(f"{wanted} needs a package: install {missing}") from error
 
 
 if TYPE_CHECKING:

@@ -23,21 +23,20 @@ from planer_core._contract.pattern import Capture, Match, OneOf, Op, rewrite
 from planer_core._contract.pickling import keep_pickles
 from planer_core._contract.shapes import Footprint, Shape, check_shape
 from planer_core._contract.trees import leaves, map_leaves, named_leaves
-from planer_core._convert.builder import Builder
-from planer_core._convert.lowering import Lowered, find_converters, lower
 from planer_core._files.vector import read_vector
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import core, use_backend
+from planer_core._plugins.extras import lazy_names
 from planer_core._plugins.optimizers import optimizers_off
 from planer_core._plugins.registry import register_plugin
 from planer_core._run.executor import Executor
 from planer_core._run.plan import Plan
 
+__getattr__ = lazy_names(__name__)
 __all__ = [
     "Array",
     "Backend",
     "BackendError",
-    "Builder",
     "Capture",
     "ConversionError",
     "Converter",
@@ -47,7 +46,6 @@ __all__ = [
     "InputError",
     "Layer",
     "LayerError",
-    "Lowered",
     "Match",
     "MissingFileError",
     "ModelError",
@@ -65,11 +63,9 @@ __all__ = [
     "check_shape",
     "converter",
     "core",
-    "find_converters",
     "hookimpl",
     "keep_pickles",
     "leaves",
-    "lower",
     "map_leaves",
     "named_leaves",
     "namespace",

@@ -4,51 +4,78 @@ import os
 from pathlib import Path
 from typing import Any
 
-from planer_core._contract.deferred import Deferred, default_arguments
-from planer_core._contract.errors import PluginError, describe, printable
+from planer_core._contract.deferred import (
+    WEIGHTS,
+    Deferred,
+    Slot,
+    assign_weights,
+    default_arguments,
+)
+from planer_core._contract.errors import PluginError, closest, describe, printable
 from planer_core._contract.graph import Names, inner_graphs, nested_nodes
-from planer_core._contract.layer import stored_weights
+from planer_core._contract.layer import Recorder, apply, has_own_load, stored_weights
+from planer_core._contract.pattern import pattern_size, unhandled_arguments
+from planer_core._contract.shapes import shape_problem
+from planer_core._contract.weights import frozen
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
 from planer_core._files.replacing import replacing
 from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
-from planer_core._net.shapes import is_assumed, with_shapes
-from planer_core._net.signature import signature
 from planer_core._plugins.backends import current
-from planer_core._plugins.extras import require
+from planer_core._plugins.extras import lazy_names, require
 from planer_core._plugins.optimizers import switched_off
-from planer_core._plugins.registry import OPTIMIZERS, READERS, Plugin, join_kind, registry
+from planer_core._plugins.registry import (
+    CONVERTERS,
+    LAYERS,
+    OPTIMIZERS,
+    READERS,
+    Plugin,
+    join_kind,
+    registry,
+    replaced_registry,
+)
 from planer_core._run.executor import Executor, run_on_backend
-from planer_core._run.specializing import specialize
-from planer_core._run.strides import padded_sides
+from planer_core._run.specializing import evaluate, specialize
 
+__getattr__ = lazy_names(__name__)
 __all__ = [
+    "CONVERTERS",
+    "LAYERS",
     "OPTIMIZERS",
+    "WEIGHTS",
     "Deferred",
     "Executor",
     "Names",
+    "Recorder",
+    "Slot",
+    "apply",
+    "assign_weights",
+    "closest",
     "current",
     "default_arguments",
     "describe",
+    "evaluate",
+    "frozen",
+    "has_own_load",
     "inner_graphs",
-    "is_assumed",
     "list_plugins",
     "model_files",
     "nested_nodes",
-    "padded_sides",
     "parse_json",
+    "pattern_size",
     "printable",
     "read_trusted",
     "registry",
+    "replaced_registry",
     "replacing",
     "require",
     "run_on_backend",
     "saved_files",
-    "signature",
+    "shape_problem",
     "specialize",
     "stored_weights",
-    "with_shapes",
+    "unhandled_arguments",
 ]
 
 _HOOKS = ("planer_fuse", "planer_optimize", "planer_read", "planer_convert", "planer_backend")

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Converter, Layer, OneOf, Op, Value
+from planer_core import Capture, Converter, Layer, OneOf, Op, Value
+from planer_layers_basic.graphs import Builder
 
 __all__ = ["activation_converters"]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from planer_core import Builder, Value
+from planer_core import Value
 from planer_layers_basic import Mul, Size
+from planer_layers_basic.graphs import Builder
 from planer_layers_detection._deform_conv import DeformConv2d
 
 

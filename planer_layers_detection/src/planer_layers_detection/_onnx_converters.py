@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from planer_core import Builder, Converter, UnsupportedError, Value, converter, hookimpl
+from planer_core import Converter, UnsupportedError, Value, converter, hookimpl
 from planer_layers_basic import Reshape
+from planer_layers_basic.graphs import Builder
 from planer_layers_detection._deform_builder import add_deform_conv
 from planer_layers_detection._nms import MultiClassNMS
 from planer_layers_detection._roi_align import RoiAlign

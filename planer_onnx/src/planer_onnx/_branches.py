@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from planer_core import Graph, Node, PlanerError, Value, lower, map_leaves
+from planer_core import Graph, Node, PlanerError, Value, map_leaves
+from planer_layers_basic.graphs import lower
 
 GROUP = "planer.onnx"
 # Stand-ins for sizes that are not fixed. A guess is checked again for each input shape.

@@ -8,17 +8,9 @@ from typing import Any
 
 import onnx
 
-from planer_core import (
-    Graph,
-    InputError,
-    Node,
-    UnsupportedError,
-    Value,
-    find_converters,
-    hookimpl,
-    lower,
-)
+from planer_core import Graph, InputError, Node, UnsupportedError, Value, hookimpl
 from planer_layers_basic import Identity
+from planer_layers_basic.graphs import find_converters, lower
 from planer_onnx._branches import GROUP
 from planer_onnx._files import load_model
 from planer_onnx._limits import Budget, check_constants

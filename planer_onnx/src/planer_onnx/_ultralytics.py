@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from planer_core import Graph
-from planer_core.tools import with_shapes
+from planer_layers_basic.graphs import with_shapes
 
 _BOX_TASKS = ("detect", "segment", "pose")
 _MAX_CHARACTERS = 1_000_000

@@ -6,7 +6,6 @@ has its own width, or else a narrower one that its span names.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,14 +15,10 @@ from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError, describe
 from planer_core._contract.layer import Layer, has_own_load, stored_weights
 from planer_core._contract.weights import from_values, frozen, stored_size, to_values
+from planer_core._plugins.extras import basic_graphs
 
 # A vector of floats is kept unless it is larger than one of bytes by both of these.
 _WASTED_SHARE, _WASTED_BYTES = 0.05, 1024
-# With int8, the smallest weights stay as they are, up to this share of all values. They are first
-# layers, depthwise kernels and tables: cheap to keep, and the most harmed by rounding.
-_EXACT_SHARE = 0.01
-_FLOAT16_LOSS = 5e-3  # an array that would lose more than this share stays float32
-_SHORTEST_RUN = 256  # a long channel gets a scale for each run of at least this many values
 
 
 class Span(NamedTuple):
@@ -53,13 +48,9 @@ def pack(
             arrays.setdefault(key, array)
             keys.setdefault(name, []).append(key)
     single = {key for key, array in arrays.items() if array.dtype == np.float32}
-    halved, roundable = set(single if float16 else ()), set(single if int8 else ())
-    for name, own in keys.items():
-        if name in tables or layers[name].family == "normalization":
-            roundable.difference_update(own)
-        is_table = name in tables or (float16 and _is_far_from_zero(layers[name]))
-        halved -= {k for k in own if k in halved and not _halves(arrays[k], name, is_table)}
-    rounded = _worth_rounding(arrays, roundable)
+    halved, rounded = set(), {}
+    if float16 or int8:
+        halved, rounded = basic_graphs().narrowed(layers, arrays, keys, tables, float16, int8)
     floats = np.dtype("<f2" if halved == single and float16 else "<f4")
     if (
         rounded
@@ -70,32 +61,6 @@ def pack(
     else:
         vector, places = _as_floats(arrays, floats)
     return vector, {name: [places[key] for key in own] for name, own in keys.items()}
-
-
-def _is_far_from_zero(layer: Layer) -> bool:
-    """Whether it is a norm whose mean would move by a part of its deviation that matters."""
-    if not {"mean", "variance"} <= set(layer._parameters):
-        return False
-    mean, variance = (np.abs(vars(layer)[name]) for name in ("mean", "variance"))
-    return bool((mean * 2**-11 > _FLOAT16_LOSS * np.sqrt(variance)).any())
-
-
-def _halves(array: Array, name: str, is_table: bool) -> bool:
-    """Whether float16 holds it: a table exactly, and a weight without underflow."""
-    values = array[np.isfinite(array)]
-    with np.errstate(all="ignore"):
-        lost = np.abs(values.astype(np.float16) - values)
-    if is_table:
-        return not lost.any()
-    if np.isinf(lost).any():
-        raise ModelError(f"layer {name!r} has weights that overflow float16: save as float32")
-    # A matrix's values are summed, so small ones vanish anyway. A variance or a gain stands alone.
-    sizes = np.abs(values).max(initial=0) if _has_channels(array) else np.abs(values)
-    return bool((lost <= _FLOAT16_LOSS * sizes).all())
-
-
-def _has_channels(array: Array) -> bool:
-    return bool(array.size) and sum(size > 1 for size in array.shape) > 1
 
 
 def _is_wasteful(arrays: Sequence[Array], width: int) -> bool:
@@ -115,12 +80,12 @@ def _as_floats(arrays: Mapping[Any, Array], dtype: Any) -> tuple[Array, dict[Any
 
 
 def _as_bytes(
-    arrays: Mapping[Any, Array], rounded: set[Any], halved: set[Any]
+    arrays: Mapping[Any, Array], rounded: Mapping[Any, Array], halved: set[Any]
 ) -> tuple[Array, dict[Any, Span]]:
     stored: dict[Any, tuple[Array, str | None]] = {}
     for key, array in arrays.items():
         if key in rounded:
-            stored[key] = _to_int8(array), "int8"
+            stored[key] = rounded[key], "int8"
         elif key in halved:
             stored[key] = array.astype("<f2"), "float16"
         else:
@@ -132,51 +97,6 @@ def _as_bytes(
         places[key] = Span(start, array.nbytes, form)
         start += array.nbytes
     return np.concatenate(parts), places
-
-
-def _worth_rounding(arrays: Mapping[Any, Array], roundable: set[Any]) -> set[Any]:
-    """Matrices and kernels. Biases are few, and int8 cannot hold infinities."""
-    allowance = _EXACT_SHARE * sum(array.size for array in arrays.values())
-    rounded = set()
-    for key, array in sorted(arrays.items(), key=lambda item: item[1].size):
-        if key in roundable and _has_channels(array) and np.isfinite(array).all():
-            allowance -= array.size
-            if allowance < 0:
-                rounded.add(key)
-    return rounded
-
-
-def _to_int8(array: Array) -> Array:
-    """The bytes of a scale for each run, and then of the values. No run spans two channels."""
-    channel = array.size // next(size for size in array.shape if size > 1)
-    lengths = (
-        length
-        for low in range(1, math.isqrt(channel) + 1)
-        if channel % low == 0
-        for length in (low, channel // low)
-    )
-    runs = np.ascontiguousarray(array).reshape(
-        -1, min((n for n in lengths if n >= _SHORTEST_RUN), default=channel)
-    )
-    scales = (np.abs(runs).max(1, keepdims=True) / 127).astype("<f4")
-    exact = runs / np.where(scales > 0, scales, 1)
-    steps = np.rint(exact)
-    for group in math.prod(array.shape[2:]), runs.shape[1]:  # each kernel, and then each run
-        _balance(steps.reshape(-1, group), exact.reshape(-1, group))
-    octets = steps.clip(-127, 127).astype(np.int8).reshape(-1).view(np.uint8)
-    return np.concatenate([scales.reshape(-1).view(np.uint8), octets])
-
-
-def _balance(steps: Array, exact: Array) -> None:
-    """Round the closest calls in each row the other way, until the row's errors cancel.
-
-    Neighbouring inputs are alike, so a layer's error follows the sum of its weights' errors.
-    """
-    errors = exact - steps
-    excess = np.rint(errors.sum(1, keepdims=True))
-    errors *= np.sign(excess)
-    last_kept = (errors.shape[1] - 1 - abs(excess).astype(np.intp)).clip(0)
-    steps += np.sign(excess) * (errors > np.take_along_axis(np.sort(errors), last_kept, 1))
 
 
 def check_cover(spans: Spans, total: int) -> None:

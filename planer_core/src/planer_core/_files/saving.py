@@ -23,11 +23,10 @@ from planer_core._files.reading import build_model
 from planer_core._files.rows import Constant, all_layers, build_layer, flow_rows, with_unique_names
 from planer_core._files.strict_json import GraphName
 from planer_core._files.vector import checksum
+from planer_core._plugins.extras import basic_graphs
 from planer_core._plugins.registry import join_kind, registry
 
 _INLINE_VALUES = 16
-# A layer that holds graphs takes their weights as its inputs.
-_FAMILIES_WITH_WEIGHTS = ("dense", "convolution", "recurrent", "control")
 
 
 def save(
@@ -36,7 +35,6 @@ def save(
     path: str | os.PathLike[str],
     float16: bool,
     int8: bool,
-    needs_meta: Callable[[Graph], bool],
     check: Callable[[Graph], float | None] | None,
 ) -> float | None:
     """Write format 1, unless the model has something that only format 2 can hold.
@@ -47,9 +45,10 @@ def save(
         raise InputError(f"a model is saved under a path that ends in its name, not {path!r}")
     named = os.path.basename(path)
     path, *beside = saved_files(path)
-    document, vector = _Writer(graph, layers).describe(float16, int8)
+    document, vector = _Writer(graph, layers, float16, int8).describe()
     has_sequences = any(item["dtype"] == SEQUENCE for item in document["inputs"])
-    if document["graphs"] or vector.dtype == np.uint8 or has_sequences or needs_meta(graph):
+    is_new = document["graphs"] or vector.dtype == np.uint8 or has_sequences
+    if is_new or (graph.meta and basic_graphs().needs_meta(graph)):
         document["format"] = 2
     else:
         document["meta"] = {}
@@ -77,8 +76,10 @@ def _read_back(text: bytes, vector: Array) -> Graph:
 class _Writer:
     """Collects the rows of a graph, and of the graphs that its layers hold."""
 
-    def __init__(self, graph: Graph, listed: Mapping[str, Layer]) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: Graph, listed: Mapping[str, Layer], float16: bool, int8: bool
+    ) -> None:
+        self.graph, self.float16, self.int8 = graph, float16, int8
         self.used = all_layers(graph)
         self.named = {id(layer): name for name, layer in self.used.items()}
         self.names = Names()
@@ -93,11 +94,11 @@ class _Writer:
         self.kinds: dict[type[Layer], str] = {}
         self.tables: set[str] = set()
 
-    def describe(self, float16: bool, int8: bool) -> tuple[dict[str, Any], Array]:
+    def describe(self) -> tuple[dict[str, Any], Array]:
         for name in self.order:
             self.add_layer(name, self.used[name])
         flow = self.flow(self.graph)
-        vector, spans = pack(self.layers, float16, int8, self.tables)
+        vector, spans = pack(self.layers, self.float16, self.int8, self.tables)
         document = {
             "format": 1,
             "requires": self.requires,
@@ -154,26 +155,10 @@ class _Writer:
             if value.constant is not None:
                 name = self.names.claim(value.name)
                 self.add_layer(name, _constant_row(value.constant))
-                if not _is_weight(graph, value):
+                if (self.float16 or self.int8) and not basic_graphs().is_weight(graph, value):
                     self.tables.add(name)
                 rows.append([[], [name], value.name])
         return rows + flow_rows(graph)
-
-
-def _is_weight(graph: Graph, constant: Value) -> bool:
-    """Whether it only feeds products and look-ups, unlike a mask, a grid or a threshold."""
-    pending, seen = [constant], {constant}
-    while pending:
-        for node in graph.consumers(value := pending.pop()):
-            if node is None or node.layer is None:
-                return False
-            is_lookup = node.layer.name == "gather" and value is constant and len(node.inputs) > 1
-            if node.layer.family == "shape" and not node.layer.reads_shapes_only:
-                pending += set(node.outputs) - seen
-                seen.update(node.outputs)
-            elif not (is_lookup or node.layer.family in _FAMILIES_WITH_WEIGHTS):
-                return False
-    return True
 
 
 def _input(value: Value) -> dict[str, Any]:

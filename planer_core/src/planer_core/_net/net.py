@@ -5,18 +5,24 @@ from __future__ import annotations
 import copy
 import inspect
 import os
-import pkgutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from planer_core._contract.arrays import Array, Backend, is_sequence, to_host
-from planer_core._contract.errors import InputError, LayerError, ModelError, describe, did_you_mean
+from planer_core._contract.errors import (
+    InputError,
+    LayerError,
+    ModelError,
+    PluginError,
+    describe,
+    did_you_mean,
+)
 from planer_core._contract.graph import Graph, Value
 from planer_core._contract.layer import Layer, Recorder, failure
 from planer_core._contract.pickling import PickledByPublicName
@@ -33,13 +39,12 @@ from planer_core._files.rows import (
     with_unique_names,
 )
 from planer_core._files.strict_json import check_plain
-from planer_core._net.capture import capture, input_names, replay
 from planer_core._plugins.backends import current
+from planer_core._plugins.extras import basic_graphs, lazy
 from planer_core._run.arguments import in_order, unpacked
 from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
-from planer_core._run.strides import add_stride_advice
 
 _T = TypeVar("_T")
 _N = TypeVar("_N", bound="Net")
@@ -157,7 +162,8 @@ class Net(PickledByPublicName):
         """The graph of layers, as it would be saved. A net built by hand is captured."""
         if self._by_hand():
             with _within_forward():
-                graph = with_unique_names(capture(self.forward, self._named_layers()))
+                names, layers = input_names(self.forward), self._named_layers()
+                graph = with_unique_names(basic_graphs().capture(self.forward, names, layers))
         else:
             graph = self._built().graph
         graph.meta = self.meta if isinstance(self.meta, dict) else {}
@@ -179,11 +185,11 @@ class Net(PickledByPublicName):
         executor = self._built()
         ordered = in_order(executor.graph, inputs, options)
         if any(isinstance(item, Recorder) for item in ordered):
-            return replay(executor.graph, ordered)
+            return basic_graphs().replay(executor.graph, ordered)
         try:
             return map_leaves(executor.run(ordered), np.ndarray, _as_returned)
         except LayerError as error:
-            add_stride_advice(error, lambda: executor.graph, ordered)
+            _advise(error, lambda: executor.graph, ordered)
             raise
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -218,9 +224,9 @@ class Net(PickledByPublicName):
             for name, layer in self._named_layers().items():
                 if id(layer) == culprit and error.__cause__ is not None:
                     named = failure(layer, name, shapes, error.__cause__)
-                    add_stride_advice(named, self._graph, inputs)
+                    _advise(named, self._graph, inputs)
                     raise named from error.__cause__
-            add_stride_advice(error, self._graph, inputs)
+            _advise(error, self._graph, inputs)
             raise
 
     def __repr__(self) -> str:
@@ -228,10 +234,11 @@ class Net(PickledByPublicName):
 
     def plan(self, *shapes: Shape) -> Plan:
         """What runs at these input shapes on the current backend, after fusion. Print it."""
-        from planer_core._net.shapes import checked_shapes
 
         executor = Executor(self._graph()) if self._by_hand() else self._built()
-        return executor.plan(tuple(checked_shapes(executor.graph, shapes)), current())
+        return executor.plan(
+            tuple(basic_graphs().checked_shapes(executor.graph, shapes)), current()
+        )
 
     def values(self, names: str | Sequence[str], *inputs: Any, **named: Any) -> Any:
         """The value of this name, or a dict for several names. A layer's name gives its result."""
@@ -267,13 +274,6 @@ class Net(PickledByPublicName):
         or else on noise. It is returned, and past 5e-3 or 2e-2 nothing is written.
         """
         from planer_core._files.saving import save
-        from planer_core._net.rounding import check_rounding
-        from planer_core._net.signature import needs_meta
-
-        def check(stored: Graph) -> float | None:
-            inputs = example if isinstance(example, tuple | None) else (example,)
-            nets = Net.from_graph(graph), Net.from_graph(stored)
-            return check_rounding(graph, *nets, "int8" if int8 else "float16", inputs)
 
         graph = self._graph()
         try:
@@ -284,30 +284,33 @@ class Net(PickledByPublicName):
             # A subclass may use the name for something of its own.
             warnings.warn(f"the net is saved without its meta, since {error}", stacklevel=2)
             graph.meta = {}
-        checked = check if verify and (float16 or int8) else None
-        return save(graph, self._named_layers(), path, float16, int8, needs_meta, checked)
+        check = None
+        if verify and (float16 or int8):
+            check = partial(basic_graphs().check_rounding, graph, int8, example)
+        return save(graph, self._named_layers(), path, float16, int8, check)
 
     def to_networkx(self, *shapes: Shape) -> Any:
         """The layers as a networkx graph, with the shapes that follow from these input shapes."""
-        from planer_core._net.shapes import with_shapes
 
-        return _tool("to_networkx")(with_shapes(self._graph(), shapes) if shapes else self._graph())
+        return lazy("Net.to_networkx")(
+            basic_graphs().with_shapes(self._graph(), shapes) if shapes else self._graph()
+        )
 
     def show(self, path: str | os.PathLike[str] | None = None, *shapes: Shape) -> None:
         """Draw the net in a window or notebook, or into an `.svg` or `.png` file.
 
         Layers are labelled with their shapes at these input shapes, or else at a usual size.
         """
-        _tool("show")(self._graph(), path, shapes or None)
+        lazy("Net.show")(self._graph(), path, shapes or None)
 
     def summary(self, *shapes: Shape) -> Any:
         """A table of the layers with their shapes, parameters and FLOPs."""
-        return _tool("summary")(self._graph(), shapes or None)
+        return lazy("Net.summary")(self._graph(), shapes or None)
 
     def profile(self, *inputs: Any, repeat: int = 3, **named: Any) -> Any:
         """The time of a call, by layer and by kind."""
         graph = self._graph()
-        return _tool("profile")(graph, in_order(graph, inputs, named), repeat)
+        return lazy("Net.profile")(graph, in_order(graph, inputs, named), repeat)
 
 
 def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
@@ -318,11 +321,6 @@ def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
     options go to the reader of another format.
     """
     return Net()._adopt(*read_model(source, weights, options))
-
-
-def _tool(name: str) -> Any:
-    """A report's function, from the table of lazy names."""
-    return pkgutil.resolve_name("planer:_lazy")(f"Net.{name}")
 
 
 def _as_returned(result: Array) -> Any:
@@ -342,3 +340,14 @@ def _layers_within(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str
             holder = {**(holder._listed or {}), **vars(holder), "_listed": None}
         for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
             yield from _layers_within(item, f"{path}.{key}" if path else str(key), seen)
+
+
+def input_names(forward: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(forward).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p.name for p in positional if p.default is p.empty] or ["x"]
+
+
+def _advise(error: Exception, graph: Callable[[], Graph], inputs: Sequence[Any]) -> None:
+    with suppress(PluginError):  # the error itself matters more than advice on it
+        basic_graphs().add_stride_advice(error, graph, inputs)

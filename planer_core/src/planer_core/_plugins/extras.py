@@ -1,6 +1,8 @@
 """Imports optional packages when they are used, and says what to install when they are absent."""
 
 import importlib
+import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 from planer_core._contract.errors import PluginError, describe
@@ -15,3 +17,24 @@ def require(module: str, purpose: str, distribution: str | None = None) -> Any:
         raise PluginError(
             f"{purpose} needs {distribution}: pip install {distribution} ({describe(error)})"
         ) from error
+
+
+def basic_graphs() -> Any:
+    """The work on graphs that must know the standard layers, and so is done by their package."""
+    return require("planer_layers_basic.graphs", "this work on a net", "planer-layers-basic")
+
+
+def lazy(name: str) -> Any:
+    """What a name in the table of `planer` stands for."""
+    return pkgutil.resolve_name("planer:_lazy")(name)
+
+
+def lazy_names(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that has names in that table."""
+
+    def find(name: str) -> Any:
+        if name.startswith("_") or f"{module}.{name}" not in pkgutil.resolve_name("planer:_LAZY"):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return lazy(f"{module}.{name}")
+
+    return find

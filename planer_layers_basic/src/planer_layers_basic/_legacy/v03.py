@@ -13,18 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from planer_core import (
-    Builder,
-    Graph,
-    ModelError,
-    PlanerError,
-    UnsupportedError,
-    Value,
-    read_vector,
-)
+from planer_core import Graph, ModelError, PlanerError, UnsupportedError, Value, read_vector
 from planer_core.tools import parse_json
 from planer_layers_basic._legacy.shared import names_in, rows_of
 from planer_layers_basic._legacy.v03_kinds import KINDS, result_type
+from planer_layers_basic.graphs import Builder
 
 KEYS = frozenset(("input", "inits", "layers", "flow"))
 _ABSENT = ("", "None")

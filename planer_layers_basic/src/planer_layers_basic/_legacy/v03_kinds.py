@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as basic
-from planer_core import Builder, UnsupportedError, Value
+from planer_core import UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 
 _CONVOLUTIONS = {1: basic.Conv1d, 2: basic.Conv2d, 3: basic.Conv3d}
 _TRANSPOSED = {1: basic.ConvTranspose1d, 2: basic.ConvTranspose2d, 3: basic.ConvTranspose3d}

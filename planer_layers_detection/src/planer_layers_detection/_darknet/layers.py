@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 import planer_layers_basic as basic
-from planer_core import Builder, Graph, Layer, ModelError, PlanerError, UnsupportedError, Value
+from planer_core import Graph, Layer, ModelError, PlanerError, UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_layers_detection._darknet.cfg import Section
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._space_to_depth import SpaceToDepth

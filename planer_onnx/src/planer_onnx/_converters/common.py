@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Converter, Op, UnsupportedError, Value, converter
+from planer_core import Capture, Converter, Op, UnsupportedError, Value, converter
+from planer_layers_basic.graphs import Builder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 WHOLE = [None, None, None]  # the entry of an index that takes all of an axis

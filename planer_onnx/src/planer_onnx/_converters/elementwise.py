@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Layer, UnsupportedError, Value
+from planer_core import Layer, UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
     Rules,
     cast,

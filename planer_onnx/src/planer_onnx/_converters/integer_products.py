@@ -15,7 +15,8 @@ import numpy as np
 from onnx import TensorProto
 
 import planer_layers_basic as layers
-from planer_core import Builder, Op, Value
+from planer_core import Op, Value
+from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
     WHOLE,
     Rules,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, UnsupportedError, Value
+from planer_core import UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import Rules, dtype, number, padding, reshape, sizes
 
 rules = Rules()

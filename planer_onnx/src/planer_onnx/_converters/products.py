@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Op, Value, WeightCache
+from planer_core import Capture, Op, Value, WeightCache
+from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
     Rules,
     capturing,

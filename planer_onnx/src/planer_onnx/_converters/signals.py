@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Graph, Node, Op, Value
+from planer_core import Capture, Graph, Node, Op, Value
+from planer_layers_basic.graphs import Builder
 from planer_onnx._converters import common
 from planer_onnx._converters.common import Rules, cast, index, is_constant, number, scalar, size
 from planer_onnx._converters.elementwise import element_type

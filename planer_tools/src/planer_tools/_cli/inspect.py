@@ -4,7 +4,7 @@ import argparse
 import json
 
 from planer_core import named_leaves, read_net
-from planer_core.tools import with_shapes
+from planer_layers_basic.graphs import with_shapes
 from planer_tools._cli import options
 from planer_tools._cli.recipe import recipe_text
 from planer_tools._recipes.options import stored_recipe

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Graph, InputError, PlanerError, Shape, check_shape
-from planer_core.tools import specialize, with_shapes
+from planer_core.tools import specialize
+from planer_layers_basic.graphs import with_shapes
 from planer_tools._images.alpha import on_its_ground
 from planer_tools._images.image import UNNAMED, Image
 from planer_tools._images.lazy import mapped, regrouped, taken

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Net, named_leaves
-from planer_core.tools import with_shapes
+from planer_layers_basic.graphs import with_shapes
 from planer_tools._images.arranging import Inlet, reordered, spatial_letters
 from planer_tools._images.image import Image
 from planer_tools._images.lazy import each_value, mapped, part_of, regrouped

@@ -10,12 +10,11 @@ from planer_core.tools import (
     Executor,
     current,
     default_arguments,
-    is_assumed,
     nested_nodes,
     registry,
     stored_weights,
-    with_shapes,
 )
+from planer_layers_basic.graphs import is_assumed, with_shapes
 from planer_tools._drawing import Report, argument_texts, elided, shapes_text, table
 from planer_tools._reports.nesting import opened, shown_arguments
 

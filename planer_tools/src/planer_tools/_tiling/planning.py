@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from planer_core import Graph, Net, PlanerError, Shape, UnsupportedError, check_shape
-from planer_core.tools import padded_sides, with_shapes
+from planer_layers_basic.graphs import padded_sides, with_shapes
 from planer_tools._tiling.blended import blended_layout, window_layout
 from planer_tools._tiling.exact import exact_layout, graph_for
 from planer_tools._tiling.frame import Frame

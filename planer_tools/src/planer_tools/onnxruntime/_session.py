@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from planer_core import Array, InputError, LayerError, Net, PlanerError, Value, read_net
-from planer_core.tools import signature
+from planer_layers_basic.graphs import signature
 from planer_tools.onnxruntime._binding import IOBinding, OrtValue
 from planer_tools.onnxruntime._description import ModelMetadata, NodeArg, metadata, node_arg
 from planer_tools.onnxruntime._options import SessionOptions

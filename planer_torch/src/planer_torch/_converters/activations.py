@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Layer, UnsupportedError, Value
+from planer_core import Layer, UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_torch._converters.common import (
     Scalar,
     aten,

@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Value
+from planer_core import Value
+from planer_layers_basic.graphs import Builder
 from planer_torch._converters.common import Scalar, Term, aten, dtype_of, is_used, picked, term
 from planer_torch._converters.matrices import dense
 

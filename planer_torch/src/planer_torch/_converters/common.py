@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, Converter, Layer, Op, UnsupportedError, Value, converter
+from planer_core import Converter, Layer, Op, UnsupportedError, Value, converter
+from planer_layers_basic.graphs import Builder
 
 DType: TypeAlias = np.dtype[Any]
 Scalar: TypeAlias = Value | bool | int | float

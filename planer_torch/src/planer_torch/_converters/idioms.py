@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Capture, Node, OneOf, Op, Value
+from planer_core import Capture, Node, OneOf, Op, Value
+from planer_layers_basic.graphs import Builder
 from planer_layers_basic.spelled import activation_converters
 from planer_torch._converters.common import (
     Size,

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, UnsupportedError, Value
+from planer_core import UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_torch._converters.common import (
     Scalar,
     Size,

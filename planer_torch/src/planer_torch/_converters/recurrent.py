@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import planer_layers_basic as layers
-from planer_core import Builder, Layer, UnsupportedError, Value
+from planer_core import Layer, UnsupportedError, Value
+from planer_layers_basic.graphs import Builder
 from planer_torch._converters.common import aten, op_name, picked, shared, size, stacked
 
 _KINDS: dict[str, tuple[type[Layer], dict[str, Any]]] = {

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Builder, UnsupportedError, Value, converter
+from planer_core import UnsupportedError, Value, converter
+from planer_layers_basic.graphs import Builder
 from planer_torch._converters import factories, indexing, joining, reductions, shapes
 from planer_torch._converters.common import (
     Size,

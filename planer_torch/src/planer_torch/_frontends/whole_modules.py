@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from planer_core import Graph, UnsupportedError, find_converters, leaves, lower, map_leaves
+from planer_core import Graph, UnsupportedError, leaves, map_leaves
+from planer_layers_basic.graphs import find_converters, lower
 from planer_torch._compat.internals import forget_unknown_sizes, write_count
 from planer_torch._model.advice import MODULE_OP, op_name
 from planer_torch._model.source import Source

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from planer_core import UnsupportedError, find_converters
+from planer_core import UnsupportedError
+from planer_layers_basic.graphs import find_converters
 from planer_torch._errors import module_label
 
 MODULE_OP = "module::"

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from planer_core import Graph, Lowered, Net, Node, PlanerError, Value, leaves
+from planer_core import Graph, Net, Node, PlanerError, Value, leaves
+from planer_layers_basic.graphs import Lowered
 from planer_torch._accuracy import LAYER, difference, error
 from planer_torch._compat.torchscript import is_script
 from planer_torch._errors import module_label

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from planer_core import Graph, Lowered, Net, Node, Value
+from planer_core import Graph, Net, Node, Value
+from planer_layers_basic.graphs import Lowered
 from planer_torch._accuracy import LAYER, error, pairs
 from planer_torch._record.recorder import Recording
 from planer_torch._verify.replay import replay, results, run_op

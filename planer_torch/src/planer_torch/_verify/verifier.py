@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from planer_core import ConversionError, Lowered, Net, PlanerError, Shape
+from planer_core import ConversionError, Net, PlanerError, Shape
+from planer_layers_basic.graphs import Lowered
 from planer_torch._accuracy import HALF_STORAGE, INT8_STORAGE, difference, error, pairs
 from planer_torch._model.source import Source
 from planer_torch._record.conditions import BROKEN

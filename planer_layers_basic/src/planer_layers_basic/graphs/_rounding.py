@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from planer_core._contract.arrays import Array
-from planer_core._contract.errors import ModelError, PlanerError
-from planer_core._contract.graph import Graph, nested_nodes
-from planer_core._contract.trees import leaves
-from planer_core._net.shapes import with_shapes
+from planer_core import Array, Graph, ModelError, Net, PlanerError, leaves
+from planer_core.tools import nested_nodes
+from planer_layers_basic.graphs._shapes import with_shapes
 
 _LIMITS = {"int8": 2e-2, "float16": 5e-3}
 # A share of labels needs many of them, so noise is drawn again until one of these is reached.
 _ENOUGH_LABELS, _MOST_INPUT_VALUES = 512, 1 << 20
-_Run = Callable[..., Any]
 
 
-def check_rounding(
-    graph: Graph, exact: _Run, rounded: _Run, form: str, example: Sequence[Array] | None
-) -> float | None:
-    """The error on the example, or else on noise. Raises if it is past the form's limit."""
+def check_rounding(graph: Graph, int8: bool, example: Any, stored: Graph) -> float | None:
+    """The stored graph's error on the example, or else on noise. Raises if it is past the limit."""
+    form = "int8" if int8 else "float16"
+    exact, rounded = Net.from_graph(graph), Net.from_graph(stored)
+    example = example if isinstance(example, tuple | None) else (example,)
     results: list[tuple[list[Array], list[Array]]] = []
     is_random = any(node.layer and node.layer.is_random for node in nested_nodes(graph))
     for inputs in () if is_random else [example] if example else _noise(graph):

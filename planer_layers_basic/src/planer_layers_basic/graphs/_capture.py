@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from planer_core._contract.errors import PlanerError, UnsupportedError, describe
-from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import Layer, Recorder
-from planer_core._contract.trees import leaves, map_leaves
-from planer_core._convert.builder import Builder
-from planer_core._plugins.registry import registry
+from planer_core import Graph, Layer, Node, PlanerError, UnsupportedError, Value, leaves, map_leaves
+from planer_core.tools import Recorder, describe, registry
+from planer_layers_basic.graphs._builder import Builder
 
 
 def _cannot_capture(what: str) -> UnsupportedError:
@@ -149,8 +145,10 @@ def _index_entry(part: Any) -> Any:
     return int(part)
 
 
-def capture(forward: Callable[..., Any], layers: Mapping[str, Layer]) -> Graph:
-    inputs = [Value(name) for name in input_names(forward)]
+def capture(
+    forward: Callable[..., Any], names: Sequence[str], layers: Mapping[str, Layer]
+) -> Graph:
+    inputs = [Value(name) for name in names]
     recording = _Recording(inputs, {id(layer): name for name, layer in layers.items()})
     try:
         result = forward(*[Proxy(recording, value) for value in inputs])
@@ -169,12 +167,6 @@ def _check_result(result: Any) -> None:
             _check_result(item)
     elif not isinstance(result, (Proxy, np.ndarray)):
         raise _cannot_capture(f"a result of type {type(result).__name__}")
-
-
-def input_names(forward: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(forward).parameters.values()
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [p.name for p in positional if p.default is p.empty] or ["x"]
 
 
 def replay(graph: Graph, inputs: Sequence[Any]) -> Any:

@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from planer_core._contract.arrays import Array
-from planer_core._contract.deferred import WEIGHTS, Deferred, Slot, assign_weights
-from planer_core._contract.errors import InputError, UnsupportedError
-from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import Layer
-from planer_core._contract.trees import leaves, map_leaves
-from planer_core._contract.weights import frozen
-from planer_core._run.specializing import evaluate
+from planer_core import (
+    Array,
+    Graph,
+    InputError,
+    Layer,
+    Node,
+    UnsupportedError,
+    Value,
+    leaves,
+    map_leaves,
+)
+from planer_core.tools import WEIGHTS, Deferred, Slot, assign_weights, evaluate, frozen
 
 # Folding may add this many values to the model; more, and the layer is cheaper than its result.
 _FOLDING_GROWTH = 1 << 16

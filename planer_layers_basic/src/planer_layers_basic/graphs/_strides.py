@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from planer_core._contract.errors import PlanerError
-from planer_core._contract.graph import Graph
-from planer_core._contract.shapes import Shape
-from planer_core._run.specializing import specialize
+from planer_core import Graph, PlanerError, Shape
+from planer_core.tools import specialize
 
 # Between them, these are multiples of every likely stride and attention window.
 _COMMON_MULTIPLES = (64, 576, 448, 320, 1024)

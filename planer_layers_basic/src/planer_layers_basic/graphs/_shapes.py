@@ -4,11 +4,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from planer_core._contract.errors import InputError, PlanerError
-from planer_core._contract.graph import Graph, Value
-from planer_core._contract.shapes import Shape, shape_problem
-from planer_core._contract.trees import leaves
-from planer_core._run.specializing import specialize
+from planer_core import Graph, InputError, PlanerError, Shape, Value, leaves
+from planer_core.tools import shape_problem, specialize
 
 _USUAL_SIZES = (224, 256, 64, 512, 416, 32)
 _USUAL_VOLUME_SIZES = (64, 32, 96, 128, 16)

@@ -5,19 +5,26 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from planer_core._contract.converter import Converter
-from planer_core._contract.errors import (
+from planer_core import (
     ConversionError,
+    Converter,
+    Graph,
     InputError,
+    Node,
+    Op,
     PluginError,
     UnsupportedError,
+    Value,
+)
+from planer_core.tools import (
+    CONVERTERS,
     closest,
     describe,
+    pattern_size,
+    registry,
+    unhandled_arguments,
 )
-from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.pattern import Op, pattern_size, unhandled_arguments
-from planer_core._convert.builder import Builder
-from planer_core._plugins.registry import CONVERTERS, registry
+from planer_layers_basic.graphs._builder import Builder
 
 _GUIDE = 'To add one, see "Write a converter" in CONTRIBUTING.md, or run `planer new-plugin NAME`.'
 

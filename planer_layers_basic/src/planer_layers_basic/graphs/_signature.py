@@ -9,12 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from planer_core._contract.errors import PlanerError
-from planer_core._contract.graph import Graph, Value
-from planer_core._contract.shapes import Shape
-from planer_core._contract.trees import leaves
-from planer_core._run.executor import Executor
-from planer_core._run.specializing import specialize
+from planer_core import Graph, PlanerError, Shape, Value, leaves
+from planer_core.tools import Executor, specialize
 
 # What the free sizes are set to, small ones first: the first axis, and then any other.
 _TRIALS = ((1, 32), (2, 64), (1, 224), (2, 256), (1, 3), (2, 1), (1, 512), (2, 416))

@@ -1,0 +1,18 @@
+"""Work on whole graphs: building them from other models, trying sizes, and rounding weights."""
+
+from planer_layers_basic.graphs._builder import Builder as Builder
+from planer_layers_basic.graphs._capture import capture as capture
+from planer_layers_basic.graphs._capture import replay as replay
+from planer_layers_basic.graphs._lowering import Lowered as Lowered
+from planer_layers_basic.graphs._lowering import find_converters as find_converters
+from planer_layers_basic.graphs._lowering import lower as lower
+from planer_layers_basic.graphs._narrowing import is_weight as is_weight
+from planer_layers_basic.graphs._narrowing import narrowed as narrowed
+from planer_layers_basic.graphs._rounding import check_rounding as check_rounding
+from planer_layers_basic.graphs._shapes import checked_shapes as checked_shapes
+from planer_layers_basic.graphs._shapes import is_assumed as is_assumed
+from planer_layers_basic.graphs._shapes import with_shapes as with_shapes
+from planer_layers_basic.graphs._signature import needs_meta as needs_meta
+from planer_layers_basic.graphs._signature import signature as signature
+from planer_layers_basic.graphs._strides import add_stride_advice as add_stride_advice
+from planer_layers_basic.graphs._strides import padded_sides as padded_sides
