@@ -36,12 +36,12 @@ lint: $(READY)
 # Offline, `pip install -r dist/requirements.txt` installs them.
 WHEEL := .venv-uv/bin/pip wheel -q -w $(DIST)
 dist: | $(UV)
-	$(WHEEL) "./planer_core[images]" ./planer_layers_basic
+	$(WHEEL) ./planer_core ./planer_layers_basic "./planer_tools[images]"
 	$(WHEEL) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx ./planer_bioimageio
 	for system in $(NATIVE_SYSTEMS); do \
 		PLANER_NATIVE_SYSTEM=$$system $(WHEEL) --no-deps ./planer_native || exit; done
-	printf '%s\n' --no-index "--find-links ." "planer-core[images]" planer-layers-basic \
-		planer-layers-detection $(if $(NATIVE_SYSTEMS),planer-native) > $(DIST)/requirements.txt
+	printf '%s\n' --no-index "--find-links ." "planer-tools[images]" planer-layers-detection \
+		$(if $(NATIVE_SYSTEMS),planer-native) > $(DIST)/requirements.txt
 
 # BENCH takes the names of models, and options.
 bench: $(READY)
@@ -83,7 +83,7 @@ $(READY): requirements-dev.txt $(PROJECTS) $(C_SOURCES) | $(UV)
 	touch $@
 
 # uv takes half of pip's time. Where it or Zig has no wheel, pip installs all but the kernels.
-DEMO := -q -e ./planer_core -e ./planer_layers_basic pillow
+DEMO := -q -e ./planer_core -e ./planer_layers_basic -e ./planer_tools pillow
 .venv-demo/ready: $(PROJECTS) $(C_SOURCES)
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q uv && .venv-demo/bin/uv pip install --python .venv-demo $(DEMO) \
@@ -93,7 +93,8 @@ DEMO := -q -e ./planer_core -e ./planer_layers_basic pillow
 # The tests that need no PyTorch on another system, from wheels. TESTS takes pytest's arguments.
 SYSTEMS := windows arm pyodide oldest free-threaded
 TESTS ?= tests $(patsubst %,--ignore=tests/%,docs examples install torch_conversion)
-WHEELS = planer_core planer_layers_basic planer_layers_detection planer_native planer_onnx
+WHEELS = planer_core planer_layers_basic planer_layers_detection planer_native planer_onnx \
+	planer_tools
 EXAMPLES = 10
 test-windows: export PLANER_NATIVE_SYSTEM = windows-x86_64
 test-arm: export PLANER_NATIVE_SYSTEM = linux-arm64

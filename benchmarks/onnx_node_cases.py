@@ -16,8 +16,8 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 from packaging.version import Version
 
+from planer.onnxruntime import InferenceSession
 from planer_core import PlanerError
-from planer_onnx import InferenceSession
 
 PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
 RECORD = Path(__file__).with_suffix(".txt")

@@ -27,7 +27,7 @@ def runtime(new_environment):
 @pytest.fixture(scope="session")
 def workshop(new_environment):
     """Where models are converted and plugins are written: with PyTorch, pytest and hatchling."""
-    return new_environment(EVERYTHING).install("planer-torch")
+    return new_environment(EVERYTHING).install("planer-torch", "planer-tools")
 
 
 @pytest.fixture(scope="session")

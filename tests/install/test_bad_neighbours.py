@@ -57,7 +57,7 @@ def crowded(new_environment):
             register_plugin(space, [type("Plus", (Plus,), {})])
             rows = [("a", f"{space}.plus", (1,)), ("r", "relu", None)]
             Net().load_json(rows, [("x", ["a", "r"], "y")]).save(environment.folder / space)
-    return environment.install("planer-layers-basic", *wheels)
+    return environment.install("planer-tools", *wheels)
 
 
 def test_a_model_imports_only_the_plugins_that_it_names(crowded):

@@ -1,18 +1,20 @@
 """Every documented way to install gives a working Planer outside the checkout."""
 
 import json
+import re
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
 from hatchling.metadata.core import ProjectMetadata
 from hatchling.plugin.manager import PluginManager
 
-from planer import Net
+from planer import Net, __version__
 from support.accuracy import NETWORK, assert_matches
 from support.environments import EVERYTHING, ROOT, RUNNING, run
 
-FOLDERS = ["planer_core", "planer_layers_basic", "planer_layers_detection"]
+FOLDERS = ["planer_core", "planer_layers_basic", "planer_layers_detection", "planer_tools"]
 EXTRA_FOLDERS = ["planer_bioimageio", "planer_native", "planer_onnx", "planer_torch"]
 BUILDING = ("hatchling", "packaging", "pathspec", "trove-classifiers", "tomlkit", "ziglang")
 
@@ -84,6 +86,33 @@ def test_the_core_alone_says_what_to_install(new_environment, tmp_path):
     alone.python("from planer import *; import inspect, planer; inspect.getmembers(planer); Net")
 
 
+def test_without_the_tools_each_name_says_what_to_install(runtime):
+    runtime.python(WORKS + "    net.save('half', float16=True); print(net.plan((1, 2)))")
+    net = "planer.read_net('model')"
+    for statement in [
+        "planer.predict",
+        "from planer import run_tiled",
+        "import planer.onnxruntime",
+        "from planer.onnxruntime.capi import _pybind_state",
+        "from planer_core.testing import check_layer",
+        f"{net}.show()",
+        f"{net}.summary()",
+    ]:
+        assert "install planer-tools" in runtime.refusal(statement)
+    for command in ["planer"], ["python", "-m", "planer"]:
+        with pytest.raises(AssertionError, match=r"planer: error: .* install planer-tools"):
+            runtime.run(*command)
+
+
+def test_the_core_stays_small_and_light(wheels):
+    with zipfile.ZipFile(next(wheels.glob("planer_core-*.whl"))) as wheel:
+        texts = {name: wheel.read(name).decode() for name in wheel.namelist()}
+    assert 0 < sum(text.count("\n") for name, text in texts.items() if name.endswith(".py")) <= 7000
+    [details] = [text for name, text in texts.items() if name.endswith("/METADATA")]
+    assert re.findall(r"(?m)^Requires-Dist: (\w+)[^;\n]*$", details) == ["numpy", "pluggy"]
+    assert {path.name.split("-")[1] for path in wheels.glob("planer_*.whl")} == {__version__}
+
+
 def test_type_checkers_see_the_names_of_the_installed_wheels(runtime, tmp_path):
     (tmp_path / "use.py").write_text(
         "import planer\nfrom planer import *\n"
@@ -110,8 +139,8 @@ def installed_plugins(environment):
 def test_each_folders_wheel_installs_with_what_it_needs(new_environment, wheels):
     environment = new_environment(EVERYTHING)
     environment.install(*(next(wheels.glob(f"{folder}-*.whl")) for folder in EXTRA_FOLDERS))
-    assert installed_plugins(environment) == sorted(FOLDERS[:2] + EXTRA_FOLDERS)
-    environment = new_environment(RUNNING).install(next(wheels.glob("*_detection-*.whl")))
+    assert installed_plugins(environment) == sorted([*FOLDERS[:2], FOLDERS[3], *EXTRA_FOLDERS])
+    environment = new_environment(RUNNING).install("planer-tools", "planer-layers-detection")
     assert installed_plugins(environment) == FOLDERS
 
 
@@ -139,7 +168,7 @@ def test_pip_install_at_the_root_with_all_extras(new_environment, clone):
 def test_pip_install_from_a_git_url_brings_the_layers_and_the_kernels(new_environment, clone):
     environment = new_environment(RUNNING + BUILDING)
     environment.pip("install", "--no-compile", "--no-build-isolation", f"git+{clone.as_uri()}")
-    assert installed_plugins(environment) == [*FOLDERS, "planer_native"]
+    assert installed_plugins(environment) == sorted([*FOLDERS, "planer_native"])
     environment.python(IS_COMPILED, ROOT / "examples" / "cells")
 
 

@@ -4,9 +4,7 @@ PYTHONPATH=RELEASE/tests python tests/released/make_fixtures.py 0.1.0
 """
 
 import gzip
-import json
 import pickle
-import runpy
 import sys
 import tempfile
 from pathlib import Path
@@ -79,17 +77,7 @@ def session():
 
 
 if __name__ == "__main__":
-    stem, api = (
-        HERE / "fixtures" / sys.argv[1],
-        runpy.run_path(HERE.parent / "support/public_api.py"),
-    )
-    surface = {part: api[part]() for part in ("names", "flags", "hooks", "rules")}
-    sections = [
-        f'"{part}": {{\n'
-        + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in table.items())
-        for part, table in surface.items()
-    ]
-    Path(f"{stem}.json").write_text("{" + "\n},\n".join(sections) + "\n}}\n")
+    stem = HERE / "fixtures" / sys.argv[1]
     # Each is called first, so that whatever a call leaves behind is pickled too.
     cases = [(model, inputs, model(*inputs)) for model, inputs in callables()]
     Path(f"{stem}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(cases), mtime=0))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import planer
+import planer_tools
 from planer_bioimageio._package import Package, opened
 from planer_bioimageio._recipe import recipe
 from planer_bioimageio._tensors import Tensor, tensors
@@ -27,6 +27,7 @@ from planer_core import (
     leaves,
     read_net,
 )
+from planer_core.tools import require
 
 # bioimage.io's own defaults, which a package may change.
 _TOLERANCES = {
@@ -73,9 +74,9 @@ def _net(package: Package, converting: bool) -> Net:
         )
     made = recipe(package.description, inputs, outputs, graph.inputs[0].shape)
     if converting:  # test outputs are made without padding the halo
-        planer.set_recipe(net, made | {"sizing": made.get("sizing", {}) | {"halo": None}})
+        planer_tools.set_recipe(net, made | {"sizing": made.get("sizing", {}) | {"halo": None}})
         _check(net, package, inputs, outputs)
-    planer.set_recipe(net, made)
+    planer_tools.set_recipe(net, made)
     return net
 
 
@@ -94,7 +95,8 @@ def _bare_net(package: Package, inputs: list[Tensor], converting: bool) -> Net:
                 raise
     if may_use_script:
         example = tuple(x.astype(np.float32) for x in _test_arrays(package, inputs))
-        return planer.torch2planer(package.file(weights["torchscript"]), None, example)
+        converting = require("planer_torch", "a TorchScript model", "planer-torch")
+        return converting.torch2planer(package.file(weights["torchscript"]), None, example)
     if "torchscript" in weights:
         raise UnsupportedError(
             "its TorchScript weights can run code: open it with `planer convert`"
@@ -129,7 +131,7 @@ def _check(net: Net, package: Package, inputs: list[Tensor], outputs: list[Tenso
     except MissingFileError as error:
         warnings.warn(f"the conversion was not checked: {error}", stacklevel=1)
         return
-    results = leaves(planer.predict(net, *given), np.ndarray)
+    results = leaves(planer_tools.predict(net, *given), np.ndarray)
     for tensor, ours, theirs in zip(outputs, results, expected, strict=True):
         problem = f"{tensor.name} is not the package's test output"
         if ours.shape != theirs.shape:

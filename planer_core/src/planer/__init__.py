@@ -51,6 +51,12 @@ _LAZY = {
     "planer_core.tools.padded_sides": _GRAPHS,
     "planer_core.tools.signature": _GRAPHS,
     "planer_core.tools.with_shapes": _GRAPHS,
+    # The readers of model files, for saying what to install.
+    **dict.fromkeys((".json", ".pla"), _BASIC),
+    **dict.fromkeys((".pt", ".pt2"), "planer_torch"),
+    **dict.fromkeys((".yaml", ".yml", ".zip"), "planer_bioimageio"),
+    ".cfg": "planer_layers_detection",
+    ".onnx": "planer_onnx",
 }
 
 

@@ -1,4 +1,4 @@
-"""The names under which release 0.1.0 offered and pickled its session."""
+"""Where the pickled sessions of the first release look for their classes."""
 
 from planer_tools.onnxruntime import InferenceSession, ModelMetadata, NodeArg
 

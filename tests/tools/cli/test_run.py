@@ -121,12 +121,6 @@ def test_an_ome_file_keeps_its_name(cli):
     assert sorted(os.listdir("out")) == ["a.ome.npy", "a.ome.tif"]
 
 
-def test_released_abbreviations_still_work(cli, nets):
-    cli("run filter in/a.png --norm minmax --st 2 --c 8 --o short.npy")
-    cli("run filter in/a.png --normalize minmax --std 2 --crop 8 -o long.npy")
-    np.testing.assert_array_equal(np.load("short.npy"), np.load("long.npy"))
-
-
 def test_several_inputs_and_outputs(cli):
     np.save("b.npy", 3 * X)
     cli("run pair x.npy b.npy -o y.npz")

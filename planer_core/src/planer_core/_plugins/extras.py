@@ -29,6 +29,11 @@ def lazy(name: str) -> Any:
     return pkgutil.resolve_name("planer:_lazy")(name)
 
 
+def reader_of(suffix: str) -> str:
+    """The distribution that the table names for a model file's suffix, if it names one."""
+    return str(pkgutil.resolve_name("planer:_LAZY").get(f".{suffix}", "")).replace("_", "-")
+
+
 def lazy_names(module: str) -> Callable[[str], Any]:
     """The `__getattr__` of a module that has names in that table."""
 

@@ -23,12 +23,6 @@ _COMMANDS = {
     "plugins": "list the installed plugins and what they provide",
     "new-plugin": "write a plugin package with a layer, converters and tests",
 }
-# An abbreviation that named one of these in release 0.1.0 still does, whatever has been added.
-_FIRST_FLAGS = {
-    "planer run": "apply backend bgr crop format help labels margin mean normalize output quiet "
-    "range recursive resize scale select std tile top weights",
-    "planer convert": "arg checkpoint example float16 frontend help output quiet shape weights",
-}
 _USAGE, _INTERRUPTED = 2, 130
 
 
@@ -37,11 +31,6 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(*args, **options)
         # Otherwise `--range -1,1` reads as an unknown option.
         self._negative_number_matcher = re.compile(r"-\.?\d")
-
-    def _get_option_tuples(self, option_string: str) -> Any:
-        found = super()._get_option_tuples(option_string)
-        first = _FIRST_FLAGS.get(self.prog, "").split()
-        return [match for match in found if match[1][2:] in first] or found
 
     def error(self, message: str) -> NoReturn:
         say(f"planer: error: {message} (see `{self.prog} --help`)")

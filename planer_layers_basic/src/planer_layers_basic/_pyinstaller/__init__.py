@@ -2,7 +2,7 @@
 
 import os
 
-from planer_core.tools import list_plugins
+from planer_core.tools import registry
 
 
 def hook_folders() -> list[str]:
@@ -16,10 +16,10 @@ def collect(for_torch: bool) -> tuple[list[str], list[tuple[str, str]]]:
 
     plugins = [
         plugin
-        for plugin in list_plugins(load=False)
-        if (name := plugin["distribution"])
-        and (plugin["group"] == "planer.converters" or name == "planer-torch") == for_torch
+        for plugin in registry().plugins
+        if (name := plugin.release[0])
+        and (plugin.group == "planer.converters" or name == "planer-torch") == for_torch
     ]
-    modules = {plugin["target"].partition(":")[0].strip() for plugin in plugins}
-    distributions = {plugin["distribution"] for plugin in plugins}
+    modules = {plugin.target.partition(":")[0].strip() for plugin in plugins}
+    distributions = {str(plugin.release[0]) for plugin in plugins}
     return sorted(modules), [pair for name in sorted(distributions) for pair in copy_metadata(name)]
