@@ -13,10 +13,10 @@ from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel, padded, sliding
 from planer_layers_basic._kernels.conv.geometry import Geometry
 from planer_layers_basic._kernels.ops.steps import by_channel
-from planer_layers_basic._kernels.runtime import calls, memory
+from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
-from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._kernels.runtime.tape import Tape, einsum
 from planer_layers_basic._support.arrays import along
 from planer_layers_basic._support.windows import Axis
 
@@ -118,7 +118,7 @@ class Depthwise(ConvKernel, Banded):
             first = view[along(across, slice(start, None))] if start else view
             runs = memory.strided(first, (*outer, count, *taps.shape), strides)
             rows = out[..., start : start + count * pixels, :].reshape(*outer, count, -1)
-            tape(calls.einsum, self.subscripts, runs, taps, rows)
+            tape(einsum, self.subscripts, runs, taps, rows)
 
 
 class Scaling(ConvKernel, Banded):

@@ -17,16 +17,15 @@ from planer_core import Array
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
 from planer_layers_basic._kernels.conv.winograd_tiles import Block, Tiles
 from planer_layers_basic._kernels.ops.product import Product
-from planer_layers_basic._kernels.runtime import calls
 from planer_layers_basic._kernels.runtime.bands import length, overlap, split
 from planer_layers_basic._kernels.runtime.memory import empty, shaped
-from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._kernels.runtime.tape import Tape, einsum
 
 _WIDEST_RATIO = 32**2  # of a tile's largest energy to that of each of its windows
 _FAINT = 1e-30  # below this energy, squares underflow
 _AT_ONCE = 192  # outputs, whose patches stay in the cache
 
-_energies = partial(calls.einsum, "...c,...c->...")
+_energies = partial(einsum, "...c,...c->...")
 
 
 class Reach:

@@ -14,9 +14,11 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.ops import gates
-from planer_layers_basic._kernels.runtime import calls, memory
+from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import bands
 from planer_layers_basic._kernels.runtime.tape import TEMPORARY, Tape
+
+_NUMPY_2 = int(np.__version__.partition(".")[0]) >= 2
 
 _LONG_RUN = 512  # channels that are a long enough inner loop on their own
 _ROOT_6 = math.sqrt(6)
@@ -78,8 +80,8 @@ def _bounded(function: Any, tape: Tape, x: Array, y: Array, bound: Array | float
 
 def _clip(tape: Tape, x: Array, y: Array, low: float, high: float) -> None:
     # `maximum` has the quicker loop, and `clip` starts sooner. In NumPy 1, `clip` is scalar code.
-    if calls.NUMPY_2 and (high < math.inf or y.size <= 2 * memory.CACHED):
-        tape(calls.clip, x, low, high, y)
+    if _NUMPY_2 and (high < math.inf or y.size <= 2 * memory.CACHED):
+        tape(np.ndarray.clip, x, low, high, y)
         return
     _bounded(np.maximum, tape, x, y, low)
     if high < math.inf:

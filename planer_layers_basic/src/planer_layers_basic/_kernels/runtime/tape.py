@@ -84,6 +84,11 @@ def _as_items(x: Array, axes: int, run: int) -> Array:
     return memory.strided(x, x.shape[:axes], x.strides[:axes], f"V{run}")
 
 
+def einsum(subscripts: str, first: Array, second: Array, out: Array) -> None:
+    """`np.einsum` as a tape calls it, with the result last."""
+    np.einsum(subscripts, first, second, out=out)
+
+
 def assign(source: Any, out: Array) -> None:
     out[...] = source
 
