@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 import re
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -165,26 +163,17 @@ def _discover() -> Iterator[Plugin]:
                 yield Plugin(entry.group, entry.name, entry.value, entry.load, release)
 
 
-def _path_state() -> list[tuple[str, int]]:
-    """Changes when a folder joins the path, or pip adds something to one."""
-    state = []
-    for folder in sys.path:
-        with suppress(OSError, TypeError):
-            state.append((folder, os.stat(folder or ".").st_mtime_ns))
-    return state
-
-
 class Registry:
     """The plugins of this process. `discover=False` starts without the installed ones."""
 
     def __init__(self, discover: bool = True) -> None:
-        self._scanned = _path_state() if discover else None
+        self._discovers = discover
         # Replaced whole and never edited, so that readers need no lock.
         self.plugins: list[Plugin] = list(_discover()) if discover else []
 
     def refresh(self) -> None:
-        """Notice what was installed since the last look, as in a notebook after `%pip install`."""
-        if self._scanned is None or self._scanned == (state := _path_state()):
+        """Look again, as a notebook needs after `%pip install`. It takes a few milliseconds."""
+        if not self._discovers:
             return
         importlib.invalidate_caches()
         found = list(_discover())
@@ -193,7 +182,6 @@ class Registry:
             kept = [plugin for plugin in self.plugins if plugin._manager is not None]
             keys = {(plugin.group, plugin.name, plugin.target) for plugin in kept}
             self.plugins = kept + [p for p in found if (p.group, p.name, p.target) not in keys]
-            self._scanned = state
 
     def group(self, group: str) -> list[Plugin]:
         """A group's plugins by name, with `basic` last so that others may come before it."""
