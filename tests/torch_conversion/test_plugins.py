@@ -182,3 +182,13 @@ def test_a_misnamed_parameter_is_told_the_right_name():
     register_plugin("acme", [converter(Gate, name="gate")(lambda builder, input, shift: input)])
     with pytest.raises(UnsupportedError, match="rename its parameter `input` to `x`"):
         convert(Gate())
+
+
+def test_a_converter_may_use_operators():
+    @converter("capture_test::cube")
+    def formula(builder, x, gain):
+        one = (abs(x) + 1) / (1 + abs(-x))
+        return np.float32([gain]) * x**2 * (2 - one) * x - (x % 1 + x // 1 - x)
+
+    register_plugin("mine", [formula])
+    check_converter(Wrap(lambda x: cube(x, 0.5)), torch.randn(SHAPE), rule="mine.formula")

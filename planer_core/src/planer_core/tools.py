@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from planer_core._contract.arithmetic import Arithmetic
 from planer_core._contract.deferred import (
     WEIGHTS,
     Deferred,
@@ -12,9 +13,9 @@ from planer_core._contract.deferred import (
     default_arguments,
 )
 from planer_core._contract.errors import PluginError, closest, describe, printable
-from planer_core._contract.graph import Names, inner_graphs, nested_nodes
+from planer_core._contract.graph import CONVERTING, Names, inner_graphs, nested_nodes
 from planer_core._contract.layer import Recorder, apply, has_own_load, stored_weights
-from planer_core._contract.pattern import pattern_size, unhandled_arguments
+from planer_core._contract.pattern import pattern_ops, pattern_size, unhandled_arguments
 from planer_core._contract.shapes import shape_problem
 from planer_core._contract.weights import frozen
 from planer_core._files.format import saved_files, weights_path
@@ -41,9 +42,11 @@ from planer_core._run.specializing import evaluate, specialize
 __getattr__ = lazy_names(__name__)
 __all__ = [
     "CONVERTERS",
+    "CONVERTING",
     "LAYERS",
     "OPTIMIZERS",
     "WEIGHTS",
+    "Arithmetic",
     "Deferred",
     "Executor",
     "Names",
@@ -63,6 +66,7 @@ __all__ = [
     "model_files",
     "nested_nodes",
     "parse_json",
+    "pattern_ops",
     "pattern_size",
     "printable",
     "read_trusted",

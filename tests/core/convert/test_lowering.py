@@ -237,3 +237,38 @@ def test_a_rule_for_another_overload_is_no_fault():
         lower(graph, GROUP)
     offer("basic", converter("a", name="a")(lambda builder, input, other: input))
     assert not lower(graph, GROUP).faults
+
+
+@pytest.mark.parametrize(
+    "target", ["aten.add", "aten::add.Tensor", "aten:add", "", Op("a", Op("aten.add", X))]
+)
+def test_a_target_that_no_op_can_have_is_refused(target):
+    with pytest.raises(InputError, match="no op can be named"):
+        converter(target)
+
+
+def test_the_error_names_the_rules_that_declined_or_nearly_matched():
+    def forgetful(builder, input):
+        builder.add(Plus(1), input)
+
+    offer(
+        "mine",
+        converter("snake")(forgetful),
+        converter("snake", name="shy")(lambda builder, input: None),
+        adding("audio::Snake", 0, "misspelt"),
+        adding(Op("b", Op("snake", X)), 0, "longer"),
+        adding("other", 0, "unrelated"),
+    )
+    with pytest.raises(UnsupportedError) as caught:
+        run(chain("snake"))
+    assert str(caught.value).splitlines()[2:-1] == [
+        "    mine.forgetful: added layers, but returned None",
+        "    mine.shy: returned None",
+        "    mine.longer: its pattern has this op, but does not match here",
+        "    mine.misspelt: is for audio::Snake, which is spelled otherwise",
+    ]
+
+
+def test_values_take_operators_only_in_a_converter():
+    with pytest.raises(InputError, match="inside a converter"):
+        Value() + 1

@@ -1,13 +1,18 @@
 """The `converter` decorator, which ties a function to the source ops that it converts."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from planer_core._contract.errors import InputError
-from planer_core._contract.pattern import Op
+from planer_core._contract.layer import Layer
+from planer_core._contract.pattern import Op, pattern_ops
+
+# A bare word is for importers whose ops have no namespace. ONNX's domains have dots.
+_OP_NAME = re.compile(r"module::\S+|[^:\s]+::[^.:\s]+|[^.:\s]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,8 @@ def converter(
     value (a tuple for several). It declines by returning None, or by raising UnsupportedError with
     the reason. An op whose other arguments are not at their defaults is not offered to it.
     """
+    if any(isinstance(target, type) and issubclass(target, Layer) for target in targets):
+        raise InputError("@converter(...) takes what it converts, not the layer that it makes")
     ops = tuple(
         f"module::{target.__module__}.{target.__qualname__}" if isinstance(target, type) else target
         for target in targets
@@ -50,3 +57,9 @@ def _check_targets(targets: Any) -> None:
         isinstance(target, (str, Op)) for target in targets
     ):
         raise InputError("@converter(...) takes op names, Op patterns or module classes")
+    for op in *targets, *pattern_ops(targets):
+        if isinstance(op, str) and not _OP_NAME.fullmatch(op):
+            raise InputError(
+                f"no op can be named {op!r}: write namespace::name without an overload, "
+                "as in 'aten::add'"
+            )

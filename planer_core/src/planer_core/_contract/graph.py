@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from planer_core._contract.errors import printable
+from planer_core._contract.arithmetic import Arithmetic
+from planer_core._contract.errors import InputError, printable
 from planer_core._contract.layer import Layer
 from planer_core._contract.pickling import PickledByPublicName
 from planer_core._contract.trees import leaves, map_leaves
 
 _VALUES_SHOWN = 6
+CONVERTING: ContextVar[Any] = ContextVar("the builder of the converter that is running")
 
 
 @dataclass(eq=False)
-class Value(PickledByPublicName):
+class Value(Arithmetic, PickledByPublicName):
     """An array that flows through a graph. Values are compared by identity.
 
     `shape` is None where even the rank is unknown, and holds None for each size that is unknown
-    or may change. `constant` is set where the contents are known before the net runs.
+    or may change. `constant` is set where the contents are known before the net runs. Inside a
+    converter, `+`, `*` and the like add the basic layers that compute them.
     """
 
     name: str = ""
@@ -36,6 +40,11 @@ class Value(PickledByPublicName):
             self.shape, self.dtype = self.constant.shape, self.constant.dtype
         elif self.dtype is not None:
             self.dtype = np.dtype(self.dtype)
+
+    def _apply(self, kind: str, arguments: tuple[Any, ...], operands: list[Any]) -> Any:
+        if (builder := CONVERTING.get(None)) is None:
+            raise InputError("values take operators only inside a converter: use builder.add here")
+        return builder._add_basic(kind, arguments, operands)
 
 
 @dataclass(eq=False)

@@ -151,6 +151,16 @@ def pattern_size(pattern: Any) -> int:
     return sum(map(pattern_size, pattern)) if isinstance(pattern, (list, tuple)) else 0
 
 
+def pattern_ops(pattern: Any) -> Iterator[str | type]:
+    """Every op that occurs in the pattern."""
+    for part in leaves(pattern, (Op, OneOf)):
+        if isinstance(part, Op):
+            yield from part.ops
+        yield from pattern_ops(
+            part.options if isinstance(part, OneOf) else [part._args, part._named]
+        )
+
+
 def unhandled_arguments(node: Node, handled: Sequence[str]) -> list[str]:
     """The arguments outside `handled` that differ from their defaults."""
     return [

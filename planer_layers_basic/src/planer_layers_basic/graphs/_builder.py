@@ -18,7 +18,7 @@ from planer_core import (
     leaves,
     map_leaves,
 )
-from planer_core.tools import WEIGHTS, Deferred, Slot, assign_weights, evaluate, frozen
+from planer_core.tools import WEIGHTS, Deferred, Slot, assign_weights, evaluate, frozen, registry
 
 # Folding may add this many values to the model; more, and the layer is cheaper than its result.
 _FOLDING_GROWTH = 1 << 16
@@ -154,6 +154,10 @@ class Builder:
         if self._lower is None:
             raise InputError("only the builder that a converter is given can lower a graph")
         return self._lower(source)
+
+    def _add_basic(self, kind: str, arguments: tuple[Any, ...], operands: list[Any]) -> Any:
+        layer: Any = registry().layer_class(kind)
+        return self.add(layer(*arguments), *operands)
 
     def _translate(self, tree: Any) -> Any:
         return map_leaves(tree, Value, lambda value: self._values.get(value, value))

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from planer_core import Graph, Layer, Node, PlanerError, UnsupportedError, Value, leaves, map_leaves
-from planer_core.tools import Recorder, describe, registry
+from planer_core.tools import Arithmetic, Recorder, describe, registry
 from planer_layers_basic.graphs._builder import Builder
 
 
@@ -45,20 +45,14 @@ def _basic(kind: str, *arguments: Any) -> Any:
     return cls(*arguments)
 
 
-def _arithmetic(kind: str, *arguments: Any) -> tuple[Callable[..., Any], ...]:
-    def plain(self: Proxy, other: Any) -> Any:
-        return self._record(_basic(kind, *arguments), [self, other])
-
-    def reflected(self: Proxy, other: Any) -> Any:
-        return self._record(_basic(kind, *arguments), [other, self])
-
-    def in_place(self: Proxy, other: Any) -> Proxy:
+def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Proxy, Any], Proxy]:
+    def write(self: Proxy, other: Any) -> Proxy:
         if self._shares_memory:
             raise _cannot_capture("a write in place to an array that shares memory with a slice")
-        self._value = plain(self, other)._value
+        self._value = compute(self, other)._value
         return self
 
-    return plain, reflected, in_place
+    return write
 
 
 def _unsupported(what: str) -> Callable[..., NoReturn]:
@@ -68,10 +62,8 @@ def _unsupported(what: str) -> Callable[..., NoReturn]:
     return fail
 
 
-class Proxy(Recorder):
-    """Stands for an array. The arithmetic is done by the basic plugin's layers of these kinds."""
-
-    __array_ufunc__ = None  # makes `array * proxy` defer to the proxy
+class Proxy(Arithmetic, Recorder):
+    """Stands for an array."""
 
     def __init__(self, recording: _Recording, value: Value) -> None:
         self._recording, self._value, self._shares_memory = recording, value, False
@@ -82,14 +74,12 @@ class Proxy(Recorder):
         results = self._recording.add(layer, inputs, layer.result_count)
         return results[0] if layer.result_count == 1 else tuple(results)
 
-    __add__, __radd__, __iadd__ = _arithmetic("add")
-    __sub__, __rsub__, __isub__ = _arithmetic("sub")
-    __mul__, __rmul__, __imul__ = _arithmetic("mul")
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("div", "floor")
-    __mod__, __rmod__, __imod__ = _arithmetic("mod")
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
-    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    def _apply(self, kind: str, arguments: tuple[Any, ...], operands: list[Any]) -> Any:
+        return self._record(_basic(kind, *arguments), operands)
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
+    __itruediv__, __ifloordiv__ = map(_in_place, (operator.truediv, operator.floordiv))
+    __imod__, __imatmul__, __ipow__ = map(_in_place, (operator.mod, operator.matmul, operator.pow))
     __bool__ = __float__ = __int__ = _unsupported("a Python value taken from an array")
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _unsupported("a comparison")
     __iter__ = __len__ = _unsupported("len(), or unpacking a layer that lacks a result_count,")
@@ -98,12 +88,6 @@ class Proxy(Recorder):
 
     def __pos__(self) -> Proxy:
         return Proxy(self._recording, self._value)
-
-    def __neg__(self) -> Any:
-        return self._record(_basic("neg"), [self])
-
-    def __abs__(self) -> Any:
-        return self._record(_basic("unary", "abs"), [self])
 
     def __getitem__(self, key: Any) -> Any:
         parts = list(key) if isinstance(key, tuple) else [key]

@@ -18,8 +18,10 @@ from planer_core import (
 )
 from planer_core.tools import (
     CONVERTERS,
+    CONVERTING,
     closest,
     describe,
+    pattern_ops,
     pattern_size,
     registry,
     unhandled_arguments,
@@ -27,6 +29,7 @@ from planer_core.tools import (
 from planer_layers_basic.graphs._builder import Builder
 
 _GUIDE = 'To add one, see "Write a converter" in CONTRIBUTING.md, or run `planer new-plugin NAME`.'
+_Rules = dict[Any, list[tuple[str, Converter, str | Op]]]  # by the op at which each is tried
 
 
 class Applied(NamedTuple):
@@ -104,7 +107,7 @@ class _Lowering:
         self.inner_report: list[Applied] = []
         self.computed = set(source.inputs)
         self.unconverted: dict[Node, list[str]] = {}
-        self.rules: dict[Any, list[tuple[str, Converter, str | Op]]] = {}
+        self.rules: _Rules = {}
         rules = [(name, c, target) for name, c in converters.items() for target in c.targets]
         for rule in sorted(rules, key=lambda rule: -(pattern_size(rule[2]) or 1)):
             for op in rule[2].ops if isinstance(rule[2], Op) else (rule[2],):
@@ -149,7 +152,7 @@ class _Lowering:
     def attempt(
         self, node: Node, rule_name: str, rule: Converter, target: str | Op
     ) -> tuple[Node, ...]:
-        """The nodes that the rule converted; none if it does not match or declines."""
+        """The nodes that the rule converted; none if its pattern does not match."""
         takes_all = any(p.kind is p.VAR_KEYWORD for p in rule._parameters)
         names = [p.name for p in rule._parameters if p.kind is not p.VAR_KEYWORD]
         covered, offered = (node,), node.args
@@ -171,9 +174,14 @@ class _Lowering:
             raise InputError(_renaming(misnamed, offered))
         arguments = {k: v for k, v in offered.items() if takes_all or k in names}
         mark = len(self.builder._nodes)
-        result = rule.function(self.builder, **self.translate(arguments))
+        outer = CONVERTING.set(self.builder)
+        try:
+            result = rule.function(self.builder, **self.translate(arguments))
+        finally:
+            CONVERTING.reset(outer)
         if result is None:
-            return ()
+            forgot = len(self.builder._nodes) > mark
+            raise UnsupportedError("added layers, but returned None" if forgot else "returned None")
         pairs = dict(self.paired(node, self.translate(result)))
         added = self.builder._nodes[mark:]
         fresh = {value for layer in added for value in layer.outputs}
@@ -236,7 +244,7 @@ class _Lowering:
     def finish(self, failures: list[PluginError]) -> Lowered:
         graph, report, unconverted = self.result()
         if unconverted:
-            raise UnsupportedError(_explain(unconverted, failures))
+            raise UnsupportedError(_explain(unconverted, self.rules, failures))
         faults = tuple(f"the rule {rule} was skipped: {why}" for rule, why in self.faults.items())
         for fault in faults:
             import logging
@@ -273,7 +281,23 @@ def _show(argument: Any) -> str:
     return "<tensor>" if isinstance(argument, Value) else repr(argument)
 
 
-def _explain(unconverted: dict[Node, list[str]], failures: list[PluginError]) -> str:
+def _near_misses(op: str, rules: _Rules) -> Iterator[str]:
+    """The plugins' rules that may have been meant for an op."""
+    for last, listed in rules.items():
+        for name, _, target in listed:
+            if name.startswith("basic."):
+                continue
+            if op in pattern_ops(target):
+                yield f"{name}: its pattern has this op, but does not match here"
+            elif last != op and closest(_bare(op), [_bare(str(last))], 0.8):
+                yield f"{name}: is for {last}, which is spelled otherwise"
+
+
+def _bare(op: str) -> str:
+    return op.rpartition("::")[2].lower()
+
+
+def _explain(unconverted: dict[Node, list[str]], rules: _Rules, failures: list[PluginError]) -> str:
     counts = Counter(node.op for node in unconverted)
     lines = [f"the model has {len(counts)} unsupported op{'s' * (len(counts) > 1)}:"]
     for op, count in counts.items():
@@ -282,6 +306,8 @@ def _explain(unconverted: dict[Node, list[str]], failures: list[PluginError]) ->
         more = f" and {len(places) - 3} more" if len(places) > 3 else ""
         lines.append(f"  {op} ({count}x) in {', '.join(places[:3])}{more}")
         reasons = dict.fromkeys(reason for node in nodes for reason in unconverted[node])
-        lines += [f"    {reason}" for reason in list(reasons)[:5]]
+        tried = {reason.split()[0].rstrip(":") for reason in reasons}
+        near = dict.fromkeys(m for m in _near_misses(op, rules) if m.split(": ")[0] not in tried)
+        lines += [f"    {reason}" for reason in (*list(reasons)[:5], *list(near)[:5])]
     lines += [f"A converter may be missing because {failure}" for failure in failures]
     return "\n".join([*lines, _GUIDE])
