@@ -10,6 +10,7 @@ import pytest
 import planer
 
 RELEASES = sorted(Path(__file__).parent.glob("fixtures/*.pickle.gz"))
+SESSIONS = sorted(Path(__file__).parent.glob("fixtures/*.session.pickle"))
 RELEASED_CLASSES = 94 + 8  # basic and detection
 
 
@@ -54,9 +55,10 @@ def test_they_pickle_and_save_again(cases, tmp_path):
             assert_same(planer.read_net(tmp_path / "net")(*inputs), expected, label)
 
 
-def test_a_pickled_session_keeps_its_description():
+@pytest.mark.parametrize("path", SESSIONS, ids=lambda path: path.name)
+def test_a_pickled_session_keeps_its_description(path):
     pytest.importorskip("onnx")
-    session = pickle.loads((RELEASES[0].parent / "0.1.0.session.pickle").read_bytes())
+    session = pickle.loads(path.read_bytes())
     assert session.run(["y"], {"x": np.ones((1, 2))})[0].tolist() == [[-1, -1]]
     assert session.get_outputs()[0].shape == ["batch", 2]
     assert session.get_modelmeta().custom_metadata_map == {"alphabet": "abc"}
