@@ -32,6 +32,8 @@ _LAZY = {
     "configure": _BASIC,
     "predict": "planer_tools",
     "set_recipe": "planer_tools",
+    "read_image": "planer_tools",
+    "write_image": "planer_tools",
     "run_tiled": "planer_tools",
     "InferenceSession": "planer_tools.onnxruntime",
     "torch2planer": "planer_torch",
@@ -43,6 +45,7 @@ _LAZY = {
     "Net.to_networkx": "planer_tools",
     "__main__.main": "planer_tools._cli",
     "onnxruntime.alias": "planer_tools.onnxruntime._aliases",
+    "planer_core.testing.check_format": "planer_tools.testing",
     "planer_core.testing.check_layer": "planer_tools.testing",
     "planer_core.Builder": _GRAPHS,
     "planer_core.Lowered": _GRAPHS,
@@ -77,8 +80,10 @@ if TYPE_CHECKING:
     from planer_layers_basic import *  # noqa: F403
     from planer_layers_detection import Detector as Detector
     from planer_tools import predict as predict
+    from planer_tools import read_image as read_image
     from planer_tools import run_tiled as run_tiled
     from planer_tools import set_recipe as set_recipe
+    from planer_tools import write_image as write_image
     from planer_tools.onnxruntime import InferenceSession as InferenceSession
     from planer_torch import torch2planer as torch2planer
 

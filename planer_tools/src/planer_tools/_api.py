@@ -1,6 +1,6 @@
 """The public names of `planer_tools`."""
 
-from planer_tools._images import Image
+from planer_tools._images import Format, Image, Scale, read_image, write_image
 from planer_tools._recipes.options import set_recipe
 from planer_tools._recipes.predictor import predict
 from planer_tools._reports.drawing import show
@@ -10,12 +10,16 @@ from planer_tools._reports.summary import summary
 from planer_tools._tiling import run_tiled
 
 __all__ = [
+    "Format",
     "Image",
+    "Scale",
     "predict",
     "profile",
+    "read_image",
     "run_tiled",
     "set_recipe",
     "show",
     "summary",
     "to_networkx",
+    "write_image",
 ]

@@ -14,6 +14,7 @@ from typing import Any
 
 from planer_core import FileError, InputError
 from planer_core.tools import replacing as replacing
+from planer_tools._errors import option
 
 _opened: ContextVar[list[Path]] = ContextVar("opened")
 _TICK_NS, _TICKS = 100, 10**6  # Windows keeps times to 100 ns, and a signature fills 0.1 s of them
@@ -44,7 +45,9 @@ def protect_inputs(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     }
     for path in outputs:
         if (found := identity(path)) is not None and found in protected:
-            raise InputError(f"that would overwrite the input {protected[found]}: change -o")
+            raise InputError(
+                f"that would overwrite the input {protected[found]}: change {option('out')}"
+            )
 
 
 @contextmanager

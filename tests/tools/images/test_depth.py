@@ -76,7 +76,7 @@ def test_floats_reach_8_bits(level, expected):
     picture[0, :2] = 1e6, np.nan
     tifffile.imwrite("a.tif", picture)
     assert in_8_bits("a.tif")[25, 25] == pytest.approx(expected)
-    assert in_8_bits(picture)[25, 25] == pytest.approx(expected if level < 255 else level)
+    assert in_8_bits(picture)[25, 25] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("method", ["percentile", "minmax"])

@@ -36,7 +36,12 @@ def test_an_ome_set_with_a_file_for_each_position(monkeypatch, compression, is_l
     for k in 0, 2:
         np.testing.assert_array_equal(open_image(f"{k}.ome.tif"), stacks)
     Path("0.ome.tif").unlink()
-    assert open_image("2.ome.tif", series=1).calibration["Z"].step == 3
+    for series in None, 0:
+        with pytest.raises(planer.InputError, match=r"lacks files.*0.ome.tif.*\[1, 2\]"):
+            open_image("2.ome.tif", series=series)
+    last = open_image("1.ome.tif", series=2)
+    np.testing.assert_array_equal(last, stacks[2])
+    assert last.calibration["Z"].step == 3
 
 
 @pytest.mark.parametrize("other", [{"PhysicalSizeX": 2}, {"Channel": {"Name": ["GFP"]}}])
@@ -45,7 +50,7 @@ def test_scenes_that_differ_are_not_one_stack(other):
     with tifffile.TiffWriter("a.ome.tif") as file:
         for metadata in usual, usual | other:
             file.write(levels(8, 9), metadata=metadata)
-    with pytest.raises(planer.InputError, match="scenes differ.*--series"):
+    with pytest.raises(planer.InputError, match="scenes differ.*`series"):
         open_image("a.ome.tif")
 
 

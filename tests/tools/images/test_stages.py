@@ -112,9 +112,9 @@ def test_an_output_may_have_its_channels_elsewhere_than_the_input():
     "net", [unchanged(), chain(p.Conv2d(1, 2, 1, 1), p.Index([[None, None, 1], 0]))]
 )
 def test_one_channel_has_no_best(net):
-    with pytest.raises(p.InputError, match="over one channel.*--threshold"):
+    with pytest.raises(p.InputError, match="over one channel.*`threshold"):
         through(net, noise(6, 7), (), stages(apply="argmax"))
-    with pytest.raises(p.InputError, match="over one channel.*--threshold"):
+    with pytest.raises(p.InputError, match="over one channel.*`threshold"):
         through(net, noise(6, 7), (), stages(apply="softmax"))
 
 
@@ -123,12 +123,12 @@ def test_planes_without_a_channel_axis_are_resized_and_cropped(shape):
     x, before = noise(*shape), stages(resize=6, crop=4)
     expected = seen(x.reshape(-1, 1, 12, 16), before=before).reshape(*shape[:-2], 4, 4)
     np.testing.assert_array_equal(seen(x, (None,) * len(shape), before), expected)
-    with pytest.raises(p.InputError, match="--resize needs an image"):
+    with pytest.raises(p.InputError, match="`resize` needs an image"):
         seen(noise(9), (None,), before)
 
 
 def test_a_stack_in_an_array_asks_for_its_axes():
-    with pytest.raises(p.InputError, match="--axes, as in ZYX"):
+    with pytest.raises(p.InputError, match="axes=.ZYX"):
         seen(noise(5, 6, 7))
     assert seen(noise(5, 6, 7), axes="ZYX").shape == (5, 1, 6, 7)
 
@@ -210,7 +210,7 @@ def test_arrays_that_are_not_images(shape):
     [
         ("scale", "has a kind"),
         ({"kind": ["scale"]}, "has a kind"),
-        ({"kind": "scale"}, "--scale takes numbers; got None"),
+        ({"kind": "scale"}, "`scale` takes numbers; got None"),
         ({"kind": "std", "value": [1, 0]}, "cannot be 0"),
         ({"kind": "mean", "value": float("nan")}, "takes numbers"),
         ({"kind": "crop", "value": [1, 2, 3]}, "one size, or a height and a width"),
@@ -226,7 +226,7 @@ def test_malformed_stages(stage, cause):
 
 
 def test_a_volume_of_one_size_suggests_a_window():
-    with pytest.raises(p.InputError, match="add --resize 8x8, or --window 4x8x8"):
+    with pytest.raises(p.InputError, match=r"add resize=\(8, 8\), or window=\(4, 8, 8\)"):
         seen(noise(5, 9, 9), (1, 1, 4, 8, 8), axes="ZYX")
     assert seen(noise(5, 9, 9), VOLUME, axes="ZYX", sizing={"window": [4, 8, 8]}).shape == (
         1,

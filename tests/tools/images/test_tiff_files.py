@@ -41,7 +41,7 @@ def test_channels_by_name_or_number(kind):
     np.testing.assert_array_equal(seen("a.tif", COLOUR, channels=[2, 0, 2]), x[:, [2, 0, 2]])
     with pytest.raises(p.InputError, match="no channel 'RFP': it has 0 'DAPI', 1 'GFP', 2 '488'"):
         seen("a.tif", channels=["RFP"])
-    with pytest.raises(p.InputError, match="3 channel.*takes 1: pick with --channels.*DAPI"):
+    with pytest.raises(p.InputError, match="3 channel.*takes 1: pick with `channels.*DAPI"):
         seen("a.tif")
 
 
@@ -57,7 +57,7 @@ def test_channels_by_name_or_number(kind):
 )
 def test_axes_settle_an_ambiguous_file(shape, options, model, axes, expected):
     tifffile.imwrite("a.tif", x := noise(*shape), **options)
-    with pytest.raises(p.InputError, match="--axes"):
+    with pytest.raises(p.InputError, match="axes[=`]"):
         seen("a.tif", model)
     np.testing.assert_array_equal(seen("a.tif", model, axes=axes), x.reshape(expected))
 
@@ -124,7 +124,7 @@ def described(kind, old, new):
     ],
 )
 def test_a_description_that_does_not_fit_is_not_passed_over(kind, old, new, message):
-    with pytest.raises(p.InputError, match=f"{message}.*--axes"):
+    with pytest.raises(p.InputError, match=f"{message}.*`axes"):
         described(kind, old, new)
     pages = noise(3, 2, 6, 7).reshape(6, 6, 7)
     np.testing.assert_array_equal(open_image("a.tif", axes="ZYX"), pages)
@@ -153,7 +153,7 @@ def test_images_of_different_sizes_need_a_choice():
     with tifffile.TiffWriter("a.tif", ome=True) as file:
         for side in 8, 9:
             file.write(noise(side, side), metadata={"PhysicalSizeX": side})
-    with pytest.raises(p.InputError, match=r"\(0: 8x8, 1: 9x9\): pick one with --series"):
+    with pytest.raises(p.InputError, match=r"\(0: 8x8, 1: 9x9\): pick one with `series"):
         seen("a.tif")
     assert open_image("a.tif", series=1).calibration["X"].step == 9
 
@@ -162,7 +162,7 @@ def test_the_places_of_an_ome_file_are_not_one_volume():
     with tifffile.TiffWriter("a.tif", ome=True) as file:
         for plane in noise(2, 8, 8):
             file.write(plane)
-    with pytest.raises(p.InputError, match="have no Z: name them with --axes"):
+    with pytest.raises(p.InputError, match="have no Z: name them with `axes"):
         seen("a.tif", VOLUME)
     assert seen("a.tif", VOLUME, axes="ZYX").shape == (1, 1, 2, 8, 8)
 

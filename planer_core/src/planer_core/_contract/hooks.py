@@ -101,3 +101,8 @@ def planer_source(name: str, options: Mapping[str, Any], note: Callable[[str], N
 @hookspec
 def planer_task() -> type | None:
     """Return a subclass of `planer_tools.Task`, which has this hook. Group: `planer.tasks`."""
+
+
+@hookspec
+def planer_format() -> Any:
+    """Return a `planer_tools.Format`, which has this hook. Group: `planer.formats`, by suffix."""

@@ -8,11 +8,12 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextvars import copy_context
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 from planer_tools._cli.console import say
-from planer_tools._errors import explain
+from planer_tools._errors import explain, in_command
 
 _COMMANDS = {
     "convert": "convert a model into Planer's format, with the recipe for its use",
@@ -54,6 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    return copy_context().run(_run, argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    in_command.set(True)
     try:
         arguments = _parser().parse_args(argv)
     except SystemExit as stop:

@@ -9,6 +9,7 @@ import numpy as np
 from planer_core import Array, Graph, InputError, PlanerError, Shape, check_shape
 from planer_core.tools import specialize
 from planer_layers_basic.graphs import with_shapes
+from planer_tools._errors import option
 from planer_tools._images.alpha import on_its_ground
 from planer_tools._images.image import UNNAMED, Image
 from planer_tools._images.lazy import mapped, regrouped, taken
@@ -108,7 +109,7 @@ class Inlet:
             if wanted and self.rank > 3 and not accepted + fitting:
                 raise InputError(
                     f"the model takes {wanted} channel(s) as {self.axes(self.rank)}, and it has "
-                    f"shape {image.shape}: name its axes with --axes, as in ZYX for a stack"
+                    f"shape {image.shape}: name its axes as in {option('axes', 'ZYX')} for a stack"
                 )
             x = [*accepted, *fitting, *arrays][0]
         return replace(image, pixels=x, axes=self.axes(len(x.shape)))
@@ -119,7 +120,7 @@ class Inlet:
         if not self.takes_pictures:
             raise InputError(
                 f"the model takes {self.rank} axes, not pictures: give a .npy file, or name them "
-                "with --model-axes, as in NYX"
+                f"as in {option('model_axes', 'NYX')}"
             )
         spatial = spatial_letters(axes)
         channel = "S" if "S" in image.axes else "C"
@@ -155,8 +156,8 @@ class Inlet:
                 wanted = own
         if own == 1 < wanted and any(image.stack.get(axis) == wanted for axis in UNNAMED):
             raise InputError(
-                f"it does not say whether its {wanted} planes are channels or slices: add --axes, "
-                f"as in {image.source_axes.translate({ord(UNNAMED[0]): 'C'})}"
+                f"it does not say whether its {wanted} planes are channels or slices: add "
+                + option("axes", image.source_axes.replace(UNNAMED[0], "C"))
             )
         if image.has_alpha and wanted == own + 1 != 3:
             return image
@@ -168,8 +169,8 @@ class Inlet:
             x = x if positions == list(range(image.shape[1])) else taken(x, 1, positions)
         else:
             advice = (
-                f": pick with --channels from {listed_channels(image.channels, own)}, or say what "
-                f"its axes ({image.source_axes}) are with --axes"
+                f": pick with {option('channels')} from {listed_channels(image.channels, own)}, "
+                f"or say what its axes ({image.source_axes}) are with {option('axes')}"
             )
             raise InputError(
                 f"it has {own} channel(s), and the model takes {wanted}{advice * (own > wanted)}"
@@ -192,5 +193,5 @@ def _with_depth(image: Image, spatial: str) -> str:
         return image.axes.replace(unnamed[0], missing[0])
     raise InputError(
         f"the model takes {spatial} volumes, and its axes, {image.axes} of shape {image.shape}, "
-        f"have no {missing[0]}: name them with --axes"
+        f"have no {missing[0]}: name them with {option('axes')}"
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from planer_tools._images.image import Image, Place, Scale
+from planer_tools._images.image import Image, Scale
 
 _PIXEL_SCALE, _TIE_POINTS, _MATRIX, _KEYS, _NO_DATA = 33550, 33922, 34264, 34735, 42113
 _TYPES = {_PIXEL_SCALE: "d", _TIE_POINTS: "d", _MATRIX: "d", _KEYS: "H", 34736: "d", 34737: "s"}
@@ -19,25 +19,26 @@ def with_geotiff_tags(image: Image, tags: Any) -> Image:
         return image
     x, y = (image.calibration.get(axis, Scale(1.0)) for axis in "XY")
     calibration = {**image.calibration, "X": x, "Y": y}
-    return replace(image, calibration=calibration, place=Place(found, x, y))
+    return replace(image, calibration=calibration, metadata={"geotiff": (found, x, y)})
 
 
 def geotiff_tags(image: Image) -> list[tuple[Any, ...]]:
     """As tifffile's `extratags`."""
     tags = [] if image.no_data is None else [(_NO_DATA, "s", 0, str(image.no_data), True)]
-    if image.place is None or not image.calibration.keys() >= set("XY"):
+    if "geotiff" not in image.metadata or not image.calibration.keys() >= set("XY"):
         return tags
     return tags + [
         (code, "s", 0, value.encode() if isinstance(value, str) else value, True)
         if _TYPES[code] == "s"
         else (code, _TYPES[code], np.size(value), np.ravel(value).tolist(), True)
-        for code, value in _moved(image.place, image.calibration["X"], image.calibration["Y"])
+        for code, value in _moved(image)
     ]
 
 
-def _moved(place: Place, x: Scale, y: Scale) -> list[tuple[int, Any]]:
-    """The tags for pixels of these scales."""
-    tags, pairs = dict(place.tags), [(place.x, x), (place.y, y)]
+def _moved(image: Image) -> list[tuple[int, Any]]:
+    """The tags that were read, for pixels of the scales that it has now."""
+    found, x, y = image.metadata["geotiff"]
+    tags, pairs = dict(found), [(x, image.calibration["X"]), (y, image.calibration["Y"])]
     # A position among the new pixels is at `shift + factor * position` among the old ones.
     factor = np.array([new.step / old.step for old, new in pairs])
     shift = np.array([(new.origin - old.origin) / old.step for old, new in pairs])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from planer_core import Array, Shape
+from planer_core import Array, InputError, Shape
 from planer_tools._images.lazy import everything, part_of
 
 UNNAMED = "QIUVW"
@@ -28,14 +28,6 @@ class Scale(NamedTuple):
         return Scale(self.step * factor, self.unit, self.origin + self.step * shift)
 
 
-class Place(NamedTuple):
-    """A GeoTIFF's tags, and the scales of the pixels that they describe."""
-
-    tags: Mapping[int, Any]
-    x: Scale
-    y: Scale
-
-
 @dataclass(frozen=True)
 class Image:
     """A picture, a stack or a net's result.
@@ -46,12 +38,12 @@ class Image:
             net's batch. It is empty for an array whose axes nobody has named.
         calibration: The scale of each axis that has one.
         channels: The channels' names, if they have any.
-        white: The value that is scaled to 1, for a picture of 16 unsigned bits or fewer.
+        white: The value that is scaled to 1, for a picture of 16 unsigned bits or fewer. A
+            format may leave it to the type, or give 0 for values that must stay as they are.
         has_alpha: Whether the last channel is opacity.
         stack: The axes that N holds, with their lengths.
         source_axes: For a result, the axes of the image that it came from.
-        ngff: The version of OME-Zarr that it came from, and is written in.
-        place: Where on the map it lies.
+        metadata: What else a format keeps, such as a place on the map. A result inherits it.
         no_data: The value that marks a missing pixel.
         indices: For a picture with a palette, the same one before its colours were looked up.
     """
@@ -64,8 +56,7 @@ class Image:
     has_alpha: bool = False
     stack: Mapping[str, int] = field(default_factory=dict)
     source_axes: str = ""
-    ngff: str = "0.4"
-    place: Place | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     no_data: float | None = None
     indices: Image | None = None
 
@@ -80,6 +71,38 @@ class Image:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         pixels = np.asarray(part_of(self.pixels, everything(self.shape)), dtype)
         return pixels.copy() if copy else pixels
+
+    def to_array(self, axes: str) -> Array:
+        """The pixels with exactly these axes. One that is added or left out has length 1."""
+        others = [axis for axis in self.axes if axis not in axes]
+        if not self.axes or any(self.sizes[axis] > 1 for axis in others):
+            found = self.axes or "unnamed"
+            raise InputError(f"it must have the axes {axes}, and has {found} of shape {self.shape}")
+        order = [self.axes.index(axis) for axis in (*others, *axes) if axis in self.axes]
+        return np.asarray(self).transpose(order).reshape([self.sizes.get(a, 1) for a in axes])
+
+
+def checked(image: Image) -> Image:
+    """An image that a user or a plugin made. A scale may be a step, or a step and a unit."""
+    axes, count = image.axes, image.sizes.get("C", image.sizes.get("S", 1))
+    if axes and not (axes.isupper() and len(set(axes)) == len(axes) == len(image.shape)):
+        raise InputError(f"the axes {axes!r} are not one capital for each axis of {image.shape}")
+    scales = {
+        axis: Scale(*scale) if isinstance(scale, (tuple, list)) else Scale(float(scale))
+        for axis, scale in image.calibration.items()
+    }
+    return replace(
+        image,
+        calibration=scales,
+        channels=tuple(image.channels),
+        white=white_of(image.pixels.dtype) if axes and image.white is None else image.white,
+        has_alpha=image.has_alpha or ("S" in axes and "C" not in axes and count in (2, 4)),
+    )
+
+
+def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Viewers open neither booleans nor half precision."""
+    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype.name))
 
 
 def white_of(dtype: np.dtype[Any]) -> int | None:

@@ -1,16 +1,18 @@
 """Reads and creates OME-Zarr images, versions 0.4 and 0.5. Version 0.6 is read."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planer_core import Array, FileError, InputError
-from planer_core.tools import replacing, require
+from planer_core import Array, InputError
+from planer_core.tools import require
+from planer_tools._errors import option
 from planer_tools._images import units
-from planer_tools._images.image import UNNAMED, Image, Scale, white_of
+from planer_tools._images.formats import Format, Writer, check_single
+from planer_tools._images.image import UNNAMED, Image, Scale, storable
 
 _MARKS = ("zarr.json", ".zgroup", ".zarray")
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
@@ -30,21 +32,25 @@ def _fields(node: Any) -> dict[str, Any]:
 
 def read_zarr(path: Path, series: int | None) -> Image:
     """An OME-Zarr image at its full resolution, or a plain Zarr array, which is like a `.npy`."""
+    if not is_zarr(path):
+        raise InputError("it is not a Zarr image")
     node = require("zarr", "reading Zarr folders").open(str(path), mode="r")
     if hasattr(node, "shape"):
         names = node.attrs.get("_ARRAY_DIMENSIONS") or getattr(
             getattr(node, "metadata", None), "dimension_names", None
         )
         names = [str(name).upper() for name in names or ()]
-        return Image(node, "".join(names) if {"Y", "X"} <= set(names) <= set(_TYPES) else "")
+        return Image(
+            node, "".join(names) if {"Y", "X"} <= set(names) <= set(_TYPES) else "", white=0
+        )
     if "bioformats2raw.layout" in _fields(node) and "plate" not in _fields(node):
         if series is None and "1" in node:
-            raise InputError("it holds several images: pick one with --series")
+            raise InputError(f"it holds several images: pick one with {option('series')}")
         if str(series or 0) not in node:
             raise InputError(f"it has no image {series or 0}")
         node = node[str(series or 0)]
-    elif series:
-        raise InputError("--series must be 0, since it holds one image")
+    else:
+        check_single(series)
     fields = _fields(node)
     if not fields.get("multiscales"):
         raise InputError(
@@ -79,8 +85,7 @@ def read_zarr(path: Path, series: int | None) -> Image:
         letters,
         {axis: scale for axis, scale in zip(letters, scales, strict=True) if scale != Scale(1.0)},
         tuple(labels) if any(labels) else (),
-        white_of(pixels.dtype),
-        ngff="0.5" if "ome" in node.attrs else "0.4",
+        metadata={"ngff": "0.5" if "ome" in node.attrs else "0.4"},
     )
 
 
@@ -97,7 +102,7 @@ def _changes(group: Any, changes: Any, rank: int) -> Iterator[tuple[str, Array]]
         elif kind != "identity":
             raise InputError(
                 f"its transformation {kind!r:.40} is no scale or translation, and would be lost: "
-                "give the folder of the array in it, with --axes, to do without its calibration"
+                f"give its array's folder, with {option('axes')}, to do without its calibration"
             )
 
 
@@ -123,15 +128,13 @@ def _letters(axes: list[dict[str, Any]]) -> str:
 
 
 @contextlib.contextmanager
-def new_zarr(
-    path: Path, image: Image, sizes: Mapping[str, int], dtype: np.dtype[Any]
-) -> Iterator[Any]:
-    """An image of one resolution. A folder that is there is replaced only if Planer made it."""
+def _create(path: Path, image: Image) -> Iterator[Writer]:
+    """An image of one resolution."""
     zarr = require("zarr", "writing a .zarr folder")
-    if path.is_dir() and any(path.iterdir()) and not _is_made_here(zarr, path):
-        raise FileError(f"{path} already exists, and is not a result of Planer's: remove it first")
+    sizes = dict(zip(image.axes.replace("S", "C"), image.shape, strict=True))
     if not set(sizes) <= set(_TYPES):
-        raise InputError(f"OME-Zarr cannot hold the axes {''.join(sizes)}: see --axes and --series")
+        advice = f"see {option('axes')} and {option('series')}"
+        raise InputError(f"OME-Zarr cannot hold the axes {image.axes}: {advice}")
     scales = [image.calibration.get(axis, Scale(1.0)) for axis in sizes]
     axes = [
         {"name": axis.lower(), "type": _TYPES[axis]}
@@ -148,7 +151,7 @@ def new_zarr(
         window = {"min": 0, "max": 1, "start": 0, "end": 1}
         shown = [{"label": name, "color": "FFFFFF", "window": window} for name in image.channels]
         fields["omero"] = {"channels": shown}
-    if image.ngff == "0.5":
+    if image.metadata.get("ngff") == "0.5":
         fields, version = {"ome": {"version": "0.5", **fields}}, 3
         options: dict[str, Any] = {"dimension_names": [axis.lower() for axis in sizes]}
     else:
@@ -156,22 +159,16 @@ def new_zarr(
     # Zarr 2, the last for Python 3.10, writes one format and has no argument for it.
     chosen = {} if zarr.__version__.startswith("2.") else {"zarr_format": version}
     chunks = tuple(min(size, _CHUNK_SIDE) if axis in "YX" else 1 for axis, size in sizes.items())
-    with replacing(path) as scratch:
-        zarr.open_group(str(scratch), mode="w-", **chosen).attrs.update(fields)
-        yield zarr.open_array(
-            str(scratch / "0"),
-            mode="w-",
-            shape=tuple(sizes.values()),
-            chunks=chunks,
-            dtype=dtype,
-            fill_value=0,
-            **chosen,
-            **options,
-        )
+    options |= {"shape": image.shape, "chunks": chunks, "dtype": storable(image.pixels.dtype)}
+    zarr.open_group(str(path), mode="w-", **chosen).attrs.update(fields)
+    yield zarr.open_array(str(path / "0"), mode="w-", fill_value=0, **chosen, **options).__setitem__
 
 
-def _is_made_here(zarr: Any, path: Path) -> bool:
+def is_made_here(path: Path) -> bool:
     with contextlib.suppress(Exception):  # whatever else it is, it stays
-        group = zarr.open_group(str(path), mode="r")
+        group = require("zarr", "replacing a folder").open_group(str(path), mode="r")
         return _fields(group)["multiscales"][0]["metadata"] == _MADE_HERE and list(group) == ["0"]
     return False
+
+
+ZARR = Format(read_zarr, create=_create, order="TCSZYX")

@@ -1,6 +1,7 @@
 """Opens a file, a Pillow image or an array as an Image, and picks its channels."""
 
 import contextlib
+import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,30 +13,46 @@ import numpy as np
 
 from planer_core import Array, InputError, MissingFileError, PlanerError
 from planer_core.tools import require
-from planer_tools._errors import explain
-from planer_tools._images.image import Image, white_of
+from planer_tools._errors import explain, option
+from planer_tools._images.formats import check_single, format_of, name_and_suffix, suffixes
+from planer_tools._images.image import Image, checked, white_of
 from planer_tools._images.lazy import Lazy, part_of, regrouped, taken
-from planer_tools._images.ome_zarr import is_zarr, read_zarr
-from planer_tools._images.pictures import from_pillow, from_samples, read_picture
-from planer_tools._images.tiff_reading import TIFF_STARTS, read_tiff
+from planer_tools._images.ome_zarr import is_zarr
+from planer_tools._images.pictures import from_pillow, from_samples
 from planer_tools._tiling.storage import Where
 
-READABLE = tuple(
-    f".{suffix}"
-    for suffixes in (
-        "npy zarr",
-        "tif tiff btf tf2 tf8 lsm stk svs ndpi scn qptiff",
-        "png apng jpg jpeg jpe jfif pjpeg bmp dib webp gif avif jp2 j2k pbm pgm ppm pnm tga",
-    )
-    for suffix in suffixes.split()
-)
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
 _MOST_BYTE_LABELS = 64  # a photograph uses most of a palette's 256 colours
 
 
 def is_image(path: Path) -> bool:
     """Whether this is one input: a file with a known suffix, or a Zarr folder."""
-    return is_zarr(path) if path.is_dir() else path.suffix.lower() in READABLE
+    return is_zarr(path) if path.is_dir() else name_and_suffix(path)[1] in suffixes()
+
+
+def read_image(
+    path: str | os.PathLike[str],
+    *,
+    axes: str | None = None,
+    channels: Sequence[str | int] | str | int | None = None,
+    series: int | None = None,
+    lazy: bool = False,
+) -> Image:
+    """A file's `pixels`, with their `axes`, `calibration` and the names of their `channels`.
+
+    Args:
+        axes: A letter for each axis, in place of what the file says.
+        channels: The channels to keep, by name or by number from 0.
+        series: Which image to take from a file that holds several.
+        lazy: Whether `pixels` reads only what a start and a stop along every axis ask for.
+    """
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(f"read_image takes a path, not {type(path).__name__}")
+    try:
+        image = open_image(path, axes=axes, channels=channels, series=series)
+        return image if lazy else replace(image, pixels=np.asarray(image))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def open_image(
@@ -50,14 +67,11 @@ def open_image(
     """The image in a file, a Pillow image or an array. A large file is read only as it is used.
 
     Args:
-        axes: A letter for each axis, in place of what the source says.
-        channels: The channels to keep, by name or by number from 0.
-        series: Which image to take from a file that holds several.
         as_picture: Whether an array is like a picture's pixels, whose integers have a white.
         label_type: The integers of a model that may want a palette's indices, not its colours.
     """
     if isinstance(source, (str, os.PathLike)):
-        image = _read(Path(source), series, axes is not None)
+        image = _read(Path(source), series, axes)
     elif isinstance(source, Image):
         image = source
     elif isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
@@ -100,23 +114,20 @@ def _reading() -> Iterator[None]:
         raise InputError(f"it cannot be read, and may be damaged: {explain(error)}") from error
 
 
-def _read(path: Path, series: int | None, has_axes: bool) -> Image:
+def _read(path: Path, series: int | None, axes: str | None) -> Image:
     if not path.exists():
         raise MissingFileError(f"{path}: no such file or folder")
+    # Under any other name, a folder may still be Zarr, and a picture is known by its first bytes.
+    found = format_of(name_and_suffix(path)[1]) or format_of("zarr" if path.is_dir() else "png")
+    if found is None:
+        raise InputError("no format is installed for its suffix: see `planer plugins`")
+    taken = inspect.signature(found.read).parameters
+    if "series" not in taken:
+        check_single(series)
+    options = {name: value for name, value in (("series", series), ("axes", axes)) if name in taken}
     with _reading():
-        if path.is_dir():
-            if not is_zarr(path):
-                raise InputError("it is a folder, and not a Zarr image")
-            image = read_zarr(path, series)
-        else:
-            with path.open("rb") as file:
-                is_tiff = file.read(4) in TIFF_STARTS
-            if series and not is_tiff:
-                raise InputError("--series must be 0, since it holds one image")
-            if path.suffix.lower() == ".npy":
-                return Image(_read_npy(path))
-            image = read_tiff(path, series, has_axes) if is_tiff else read_picture(path)
-    return _guarded(image)
+        image = found.read(path, **options)
+        return _guarded(checked(image if isinstance(image, Image) else Image(image)))
 
 
 def _guarded(image: Image) -> Image:
@@ -128,15 +139,6 @@ def _guarded(image: Image) -> Image:
 
     pixels = Lazy(image.shape, image.pixels.dtype, part)
     return replace(image, pixels=pixels, indices=image.indices and _guarded(image.indices))
-
-
-def _read_npy(path: Path) -> Array:
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"it is not a .npy file of plain numbers, or is damaged ({error})"
-        ) from None
 
 
 def _from_array(array: Any, as_picture: bool) -> Image:
@@ -158,10 +160,12 @@ def _renamed(image: Image, axes: str) -> Image:
     letters = str(axes).upper().translate(str.maketrans("HWDBN", "YXZRR"))
     is_distinct = letters.isascii() and letters.isalpha() and len(set(letters)) == len(letters)
     if not is_distinct or not {"Y", "X"} <= set(letters):
-        raise InputError(f"--axes takes different letters with Y and X, as in TZCYX; got {axes!r}")
+        raise InputError(
+            f"{option('axes')} takes different letters with Y and X, as in TZCYX; got {axes!r}"
+        )
     if len(letters) != len(image.shape):
         found = f" ({image.axes})" if image.axes else ""
-        raise InputError(f"--axes {axes} does not fit its shape, {image.shape}{found}")
+        raise InputError(f"{option('axes', axes)} does not fit its shape, {image.shape}{found}")
     was = dict(zip(letters, image.axes, strict=False))
     # A step stays with its letter. Time and depth that were mixed up have no calibration.
     calibration = {a: s for a, s in image.calibration.items() if a in "YX" or a in letters}
@@ -172,7 +176,7 @@ def _renamed(image: Image, axes: str) -> Image:
         calibration=calibration,
         channels=image.channels if was.get("C") == "C" or "C" not in image.axes else (),
         has_alpha=count in (2, 4),
-        place=image.place if (was.get("Y"), was.get("X")) == ("Y", "X") else None,
+        metadata=image.metadata if (was.get("Y"), was.get("X")) == ("Y", "X") else {},
     )
 
 
@@ -197,7 +201,7 @@ def channel_names(image: Image) -> tuple[str, ...]:
 def picked(image: Image, wanted: Sequence[str | int]) -> Image:
     """These channels in this order. A name, such as 488, goes before a number."""
     if not image.axes:
-        raise InputError("an array does not say where its channels are: give --axes too")
+        raise InputError(f"an array does not say where its channels are: give {option('axes')} too")
     letter = "S" if "S" in image.axes else "C"
     names, count = channel_names(image), image.sizes.get(letter, 1)
 
@@ -215,7 +219,7 @@ def picked(image: Image, wanted: Sequence[str | int]) -> Image:
         raise InputError(f"it has no channel {item!r}: it has {listed_channels(names, count)}")
 
     if not (positions := [find(item) for item in wanted]):
-        raise InputError("--channels needs at least one name or number")
+        raise InputError(f"{option('channels')} needs at least one name or number")
     pixels, axes = image.pixels, image.axes
     if letter not in axes:
         pixels, axes = regrouped(pixels, [[], *([k] for k in range(len(axes)))]), letter + axes

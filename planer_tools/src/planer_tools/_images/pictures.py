@@ -1,6 +1,8 @@
 """Reads and writes the formats of cameras and the web, upright and at their full depth."""
 
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ import numpy as np
 
 from planer_core import Array, InputError
 from planer_core.tools import require
+from planer_tools._errors import option
+from planer_tools._images.formats import Writer
 from planer_tools._images.image import Image, white_of
 from planer_tools._images.lazy import flipped, regrouped
 
@@ -113,19 +117,34 @@ def upright(image: Image, orientation: Any) -> Image:
     return replace(image, pixels=pixels, calibration=calibration)
 
 
-def write_picture(file: Any, pixels: Array, file_format: str, limits: Any) -> None:
-    """Write HWC pixels as PNG or JPEG. `limits` are the values of black and white, or "auto"."""
-    is_grey = pixels.shape[2] == 1
-    pixels = pixels[..., 0] if is_grey else pixels
+@contextlib.contextmanager
+def create_picture(path: Path, image: Image) -> Iterator[Writer]:
+    """PNG or JPEG. The metadata's `range` gives the values of black and white, or "auto"."""
+    name, sizes = "PNG" if path.suffix.lower() == ".png" else "JPEG", image.sizes
+    planes = math.prod(size for axis, size in sizes.items() if axis not in "YXCS")
+    count = sizes.get("C", 1) * sizes.get("S", 1)
+    if planes > 1 or count not in ((1, 3, 4, 1 + image.has_alpha) if name == "PNG" else (1, 3)):
+        advice = f"or use {option('apply', 'argmax')}"
+        raise InputError(
+            f"a result of shape {image.shape} is no {name} picture: write .npy or .tif, "
+            + (f"which hold its {planes} planes" if planes > 1 else advice)
+        )
+    pixels = np.empty(image.shape, image.pixels.dtype)
+    yield pixels.__setitem__
+    pixels = pixels.reshape(sizes["Y"], sizes["X"], *[count] * (count > 1))
+    limits = image.metadata.get("range")
     limits = None if pixels.dtype == bool else limits
     if pixels.dtype.kind in "iu" and limits is None:  # labels keep their values
-        deepest = 65535 if file_format == "PNG" and is_grey else 255
+        deepest = 65535 if name == "PNG" and count == 1 else 255
         if pixels.min() < 0 or pixels.max() > deepest:
-            raise InputError(f"its labels do not fit a {file_format} picture: write .npy or .tif")
-        pixels = pixels.astype(np.min_scalar_type(pixels.max()))
+            raise InputError(f"its labels do not fit a {name} picture: write .npy or .tif")
+        # Fewer bits would make a dark picture bright.
+        pixels = pixels.astype(
+            np.min_scalar_type(min(max(pixels.max(), image.white or 0), deepest))
+        )
     else:
         pixels = _to_bytes(pixels.astype(np.float32), limits)
-    pillow().fromarray(pixels).save(file, file_format, quality=95)
+    pillow().fromarray(pixels).save(path, name, quality=95)
 
 
 def _to_bytes(pixels: Array, limits: Any) -> Array:
@@ -136,6 +155,7 @@ def _to_bytes(pixels: Array, limits: Any) -> Array:
     if limits is None and np.mean(np.abs(pixels - 0.5) > 0.75) > 0.02:
         raise InputError(
             f"the result runs from {pixels.min():.3g} to {pixels.max():.3g}, and a picture shows 0 "
-            "to 1: add --apply sigmoid for logits, --range 0,255 or --range auto, or write .tif"
+            f"to 1: add {option('apply', 'sigmoid')} for logits, {option('range', (0, 255))} or "
+            f"{option('range', 'auto')}, or write .tif"
         )
     return (np.clip((pixels - low) / ((high - low) or 1), 0, 1) * 255).round().astype(np.uint8)

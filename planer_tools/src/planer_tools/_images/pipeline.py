@@ -12,10 +12,12 @@ import numpy as np
 
 from planer_core import Array, InputError, Net, named_leaves
 from planer_layers_basic.graphs import with_shapes
+from planer_tools._errors import option
 from planer_tools._images.arranging import Inlet, reordered, spatial_letters
+from planer_tools._images.formats import Writer, name_and_suffix
 from planer_tools._images.image import Image
 from planer_tools._images.lazy import each_value, mapped, part_of, regrouped
-from planer_tools._images.saving import Writer, creating, name_and_suffix, write_image
+from planer_tools._images.saving import creating, write_image
 from planer_tools._images.stages import (
     MOVING,
     Stage,
@@ -129,7 +131,7 @@ class Pipeline:
             if (path := paths[k]) is None:
                 results[self.outputs[k]] = replace(result, pixels=np.asarray(result))
             else:
-                write_image(path, result, limits)
+                write_image(path, result, range=limits)
         if message := run.warning():
             warnings.warn(message, stacklevel=2)
         return results
@@ -158,10 +160,11 @@ def _check_fixed_size(image: Image, declared: Sequence[int | None] | None) -> No
     height, width = fixed.get("Y"), fixed.get("X")
     found = image.sizes.get("Y"), image.sizes.get("X")
     if len(declared or ()) == len(image.shape) and height and width and (height, width) != found:
-        window = "x".join(str(fixed[a] or image.sizes[a]) for a in spatial_letters(image.axes))
+        window = tuple(fixed[a] or image.sizes[a] for a in spatial_letters(image.axes))
         raise InputError(
-            f"it is {found[0]}x{found[1]}, and the model takes one size: add --resize "
-            f"{height}x{width}, or --window {window} to run it in parts"
+            f"it is {found[0]}x{found[1]}, and the model takes one size: add "
+            f"{option('resize', (height, width), 'x')}, or {option('window', window, 'x')} to run "
+            "it in parts"
         )
 
 
@@ -298,6 +301,5 @@ def _described(run: TiledRun, output: int, lead: Image, port: Port) -> Image:
         tuple(port.channels) if len(port.channels) == sizes.get("C", 1) else (),
         stack=lead.stack if sizes.get("N") == lead.sizes.get("N") else {},
         source_axes=lead.source_axes,
-        ngff=lead.ngff,
-        place=lead.place,
+        metadata=lead.metadata,
     )

@@ -1,41 +1,28 @@
 """Writes results by their suffix, a block at a time. A file gets its name once it is complete."""
 
 import contextlib
-import math
+import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from planer_core import Array, FileError, InputError
+from planer_core import Array, FileError, InputError, PluginError
 from planer_core.tools import replacing
+from planer_tools._errors import option
 from planer_tools._files import make_parent
-from planer_tools._images.image import UNNAMED, Image
+from planer_tools._images.formats import FORMATS, Format, Writer, format_of, name_and_suffix
+from planer_tools._images.image import UNNAMED, Image, checked
 from planer_tools._images.lazy import blocks, everything, part_of
-from planer_tools._images.ome_zarr import new_zarr
-from planer_tools._images.pictures import write_picture
-from planer_tools._images.tiff_writing import new_tiff
-from planer_tools._tiling.storage import FileArray, Where, check_space, new_npy
+from planer_tools._images.ome_zarr import is_made_here
+from planer_tools._images.opening import open_image
+from planer_tools._tiling.storage import Where
 
-Writer: TypeAlias = Callable[[Where, Array], None]
-"""Takes a block and its place, in the axes of the image that is being written."""
-
-_PICTURES = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
-_TIFFS, _ZARRS = ("tif", "tiff", "btf", "ome.tif", "ome.tiff"), ("zarr", "ome.zarr")
-FORMATS = ("npy", "npz", *_PICTURES, *_TIFFS, *_ZARRS)
 _AXES_BY_RANK = {3: "NYX", 4: "NCYX", 5: "NCZYX"}
-
-
-def name_and_suffix(path: Path) -> tuple[str, str]:
-    """("a", "ome.tif") for a.OME.TIF, and ("a.b", "png") for a.b.png."""
-    name, suffix = path.stem, path.suffix.lower()[1:]
-    if name.lower().endswith(".ome") and len(name) > 4 and f"ome.{suffix}" in FORMATS:
-        return name[:-4], f"ome.{suffix}"
-    return name, suffix
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -47,42 +34,92 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
 
 
-def write_image(path: Path, image: Image, limits: Any = None) -> None:
-    """`limits` are the values that become black and white in PNG and JPEG, or "auto"."""
-    with creating(path, image, limits) as write:
-        _copy(image.pixels, write)
+def write_image(
+    path: str | os.PathLike[str],
+    image: Any,
+    *,
+    axes: str | None = None,
+    calibration: Mapping[str, Any] | None = None,
+    channels: Sequence[str] | None = None,
+    range: Any = None,
+) -> None:
+    """Write what `read_image` gives, or an array, in the format of the path's suffix.
 
-
-def _copy(pixels: Any, write: Writer) -> None:
-    for where in blocks(everything(pixels.shape)):
-        write(where, part_of(pixels, where))
+    Args:
+        axes: A letter for each axis, in place of the image's own.
+        calibration: A step, or a step and a unit, for some axes: `{"X": (0.2, "um")}`.
+        channels: A name for each channel.
+        range: The values that become black and white in PNG and JPEG, or "auto".
+    """
+    if not isinstance(path, (str, os.PathLike)) or isinstance(image, (str, os.PathLike)):
+        raise InputError("write_image takes a path, and then an image or an array")
+    if not isinstance(image, Image):
+        image = open_image(image, as_picture=axes is None)
+        axes = axes or image.axes or _AXES_BY_RANK.get(len(image.shape))
+    image = replace(
+        image,
+        axes=axes or image.axes,
+        calibration={**image.calibration, **(calibration or {})},
+        channels=tuple([channels] if isinstance(channels, str) else channels or image.channels),
+    )
+    image = checked(replace(image, source_axes=image.source_axes or image.axes.replace("N", "")))
+    if len(image.channels) not in (0, image.sizes.get("C", image.sizes.get("S", 1))):
+        raise InputError(f"{len(image.channels)} names do not fit the channels of {image.sizes}")
+    if absent := set(calibration or ()) - set(image.axes):
+        raise InputError(f"`calibration` has {min(absent)!r}, and the axes are {image.axes}")
+    with creating(Path(path), image, range) as write:
+        for where in blocks(everything(image.shape)):
+            write(where, part_of(image.pixels, where))
 
 
 @contextlib.contextmanager
 def creating(path: Path, image: Image, limits: Any = None) -> Iterator[Writer]:
     """Writes a file for an image of this shape, type and meaning. Its pixels are not read."""
-    suffix, dtype = name_and_suffix(path)[1], image.pixels.dtype
-    if suffix not in FORMATS or suffix == "npz":
-        raise InputError(f"cannot write one image to {path}: use {', '.join(FORMATS)}")
-    make_parent(path)
-    if suffix == "npy":
-        with new_npy(path, image.shape, dtype) as array:
-            yield array.__setitem__
+    found = format_of(name_and_suffix(path)[1])
+    if found is None or not (found.write or found.create):
+        known = ", ".join(suffix for suffix in FORMATS if suffix != "npz")
+        raise InputError(f"cannot write one image to {path}: use {known}")
+    if path.is_dir() and any(path.iterdir()) and not is_made_here(path):
+        raise FileError(f"{path} already exists, and is not a result of Planer's: remove it first")
+    if "Y" in (found.order or ""):
+        if not {"Y", "X"} <= set(image.axes):
+            image = replace(image, axes=_AXES_BY_RANK.get(len(image.shape), ""))
+        if not image.axes or 0 in image.shape:
+            advice = f"write .npy, or use {option('top')}"
+            raise InputError(f"a result of shape {image.shape} is no picture: {advice}")
+    image = replace(image, metadata={**image.metadata, "range": limits})
+    if found.order is None or not image.axes:
+        with _file(path, found, image) as write:
+            yield write
         return
-    if not {"Y", "X"} <= set(image.axes):
-        image = replace(image, axes=_AXES_BY_RANK.get(len(image.shape), ""))
-    if not image.axes or 0 in image.shape:
-        kind = f"{_PICTURES[suffix]} picture" if suffix in _PICTURES else "picture"
-        raise InputError(f"a result of shape {image.shape} is no {kind}: write .npy, or use --top")
-    image = _with_named_stack(image)
-    if suffix in _PICTURES:
-        manager = _picture(path, image, _PICTURES[suffix], limits)
-    elif suffix in _ZARRS:
-        manager = _zarr(path, image)
-    else:
-        manager = _tiff(path, image, suffix)
-    with manager as write:
-        yield write
+    image, order = _with_named_stack(image), found.order
+    sizes = {**image.stack, **image.sizes, "N": 1}
+    kept = (image.source_axes or image.axes).replace("N", "") + "YX"
+    axes = "".join(sorted((a for a, n in sizes.items() if n != 1 or a in kept), key=order.find))
+    blank = np.broadcast_to(np.zeros((), image.pixels.dtype), [sizes[axis] for axis in axes])
+    with _file(path, found, replace(image, pixels=blank, axes=axes, stack={})) as write:
+        yield _unfolding(image, axes, write)
+
+
+@contextlib.contextmanager
+def _file(path: Path, found: Format, image: Image) -> Iterator[Writer]:
+    """The format works in a scratch folder, since libraries go by the file's suffix."""
+    make_parent(path)
+    with (
+        replacing(path) as scratch,
+        tempfile.TemporaryDirectory(".part", ".", scratch.parent) as at,
+    ):
+        draft = Path(at, path.name)
+        if found.create:
+            with found.create(draft, image) as write:
+                yield write
+        elif found.write:
+            pixels = np.empty(image.shape, image.pixels.dtype)
+            yield pixels.__setitem__
+            found.write(draft, replace(image, pixels=pixels))
+        if (made := os.listdir(at)) != [draft.name]:
+            raise PluginError(f"a format must write {draft.name} alone, and this one wrote {made}")
+        draft.rename(scratch)
 
 
 def _with_named_stack(image: Image) -> Image:
@@ -98,18 +135,9 @@ def _with_named_stack(image: Image) -> Image:
     )
 
 
-def _in_order(image: Image, order: str) -> dict[str, int]:
-    """The lengths of the image's own axes, in a file's order. Those that it does not list lead."""
-    found = {**image.stack, **{"C" if a == "S" else a: n for a, n in image.sizes.items()}}
-    found.pop("N", None)
-    return dict(sorted(found.items(), key=lambda item: order.find(item[0])))
-
-
-def _unfolding(image: Image, order: Mapping[str, int], array: Any) -> Writer:
-    """Writes to an array with these axes, which leave out none that is longer than 1."""
-    axes = image.axes.replace("S", "C")
-    own = axes.replace("N", "")
-    letters = ["C" if axis == "S" else axis for axis in order]
+def _unfolding(image: Image, letters: str, target: Writer) -> Writer:
+    """Hands blocks on with these axes, which leave out none that is longer than 1."""
+    axes, own = image.axes, image.axes.replace("N", "")
     moved = sorted(range(len(own)), key=lambda k: [*letters, *own].index(own[k]))
 
     def write(where: Where, block: Array) -> None:
@@ -120,80 +148,7 @@ def _unfolding(image: Image, order: Mapping[str, int], array: Any) -> Writer:
             places |= {
                 a: slice(int(k), int(k) + 1) for a, k in zip(image.stack, index, strict=True)
             }
-            target = tuple(places.get(axis, slice(0, 1)) for axis in letters)
-            shape = [part.stop - part.start for part in target]
-            array[target] = item.transpose(moved).reshape(shape).astype(array.dtype, copy=False)
+            part = tuple(places.get(axis, slice(0, 1)) for axis in letters)
+            target(part, item.transpose(moved).reshape([p.stop - p.start for p in part]))
 
     return write
-
-
-def _storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Viewers open neither booleans nor half precision."""
-    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype.name))
-
-
-@contextlib.contextmanager
-def _picture(path: Path, image: Image, file_format: str, limits: Any) -> Iterator[Writer]:
-    found = _in_order(image, "YXC")
-    sizes = {axis: found.pop(axis, 1) for axis in "YXC"}
-    counts = (1, 3, 4) if file_format == "PNG" else (1, 3)
-    if (planes := math.prod(found.values())) > 1 or sizes["C"] not in counts:
-        advice = f"which hold its {planes} planes" if planes > 1 else "or use --apply argmax"
-        raise InputError(
-            f"a result of shape {image.shape} is no {file_format} picture: write .npy or .tif, "
-            + advice
-        )
-    pixels = np.empty(tuple(sizes.values()), image.pixels.dtype)
-    yield _unfolding(image, sizes, pixels)
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        write_picture(file, pixels, file_format, limits)
-
-
-@contextlib.contextmanager
-def _zarr(path: Path, image: Image) -> Iterator[Writer]:
-    sizes = _in_order(image, "TCZYX")
-    kept = {
-        a: n for a, n in sizes.items() if n > 1 or a in (image.source_axes or image.axes) + "YX"
-    }
-    with new_zarr(path, image, kept, _storable(image.pixels.dtype)) as array:
-        yield _unfolding(image, kept, array)
-
-
-@contextlib.contextmanager
-def _tiff(path: Path, image: Image, suffix: str) -> Iterator[Writer]:
-    def of_type(dtype: np.dtype[Any]) -> Iterator[Writer]:
-        sizes = _in_order(image, "TZCYX")
-        # Only bytes are colour to ImageJ, and stains are never colour.
-        are_stains = image.channels or ("C" in image.source_axes and "S" not in image.axes)
-        if image.pixels.dtype == np.uint8 and sizes.get("C") == 3 and not are_stains:
-            sizes["S"] = sizes.pop("C")
-        with new_tiff(path, image, sizes, dtype, suffix) as array:
-            write = _unfolding(image, sizes, array)
-            # To ImageJ, only an image of 0 and 255 is binary.
-            yield lambda where, x: write(where, x * np.uint8(255) if x.dtype == bool else x)
-
-    new, dtype = contextlib.contextmanager(of_type), _storable(image.pixels.dtype)
-    if dtype.kind == "f" or dtype.itemsize < 4:
-        with new(dtype) as write:
-            yield write
-        return
-    # Labels get the narrowest type that holds them, which is known only once all are there.
-    with contextlib.ExitStack() as stack:
-        try:
-            check_space(path.parent, image.shape, dtype)
-            file = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-        except OSError as error:
-            raise FileError(f"{path} was not written: {error.strerror or error}") from error
-        held, extremes = FileArray(file, 0, image.shape, dtype), [0, 0]
-
-        def hold(where: Where, block: Array) -> None:
-            held[where] = block
-            extremes[:] = min(extremes[0], int(block.min())), max(extremes[1], int(block.max()))
-
-        yield hold
-        types = map(np.dtype, ("uint8", "uint16", "int16", "uint32", "int32", dtype.name))
-        low, high = extremes
-        with new(
-            next(t for t in types if np.iinfo(t).min <= low and high <= np.iinfo(t).max)
-        ) as write:
-            _copy(held, write)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from planer_core import Array, InputError
+from planer_tools._errors import option
 from planer_tools._images import statistics
 from planer_tools._images.image import Image
 from planer_tools._images.lazy import Lazy, blocks, everything, flipped, mapped, part_of, regrouped
@@ -27,6 +28,7 @@ MOVING = ("bgr", "resize", "crop")
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PERCENTILES = (1.0, 99.8)
+_OVERSHOOT = 1.1  # of white, as after bicubic resizing
 
 
 def staged(image: Image, stages: Sequence[Stage]) -> Image:
@@ -56,7 +58,9 @@ def _each_pixel(image: Image, function: Callable[[Array], Array]) -> Image:
 def _per_channel(operation: np.ufunc, image: Image, stage: Stage) -> Image:
     values, channels = _listed(stage["value"]), image.shape[1]
     if len(values) not in (1, channels):
-        raise InputError(f"--{stage['kind']} has {len(values)} values, for {channels} channel(s)")
+        raise InputError(
+            f"{option(stage['kind'])} has {len(values)} values, for {channels} channel(s)"
+        )
     column = np.array(values, np.float32).reshape(-1, *[1] * (len(image.shape) - 2))
     return _each_pixel(image, lambda x: operation(_floats(x), column))
 
@@ -78,8 +82,8 @@ def _depth(image: Image, stage: Stage) -> Image:
         is_float = not white and x.dtype.kind in "fb"
         if is_float and top < 2:  # 0 to 1, which filters overshoot
             white = 1
-        elif not white and (top <= wanted or (is_float and not image.source_axes)):
-            return image  # a bare array of floats is in the range that its maker chose
+        elif not white and top <= wanted * (_OVERSHOOT if is_float else 1):
+            return image
         else:
             white = max(wanted, (1 << int(top).bit_length()) - 1)
     step = white / wanted
@@ -122,8 +126,8 @@ def _apply(image: Image, stage: Stage) -> Image:
         return _each_pixel(image, lambda x: np.exp(-np.logaddexp(0, -_floats(x))))
     if image.shape[1] == 1:
         raise InputError(
-            f"{stage['value']} over one channel is the same everywhere: use --threshold, after "
-            "--apply sigmoid if the result is a logit"
+            f"{stage['value']} over one channel is the same everywhere: use "
+            f"{option('threshold')}, after {option('apply', 'sigmoid')} if the result is a logit"
         )
     if stage["value"] == "argmax":
         return replace(_each_pixel(image, lambda x: x.argmax(1, keepdims=True)), channels=())
@@ -137,7 +141,7 @@ def _apply(image: Image, stage: Stage) -> Image:
 
 def _plane(image: Image, stage: Stage) -> tuple[int, int]:
     if len(image.shape) == 2 and image.shape[0] == 1:  # a vector
-        raise InputError(f"--{stage['kind']} needs an image, and its shape is {image.shape}")
+        raise InputError(f"{option(stage['kind'])} needs an image, and its shape is {image.shape}")
     return image.shape[-2], image.shape[-1]
 
 
@@ -189,7 +193,9 @@ def _crop(image: Image, stage: Stage) -> Image:
     corner = [round(n / 2) if n > 0 else -(-n // 2) for n in spare]
     fill = np.array(_listed(stage.get("fill", 0))) * (image.white or 1)
     if len(fill) not in (1, x.shape[1]):
-        raise InputError(f"--crop has {len(fill)} values to fill with, for {x.shape[1]} channel(s)")
+        raise InputError(
+            f"{option('crop')} has {len(fill)} values to fill with, for {x.shape[1]} channel(s)"
+        )
     fill = fill if x.dtype.kind == "f" else fill.round()
 
     def part(where: Where) -> Array:
@@ -204,7 +210,9 @@ def _crop(image: Image, stage: Stage) -> Image:
 def _normalize(image: Image, stage: Stage) -> Image:
     if stage["value"] == "imagenet":
         if image.shape[1] != 3:
-            raise InputError(f"--normalize imagenet has 3 values, for {image.shape[1]} channel(s)")
+            raise InputError(
+                f"{option('normalize', 'imagenet')} has 3 values, for {image.shape[1]} channel(s)"
+            )
         pairs = zip(("mean", "std"), _IMAGENET, strict=True)
         return staged(image, [{"kind": kind, "value": value} for kind, value in pairs])
     x, spanned = image.pixels, _spanned(image, stage.get("over"))
@@ -357,5 +365,5 @@ def check_stages(stages: Any) -> None:
             if key != "kind" and key not in rules:
                 raise InputError(f"the stage {kind} has no {key!r:.80}, only {', '.join(rules)}")
             if key != "kind" and not rules[key].holds(value):
-                name = f"--{kind}" if key == "value" else f"the {key!r} of --{kind}"
+                name = option(kind) if key == "value" else f"the {key!r} of {option(kind)}"
                 raise InputError(f"{name} takes {rules[key].wording}; got {value!r:.80}")

@@ -19,14 +19,16 @@ import numpy as np
 
 from planer_core import Array, InputError
 from planer_core.tools import require
+from planer_tools._errors import option
 from planer_tools._images.alpha import unpremultiplied
+from planer_tools._images.formats import check_single
 from planer_tools._images.geotiff import with_geotiff_tags
 from planer_tools._images.image import UNNAMED, Image, Scale, white_of
 from planer_tools._images.lazy import Lazy, each_value, mapped, part_of, regrouped
 from planer_tools._images.pictures import ORIENTATION, read_picture, upright
 from planer_tools._tiling.storage import Where
 
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _READ_AT_ONCE = 1 << 25  # bytes
 _RAMP_ROUGHNESS = 20  # the deviation of the steps between neighbouring colours
 _CUT_OFF = "it is cut off, as by an unfinished copy"
@@ -35,8 +37,12 @@ _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _OME_STEPS = {"T": "TimeIncrement"} | {axis: f"PhysicalSize{axis}" for axis in "ZYX"}
 
 
-def read_tiff(path: Path, series: int | None, has_axes: bool) -> Image:
-    """`has_axes` says that the user names the axes, so that it needs no description."""
+def read_tiff_or_picture(path: Path, series: int | None, axes: str | None) -> Image:
+    """By its first bytes, as pictures are often misnamed. With `axes` it needs no description."""
+    with path.open("rb") as file:
+        if file.read(4) not in _STARTS:
+            check_single(series)
+            return read_picture(path)
     tifffile = require("tifffile", "reading TIFF files")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # one line a bad file is enough
     with contextlib.ExitStack() as stack:
@@ -46,7 +52,7 @@ def read_tiff(path: Path, series: int | None, has_axes: bool) -> Image:
             tiff = stack.enter_context(tifffile.TiffFile(path, is_imagej=False))
         if problem := _fault_of_description(tiff):
             tiff = stack.enter_context(tifffile.TiffFile(path, is_imagej=False, is_ome=False))
-        chosen = _chosen(tiff.series, series)
+        chosen = _chosen(tiff.series, _among_present(tiff, series))
         page = chosen[0].keyframe
         photometric = getattr(page.photometric, "name", "")
         is_jpeg = photometric == "YCBCR" and getattr(page.compression, "name", "") == "JPEG"
@@ -56,10 +62,10 @@ def read_tiff(path: Path, series: int | None, has_axes: bool) -> Image:
             _check_pages(each)
         pixels = _stacked(chosen)
         image = _described(tiff, chosen, pixels, is_trusted=not problem)
-        if problem and not has_axes:
+        if problem and axes is None:
             raise InputError(
                 f"its description {problem}: name the axes of its pages, {image.axes} of shape "
-                f"{image.shape}, with --axes"
+                f"{image.shape}, with {option('axes')}"
             )
         weakref.finalize(pixels, stack.pop_all().close)
         return image
@@ -125,7 +131,9 @@ def _chosen(found: Sequence[Any], number: int | None) -> list[Any]:
     """The series that make up the image. There are several if they were appended one by one."""
     if number is not None:
         if not 0 <= number < len(found):
-            raise InputError(f"--series must be below {len(found)}, the number of its images")
+            raise InputError(
+                f"{option('series')} must be below {len(found)}, the number of its images"
+            )
         return [found[number]]
     pictures = [
         each
@@ -150,11 +158,13 @@ def _chosen(found: Sequence[Any], number: int | None) -> list[Any]:
 
     shapes = [f"{k}: {'x'.join(map(str, each.shape))}" for k, each in enumerate(found[:8])]
     if not all(map(is_overview, others)):
-        raise InputError(f"it holds several images ({', '.join(shapes)}): pick one with --series")
+        raise InputError(
+            f"it holds several images ({', '.join(shapes)}): pick one with {option('series')}"
+        )
     if others:
         warnings.warn(
             f"a page of another size was taken as an overview, and left out ({', '.join(shapes)}): "
-            "--series picks another image",
+            f"{option('series')} picks another image",
             stacklevel=1,
         )
     return main
@@ -229,7 +239,9 @@ def _described(tiff: Any, chosen: Sequence[Any], pixels: Any, is_trusted: bool) 
             image = _with_imagej(image, tiff.imagej_metadata or _fields(description))
         image = with_geotiff_tags(image, page.tags)
         # A map's tags place the pixels as they are stored.
-        return image if image.place else upright(image, page.tags.valueof(ORIENTATION))
+        return (
+            image if "geotiff" in image.metadata else upright(image, page.tags.valueof(ORIENTATION))
+        )
 
     return replace(placed(image), indices=indices and placed(indices))
 
@@ -313,18 +325,35 @@ def _with_imagej(image: Image, fields: dict[str, Any]) -> Image:
     return replace(image, calibration=calibration, channels=names)
 
 
-def _with_scenes(image: Image, tiff: Any, chosen: Sequence[Any]) -> Image:
+def _scenes(tiff: Any) -> list[tuple[Any, list[str]]]:
+    """Each scene of an OME description, and its files if none of them is there."""
     root, folder = ElementTree.fromstring(tiff.ome_metadata), Path(tiff.filehandle.dirname)
 
-    def is_here(pixels: Any) -> bool:
-        """tifffile has no series for a scene whose files were not copied along."""
-        files = pixels.findall("{*}TiffData/{*}UUID")
-        return not files or any(
-            file.text == root.get("UUID") or (folder / file.get("FileName", "")).is_file()
-            for file in files
-        )
+    def lost(pixels: Any) -> list[str]:
+        files = {f.get("FileName", ""): f.text for f in pixels.findall("{*}TiffData/{*}UUID")}
+        is_here = root.get("UUID") in files.values() or any((folder / f).is_file() for f in files)
+        return [] if is_here else list(files)
 
-    scenes = list(filter(is_here, root.findall("{*}Image/{*}Pixels")))
+    return [(pixels, lost(pixels)) for pixels in root.findall("{*}Image/{*}Pixels")]
+
+
+def _among_present(tiff: Any, number: int | None) -> int | None:
+    """tifffile has no series for a scene whose files are missing, and renumbers the others."""
+    lost = [files for _, files in _scenes(tiff)] if tiff.series[0].kind == "ome" else []
+    if not any(lost):
+        return number
+    present = [k for k, files in enumerate(lost) if not files]
+    if number not in present:
+        names = ", ".join(files[0] for files in lost if files)
+        raise InputError(
+            f"it lacks files of its set ({names:.200}): put them beside it, or pick one of the "
+            f"positions {present!s:.200} with {option('series')}"
+        )
+    return present.index(number)
+
+
+def _with_scenes(image: Image, tiff: Any, chosen: Sequence[Any]) -> Image:
+    scenes = [pixels for pixels, lost in _scenes(tiff) if not lost]
     first, *others = (_with_ome(image, scenes[tiff.series.index(each)]) for each in chosen)
 
     def is_alike(other: Image) -> bool:
@@ -334,7 +363,9 @@ def _with_scenes(image: Image, tiff: Any, chosen: Sequence[Any]) -> Image:
         return not is_renamed and (not has_size or np.allclose(sizes[0], sizes[1], 1e-3, 0))
 
     if not all(map(is_alike, others)):
-        raise InputError("its scenes differ in channels or pixel size: pick one with --series")
+        raise InputError(
+            f"its scenes differ in channels or pixel size: pick one with {option('series')}"
+        )
     return first
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,11 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from planer_core.tools import replacing, require
+from planer_core import Array
+from planer_core.tools import require
+from planer_tools._errors import option
 from planer_tools._images import units
+from planer_tools._images.formats import Writer, name_and_suffix
 from planer_tools._images.geotiff import geotiff_tags
-from planer_tools._images.image import Image
-from planer_tools._tiling.storage import FileArray, check_space
+from planer_tools._images.image import Image, storable
+from planer_tools._images.lazy import blocks, everything
+from planer_tools._tiling.storage import FileArray, Where, check_space
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _OME_AXES = "TZCAPRHE"  # angles, phases, tiles and spectra take the place of an unused T, Z or C
@@ -21,14 +26,44 @@ _CLASSIC_TIFF_BYTES = 2**32 - 2**25
 
 
 @contextlib.contextmanager
-def new_tiff(
-    path: Path, image: Image, sizes: Mapping[str, int], dtype: np.dtype[Any], suffix: str
-) -> Iterator[FileArray]:
+def create_tiff(path: Path, image: Image) -> Iterator[Writer]:
+    dtype = storable(image.pixels.dtype)
+    if dtype.kind == "f" or dtype.itemsize < 4:
+        with _of_type(path, image, dtype) as write:
+            yield write
+        return
+    # Labels get the narrowest type that holds them, which is known only once all are there.
+    check_space(path.parent, image.shape, dtype)
+    with tempfile.TemporaryFile(dir=path.parent) as file:
+        held = FileArray(file, 0, image.shape, dtype)
+        yield held.__setitem__
+        parts = list(blocks(everything(image.shape)))
+        ends = [int(end) for x in map(held.__getitem__, parts) for end in (x.min(), x.max())]
+        types = map(np.iinfo, ("uint8", "uint16", "int16", "uint32", "int32", dtype.name))
+        fitting = next(t for t in types if t.min <= min(ends) and max(ends) <= t.max)
+        with _of_type(path, image, np.dtype(fitting.dtype)) as write:
+            for where in parts:
+                write(where, held[where])
+
+
+@contextlib.contextmanager
+def _of_type(path: Path, image: Image, dtype: np.dtype[Any]) -> Iterator[Writer]:
     """An uncompressed file with these axes. It is OME-TIFF by its suffix, or where ImageJ's own
     format cannot hold it, and a plain TIFF that lists its axes where neither can."""
     tifffile = require("tifffile", "writing TIFF files")
+    sizes, axis = image.sizes, max(map(image.axes.find, "CS"))
+    # Only bytes are colour to ImageJ, and stains are never colour.
+    are_stains = image.channels or "C" in image.source_axes
+    is_rgb = image.pixels.dtype == np.uint8 and sizes.get("C") == 3 and not are_stains
+    moved = list(range(len(sizes)))
+    if is_rgb or sizes.get("S") in (3, 4):
+        sizes["S"] = sizes.pop(image.axes[axis])
+        moved.append(moved.pop(axis))
+    else:
+        sizes = {"C" if a == "S" else a: size for a, size in sizes.items()}
     kept = {axis: size for axis, size in sizes.items() if size > 1 or axis in "YX"}
     shape, dtype = tuple(sizes.values()), dtype.newbyteorder("<")
+    suffix = name_and_suffix(path)[1]
     is_big = math.prod(shape) * dtype.itemsize > _CLASSIC_TIFF_BYTES
     options: dict[str, Any] = {"bigtiff": is_big or suffix == "btf", "ome": False}
     metadata = {"axes": "".join(kept)}
@@ -36,7 +71,8 @@ def new_tiff(
     # ImageJ would take a missing resolution for 1 of its unit.
     keeps_size = resolution or not image.calibration.keys() & set("YX")
     fits_imagej = others <= set("TZC") and dtype.name in _IMAGEJ_TYPES and keeps_size
-    if image.place and others == {"C"} and not suffix.startswith("ome"):
+    fits_imagej = fits_imagej and ("S" not in kept or (dtype.name, kept["S"]) == ("uint8", 3))
+    if "geotiff" in image.metadata and others == {"C"} and not suffix.startswith("ome"):
         options["planarconfig"] = "separate"  # map programs take further pages for other maps
     elif suffix in ("tif", "tiff") and fits_imagej:
         # Past 4 GB, ImageJ's own files list only their first plane.
@@ -47,26 +83,24 @@ def new_tiff(
         metadata |= _ome_fields(image, kept)
     elif image.calibration:
         warnings.warn(
-            f"neither ImageJ nor OME holds {dtype} with the axes {metadata['axes']}, so {path} "
-            "lacks its units and spacing: see --series and --axes",
+            f"neither ImageJ nor OME holds {dtype} with the axes {metadata['axes']}, so "
+            f"{path.name} lacks its units and spacing: see {option('series')} and "
+            + option("axes"),
             stacklevel=1,
         )
-    with replacing(path) as scratch:
-        check_space(scratch.parent, shape, dtype)
-        offset, _ = tifffile.imwrite(
-            scratch,
-            shape=tuple(kept.values()),
-            dtype=dtype,
-            byteorder="<",
-            photometric="rgb" if "S" in kept else "minisblack",
-            metadata=metadata,
-            extratags=geotiff_tags(image),
-            returnoffset=True,
-            **options,
-            **resolution,
-        )
-        with scratch.open("r+b") as file:
-            yield FileArray(file, offset, shape, dtype)
+    check_space(path.parent, shape, dtype)
+    options |= {"shape": tuple(kept.values()), "dtype": dtype, "byteorder": "<", **resolution}
+    options |= {"photometric": "rgb" if "S" in kept else "minisblack", "metadata": metadata}
+    offset, _ = tifffile.imwrite(path, extratags=geotiff_tags(image), returnoffset=True, **options)
+
+    def write(where: Where, block: Array) -> None:
+        # To ImageJ, only an image of 0 and 255 is binary.
+        block = block * np.uint8(255) if block.dtype == bool else block
+        array[tuple(where[k] for k in moved)] = block.transpose(moved)
+
+    with path.open("r+b") as file:
+        array = FileArray(file, offset, shape, dtype)
+        yield write
 
 
 def _resolution(image: Image) -> dict[str, Any]:
@@ -98,7 +132,9 @@ def _ome_fields(image: Image, sizes: Mapping[str, int]) -> dict[str, Any]:
         if axis in "TZYX" and (unit := units.for_ome(scale.unit)):
             key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
             fields |= {key: scale.step, f"{key}Unit": unit}
-        elif axis in sizes and scale.step != 1 and not (image.place and axis in "YX"):
+        elif (
+            axis in sizes and scale.step != 1 and not ("geotiff" in image.metadata and axis in "YX")
+        ):
             warnings.warn(
                 f"the step of {scale.step:g} along {axis} is left out, since OME-TIFF needs a unit "
                 f"that it knows, and this has {scale.unit or None!r}: write .zarr to keep it",
@@ -106,4 +142,6 @@ def _ome_fields(image: Image, sizes: Mapping[str, int]) -> dict[str, Any]:
             )
     if image.channels and "S" not in sizes:
         fields["Channel"] = {"Name": list(image.channels)}
+    if image.white and 255 < image.white < 65535:
+        fields["SignificantBits"] = image.white.bit_length()
     return fields
