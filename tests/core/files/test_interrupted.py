@@ -29,7 +29,12 @@ def phases(outcomes):
 def test_killed_at_each_step(report):
     assert phases(report["killed"]) == ["old", "new"]
     assert min(map(report["killed"].count, ["old", "new"])) > 5
-    assert report["killed files"] == ["m.json", "m.json.new", "m.npy", "m.npy.new"]
+    assert report["killed files"] == [
+        "m.json",
+        "m.json.planer-draft",
+        "m.npy",
+        "m.npy.planer-draft",
+    ]
 
 
 def test_first_save_killed_at_each_step(report):
@@ -42,7 +47,7 @@ def test_the_next_save_killed_too(report):
 
 def test_ctrl_c_at_each_step(report):
     assert phases(report["interrupted"]) == ["old", "new"]
-    assert "m.json.new" not in report["interrupted files"]
+    assert "m.json.planer-draft" not in report["interrupted files"]
 
 
 def test_disk_full_at_each_size(report):
@@ -102,3 +107,21 @@ def test_a_save_on_windows_waits_for_a_reader(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "replace", busy_at_first)
     graph, _ = saved(tmp_path)
     np.testing.assert_array_equal(read_net(graph)(IMAGE), small_net()(IMAGE))
+
+
+@pytest.mark.parametrize("name", ["m", "m.planer"])
+def test_a_save_leaves_the_users_new_files_alone(tmp_path, name):
+    own = [tmp_path / f"m.{suffix}.new" for suffix in ("json", "npy", "planer")]
+    for path in own:
+        path.write_text("mine")
+    for seed in 0, 1:
+        small_net(seed).save(tmp_path / name)
+    assert [path.read_text() for path in own] == ["mine"] * 3
+
+
+def test_a_save_that_the_first_release_left_unfinished_opens(tmp_path):
+    small_net(0).save(tmp_path / "m")
+    weights = (tmp_path / "m.npy").read_bytes()
+    (tmp_path / "m.npy").rename(tmp_path / "m.npy.new")
+    read_net(tmp_path / "m").save(tmp_path / "m")
+    assert (tmp_path / "m.npy").read_bytes() == weights

@@ -36,9 +36,14 @@ def weights_path(json_path: Path) -> Path:
     return json_path.with_suffix(".npy")
 
 
-def side_path(json_path: Path) -> Path:
-    """Where new weights wait until the JSON that describes them is in place."""
-    return json_path.with_suffix(".npy.new")
+def draft_path(path: Path) -> Path:
+    """Where a file's new contents wait. A save deletes what is there, so no user would pick it."""
+    return path.with_name(f"{path.name}.planer-draft")
+
+
+def side_paths(json_path: Path) -> list[Path]:
+    """Where an interrupted save may have left the JSON's weights. Release 0.1.0 used the second."""
+    return [draft_path(weights_path(json_path)), json_path.with_suffix(".npy.new")]
 
 
 def encode_outputs(outputs: Any) -> Any:

@@ -22,7 +22,7 @@ from planer_core._contract.errors import (
     describe,
 )
 from planer_core._contract.graph import Graph
-from planer_core._files.format import MAX_JSON_BYTES, read_document, side_path, weights_path
+from planer_core._files.format import MAX_JSON_BYTES, read_document, side_paths, weights_path
 from planer_core._files.reading import Model, build_model
 from planer_core._files.rows import with_unique_names
 from planer_core._files.vector import read_up_to, read_weights
@@ -104,7 +104,7 @@ def _read_pair(path: Path, weights: Any, options: dict[str, Any]) -> Model | Non
 
     if weights is not None:
         return attempt([weights])
-    return _between_saves(path, lambda: attempt([weights_path(path), side_path(path)]))
+    return _between_saves(path, lambda: attempt([weights_path(path), *side_paths(path)]))
 
 
 def _read_archive(source: Any, weights: Any, options: dict[str, Any]) -> Model:

@@ -11,7 +11,13 @@ from typing import IO, TypeVar
 
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import ModelError
-from planer_core._files.format import MAX_JSON_BYTES, read_document, side_path, weights_path
+from planer_core._files.format import (
+    MAX_JSON_BYTES,
+    draft_path,
+    read_document,
+    side_paths,
+    weights_path,
+)
 from planer_core._files.strict_json import parse
 from planer_core._files.vector import read_header, read_up_to, read_weights, write_vector
 
@@ -51,13 +57,13 @@ def _model_files(json_path: Path) -> Iterator[Path]:
         declared = document.get("weights")  # the original Planer declares none
         fits = not declared or (shape, dtype.name) == ((declared["count"],), declared["dtype"])
         # After an interrupted save, these are the weights of the model before.
-        if fits or _belongs_to(side_path(json_path), json_path):
+        if fits or any(_belongs_to(side, json_path) for side in side_paths(json_path)):
             yield weights
 
 
 def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
-    weights, side = weights_path(json_path), side_path(json_path)
-    draft = json_path.with_name(f"{json_path.name}.new")
+    weights = weights_path(json_path)
+    side, draft = draft_path(weights), draft_path(json_path)
     _make_room(json_path, weights)
     with no_other_save(json_path):
         if _belongs_to(side, json_path):
@@ -81,7 +87,7 @@ def replace_pair(json_path: Path, text: bytes, vector: Array) -> None:
 def replace_archive(path: Path, text: bytes, vector: Array) -> None:
     from planer_core._files.archive import write_archive  # zipfile is slow to import
 
-    draft = path.with_name(f"{path.name}.new")
+    draft = draft_path(path)
     name = path.stem.encode(errors="replace").decode()
     _make_room(path)
     with no_other_save(path):
