@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from planer_torch._frontends.capture import opened, record
-from planer_torch._record.paths.formulas import Operand
+from planer_torch._record.formulas import Operand
 from planer_torch._record.paths.meaning import Meaning, Store
-from planer_torch._record.paths.terms import evaluated
+from planer_torch._record.terms import evaluated
 from planer_torch._verify.diagnose import replay
 from support.conversion_cases import Wrap
 from support.op_cases import FAMILIES, OTHER_SHAPE, SHAPE, as_module

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from planer_torch._record.numbers import FUNCTIONS
-from planer_torch._record.paths.terms import Algebra, evaluated
+from planer_torch._record.terms import Algebra, evaluated
 
 FORMULAS = st.recursive(
     st.sampled_from(["h", "w"]) | st.integers(-3, 8),

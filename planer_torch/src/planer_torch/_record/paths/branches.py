@@ -21,8 +21,8 @@ import numpy as np
 from planer_core import Graph, PlanerError, UnsupportedError, lower
 from planer_torch._record.conditions import Check
 from planer_torch._record.paths.meaning import Meaning, Result, Store
-from planer_torch._record.paths.terms import Algebra, Term, evaluated, worked_out
 from planer_torch._record.recorder import Recording
+from planer_torch._record.terms import Algebra, Term, evaluated, worked_out
 
 Shapes = list[tuple[int, ...]]
 _MOST_RECORDINGS, _MOST_SECONDS = 24, 60

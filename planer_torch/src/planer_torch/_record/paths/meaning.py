@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from planer_core import Node, Value, leaves, map_leaves
-from planer_torch._record.paths import formulas
-from planer_torch._record.paths.formulas import Op, Operand
-from planer_torch._record.paths.terms import Algebra, Table, Term, evaluated
+from planer_torch._record.formulas import Op, Operand, sizes_of
+from planer_torch._record.paths import identities
 from planer_torch._record.recorder import Recording
 from planer_torch._record.symbols import Axis, frozen_copy
+from planer_torch._record.terms import Algebra, Table, Term, evaluated
 
 
 class Store:
@@ -97,13 +97,13 @@ class Meaning:
             return
         if node.op == "aten::reshape":  # of several in a row, only the last has any effect
             args["input"] = self._before_reshape.get(args["input"].term, args["input"])
-        op = Op(node.op, args, len(self._log.sizes[first]), self._algebra)
-        same = formulas.unchanged(op)
+        op = Op(node.op, args, [None] * len(self._log.sizes[first]), self._algebra)
+        same = identities.unchanged(op)
         tensors = leaves(node.args.get("tensors", node.args.get("input")), Value)
         if same and all(value.dtype == first.dtype for value in tensors):
             self._set(first, *same)
             return
-        term = self._algebra.term(node.op, _frozen(formulas.respelled(op)))
+        term = self._algebra.term(node.op, _frozen(identities.respelled(op)))
         if (folded := self._folded(node, term, operands)) is not None:
             for value, constant in zip(node.outputs, folded, strict=True):
                 self._set(value, *constant)
@@ -111,7 +111,7 @@ class Meaning:
         for position, value in enumerate(node.outputs):
             sizes = self._log.sizes[value]
             is_new = any(isinstance(size, Axis) and size not in self._axes for size in sizes)
-            found = formulas.sizes_of(op, value in self._log.pointwise) if is_new else ()
+            found = sizes_of(op, value in self._log.pointwise) if is_new else ()
             found = found if len(found) == len(sizes) else [None] * len(sizes)
             self._set(value, self._algebra.term("result", term, position), found)
         if node.op == "aten::reshape":
