@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from torch import nn
 
 from planer import ConversionError, InputError, UnsupportedError
-from planer_torch import _choosing, conversion_report, torch2planer
+from planer_torch import conversion_report, torch2planer
 from planer_torch.testing import check_converter
 from support import torchscript
 from support.conversion import SHAPE, assert_same, convert, convert_with_warnings
@@ -39,10 +38,6 @@ def test_an_ordinary_model_is_only_traced(never_exported):
     assert "Front end:\n  trace" in str(conversion_report(net))
 
 
-def test_a_size_that_pytorch_fixes_too_is_no_reason_to_export(never_exported):
-    assert used(convert(Wrap(lambda x: x + torch.ones(SHAPE[1:])))) == "trace"
-
-
 def test_what_the_tracer_cannot_capture_is_exported():
     model = Wrap(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
     net = convert(model)
@@ -54,15 +49,15 @@ def test_what_the_tracer_cannot_capture_is_exported():
         convert(model, frontend="trace")
 
 
-def test_sizes_that_only_tracing_locks_are_exported():
+def test_sizes_that_only_tracing_locks_are_free_by_export():
     model = Wrap(lambda x: x * min(x.shape[2], x.shape[3]) + torch.sym_float(x.shape[2]))
-    assert convert_with_warnings(model, frontend="trace")[1]
-    net = convert(model)
+    assert "frontend='export'" in convert_with_warnings(model)[1]
+    net = convert(model, frontend="export")
     assert used(net) == "export"
     assert_same(net, model)
 
 
-def test_sizes_that_both_lock_stay_with_the_trace():
+def test_locked_sizes_are_no_reason_to_export(never_exported):
     net, told = convert_with_warnings(Wrap(lambda x: x * math.gcd(x.shape[2], 6)))
     assert used(net) == "trace"
     assert "must be 9" in told
@@ -106,27 +101,6 @@ def test_a_refusal_for_safety_is_final(model, reason, never_exported):
 def test_both_reasons_are_given_where_both_fail():
     with pytest.raises(UnsupportedError, match="(?s)input's data.*Export was tried as well"):
         convert(Wrap(lambda x: x if x.max().item() > 0 else -x))
-
-
-@pytest.mark.parametrize("in_thread", [False, True])
-def test_the_second_front_end_is_stopped_in_time(monkeypatch, in_thread):
-    def endless_by_export(x):
-        while hasattr(x, "fake_mode"):
-            pass
-        return x * len(range(x.shape[2]))
-
-    convert(nn.ReLU(), frontend="export")  # its imports are not what should be stopped
-    monkeypatch.setattr(_choosing, "PATIENCE_SECONDS", 1)
-    monkeypatch.setattr(_choosing, "PATIENCE_FACTOR", 0)
-    nets = []
-    thread = threading.Thread(
-        target=lambda: nets.append(convert_with_warnings(Wrap(endless_by_export))[0])
-    )
-    (thread.start(), thread.join()) if in_thread else thread.run()
-    assert used(nets[0]) == "trace"
-    with pytest.raises(UnsupportedError, match="stopped after 1 s"):
-        convert(Wrap(lambda x: endless_by_export(x) / x.max().item()))
-    assert_same(convert(nn.ReLU(), frontend="export"), nn.ReLU())
 
 
 def test_an_unknown_front_end_is_refused():

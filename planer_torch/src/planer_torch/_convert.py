@@ -54,8 +54,8 @@ def torch2planer(
     when the conversion fails, nothing is written.
 
     `example` is a tensor or array, a tuple of `forward`'s arguments, or a dict of them by name.
-    `frontend` says how a plain module is captured: "trace", "export", or "auto" for the one that
-    captures it and leaves most sizes free. `verify` compares the net with PyTorch, also on other
+    `frontend` says how a plain module is captured: "trace", "export", or "auto" to export
+    only what cannot be traced. `verify` compares the net with PyTorch, also on other
     values and sizes. `disable` names rules not to use, as `conversion_report` shows them.
     `float16` halves the weights file, and `int8` rounds the weights to a quarter of their size.
     """
@@ -119,7 +119,7 @@ def convert(
     conditions = done.recording.conditions
     notes = (
         *source.notes,
-        *_told(conditions.notable),
+        *_told(conditions.notable, done.frontend == "trace" and not is_program(source)),
         *_left_in_training(done.recording.graph),
         *done.notes,
     )
@@ -177,10 +177,12 @@ def _left_in_training(graph: Graph) -> list[str]:
     return []
 
 
-def _told(conditions: list[str]) -> list[str]:
+def _told(conditions: list[str], may_export: bool) -> list[str]:
     if not conditions:
         return []
     lines = conditions[:_CONDITIONS_SHOWN]
     if more := len(conditions) - len(lines):
         lines.append(f"and {more} more: see planer_torch.conversion_report(net)")
+    if may_export:
+        lines.append("(frontend='export' leaves some sizes free that tracing does not)")
     return ["\n  ".join(["the net refuses input sizes that break these conditions:", *lines])]
