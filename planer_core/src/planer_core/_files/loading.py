@@ -26,16 +26,13 @@ from planer_core._files.format import MAX_JSON_BYTES, read_document, side_paths,
 from planer_core._files.reading import Model, build_model
 from planer_core._files.rows import with_unique_names
 from planer_core._files.vector import read_up_to, read_weights
+from planer_core._plugins.extras import reader_of
 from planer_core._plugins.registry import READERS, registry
 
 _T = TypeVar("_T")
 OWN_KINDS = ("json", "planer")
 # How files begin. Protobuf has no signature, but an ONNX model's first field is its IR version.
 _SIGNATURES = {"planer": b"PK\3\4", "onnx": b"\x08", "json": rb"[\s\0\xef\xbb\xbf\xfe\xff]*{"}
-_READER_OF = {"onnx": "planer-onnx", "cfg": "planer-layers-detection"}
-_READER_OF |= dict.fromkeys(("json", "pla"), "planer-layers-basic")
-_READER_OF |= dict.fromkeys(("yaml", "yml", "zip"), "planer-bioimageio")
-_READER_OF |= dict.fromkeys(("pt", "pt2"), "planer-torch")
 
 
 def read_model(source: Any, weights: Any, options: dict[str, Any]) -> Model:
@@ -70,7 +67,7 @@ def find(source: str | os.PathLike[str]) -> Path:
 def kind_of(path: Path) -> str:
     """The file's suffix; or, where no reader goes by that, the one that its first bytes show."""
     suffix = path.suffix.lower().lstrip(".")
-    if suffix in OWN_KINDS or suffix in _READER_OF or registry().named(READERS, suffix):
+    if suffix in OWN_KINDS or reader_of(suffix) or registry().named(READERS, suffix):
         return suffix
     with _opened(path) as file:
         return _kind_of_data(file.read(64)) or suffix
@@ -194,8 +191,8 @@ def offer(path: Path, hooks: tuple[str, ...], options: dict[str, Any], kind: str
                 notes.append("such a file can run code, so only `planer convert` opens it")
         if errors:
             raise errors[0]
-        if not readers and suffix in _READER_OF:
-            notes.append(f"install {_READER_OF[suffix]}")
+        if not readers and (distribution := reader_of(suffix)):
+            notes.append(f"install {distribution}")
         if suffix == "json":
             notes.append("a Planer model has the key 'format'")
         if suffix == "npy":
