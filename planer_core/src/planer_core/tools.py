@@ -83,7 +83,7 @@ __all__ = [
 ]
 
 _HOOKS = ("planer_fuse", "planer_optimize", "planer_read", "planer_convert", "planer_backend")
-_USES = "planer_source", "planer_task"
+_USES = "planer_source", "planer_format", "planer_task"
 
 
 def model_files(source: str | os.PathLike[str], weights: Any = None) -> list[Path]:

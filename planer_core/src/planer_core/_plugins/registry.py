@@ -29,6 +29,7 @@ _NEEDED_HOOKS = {
     BACKENDS: ("planer_backend",),
     OPTIMIZERS: ("planer_optimize",),
     "planer.sources": ("planer_source",),
+    "planer.formats": ("planer_format",),
     "planer.tasks": ("planer_task",),
 }
 

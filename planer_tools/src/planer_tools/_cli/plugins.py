@@ -19,7 +19,7 @@ _HOOKS = {
     "planer_convert": "converts .{}",
     "planer_backend": "the backend {}",
     "planer_source": "the source {}:",
-    "planer_format": "the format .{}",
+    "planer_format": ".{} files",
     "planer_task": "the task {}",
 }
 _LISTS = ("layers", "converters")
