@@ -132,7 +132,9 @@ class Detector:
         for layer in self.net.layers.values():
             if isinstance(layer, YoloDecode) and layer.image_size is not None:
                 return layer.image_size
-        raise InputError("this net does not say at what size it runs: pass size=416 (--resize 416)")
+        raise InputError(
+            "this net does not say at what size it runs: pass `resize=416`, or size=416 to Detector"
+        )
 
     def __call__(self, image: Any) -> Detections:
         """Detect in an HWC or HW picture: uint8, uint16, floats in 0..1, or a Pillow image.

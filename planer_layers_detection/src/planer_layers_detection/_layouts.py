@@ -85,7 +85,7 @@ def _rows(output: Array, kind: str, class_count: int | None) -> Array:
     if output.ndim != 3 or output.shape[1 if kind == "v8" else 2] < fewest:
         raise ModelError(
             f"the net returns shape {output.shape}, and not {_SHAPES[kind]}: "
-            f"it needs its decoding layers, or another layout (--layout): {', '.join(_SHAPES)}"
+            f"it needs its decoding layers, or another `layout`: {', '.join(_SHAPES)}"
         )
     rows = np.insert(output[0].T, 4, 1, axis=1) if kind == "v8" else output[0]
     has_scores = kind == "rtdetr" and rows.shape[1] - 4 == class_count
@@ -110,4 +110,4 @@ def _are_classes(column: Array) -> bool:
 
 
 def _naming(layout: str) -> str:
-    return f"pass layout={layout!r} (--layout {layout})"
+    return f"pass `layout={layout!r}`"

@@ -36,15 +36,15 @@ class Levels:
             elif kind in (*_PER_CHANNEL, "clip", "bgr"):
                 self._steps.append((kind, value))
             elif kind == "normalize":
-                raise InputError(f"the recipe has --normalize {value}: detect with planer.predict")
+                raise InputError(f"the recipe has `normalize={value}`: detect with planer.predict")
             elif kind not in ("resize", "depth"):
                 raise InputError(
-                    f"--{kind} does not apply to boxes: leave it out, or write .npy for the "
+                    f"`{kind}` does not apply to boxes: leave it out, or write .npy for the "
                     "network's own output"
                 )
         for kind, value in self._steps:
             if kind in _PER_CHANNEL and np.size(value) not in (1, channels):
-                raise InputError(f"--{kind} has {np.size(value)} values, for {channels} channel(s)")
+                raise InputError(f"`{kind}` has {np.size(value)} values, for {channels} channel(s)")
         self._dtype, self.white = dtype, _white(stages, takes_integers=dtype.kind in "iu")
 
     def __call__(self, x: Array) -> Array:

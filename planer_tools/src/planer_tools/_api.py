@@ -1,8 +1,11 @@
 """The public names of `planer_tools`."""
 
+from planer_tools._errors import option
 from planer_tools._images import Format, Image, Scale, read_image, write_image
 from planer_tools._recipes.options import set_recipe
-from planer_tools._recipes.predictor import predict
+from planer_tools._recipes.pictures import PictureTask
+from planer_tools._recipes.predictor import chosen_task, predict
+from planer_tools._recipes.task import Option, Task
 from planer_tools._reports.drawing import show
 from planer_tools._reports.network import to_networkx
 from planer_tools._reports.profile import profile
@@ -12,7 +15,12 @@ from planer_tools._tiling import run_tiled
 __all__ = [
     "Format",
     "Image",
+    "Option",
+    "PictureTask",
     "Scale",
+    "Task",
+    "chosen_task",
+    "option",
     "predict",
     "profile",
     "read_image",

@@ -30,8 +30,9 @@ from planer_core import (
 from planer_core.testing import isolated_registry
 from planer_core.tools import LAYERS, apply, describe, has_own_load, registry, replaced_registry
 from planer_tools._images.checking import check_format
+from planer_tools._use_checks import check_source, check_task
 
-__all__ = ["check_format", "check_layer", "isolated_registry"]
+__all__ = ["check_format", "check_layer", "check_source", "check_task", "isolated_registry"]
 
 _TOLERANCE = 1e-4
 _INTERRUPTIONS = 60

@@ -11,8 +11,8 @@ import torchvision
 from PIL import Image
 
 import planer
-from planer_tools._tasks.checkpoints import build_module
-from planer_tools._tasks.hubs import published
+from planer_torch._sources.checkpoints import build_module
+from planer_torch._sources.hubs import published
 from support.accuracy import NETWORK, assert_matches
 from support.models.small_nets import chain
 

@@ -206,7 +206,7 @@ def test_a_model_without_a_recipe_stays_in_format_1(cli):
         ({"scale": float("nan")}, "finite"),
         ({"std": 0}, "std"),
         ({"range": (1, 1)}, "two different numbers"),
-        ({"percentiles": (1, 99)}, "needs --normalize"),
+        ({"percentiles": (1, 99)}, "`percentiles` needs normalize="),
         ({"select": "absent"}, "no output or layer"),
         ({"labels": [1, 2]}, "list of names"),
         ({"labels": "absent.txt"}, "no such file"),
@@ -328,7 +328,7 @@ def test_predicts_own_arguments(same, options):
 
 def test_the_best_classes_of_which_output():
     net = planer.Net().load_json([("r", "relu", None)], [("x", ["r"], "y")], outputs=["y", "x"])
-    with pytest.raises(planer.InputError, match="--select"):
+    with pytest.raises(planer.InputError, match="`select`"):
         planer.predict(net, np.ones((1, 4), np.float32), top=2)
 
 

@@ -1,6 +1,7 @@
 """The `planer` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import functools
 import importlib
 import io
 import os
@@ -32,6 +33,13 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(*args, **options)
         # Otherwise `--range -1,1` reads as an unknown option.
         self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parse = functools.partial(super().parse_known_args, args, namespace)
+        with_tasks = self.get_default("parse")
+        return (
+            with_tasks(self, parse, bool({"-h", "--help"} & set(args))) if with_tasks else parse()
+        )
 
     def error(self, message: str) -> NoReturn:
         say(f"planer: error: {message} (see `{self.prog} --help`)")

@@ -4,26 +4,30 @@ import argparse
 import ast
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, Net
-from planer_core.tools import list_plugins, model_files, read_trusted, require, saved_files
+from planer_core import Array, InputError, Net, PluginError
+from planer_core.tools import (
+    list_plugins,
+    model_files,
+    read_trusted,
+    registry,
+    saved_files,
+)
 from planer_tools._cli import options, recipe
 from planer_tools._cli.console import Progress, say
 from planer_tools._files import files_opened, protect_inputs
 from planer_tools._images import open_image
 from planer_tools._recipes.options import set_recipe, spelled_out
-from planer_tools._recipes.predictor import Predictor
-from planer_tools._tasks.checkpoints import build_module
-from planer_tools._tasks.hubs import published
+from planer_tools._recipes.predictor import chosen_task
 from planer_tools._tasks.timing import random_input
 
 _CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
-_NAMED_SOURCE = r"(timm|torchvision):.+|.+:[\w.]+"
+_SOURCES = "planer.sources"
+_FOR_SOURCES = ("checkpoint", "key", "frontend", "float16", "int8", "quiet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         metavar="SOURCE",
-        help="a model file, timm:NAME, torchvision:NAME, module:callable or file.py:callable",
+        help="a model file, PREFIX:NAME such as timm:NAME, module:callable or file.py:callable",
     )
     add("-o", "--output", metavar="NAME[.planer]", help="the model (default: the file's stem)")
     add(
@@ -90,7 +94,7 @@ def run(arguments: argparse.Namespace) -> None:
     if os.path.isdir(name) or not os.path.basename(name):
         raise InputError(f"-o takes the model's name, such as {os.path.join(name, 'model')}")
     written = saved_files(name)
-    is_file = os.path.isfile(arguments.source) or not re.fullmatch(_NAMED_SOURCE, arguments.source)
+    is_file = _is_file(arguments.source)
     if arguments.key is not None and (is_file or not arguments.checkpoint):
         raise InputError("--key is for the --checkpoint of a module:callable source")
     read = *(arguments.examples or ()), arguments.checkpoint, arguments.labels
@@ -103,11 +107,11 @@ def run(arguments: argparse.Namespace) -> None:
     examples = tuple(map(_example, arguments.examples or ()))
     with Progress(f"converting {arguments.source}", arguments.quiet):
         with files_opened() as opened:
-            net = (_from_file if is_file else _from_module)(arguments, examples)
+            net = (_from_file if is_file else _from_source)(arguments, examples)
         protect_inputs(opened, written)
         set_recipe(net, {} if arguments.raw else None, **given)
         if given:
-            Predictor(net, {}).check()
+            chosen_task(net, {}).check()
         error = net.save(name, float16=arguments.float16, int8=arguments.int8, example=examples)
     if error is not None and not arguments.quiet:
         flag, subject = "int8" if arguments.int8 else "float16", "example" if examples else "noise"
@@ -129,26 +133,24 @@ def _example(text: str) -> Array:
         raise InputError(f"cannot use the example {text}: {error}") from error
 
 
-def _from_module(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
-    source, keywords = arguments.source, dict(arguments.keywords or ())
+def _from_source(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Net:
+    """`PREFIX:NAME` goes to the plugin of that prefix, and the rest to the one named `callable`."""
+    given = {key: vars(arguments)[key] for key in _FOR_SOURCES}
+    given |= {"example": examples, "arguments": dict(arguments.keywords or ())}
+    for prefix, name in arguments.source.split(":", 1), ("callable", arguments.source):
+        plugin = registry().only(_SOURCES, prefix)
+        net = plugin and plugin.call("planer_source", name=name, options=given, note=_note)
+        if isinstance(net, Net):
+            return net
+        if plugin and net is not None:
+            raise PluginError(f"{plugin.label} gave a {type(net).__name__}, not a Net")
+    raise PluginError(f"no plugin converts {arguments.source}: for PyTorch, install planer-torch")
 
-    def build(callable_name: str, keywords: dict[str, Any]) -> Any:
-        return build_module(callable_name, keywords, arguments.checkpoint, arguments.key, _note)
 
-    if named := published(source, keywords, build, pretrained=arguments.checkpoint is None):
-        module, examples = named.module, examples or (random_input(named.shape),)
-    elif not examples:
-        raise InputError("a PyTorch module needs an example input: add --shape 1x3x224x224")
-    else:
-        module = build(source, keywords)
-        if arguments.checkpoint is None:
-            _note(f"no --checkpoint, so the weights are those that {source} sets")
-    frontend = arguments.frontend or "auto"
-    with tempfile.TemporaryDirectory() as folder:  # given a path, it verifies what a file holds
-        converting = require("planer_torch", "converting from PyTorch", "planer-torch")
-        net = converting.torch2planer(module, Path(folder, "model"), examples, frontend=frontend)
-    set_recipe(net, named.recipe if named else {})
-    return net
+def _is_file(source: str) -> bool:
+    prefix, _, name = source.partition(":")
+    is_named = (name and registry().named(_SOURCES, prefix)) or re.fullmatch(r".+:[\w.]+", source)
+    return os.path.isfile(source) or not is_named
 
 
 def _note(text: str) -> None:

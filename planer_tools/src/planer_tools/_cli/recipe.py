@@ -1,7 +1,8 @@
 """The flags of a recipe, which `run` applies and `convert` stores, and a recipe as text."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ from planer_tools._cli.options import count, numbers, sizes, widths
 from planer_tools._images import FORMATS
 from planer_tools._recipes.options import OPTIONS
 from planer_tools._recipes.schema import Recipe
+from planer_tools._recipes.task import options_of, task_names
 
 _LABELS_SHOWN = 5
+_OWN = "task:"  # keeps a task's options apart from the command's
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -62,17 +65,35 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--top", type=count, metavar="K", help="list the K best classes or boxes of each input")
     add("--logits", action=switch, help="whether class scores are logits (default: by the graph)")
     add("--labels", type=Path, metavar="FILE", help="class names, one a line or as a JSON list")
+    parser.set_defaults(parse=_parse_with_tasks)
 
-    add = parser.add_argument_group("boxes").add_argument
-    add("--layout", help="v3, v8, v10 or rtdetr, with -fractions added if they are not in pixels")
-    add("--convention", help="darknet, yolov5 or ultralytics: whose bars, resizing and limits")
-    add("--stretch", action=switch, help="fill the model's input, without grey bars")
-    add(
-        "--iou",
-        type=float,
-        metavar="F",
-        help="drop a box that overlaps a better one (default: 0.45, or 0.7 for Ultralytics)",
-    )
+
+def _parse_with_tasks(
+    parser: argparse.ArgumentParser, parse: Callable[[], Any], helps: bool
+) -> Any:
+    """A task's name is a flag. Its own flags need its import, so the named tasks come first."""
+    group, switch = parser.add_argument_group("tasks"), argparse.BooleanOptionalAction
+    for name in task_names():
+        _add(group, name, action=switch, help=f"use the task {name}")
+    found, rest = (None, [None]) if helps else parse()
+    for is_any in False, True:
+        if not rest:
+            break
+        names = [name for name in task_names() if is_any or getattr(found, _OWN + name, None)]
+        for name, options in options_of(names).items():
+            group = parser.add_argument_group(name)
+            for key, (kind, about, *_) in options.items():
+                how: dict[str, Any] = {"type": _names if kind is list else kind, "metavar": "VALUE"}
+                if about:
+                    how = {"action": switch} if kind is bool else how
+                    _add(group, key, help=about.replace("%", "%%"), **how)
+        found, rest = (found, rest) if helps and not is_any else parse()
+    return found, rest
+
+
+def _add(group: Any, name: str, **how: Any) -> None:
+    with suppress(argparse.ArgumentError):  # tasks may share a flag
+        group.add_argument(f"--{name.replace('_', '-')}", dest=_OWN + name, **how)
 
 
 def _names(text: str) -> list[str]:
@@ -80,7 +101,8 @@ def _names(text: str) -> list[str]:
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {k: v for k, v in vars(arguments).items() if k in OPTIONS and v is not None}
+    given = {key: value for key, value in vars(arguments).items() if value is not None}
+    return {k.removeprefix(_OWN): given[k] for k in given if k in OPTIONS or k.startswith(_OWN)}
 
 
 def recipe_text(recipe: Recipe) -> str:
@@ -94,7 +116,7 @@ def recipe_text(recipe: Recipe) -> str:
                 name = key[:-1] + f" {position}" * (len(value) > 1)
                 lines += [f"  {name}: {text}" for text in _port_lines(port)]
         else:
-            lines.append(f"  {key}: {_text(value)}")
+            lines.append(f"  {key}: {_text(value)}".rstrip(": "))
     return "\n".join(map(printable, lines))
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,9 +17,13 @@ from planer_tools._cli import options, recipe
 from planer_tools._cli.console import Progress, say
 from planer_tools._errors import explain
 from planer_tools._files import files_opened, protect_inputs, protect_unnamed, sign_results
-from planer_tools._recipes.predictor import Predictor, Task
+from planer_tools._recipes.options import changed, spelled_out, stored_recipe
+from planer_tools._recipes.pictures import PictureTask
+from planer_tools._recipes.predictor import chosen_task
+from planer_tools._recipes.schema import task_in
 from planer_tools._recipes.tables import TABLE_SUFFIXES, Row, table_text, write_table
-from planer_tools._tasks.jobs import Job, find_inputs, output_format, plan_jobs
+from planer_tools._recipes.task import Task
+from planer_tools._tasks.jobs import Input, Job, find_inputs, output_format, plan_jobs
 
 _SKIPPED_SHOWN = 10
 
@@ -25,7 +31,7 @@ _SKIPPED_SHOWN = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="a picture, array, Zarr or folder")
+    add("inputs", nargs="+", metavar="INPUT", help="a picture, array, Zarr, folder or text")
     add("-o", "--output", help="a file, whose suffix picks the format, or a folder")
     add("-r", "--recursive", action="store_true", help="look in subfolders too")
     add("-q", "--quiet", action="store_true", help="show no progress")
@@ -38,37 +44,45 @@ def run(arguments: argparse.Namespace) -> int:
     output, given = arguments.output, recipe.given_options(arguments)
     with files_opened() as protected:
         net = read_net(arguments.model, arguments.weights)
-    predictor = Predictor(net, given, raw=arguments.raw, series=arguments.series)
-    if not (output or predictor.is_detector or predictor.recipe.keys() & {"top", "labels"}):
-        raise InputError("say where the result goes: -o FILE, -o FOLDER or --top 5")
     table = [Path(output)] if Path(output or "").suffix.lower() in TABLE_SUFFIXES else []
-    destination = None if table else output
-    found, skipped = find_inputs(arguments.inputs, arguments.recursive, destination)
-    usual = predictor.recipe.get("format")
-    file_format = output_format(destination, arguments.format, usual) if destination else None
-    task = predictor.task((file_format or "npy") if destination else None)
-    if destination and task == "arrays" and given.keys() & {"top", "labels"}:
+    destination, file_format = None if table else output, None
+    given = spelled_out(given)
+    known = changed(net, {} if arguments.raw else stored_recipe(net), given)
+    if destination:
+        file_format = output_format(destination, arguments.format, known.get("format"))
+    result = (file_format or "npy") if destination else "table"
+    given["series"] = arguments.series
+    is_implied = output or task_in(known) or known.keys() & {"top", "labels"}
+    if not is_implied and type(chosen_task(net, given, raw=arguments.raw)) is PictureTask:
+        raise InputError("say where the result goes: -o FILE, -o FOLDER or --top 5")
+    task = chosen_task(net, given, result, raw=arguments.raw)
+    if destination and given.keys() & {"top", "labels"} and getattr(task, "writes_outputs", False):
         raise InputError(f"labels are written to {', '.join(TABLE_SUFFIXES)}, or without -o shown")
 
-    outputs = ["boxes"] if task == "boxes" else predictor.outputs
-    jobs = plan_jobs(found, len(net.graph.inputs), outputs, destination, file_format)
+    found, skipped = [Input(text, Path("text"), False) for text in arguments.inputs], list[Path]()
+    if task.takes != "text":
+        paths = list(map(Path, arguments.inputs))
+        found, skipped = find_inputs(paths, arguments.recursive, destination)
+        protected += [item.path for item in found]
+    count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
+    jobs = plan_jobs(found, count, destination, file_format)
     protected += model_files(arguments.model, arguments.weights)
-    protected += [source for job in jobs for source in job.sources]
     protected += [arguments.labels] if arguments.labels else []
-    results = [*table, *(path for job in jobs for path in job.targets)]
-    if destination and Path(destination).is_file():  # it may be a part of a multi-file picture
+    results = [*table, *(path for job in jobs if job.result for path in task.files(job.result))]
+    if destination and Path(destination).is_file() and isinstance(task, PictureTask):
+        # It may be a part of a multi-file picture.
         with files_opened() as parts, suppress(Exception):  # the job itself reports a failure
-            predictor.opened(jobs[0].sources)
+            task.opened(*jobs[0].sources)
         protected += parts
     protect_inputs(protected, results)
     protect_unnamed(results, Path(output or ""))
     _mention(skipped, arguments.recursive)
 
-    rows, failed = _run_jobs(predictor, task, jobs, arguments)
+    rows, failed = _run_jobs(task, jobs, arguments)
     if table and failed < len(jobs):
-        write_table(table[0], rows, boxes=task == "boxes")
+        write_table(table[0], rows, task.columns)
     if output and not arguments.quiet and failed < len(jobs):
-        written = table or jobs[0].targets if len(jobs) == 1 else [output]
+        written = results if len(jobs) == 1 else [output]
         tally = f" ({len(jobs) - failed} of {len(jobs)} inputs)" if len(jobs) > 1 else ""
         say(f"wrote {', '.join(map(str, written))}{tally}")
     return 1 if failed else 0
@@ -90,10 +104,8 @@ def _stops_all(error: Exception) -> bool:
     return isinstance(error, (FileError, PluginError)) and not isinstance(error, MissingFileError)
 
 
-def _run_jobs(
-    predictor: Predictor, task: Task, jobs: list[Job], arguments: argparse.Namespace
-) -> tuple[list[Row], int]:
-    """The rows of the classes or boxes, and the number of jobs that failed."""
+def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace) -> tuple[list[Row], int]:
+    """The rows of the table, and the number of jobs that failed."""
 
     def report(position: int, done: int = 0, tiles: int = 0) -> None:
         status = f"[{position + 1}/{len(jobs)}] {jobs[position].label}"
@@ -104,17 +116,51 @@ def _run_jobs(
     with use_backend(arguments.backend), Progress("", arguments.quiet) as progress:
         for position, job in enumerate(jobs):
             report(position)
+            task.progress = partial(report, position)
             try:
-                found = predictor.run(task, job.sources, job.targets, partial(report, position))
+                if job.result:
+                    task.write(job.result, *job.sources)
+                    sign_results(task.files(job.result))
+                elif arguments.output:
+                    rows += _rows(task, job, lambda _: None)
+                else:
+                    if sys.stderr.isatty():  # the bar would run into a streamed text
+                        progress.clear()
+                    _show(task, job, is_alone=len(jobs) == 1)
+            except BrokenPipeError:
+                raise
             except Exception as error:
                 if _stops_all(error) or os.environ.get("PLANER_DEBUG"):
                     raise
                 failed += 1
                 say(f"planer: error: {printable(job.label)}: {explain(error)}")
-                continue
-            sign_results(job.targets)
-            rows += (own := [{"file": job.label, **row} for row in found])
-            if not arguments.output:
-                text = table_text(own) or f"{printable(job.label)}\n  nothing was found"
-                say(text.removesuffix("\n"), sys.stdout)
     return rows, failed
+
+
+def _rows(task: Task, job: Job, hear: Callable[[str], object]) -> list[Row]:
+    """A text makes one row, and `hear` gets its pieces as they come."""
+    rows, pieces = [], []
+    for item in task.rows(*job.sources):
+        if isinstance(item, str):
+            hear(item)
+            pieces.append(item)
+        else:
+            rows.append({"file": job.label, **item})
+    return rows + [{"file": job.label, "text": "".join(pieces)}] * bool(pieces)
+
+
+def _show(task: Task, job: Job, is_alone: bool) -> None:
+    heard: list[str] = []
+
+    def stream(piece: str) -> None:
+        heading = "" if heard or is_alone else f"{printable(job.label)}\n"
+        text = re.sub(r"[^\n\t]+", lambda part: printable(part[0]), piece)
+        print(heading + text, end="", flush=True)
+        heard.append(piece)
+
+    rows = _rows(task, job, stream)
+    text = table_text(rows[:-1] if heard else rows)
+    if heard:
+        print()
+    if text or not heard:
+        say(text.removesuffix("\n") or f"{printable(job.label)}\n  nothing was found", sys.stdout)

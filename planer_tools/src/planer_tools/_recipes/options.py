@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from planer_core import InputError, ModelError, Net, named_leaves
+from planer_tools._errors import option
 from planer_tools._images import staged_order
 from planer_tools._recipes.labels import read_labels
-from planer_tools._recipes.schema import Recipe, checked, plain
+from planer_tools._recipes.schema import Recipe, checked, plain, task_in
+from planer_tools._recipes.task import options_of, task_names
 from planer_tools._tiling import narrowed
 
 _Stage = dict[str, Any]
@@ -22,7 +24,6 @@ _STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "percentiles": ("normalize", "percentiles", ("percentile",)),
 }
 _SIZING = ("tile", "margin", "window", "overlap", "step", "pad")
-_BOXES = ("layout", "convention", "stretch", "iou")
 _AS_THEY_ARE = ("description", "license", "select", "labels", "logits", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
@@ -35,7 +36,7 @@ _DISPLACES = {
 }
 OPTIONS = (
     *("axes", "channels", "model_axes", *_INPUT_STAGES, *_STAGE_KEYS),
-    *(*_SIZING, *_OUTPUT_STAGES, *_BOXES, *_AS_THEY_ARE),
+    *(*_SIZING, *_OUTPUT_STAGES, *_AS_THEY_ARE),
 )
 
 
@@ -60,12 +61,13 @@ def stored_recipe(net: Net) -> Recipe:
         return checked(net.meta.get("recipe", {}))
     except InputError as error:
         raise ModelError(
-            f"the model's recipe is damaged, or is for a newer Planer (--raw ignores it): {error}"
+            f"the model's recipe is damaged, or is for a newer Planer ({option('raw', True)} "
+            f"ignores it): {error}"
         ) from None
 
 
 def output_position(net: Net, name: str) -> int | None:
-    """Which of the net's outputs `--select NAME` is. None if it names a layer."""
+    """Which of the net's outputs `select=NAME` is. None if it names a layer."""
     keys = [key for key, _ in named_leaves(net.graph.outputs)]
     positions = {str(n): n for n in range(len(keys))} | {key: n for n, key in enumerate(keys)}
     return positions.get(name)
@@ -76,7 +78,7 @@ def changed(net: Net, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     given, made = spelled_out(options), dict(recipe)
     if "select" in given and output_position(net, given["select"]) is None:
         # What finishes and names the outputs does not suit a layer on the way to them.
-        of_outputs = "outputs", "labels", "logits", "top", "boxes", "range"
+        of_outputs = "outputs", "labels", "logits", "top", "range", task_in(made)
         made = {key: value for key, value in made.items() if key not in of_outputs}
     if given.get("apply") or given.get("threshold", False) is not False:
         made.pop("range", None)  # it was for the values that these replace
@@ -86,15 +88,33 @@ def changed(net: Net, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     made["inputs"] = [_input(port, given) for port in made.get("inputs") or [{}]]
     made["outputs"] = [_output(port, given) for port in made.get("outputs") or [{}]]
     made["sizing"] = _sizing(made.get("sizing", {}), given)
-    if "boxes" in made or given.keys() & _BOXES:
-        made["boxes"] = made.get("boxes", {}) | {key: given[key] for key in _BOXES if key in given}
-    return checked({key: value for key, value in made.items() if value not in ({}, [{}])})
+    own = _task(made.pop(name, {}) if (name := task_in(made)) else {}, name, given)
+    return checked({key: value for key, value in made.items() if value not in ({}, [{}])} | own)
+
+
+def _task(stored: dict[str, Any], name: str | None, given: Mapping[str, Any]) -> Recipe:
+    """The task's part of a recipe. `NAME=True` names a task, and so do options that only it has."""
+    rest = {key: value for key, value in given.items() if key not in OPTIONS}
+    switches = {key: rest.pop(key) for key in list(rest) if key in task_names()}
+    if wrong := [key for key, value in switches.items() if not isinstance(value, bool)]:
+        raise InputError(f"{option(wrong[0])} names a task, so it takes True or False")
+    named = [key for key in switches if switches[key]]
+    if name and not named and name not in switches:
+        named = [name]
+    if rest:
+        offered = options_of(named or task_names())
+        named = named or [key for key in offered if rest.keys() <= offered[key].keys()]
+        known = dict.fromkeys([*OPTIONS, *(key for each in offered.values() for key in each)])
+        if not named or (offered and rest.keys() - known):
+            stray = min(rest.keys() - known or rest)
+            raise InputError(f"{stray!r} is not an option here. These are: {', '.join(known)}")
+    if len(named) > 1:
+        raise InputError(f"name one task: {' or '.join(map(option, named))}")
+    return {key: (stored if key == name else {}) | rest for key in named}
 
 
 def spelled_out(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given, as the plain data that a recipe holds."""
-    if unknown := sorted(options.keys() - OPTIONS):
-        raise InputError(f"{unknown[0]!r} is not an option. These are: {', '.join(OPTIONS)}")
     given = {key: value for key, value in options.items() if value is not None}
     if isinstance(given.get("labels"), (str, os.PathLike)):
         given["labels"] = read_labels(Path(given["labels"]))
@@ -107,12 +127,15 @@ def spelled_out(options: Mapping[str, Any]) -> dict[str, Any]:
     if "select" in given:
         given["select"] = str(given["select"])
     if given.get("normalize") == "imagenet" and given.keys() & {"mean", "std"}:
-        raise InputError("--normalize imagenet sets --mean and --std: give one or the other")
+        raise InputError(
+            f"{option('normalize', 'imagenet')} sets {option('mean')} and {option('std')}: give "
+            "one or the other"
+        )
     return given
 
 
 def _displaced(given: Mapping[str, Any]) -> set[str]:
-    return {kind for option in given for kind in _DISPLACES.get(option, ())}
+    return {kind for name in given for kind in _DISPLACES.get(name, ())}
 
 
 def _input(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,17 +145,18 @@ def _input(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     elif given.get("normalize") in ("standard", "imagenet"):
         for bits in (stage["value"] for stage in stages if stage["kind"] == "depth"):
             raise InputError(
-                f"the model takes values of {bits} bits, and --normalize {given['normalize']} "
-                "gives values around 0: use percentile or minmax, or add --raw"
+                f"the model takes values of {bits} bits, and "
+                f"{option('normalize', given['normalize'])} gives values around 0: use percentile "
+                f"or minmax, or add {option('raw', True)}"
             )
     stages = _with_stages(stages, _INPUT_STAGES, given)
-    for option in given.keys() & _STAGE_KEYS:
-        kind, key, values = _STAGE_KEYS[option]
+    for name in given.keys() & _STAGE_KEYS:
+        kind, key, values = _STAGE_KEYS[name]
         own = [stage["value"] for stage in stages if stage["kind"] == kind]
         if not any(not values or value in values for value in own):
-            needed = f"--{kind} {'|'.join(values)}".rstrip()
-            raise InputError(f"--{option.replace('_', '-')} needs {needed}")
-        stages = [{**s, key: given[option]} if s["kind"] == kind else s for s in stages]
+            needed = option(kind, "|".join(values) or None)
+            raise InputError(f"{option(name)} needs {needed}")
+        stages = [{**s, key: given[name]} if s["kind"] == kind else s for s in stages]
     port = {**port, "stages": stages}
     if "model_axes" in given:
         port["axes"] = given["model_axes"]
@@ -147,17 +171,16 @@ def _ready_for_numbers(stages: list[_Stage], given: Mapping[str, Any]) -> list[_
         return stages
     is_imagenet = any(stage["value"] == "imagenet" for stage in stages)
     if is_imagenet and not given.keys() >= {"mean", "std"}:
-        raise InputError("to replace the recipe's --normalize imagenet, give both --mean and --std")
+        raise InputError(
+            f"to replace the recipe's {option('normalize', 'imagenet')}, give both "
+            f"{option('mean')} and {option('std')}"
+        )
     return [stage for stage in stages if stage["kind"] != "normalize"]
-
-
-def without_stage(port: dict[str, Any], kind: str) -> dict[str, Any]:
-    return {**port, "stages": [stage for stage in port.get("stages", ()) if stage["kind"] != kind]}
 
 
 def _output(port: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("apply") == "argmax":  # it makes the decision that a threshold made
-        port = without_stage(port, "threshold")
+        given = {"threshold": False, **given}
     port = {**port, "stages": _with_stages(port.get("stages", []), _OUTPUT_STAGES, given)}
     return {key: value for key, value in port.items() if value}
 

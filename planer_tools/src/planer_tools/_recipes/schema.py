@@ -8,11 +8,13 @@ from typing import Any
 
 from planer_core import InputError
 from planer_tools._images import FORMATS, Port
+from planer_tools._recipes.task import task_named
 from planer_tools._tiling import Sizing
 
 Recipe = dict[str, Any]
 # What a value must be, in words and as a test.
 _Rule = tuple[str, Callable[[Any], object]]
+_ANY: _Rule = "", lambda _: True
 
 
 def _is_number(value: Any) -> bool:
@@ -37,7 +39,7 @@ def _is_axes(value: Any) -> bool:
 
 def _builds(record: Any) -> Callable[[Any], object]:
     """Its keys are the fields of a dataclass, which checks their values."""
-    rules: dict[str, _Rule] = {field.name: ("", lambda _: True) for field in fields(record)}
+    rules = {field.name: _ANY for field in fields(record)}
     return lambda value: _fits(value, rules) and record(**value)
 
 
@@ -56,15 +58,6 @@ def _fits(value: Any, rules: Mapping[str, _Rule]) -> bool:
 _TEXT: _Rule = "text", lambda value: isinstance(value, str)
 _COUNT: _Rule = "a whole number of at least 1", _is_count
 _PORTS: _Rule = "a list of dicts", lambda value: _is_list(value, _builds(Port))
-_BOXES: dict[str, _Rule] = {
-    "layout": _TEXT,
-    "convention": _TEXT,
-    "size": ("a height and a width", lambda value: _is_list(value, _is_count, 2)),
-    "stretch": ("true or false", lambda value: isinstance(value, bool)),
-    "classes": _COUNT,
-    "diou": ("a number", _is_number),
-    "iou": ("from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1),
-}
 _RULES: dict[str, _Rule] = {
     "description": _TEXT,
     "license": _TEXT,
@@ -73,7 +66,6 @@ _RULES: dict[str, _Rule] = {
     "sizing": ("a dict", _builds(Sizing)),
     "select": _TEXT,
     "outputs": _PORTS,
-    "boxes": ("a dict", lambda value: _fits(value, _BOXES)),
     "labels": ("a list of names", lambda value: _is_list(value, _TEXT[1])),
     "logits": ("true or false", lambda value: isinstance(value, bool)),
     "top": _COUNT,
@@ -95,6 +87,22 @@ def plain(value: Any) -> Any:
 def checked(recipe: Any) -> Recipe:
     """A plain copy with its keys in the order of use, or an InputError that names the fault."""
     recipe = plain(recipe)
-    if not _fits(recipe, _RULES):
+    if not isinstance(recipe, dict):
         raise InputError(f"a recipe is a dict, and not {recipe!r:.60}")
-    return {key: recipe[key] for key in _RULES if key in recipe}
+    own = {}
+    if name := task_in(recipe):
+        if (task := task_named(name)) is None:
+            raise InputError(
+                f"{name!r:.40} is not an installed task, or one of a recipe's keys: "
+                f"{', '.join(_RULES)}"
+            )
+        if not _fits(given := recipe.pop(name), dict.fromkeys(task.options, _ANY)):
+            raise InputError(f"{name} must be a dict, and is {given!r:.60}")
+        own[name] = {key: task.options[key].checked(key, given[key]) for key in given}
+    _fits(recipe, _RULES)
+    return {key: recipe[key] for key in _RULES if key in recipe} | own
+
+
+def task_in(recipe: Recipe) -> str | None:
+    """A key of no other meaning names the task, and holds its options."""
+    return next((key for key in recipe if key not in _RULES), None)

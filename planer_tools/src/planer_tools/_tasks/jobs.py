@@ -5,30 +5,29 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from planer_core import InputError, MissingFileError
 from planer_core.tools import Names
 from planer_tools._images import FORMATS, is_image, name_and_suffix
-from planer_tools._recipes.predictor import Targets, targets
 
 # As in a.h5 and a.7z. A number or a version, as in results.2 and results.v2, names a folder.
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)\d?[^\W\d_][^\W_]*", re.IGNORECASE)
 
 
 class Input(NamedTuple):
-    """A file to read, its name below an output folder, and whether a folder held it."""
+    """A file or text to read, its name below an output folder, and whether a folder held it."""
 
-    path: Path
+    path: Any
     name: Path
     is_listed: bool
 
 
 class Job(NamedTuple):
-    """One call of the net: a file for each input, and the outputs that each result file holds."""
+    """One call of a task: its inputs, and the path of its result."""
 
-    sources: list[Path]
-    targets: Targets
+    sources: list[Any]
+    result: Path | None
 
     @property
     def label(self) -> str:
@@ -100,7 +99,6 @@ def output_format(destination: str, asked: str | None, usual: str | None) -> str
 def plan_jobs(
     found: list[Input],
     input_count: int,
-    outputs: list[str],
     destination: str | None,
     file_format: str | None,
 ) -> list[Job]:
@@ -109,7 +107,7 @@ def plan_jobs(
         raise InputError(f"the model has {input_count} inputs: give one file for each, in order")
     groups = [found] if input_count > 1 else [[item] for item in found]
     if not destination:
-        return [Job([item.path for item in group], {}) for group in groups]
+        return [Job([item.path for item in group], None) for group in groups]
 
     output = Path(destination)
     if _own_format(destination):
@@ -129,8 +127,7 @@ def plan_jobs(
         stems = _distinct_stems([group[0].name for group in groups], file_format)
         paths = [output / f"{stem}.{file_format}" for stem in stems]
     return [
-        Job([item.path for item in group], targets(path, outputs))
-        for group, path in zip(groups, paths, strict=True)
+        Job([item.path for item in group], path) for group, path in zip(groups, paths, strict=True)
     ]
 
 

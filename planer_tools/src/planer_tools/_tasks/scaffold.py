@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -9,31 +10,49 @@ from string import Template
 from planer_core import FileError, InputError
 
 # Where each file of the folder `template` goes.
-_FILES = {
+_FILES = {"gitignore": ".gitignore", "pyproject.toml": "pyproject.toml"}
+_LAYER_FILES = {
     "README.md": "README.md",
-    "gitignore": ".gitignore",
-    "pyproject.toml": "pyproject.toml",
     "init.py": "src/$package/__init__.py",
     "patterns.py": "src/$package/patterns.py",
     "layer.py": "src/$package/layer.py",
     "test_converters.py": "tests/test_converters.py",
     "test_layers.py": "tests/test_layers.py",
 }
+# The entry points of each kind of plugin: their groups, and what they name in the package.
+KINDS = {
+    "layer": {"layers": "", "converters": ""},
+    "source": {"sources": ".source"},
+    "format": {"formats": ".format:FORMAT"},
+    "task": {"tasks": ".task:Share"},
+}
 # Planer's own namespaces and packages, and PyTorch's own op namespaces.
 _TAKEN = ("basic", "detection", "core", "torch", "onnx", "suite", "planer", "aten", "prim", "prims")
 
 
-def write_plugin(folder: Path) -> dict[str, str]:
+def write_plugin(folder: Path, kinds: Sequence[str] = ("layer",)) -> dict[str, str]:
     """Fill a new folder. Return the plugin's namespace, package and distribution by those keys."""
     names = _names(Path(os.path.abspath(folder)).name)
+    files = _FILES | (_LAYER_FILES if "layer" in kinds else {"uses.md": "README.md"})
+    for kind in set(kinds) - {"layer"}:
+        files[f"{kind}.py"] = f"src/$package/{kind}.py"
+        files[f"test_{kind}.py"] = f"tests/test_{kind}.py"
+    names["tools"] = ', "planer-tools"' * (set(kinds) != {"layer"})
+    names["entries"] = "".join(
+        f'[project.entry-points."planer.{group}"]\n'
+        f'{names["namespace"]} = "{names["package"]}{target}"\n\n'
+        for kind in dict.fromkeys(kinds)
+        for group, target in KINDS[kind].items()
+    )
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} already exists: choose another name, or an empty folder")
-        for source, target in _FILES.items():
+        for source, target in files.items():
             template = resources.files("planer_tools._tasks") / "template" / f"{source}.txt"
             path = folder / Template(target).substitute(names)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(Template(template.read_text("utf-8")).substitute(names), "utf-8")
+        (folder / "src" / names["package"] / "__init__.py").touch()
     except OSError as error:
         raise FileError(f"cannot write {folder}: {error}") from error
     return names

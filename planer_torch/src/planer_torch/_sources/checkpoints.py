@@ -6,14 +6,14 @@ import os
 import pickle
 import re
 import sys
+import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from planer_core import InputError, MissingFileError, ModelError, named_leaves
-from planer_core.tools import require
-from planer_tools._errors import explain
+from planer_core.tools import describe, require
 
 # Where training scripts keep the weights; averaged weights are the ones meant for inference.
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
@@ -44,12 +44,16 @@ def build_module(
     try:
         model = found if isinstance(found, torch.nn.Module) else found(**keywords)
     except Exception as error:
-        raise InputError(f"calling {source} failed: {explain(error)}") from error
+        raise InputError(f"calling {source} failed: {_brief(error)}") from error
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"{source} gave a {type(model).__name__}, not a torch.nn.Module")
     if state is not None:
         _load(model, state, f"{checkpoint} does not fit {source}")
     return model
+
+
+def _brief(error: BaseException) -> str:
+    return textwrap.shorten(describe(error), 400, placeholder="...")
 
 
 def _import(location: str) -> Any:
@@ -67,7 +71,7 @@ def _import(location: str) -> Any:
         sys.modules.setdefault(spec.name, module)
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot import {location}: {explain(error)}") from error
+        raise InputError(f"cannot import {location}: {_brief(error)}") from error
     return module
 
 
@@ -84,7 +88,7 @@ def _read(torch: Any, path: Path) -> Any:
             f"{path} is damaged, or holds objects that could run code: save model.state_dict()"
         ) from error
     except Exception as error:
-        raise ModelError(f"{path} is not a checkpoint: {explain(error)}") from error
+        raise ModelError(f"{path} is not a checkpoint: {_brief(error)}") from error
 
 
 def _weights(
