@@ -47,6 +47,8 @@ _LAZY = {
     "onnxruntime.alias": "planer_tools.onnxruntime._aliases",
     "planer_core.testing.check_format": "planer_tools.testing",
     "planer_core.testing.check_layer": "planer_tools.testing",
+    "planer_core.testing.check_source": "planer_tools.testing",
+    "planer_core.testing.check_task": "planer_tools.testing",
     "planer_core.Builder": _GRAPHS,
     "planer_core.Lowered": _GRAPHS,
     "planer_core.find_converters": _GRAPHS,
