@@ -73,7 +73,7 @@ class Environment:
 
 
 def plugin_wheel(folder, distribution, code, entries):
-    """Write the wheel of a one-module plugin. `entries` maps groups to the entry's name."""
+    """Write the wheel of a one-module plugin. `entries` maps groups to `name[:attribute]`."""
     module = distribution.replace("-", "_")
     details = f"{module}-1.0.dist-info"
     files = {
@@ -81,7 +81,9 @@ def plugin_wheel(folder, distribution, code, entries):
         f"{details}/METADATA": f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n",
         f"{details}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{details}/entry_points.txt": "".join(
-            f"[planer.{group}]\n{name} = {module}\n" for group, name in entries.items()
+            f"[planer.{group}]\n{name} = {module}{colon}{attribute}\n"
+            for group, entry in entries.items()
+            for name, colon, attribute in [entry.partition(":")]
         ),
     }
     files[f"{details}/RECORD"] = "".join(f"{name},,\n" for name in [*files, f"{details}/RECORD"])

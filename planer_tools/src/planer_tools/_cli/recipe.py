@@ -52,7 +52,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--pad", choices=("reflect", "symmetric", "edge", "constant"), help="default: reflect")
 
     add = parser.add_argument_group("writing the result").add_argument
-    add("--format", choices=FORMATS, help="of the files in an output folder (default: npy)")
+    add("--format", choices=FORMATS, metavar="SUFFIX", help="of a folder's results (default: npy)")
     add("--select", metavar="NAME", help="only this output (its key or position), or this layer")
     add("--apply", choices=("sigmoid", "softmax", "argmax"), help="along the channel axis")
     add("--threshold", type=numbers, metavar="T[,T...]", help="a mask, or boxes, of what is above")

@@ -17,6 +17,7 @@ from planer_tools._cli import options, recipe
 from planer_tools._cli.console import Progress, say
 from planer_tools._errors import explain
 from planer_tools._files import files_opened, protect_inputs, protect_unnamed, sign_results
+from planer_tools._images import name_and_suffix
 from planer_tools._recipes.options import changed, spelled_out, stored_recipe
 from planer_tools._recipes.pictures import PictureTask
 from planer_tools._recipes.predictor import chosen_task
@@ -44,7 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
     output, given = arguments.output, recipe.given_options(arguments)
     with files_opened() as protected:
         net = read_net(arguments.model, arguments.weights)
-    table = [Path(output)] if Path(output or "").suffix.lower() in TABLE_SUFFIXES else []
+    is_table = f".{name_and_suffix(Path(output or ''))[1]}" in TABLE_SUFFIXES
+    table = [Path(output)] if is_table else []
     destination, file_format = None if table else output, None
     given = spelled_out(given)
     known = changed(net, {} if arguments.raw else stored_recipe(net), given)

@@ -70,7 +70,7 @@ _RULES: dict[str, _Rule] = {
     "logits": ("true or false", lambda value: isinstance(value, bool)),
     "top": _COUNT,
     "range": ("two different numbers, as in 0,255, or the word auto", _is_range),
-    "format": (f"one of {', '.join(FORMATS)}", lambda value: value in FORMATS),
+    "format": ("the suffix of a format, such as tif", lambda value: value in FORMATS),
 }
 
 
