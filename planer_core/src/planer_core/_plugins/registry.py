@@ -179,8 +179,9 @@ class Registry:
         importlib.invalidate_caches()
         found = list(_discover())
         with _lock:
-            # What is imported stays imported; a plugin that failed gets another chance.
-            kept = [plugin for plugin in self.plugins if plugin._manager is not None]
+            # What is imported stays imported; a plugin that failed gets another chance, unless it
+            # has warned of that, which it should do only once.
+            kept = [p for p in self.plugins if p._manager is not None or p.warned]
             keys = {(plugin.group, plugin.name, plugin.target) for plugin in kept}
             self.plugins = kept + [p for p in found if (p.group, p.name, p.target) not in keys]
 
