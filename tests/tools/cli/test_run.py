@@ -161,7 +161,7 @@ def test_tiles_give_the_whole_result(cli, nets):
         ("filter in -o out --margin 4", "needs --tile"),
         ("filter in -o out --select cc", "try c"),
         ("filter in -o out --backend absent", "'absent' is not usable"),
-        ("classes x.npy -o y.png", "is no PNG picture"),
+        ("classes x.npy -o y.png", "is no picture"),
         ("classes x.npy --labels unet.json", "must hold a JSON list"),
         ("unet x.npy -o y.npy", "(1, 3, 16, 24)"),
         ("pair x.npy -o y.npy", "has 2 inputs"),

@@ -47,7 +47,14 @@ def test_labels_as_people_save_them(cli, name, text, encoding):
 
 def test_labels_that_a_spreadsheet_quoted(cli):
     Path("a.csv").write_text('"tench, Tinca tinca"\n"5"" disk"\n"cat"\n')
-    assert labels_printed(cli, "a.csv") == ["tench, Tinca tinca", '5" disk', '"cat"']
+    assert labels_printed(cli, "a.csv") == ["tench, Tinca tinca", '5" disk', "cat"]
+
+
+def test_labels_in_a_table(cli, refused):
+    Path("a.csv").write_text("cat,\ndog,\nfox,\n")
+    assert labels_printed(cli, "a.csv") == ["cat", "dog", "fox"]
+    Path("a.csv").write_text("0,cat\n1,dog\n2,fox\n")
+    refused("run scores x.npy --labels a.csv", "several columns in row 1")
 
 
 def test_an_empty_line_is_a_class_where_the_count_needs_it(cli):

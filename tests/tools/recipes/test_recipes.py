@@ -273,8 +273,9 @@ def test_the_demo_takes_a_picture_of_any_depth(white):
     grey[-1, -1], deep[-1, -1] = 255, 65535  # a hot pixel
     Image.fromarray(deep).save("deep.png")
     np.testing.assert_allclose(planer.predict(net, "deep.png"), net(grey[None, None]), atol=0.05)
-    for source, options in ("deep.png", {"scale": 1}), (deep.astype(np.float32), {}):
-        assert_matches(planer.predict(net, source, **options), net(deep[None, None]))
+    assert_matches(planer.predict(net, deep.astype(np.float32)), planer.predict(net, "deep.png"))
+    for source in "deep.png", deep.astype(np.float32):
+        assert_matches(planer.predict(net, source, scale=1), net(deep[None, None]))
 
 
 @pytest.mark.parametrize(

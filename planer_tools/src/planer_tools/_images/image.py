@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,9 +89,12 @@ def checked(image: Image) -> Image:
     if axes and not (axes.isupper() and len(set(axes)) == len(axes) == len(image.shape)):
         raise InputError(f"the axes {axes!r} are not one capital for each axis of {image.shape}")
     scales = {
-        axis: Scale(*scale) if isinstance(scale, (tuple, list)) else Scale(float(scale))
+        axis: Scale(*scale) if isinstance(scale, (tuple, list)) else Scale(scale)
         for axis, scale in image.calibration.items()
     }
+    if not all(isinstance(s.step, Real) and isinstance(s.unit, str) for s in scales.values()):
+        raise InputError(f"a calibration is a step, or a step and a unit; got {scales!r:.200}")
+    scales = {axis: Scale(float(s.step), s.unit, float(s.origin)) for axis, s in scales.items()}
     return replace(
         image,
         calibration=scales,

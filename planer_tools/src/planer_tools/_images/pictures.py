@@ -136,12 +136,11 @@ def create_picture(path: Path, image: Image) -> Iterator[Writer]:
     limits = None if pixels.dtype == bool else limits
     if pixels.dtype.kind in "iu" and limits is None:  # labels keep their values
         deepest = 65535 if name == "PNG" and count == 1 else 255
-        if pixels.min() < 0 or pixels.max() > deepest:
-            raise InputError(f"its labels do not fit a {name} picture: write .npy or .tif")
-        # Fewer bits would make a dark picture bright.
-        pixels = pixels.astype(
-            np.min_scalar_type(min(max(pixels.max(), image.white or 0), deepest))
-        )
+        top = max(pixels.max(), image.white or 0)  # fewer bits would make a dark picture bright
+        if pixels.min() < 0 or top > deepest:
+            advice = f"write .npy or .tif, or give {option('range')}"
+            raise InputError(f"its depth or its labels do not fit a {name} picture: {advice}")
+        pixels = pixels.astype(np.min_scalar_type(top))
     else:
         pixels = _to_bytes(pixels.astype(np.float32), limits)
     pillow().fromarray(pixels).save(path, name, quality=95)

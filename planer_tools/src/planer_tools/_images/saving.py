@@ -55,10 +55,11 @@ def write_image(
         raise InputError("write_image takes a path, and then an image or an array")
     if not isinstance(image, Image):
         image = open_image(image, as_picture=axes is None)
-        axes = axes or image.axes or _AXES_BY_RANK.get(len(image.shape))
+        is_film = image.shape[3:] in ((3,), (4,))
+        axes = axes or image.axes or ("NYXS" if is_film else _AXES_BY_RANK.get(len(image.shape)))
     image = replace(
         image,
-        axes=axes or image.axes,
+        axes=(axes or image.axes).upper(),
         calibration={**image.calibration, **(calibration or {})},
         channels=tuple([channels] if isinstance(channels, str) else channels or image.channels),
     )

@@ -39,9 +39,10 @@ def create_tiff(path: Path, image: Image) -> Iterator[Writer]:
         yield held.__setitem__
         parts = list(blocks(everything(image.shape)))
         ends = [int(end) for x in map(held.__getitem__, parts) for end in (x.min(), x.max())]
-        types = map(np.iinfo, ("uint8", "uint16", "int16", "uint32", "int32", dtype.name))
-        fitting = next(t for t in types if t.min <= min(ends) and max(ends) <= t.max)
-        with _of_type(path, image, np.dtype(fitting.dtype)) as write:
+        types = map(np.dtype, ("uint8", "uint16", "int16", "uint32", "int32", dtype.name))
+        low, high = min(ends), max(ends)
+        fitting = next(t for t in types if np.iinfo(t).min <= low and high <= np.iinfo(t).max)
+        with _of_type(path, image, fitting) as write:
             for where in parts:
                 write(where, held[where])
 
@@ -71,6 +72,7 @@ def _of_type(path: Path, image: Image, dtype: np.dtype[Any]) -> Iterator[Writer]
     # ImageJ would take a missing resolution for 1 of its unit.
     keeps_size = resolution or not image.calibration.keys() & set("YX")
     fits_imagej = others <= set("TZC") and dtype.name in _IMAGEJ_TYPES and keeps_size
+    fits_imagej = fits_imagej and not 255 < (image.white or 0) < 65535  # OME states a depth
     fits_imagej = fits_imagej and ("S" not in kept or (dtype.name, kept["S"]) == ("uint8", 3))
     if "geotiff" in image.metadata and others == {"C"} and not suffix.startswith("ome"):
         options["planarconfig"] = "separate"  # map programs take further pages for other maps

@@ -1,5 +1,6 @@
 """Class names: reading them from a file, and matching them with a net's classes."""
 
+import csv
 import json
 import re
 from collections.abc import Sequence
@@ -19,7 +20,8 @@ def read_labels(path: Path) -> list[str]:
             text = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 or UTF-16: save it as UTF-8 ({error})") from None
-        return [_unquoted(line.strip()) for line in re.split(r"\r*\n|\r", text.rstrip())]
+        lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+        return _column(path, lines) if path.suffix.lower() == ".csv" else [*map(_unquoted, lines)]
     try:
         names = parse_json(data)
     except ModelError as error:
@@ -29,6 +31,17 @@ def read_labels(path: Path) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(n, (str, int, float)) for n in names):
         raise InputError(f"{path} must hold a JSON list of labels, or labels by class number")
     return [str(name).strip() for name in names]
+
+
+def _column(path: Path, lines: list[str]) -> list[str]:
+    rows = [[cell.strip() for cell in row] or [""] for row in csv.reader(f"{n} " for n in lines)]
+    for number, row in enumerate(rows, 1):
+        if any(row[1:]):
+            raise InputError(
+                f"{path} has several columns in row {number}: keep only that of the labels, or "
+                "name the file .txt if the commas belong to them"
+            )
+    return [row[0] for row in rows]
 
 
 def _unquoted(line: str) -> str:

@@ -136,8 +136,11 @@ def _distinct_stems(names: list[Path], file_format: str) -> list[str]:
 
     `a.ome.tif` gives `a.ome`, unless the format has that part too.
     """
-    is_ome = file_format.startswith("ome.")
-    stems = [str(n.with_name(name_and_suffix(n)[0] if is_ome else n.stem)) for n in names]
+    stems = []
+    for name in names:
+        stem, suffix = name_and_suffix(name)
+        keeps_ome = suffix.startswith("ome.") and not file_format.startswith("ome.")
+        stems.append(str(name.with_name(name.stem if keeps_ome else stem)))
     uses, taken = Counter(stem.lower() for stem in stems), Names()
     chosen = [s if uses[s.lower()] == 1 else str(n) for s, n in zip(stems, names, strict=True)]
     return [stem + taken.claim(stem.lower())[len(stem.lower()) :] for stem in chosen]
