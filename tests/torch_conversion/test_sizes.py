@@ -249,3 +249,13 @@ def test_constants_are_folded_and_shared_weights_stored_once(frontend, tmp_path)
 def test_random_numbers_are_not_baked_in(frontend):
     with pytest.raises(UnsupportedError, match="aten::rand"):
         convert(Wrap(lambda x: x + torch.rand(1)), frontend=frontend, verify=False)
+
+
+def test_a_part_of_a_line_is_not_taken_for_the_whole():
+    def forward(x, is_causal=False):
+        is_causal = x.shape[2] > 1 and is_causal
+        return F.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
+
+    told = convert_with_warnings(Wrap(forward))[1]
+    assert "must come out as it does for the example" in told
+    assert "must be true" not in told

@@ -189,7 +189,8 @@ class _TraceReader(ScriptReader):
     def _demand(self, number: int) -> str:
         """What the line must give, in words, where that is not what Python got from the size."""
         escape = self._escapes[number]
-        if re.search(r"(?<!is )\bnot\b", escape.site) or escape.compared not in ("", "==", "!="):
+        is_one_part = re.search(r"\b((?<!is )not|and|or)\b", escape.site)
+        if is_one_part or escape.compared not in ("", "==", "!="):
             return "come out as it does for the example"
         if not escape.compared:
             return ""
