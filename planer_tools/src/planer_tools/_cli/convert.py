@@ -127,7 +127,7 @@ def _example(text: str) -> Array:
     shape, _, dtype = text.partition(":")
     try:
         if text.lower().endswith(".npy"):
-            return np.array(open_image(Path(text)).pixels)
+            return np.array(open_image(Path(text)))
         return random_input(options.sizes(shape), dtype)
     except (argparse.ArgumentTypeError, TypeError, InputError) as error:
         raise InputError(f"cannot use the example {text}: {error}") from error
