@@ -96,7 +96,8 @@ def _bare_net(package: Package, inputs: list[Tensor], converting: bool) -> Net:
     if may_use_script:
         example = tuple(x.astype(np.float32) for x in _test_arrays(package, inputs))
         converting = require("planer_torch", "a TorchScript model", "planer-torch")
-        return converting.torch2planer(package.file(weights["torchscript"]), None, example)
+        net: Net = converting.torch2planer(package.file(weights["torchscript"]), None, example)
+        return net
     if "torchscript" in weights:
         raise UnsupportedError(
             "its TorchScript weights can run code: open it with `planer convert`"

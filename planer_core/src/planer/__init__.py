@@ -53,6 +53,7 @@ _LAZY = {
     "planer_core.Lowered": _GRAPHS,
     "planer_core.find_converters": _GRAPHS,
     "planer_core.lower": _GRAPHS,
+    "planer_core.tools.list_plugins": "planer_tools.plugins",
     "planer_core.tools.padded_sides": _GRAPHS,
     "planer_core.tools.signature": _GRAPHS,
     "planer_core.tools.with_shapes": _GRAPHS,

@@ -9,7 +9,8 @@ from typing import TypeAlias
 import torch
 from torch.export import ExportedProgram
 
-from planer_core import InputError, Lowered, Net, PlanerError
+from planer_core import InputError, Net, PlanerError
+from planer_layers_basic.graphs import Lowered
 from planer_torch._compat.lookup import MissingNameError
 from planer_torch._compat.torchscript import has_tracer
 from planer_torch._errors import CaptureError, DataAsNumberError

@@ -14,12 +14,11 @@ from planer_core import (
     ConversionError,
     Graph,
     InputError,
-    Lowered,
     Net,
     UnsupportedError,
-    lower,
     read_net,
 )
+from planer_layers_basic.graphs import Lowered, lower
 from planer_torch._accuracy import NETWORK
 from planer_torch._choosing import Attempt, choose
 from planer_torch._errors import DataAsNumberError

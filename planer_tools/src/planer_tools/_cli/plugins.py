@@ -10,7 +10,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from planer_core import InputError
-from planer_core.tools import list_plugins, printable
+from planer_core.tools import printable
+from planer_tools.plugins import list_plugins
 
 _HOOKS = {
     "planer_fuse": "fusion",

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planer_core import Graph, PlanerError, UnsupportedError, lower
+from planer_core import Graph, PlanerError, UnsupportedError
+from planer_layers_basic.graphs import lower
 from planer_torch._record.conditions import Check
 from planer_torch._record.paths.meaning import Meaning, Result, Store
 from planer_torch._record.recorder import Recording
