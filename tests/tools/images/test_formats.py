@@ -163,3 +163,9 @@ def test_only_the_named_format_is_imported(add):
     assert main(["run", "net", "a.png", "-o", "b.tif"]) == 0 and not imports
     with pytest.raises(planer.InputError, match="cannot write"):
         planer.write_image("a.vol.json", STACK)
+
+
+def test_a_suffix_without_a_format():
+    Path("a.xyz").write_bytes(bytes(400))
+    with pytest.raises(planer.InputError, match="no format is known"):
+        planer.read_image("a.xyz")

@@ -120,7 +120,7 @@ def _read(path: Path, series: int | None, axes: str | None) -> Image:
     # Under any other name, a folder may still be Zarr, and a picture is known by its first bytes.
     found = format_of(name_and_suffix(path)[1]) or format_of("zarr" if path.is_dir() else "png")
     if found is None:
-        raise InputError("no format is installed for its suffix: see `planer plugins`")
+        raise InputError("no format is known for its suffix: see `planer plugins`")
     taken = inspect.signature(found.read).parameters
     if "series" not in taken:
         check_single(series)

@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array, InputError
 from planer_core.tools import require
 from planer_tools._errors import option
-from planer_tools._images.formats import Writer
+from planer_tools._images.formats import Writer, name_and_suffix, suffixes
 from planer_tools._images.image import Image, white_of
 from planer_tools._images.lazy import flipped, regrouped
 
@@ -37,6 +37,8 @@ def read_picture(path: Path) -> Image:
     try:
         opened = library.open(path)
     except library.UnidentifiedImageError:
+        if name_and_suffix(path)[1] not in suffixes():
+            raise InputError("no format is known for its suffix: see `planer plugins`") from None
         raise InputError("it is not a PNG, JPEG or TIFF picture, or is damaged") from None
     with opened as picture:
         count = 1 if picture.format in _ONE_FRAME else getattr(picture, "n_frames", 1)

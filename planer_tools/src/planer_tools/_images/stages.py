@@ -83,7 +83,9 @@ def _depth(image: Image, stage: Stage) -> Image:
         if is_float and top < 2:  # 0 to 1, which filters overshoot
             white = 1
         elif not white and top <= wanted * (_OVERSHOOT if is_float else 1):
-            return image
+            if x.dtype.itemsize == 1:
+                return image
+            return _each_pixel(image, lambda x: np.minimum(_floats(x), wanted))  # hot pixels
         else:
             white = max(wanted, (1 << int(top).bit_length()) - 1)
     step = white / wanted
