@@ -5,12 +5,12 @@ import sys
 from planer import PluginError, _lazy
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     try:
         command = _lazy("__main__.main")
     except PluginError as error:
         sys.exit(f"planer: error: {error}")
-    return int(command())
+    return int(command(argv))
 
 
 if __name__ == "__main__":
