@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import signal
 import sys
 import tempfile
@@ -226,7 +227,7 @@ def main() -> int:
         parser.error("no model has such a name")
     RESULTS.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
-    warnings.filterwarnings("error", ".*Planer goes on without it")  # an optimizer gave up
+    os.environ["PLANER_STRICT"] = "1"
     results = {}
     for entry in chosen:
         result = stored(entry, options.frontend) if options.resume else None

@@ -22,6 +22,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A fast path that fails only costs a user speed, so a test would not notice it.
+os.environ["PLANER_STRICT"] = "1"
+
 # Tests run on NumPy, and `support.engines` runs their comparisons once more in C.
 planer.optimizers_off("native")
 
@@ -55,6 +58,12 @@ def toys():
     with isolated_registry():
         register_plugin("toy", TOYS)
         yield
+
+
+@pytest.fixture
+def lenient(monkeypatch):
+    """A plan may step aside from a fast path that fails, as it does for users."""
+    monkeypatch.delenv("PLANER_STRICT")
 
 
 class Outcome(NamedTuple):

@@ -1,6 +1,7 @@
 """The awkward shapes on the other builds: older processors, other tiles, and sanitizers."""
 
 import os
+import pickle
 import platform
 import runpy
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from planer_native._runtime.library import library, usable_builds
 from support.environments import ROOT, run
+from support.models import many_sizes
 
 SOURCES = ROOT / "planer_native" / "csrc"
 THOROUGH = bool(os.environ.get("PLANER_TEST_THOROUGH"))  # as in `make check-native`
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 def check_cases(build, *options, **variables):
     variables = os.environ | variables | {"PLANER_NATIVE_BUILD": str(build)}
-    command = sys.executable, "-m", "support.native_cases", SEEDS, *options
+    command = sys.executable, "-m", "support.native.cases", SEEDS, *options
     assert "cases passed" in run(*command, cwd=ROOT / "tests", env=variables)
 
 
@@ -53,3 +55,9 @@ def test_under_sanitizers(shapes, tmp_path):
     runtime = run("gcc", "-print-file-name=libasan.so", cwd=tmp_path).strip()
     variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
     check_cases(tmp_path / "checked.so", "--apart", **variables)
+    # A wrong guard would show as a write out of bounds.
+    cases = [many_sizes.case(seed, count=4) for seed in range(2 * int(SEEDS))]
+    (tmp_path / "cases").write_bytes(pickle.dumps(cases))
+    variables |= os.environ | {"PLANER_NATIVE_BUILD": str(tmp_path / "checked.so")}
+    command = sys.executable, "-m", "support.models.many_sizes", tmp_path / "cases"
+    assert "cases passed" in run(*command, cwd=ROOT / "tests", env=variables)

@@ -1,4 +1,4 @@
-"""Each kernel on awkward shapes. More of them: `cd tests; python -m support.native_cases 200`."""
+"""Each kernel on awkward shapes. More of them: `cd tests; python -m support.native.cases 200`."""
 
 import math
 
@@ -10,8 +10,8 @@ from planer_core import Graph, Node, Plan, Value
 from planer_layers_basic.fused import FusedElementwise, Step
 from planer_native._program import NativeRun
 from planer_native._runtime import table
-from support import native_cases
 from support.fusion import net_of
+from support.native import cases as native_cases
 
 SPECIAL = [0, -0.0, math.inf, -math.inf, math.nan, 1e-42, -1e-42, 3e38, -3e38, 88.5, -100, 2.5, 3.5]
 STEPS = [

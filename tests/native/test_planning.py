@@ -2,14 +2,16 @@
 
 import gc
 import pickle
+import types
 
 import numpy as np
 import pytest
 
 import planer
-from planer_core import Plan
+from planer_core import Plan, hookimpl
+from planer_core.testing import isolated_registry
+from planer_layers_basic.engines import Use, assign_slots
 from planer_native._lowering import weights, winograd
-from planer_native._runtime.memory import place
 from support.accuracy import assert_matches
 from support.fusion import Sketch, net_of
 
@@ -40,12 +42,13 @@ def assert_right(net, x):
     assert_matches(net(x), Plan(net.graph).run([x]))
 
 
-def test_strangers_on_parallel_branches_split_a_net_only_once(c_runs):
+def test_layers_on_parallel_branches_that_c_lacks_split_a_net_only_once(c_runs):
     sketch = Sketch()
     x = sketch.input()
-    branches = [sketch(conv(1), sketch(Stranger(), sketch(conv(1), x))) for _ in range(3)]
+    branches = [sketch(conv(1), sketch.Accumulate(sketch(conv(1), x))) for _ in range(3)]
     net = sketch.net(sketch.Concatenate(*branches))
     assert engines(net, X) == ["native", "numpy", "numpy", "numpy", "native"]
+    assert "native leaves Accumulate to NumPy, since it has no kernel" in str(net.plan(X.shape))
     net(X)
     assert c_runs.call_count == 2
 
@@ -60,12 +63,17 @@ def test_a_subclass_keeps_its_own_forward(c_runs):
     assert_right(net, X)
 
 
+@pytest.mark.parametrize("is_pinned", [False, True])
 @pytest.mark.parametrize("stranger", [Stranger("float64"), Stranger(claimed=(1, 32, 90, 90))])
-def test_c_never_sees_an_array_that_the_plan_did_not_expect(stranger, c_runs):
+def test_c_never_sees_an_array_that_the_plan_did_not_expect(stranger, is_pinned, c_runs):
     net = net_of(stranger, conv())
-    assert engines(net, X) == ["numpy", "native"]
-    assert_right(net, X)
-    assert not c_runs.called
+    with isolated_registry():
+        if is_pinned:  # then a plan believes what the stranger says of its shape
+            hooks = types.SimpleNamespace(planer_optimize=hookimpl(lambda graph: None))
+            planer.register_plugin("plain", hooks, group="planer.optimizers")
+        assert engines(net, X) == ["numpy", "native"]
+        assert_right(net, X)
+    assert c_runs.called == (stranger.dtype == "float32" and not is_pinned)
 
 
 def test_unaligned_and_broadcast_inputs(c_runs):
@@ -143,7 +151,9 @@ def test_buffers_overlap_only_when_their_uses_do_not():
     rng = np.random.default_rng(0)
     sizes, firsts = rng.integers(0, 500, 200).tolist(), np.sort(rng.integers(0, 100, 200)).tolist()
     lasts = (firsts + rng.integers(0, 8, 200)).tolist()
-    offsets, total = place(sizes, firsts, lasts)
+    slots, slot_sizes = assign_slots(list(map(Use, firsts, lasts, sizes)))
+    *starts, total = np.cumsum([0, *slot_sizes])
+    offsets = [starts[slot] for slot in slots]
     users = np.zeros((110, total), int)
     for offset, size, first, last in zip(offsets, sizes, firsts, lasts, strict=True):
         users[first : last + 1, offset : offset + size] += 1

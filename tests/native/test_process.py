@@ -162,6 +162,7 @@ def test_the_call_after_an_interrupt_at_any_point_is_right(is_new, net, monkeypa
         ("library.library().run = lambda call: True", "gives wrong results"),
     ],
 )
+@pytest.mark.usefixtures("lenient")
 def test_it_steps_aside_with_one_warning(fault, reason):
     script = f"""if True:
         import os, numpy as np, planer

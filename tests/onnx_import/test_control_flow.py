@@ -249,6 +249,7 @@ def test_a_two_stage_detector_with_and_without_detections(tmp_path):
     assert max(worst, worst_empty) <= LIMIT
 
 
+@pytest.mark.usefixtures("lenient")
 def test_a_faulty_optimizer_in_a_body_costs_one_warning(monkeypatch):
     class Broken(planer.Layer):
         def forward(self, x):
@@ -299,7 +300,7 @@ def test_an_error_in_deep_branches_is_not_tried_again_at_each_level(monkeypatch)
     monkeypatch.setattr(planer.Gather, "forward", lambda *given: calls.append(1) or forward(*given))
     with pytest.raises(planer.LayerError, match="out of range"):
         net(noise(3), [9], True)
-    assert len(calls) == 2
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("turn", ["int64", "int64[1]", "int64[?]"])

@@ -7,6 +7,7 @@ import pytest
 
 import planer
 from stand_in.onnx_files import LARGEST_SIZE, distance, dynamically, four_bits, statically
+from support.fusion import fused_graph
 from support.models.onnx_models import make_model, needs_recent_runtime, noise, runtime
 
 PICTURE, TOKENS = {"x": noise(1, 3, 24, 24)}, {"x": noise(2, 9, 64)}
@@ -69,7 +70,7 @@ def test_is_close_and_stays_small(network, form, tmp_path):
     session, theirs = planer.InferenceSession(path), runtime(path).run(None, inputs)
     ours = session.run(None, inputs)
     assert distance(ours, theirs) <= distance(theirs, runtime(original).run(None, inputs))
-    fused = [node.op for node in session.net.plan(inputs["x"].shape)._stages[0].nodes]
+    fused = [node.op for node in fused_graph(session.net, inputs["x"].shape).nodes]
     assert fused.count("conv") == body.count("Conv") and fused.count("matmul") <= 2
     assert "quantize" not in fused
     session.net.save(saved)

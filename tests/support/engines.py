@@ -2,33 +2,34 @@
 
 import contextlib
 import importlib.util
-import warnings
+import itertools
+import sys
+from pathlib import Path
 from unittest import mock
 
 import planer
 
+_TESTS = str(Path(__file__).parent.parent)
 HAS_NATIVE = importlib.util.find_spec("planer_native") is not None
 
 
 @contextlib.contextmanager
 def by_default():
-    """Nets share their layers between C and NumPy as for users, but may not give up on C."""
+    """Nets share their layers between C and NumPy as for users."""
     previous = planer.optimizers_off()
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*Planer goes on without it")
-            yield
+        yield
     finally:
         planer.optimizers_off(*previous)
 
 
 @contextlib.contextmanager
 def in_c():
-    """Nets give C even their smallest layers, and may not give up on it. Yields a spy on it."""
+    """Nets give C even their smallest layers. Yields a spy on it."""
     from planer_native import _program, _runs, _self_test
 
     _self_test.check_library()
-    run, spy = _program.Program.run, mock.Mock()  # the spy holds no arrays
+    run, spy = _program._Call.__call__, mock.Mock()  # the spy holds no arrays
 
     def counted(*arguments):
         spy()
@@ -37,7 +38,7 @@ def in_c():
     with (
         by_default(),
         mock.patch.object(_runs, "_FEWEST_VALUES", 0),
-        mock.patch.object(_program.Program, "run", counted),
+        mock.patch.object(_program._Call, "__call__", counted),
     ):
         yield spy
 
@@ -50,3 +51,21 @@ def on_each_engine(call, *arguments, must_use_c=False):
             results.append(call(*arguments))
         assert runs.called or not must_use_c, "no layer ran in C"
     return results
+
+
+def was_interrupted(run, at):
+    """Press Ctrl-C at this call or return, counting those of Python and of C functions."""
+    events = itertools.count()
+
+    def interrupt(frame, event, argument):
+        if not frame.f_code.co_filename.startswith(_TESTS) and next(events) == at:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        run()
+    except (KeyboardInterrupt, planer.PlanerError):
+        pass
+    finally:
+        sys.setprofile(None)
+    return next(events) > at

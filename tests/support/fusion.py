@@ -1,12 +1,14 @@
 """Builds small graphs of layers, and compares each stage of planning with the unfused graph."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 
 import planer
-from planer_core import Builder, Graph, Plan, Value, hookimpl, register_plugin
+from planer_core import Builder, Graph, Plan, Value
 from planer_core.testing import isolated_registry
+from planer_layers_basic import _plugin
 from support.accuracy import assert_matches
 from support.engines import on_each_engine
 
@@ -56,18 +58,9 @@ def net_of(*layers):
 
 
 def fused_graph(net, *shapes):
-    """The graph that an optimizer receives."""
-    seen = []
-
-    class Spy:
-        @hookimpl
-        def planer_optimize(self, graph):
-            seen.append(graph)
-
-    with isolated_registry(["basic"]):
-        register_plugin("spy", Spy(), group="planer.optimizers")
-        net.plan(*shapes)
-    return seen[-1]
+    """The graph that an engine receives, with plain integers for its sizes."""
+    with isolated_registry(["basic"]), mock.patch.object(_plugin, "optimize", lambda *_: None):
+        return net.plan(*shapes).graph
 
 
 def kinds(graph: Graph):

@@ -27,7 +27,7 @@ from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import current
 from planer_core._plugins.extras import lazy_names, require
-from planer_core._plugins.optimizers import switched_off
+from planer_core._plugins.optimizers import explain, step_aside, switched_off
 from planer_core._plugins.registry import (
     CONVERTERS,
     LAYERS,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from planer_layers_basic._fusion.devices import optimize_for_device
 from planer_layers_basic._fusion.stages import fuse
 
 planer_api = 2
+symbolic_sizes = True
 
 
 @hookimpl
@@ -23,8 +23,8 @@ def planer_layers() -> list[type[Layer]]:
 
 
 @hookimpl
-def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph:
-    return fuse(graph, shapes)
+def planer_fuse(graph: Graph, rest: Graph | None) -> Graph:
+    return fuse(graph, rest)
 
 
 @hookimpl

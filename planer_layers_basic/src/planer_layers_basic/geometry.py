@@ -9,7 +9,7 @@ from planer_layers_basic._layers.tensor.padding import Pad
 from planer_layers_basic._layers.tensor.slicing import Index
 from planer_layers_basic._support.windows import Axis
 
-__all__ = ["Axis", "index_key", "pad_amounts", "pool_windows", "resize_taps"]
+__all__ = ["Axis", "has_resize_taps", "index_key", "pad_amounts", "pool_windows", "resize_taps"]
 
 
 def pool_windows(layer: Maxpool | Avgpool, shape: Shape) -> dict[int, Axis]:
@@ -25,9 +25,14 @@ def resize_taps(layer: UpSample, shape: Shape) -> list[tuple[Array, Array]] | No
     return layer._taps(shape)
 
 
+def has_resize_taps(layer: UpSample, shape: Shape) -> bool:
+    """Whether `resize_taps` gives any. Unlike that, it pins no symbolic size."""
+    return layer._has_taps(shape)
+
+
 def index_key(layer: Index, shape: Shape) -> tuple[Any, ...]:
     """An integer or a slice for each axis of the input, and None for each new axis."""
-    return layer._key(shape)[:-1]
+    return tuple(layer._expanded(len(shape)))
 
 
 def pad_amounts(layer: Pad, shape: Shape) -> list[tuple[int, ...]]:

@@ -12,7 +12,7 @@ typedef union {
     float value;
 } number;
 
-/* An address, as an offset in floats from one of the call's buffers. Buffer 0 starts at address 0,
+/* An address, as an offset in bytes from one of the call's buffers. Buffer 0 starts at address 0,
    so it reaches the weights, and (0, 0) is NULL. */
 typedef struct {
     i64 buffer, offset;
@@ -53,7 +53,7 @@ typedef struct {
 } operation;
 
 INLINE float *address(const task *t, place p) {
-    return (float *)(uintptr_t)(t->buffers[p.buffer] + p.offset * (i64)sizeof(float));
+    return (float *)(uintptr_t)(t->buffers[p.buffer] + p.offset);
 }
 
 /* The first channel at a position along the other four axes. */

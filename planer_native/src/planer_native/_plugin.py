@@ -11,6 +11,7 @@ from planer_native._runs import with_native_runs
 from planer_native._self_test import check_library
 
 planer_api = 2
+symbolic_sizes = True
 
 
 @hookimpl

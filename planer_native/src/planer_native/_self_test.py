@@ -7,9 +7,9 @@ import functools
 import numpy as np
 
 from planer_core import Array, Graph, Node, PluginError, Value
-from planer_layers_basic import Conv2d
+from planer_layers_basic import Conv2d, settings
 from planer_layers_basic.fused import FusedConv, Step
-from planer_native._program import Program
+from planer_native._program import NativeRun
 from planer_native._runtime.library import library
 
 _CHANNELS, _FILTERS, _SIDE = 19, 21, 14  # which fill no vector, and suit Winograd's method
@@ -30,9 +30,10 @@ def check_library() -> None:
     sums = np.einsum("fk,kp->fp", conv.weight.reshape(_FILTERS, -1), windows.reshape(-1, side**2))
     expected = np.tanh(sums).reshape(_FILTERS, side, side)
     source, target = Value(shape=x.shape), Value(shape=(1, *expected.shape))
-    node = Node.of(FusedConv(conv, steps=(Step("tanh"),)), [source], [target])
-    for winograd in False, True:
-        (found,) = Program(Graph([source], [node], [target]), [x], (), winograd).run([x], 1)
+    for direct in True, False:
+        node = Node.of(FusedConv(conv, steps=(Step("tanh"),), direct=direct), [source], [target])
+        with settings.use_threads(1):
+            (found,) = NativeRun(Graph([source], [node], [target])).forward(x)
         with np.errstate(all="ignore"):  # a faulty library may leave any bits there
             is_right = np.abs(found - expected).max() < 1e-3
         if not is_right:

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import planer
 from planer_core import Plan
-from planer_layers_basic._fusion.stages import fuse
 from support.accuracy import assert_matches
-from support.fusion import Sketch, kinds
+from support.engines import on_each_engine
+from support.fusion import Sketch
 
 
 def rearranged(s, x, kind):
@@ -56,21 +56,22 @@ restore scale"""
 
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=5))
-def test_one_fused_graph_is_right_at_every_size(steps):
+def test_one_net_is_right_at_every_size_and_refuses_those_that_its_layers_refuse(steps):
     s = Sketch()
     y = s.input(None, None, 4)
     for kind in steps:
         y = rearranged(s, y, kind)
-    graph = s.net(y).graph
-    fused, unfused = Plan(fuse(graph, [("a", "b", 4)])), Plan(graph)
-    for shape in (2, 2), (2, 3), (3, 2), (4, 5), (6, 4), (5, 7):
+    net = s.net(y)
+    for shape in (2, 2), (2, 3), (3, 2), (4, 5), (6, 4), (5, 7), (1, 4), (4, 1), (0, 2), (8, 4):
         x = s.noise(*shape, 4)
         try:
-            expected = unfused.run([x])
+            expected = Plan(net.graph).run([x])
         except planer.LayerError:
-            continue
-        if expected[0].size:  # planning falls back on the unfused graph for an empty reshape
-            assert_matches(fused.run([x]), expected)
+            with pytest.raises(planer.LayerError):
+                net(x)
+        else:
+            for found in on_each_engine(net, x):
+                assert_matches(found, expected)
 
 
 def test_arithmetic_that_only_restates_sizes_is_gone():
@@ -78,8 +79,8 @@ def test_arithmetic_that_only_restates_sizes_is_gone():
     ids, other = s.input(None, None, dtype="int64"), s.input(None, None, 8)
     batch, length = s.sizes(ids, 2)
     y = s.Add(s(planer.Embedding(9, 8), ids), other)
-    graph = s.net(s.Reshape(y, shape=[batch, length, -1, 2])).graph
-    assert "Size" not in kinds(fuse(graph, [("n", "t"), ("n", "t", 8)]))
+    net = s.net(s.Reshape(y, shape=[batch, length, -1, 2]))
+    assert "Reshape(shape=[0, 0, 4, 2], copy_zeros=True)" in str(net.plan((2, 3), (2, 3, 8)))
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (1, 1, 4)])
@@ -108,7 +109,8 @@ def test_sizes_that_cannot_be_zero_still_cancel_where_zeros_copy():
     x = s.Flatten(s.Maxpool(s.input(None, 4, None, None), kernel=[2, 2]), start=2)
     batch, _, length = s.sizes(x, 3)
     y = s.Reshape(s.Permute(x, axes=[0, 2, 1]), shape=[batch, 1, length, 4], copy_zeros=True)
-    assert "Size" not in kinds(fuse(s.net(y).graph, [("n", 4, "h", "w")]))
+    printed = str(s.net(y).plan((2, 4, 6, 8)))
+    assert "Reshape(shape=[0, 1, -1, 4], copy_zeros=True)" in printed and "pinned" not in printed
 
 
 def test_indexing_by_integer_arrays_has_a_known_shape():

@@ -1,7 +1,6 @@
 """Whatever stops a call, and wherever, it leaves nothing behind that a later call could notice."""
 
 import itertools
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import planer
 from planer_layers_basic import settings
 from planer_layers_basic._kernels.runtime import kernel, memory, workers
 from support.accuracy import assert_matches
+from support.engines import was_interrupted
 
 # Python drops an interrupt that comes during garbage collection, and says so.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -25,24 +25,6 @@ def small_net():
     net = planer.Net().load_json(layers, [("x", ["a", "r", "b"], "y")])
     net.load_weights(np.random.default_rng(1).normal(0, 0.1, 32 * (32 * 9 + 1) + 128 * 33))
     return net
-
-
-def was_interrupted(run, at):
-    """Press Ctrl-C at this call or return, counting those of Python and of C functions."""
-    events = itertools.count()
-
-    def interrupt(frame, event, argument):
-        if frame.f_code.co_filename != __file__ and next(events) == at:
-            raise KeyboardInterrupt
-
-    sys.setprofile(interrupt)
-    try:
-        run()
-    except (KeyboardInterrupt, planer.PlanerError):
-        pass
-    finally:
-        sys.setprofile(None)
-    return next(events) > at
 
 
 def process_state():

@@ -180,7 +180,9 @@ def test_every_native_tiling(index, data):
     either = st.sampled_from([0, 1 << 30])
     forced = mock.patch.multiple(
         winograd,
-        choose=lambda *sizes: winograd._tiling(index, *sizes),
+        choose=winograd.choose.__wrapped__,
+        _forms=lambda windows: [index],
+        _LEAST_GAIN=0,
         _MOST_SHARED_WEIGHTS=data.draw(either),
         _MOST_SHARED_INPUTS=data.draw(either),
         _OWN_WEIGHTS=0,

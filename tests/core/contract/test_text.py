@@ -53,8 +53,11 @@ def test_a_plan_shows_shapes_and_what_was_fused():
     plan = net.plan((1, 3, 8, 8))
     lines = str(plan).splitlines()
     assert len(plan.graph.nodes) == 1
-    assert lines[0] == "graph(x: float32[1, 3, 8, 8]):"
-    assert any("[1, 4, 8, 8] = FusedConv(" in line and "clip(0, inf)" in line for line in lines)
+    assert lines[:2] == ["size: x.shape[2] is s2, now 8", "size: x.shape[3] is s3, now 8"]
+    assert lines[2:4] == ["guards: s0 == 1, s1 == 3, 2 <= s2, 2 <= s3", "pinned: s1 to 3, by c"]
+    assert lines[4] == "graph(x: float32[1, 3, s2, s3]):"
+    assert plan.graph.results[0].shape == (1, 4, 8, 8)
+    assert any("[1, 4, s2, s3] = FusedConv(" in line and "clip(0, inf)" in line for line in lines)
     assert "array(" not in str(plan), "a plan must not print its weights"
     with pytest.raises(planer.InputError, match="one shape for each input"):
         net.plan()

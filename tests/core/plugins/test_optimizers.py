@@ -91,6 +91,7 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("name", FAILURES)
+@pytest.mark.usefixtures("lenient")
 def test_a_failure_costs_one_warning(name, put_on_path):
     code, cause = FAILURES[name]
     put_on_path("planer-bad", code, {"optimizers": "bad"})

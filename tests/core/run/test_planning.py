@@ -39,8 +39,7 @@ def test_fusion_is_not_repeated_for_a_new_size():
         net = s.net(s(Own(), s.input(None, None, 3)), s.input(None, None))  # of unknown shape
         for n in 4, 5, 6:
             net(np.ones((1, n, 3)), np.ones((1, n)))
-    named = [(1, "size0", 3), (1, "size0")]
-    assert calls == [named, *([(1, n, 3), (1, n)] for n in (4, 5, 6))]
+    assert calls == [[(1, "size0", 3), (1, "size1")]]
 
 
 @pytest.mark.slow
@@ -59,7 +58,7 @@ def test_nothing_accumulates_over_many_sizes():
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "_LARGEST", 3 * 4 * 6 * 6)
+    monkeypatch.setattr(pieces, "LARGEST", 3 * 4 * 6 * 6)
 
 
 def is_in_pieces(net, *inputs):
@@ -78,6 +77,15 @@ def test_a_large_batch_goes_through_in_pieces(batch):
     assert is_in_pieces(net, s.noise(batch, 3, 6, 6), s.noise(1, 4, 1, 1)) == (batch > 3)
 
 
+@pytest.mark.usefixtures("small_pieces")
+def test_pieces_compute_with_the_size_of_the_whole_batch():
+    s = Sketch()
+    y = features(s, s.input(None, 3, 6, 6))
+    y = s.Clip(s.Div(y, s.Cast(s.Size(y, axis=0), dtype="float32")), high=s.Size(y, axis=0))
+    net = s.net(y)
+    assert all(is_in_pieces(net, 100 * s.noise(batch, 3, 6, 6)) for batch in (8, 7))
+
+
 class Centred(Layer):
     def forward(self, x):
         return x - x.mean(0)
@@ -89,8 +97,10 @@ class Centred(Layer):
 MIXING = {
     "softmax over samples": lambda s, y: s.Softmax(y, axis=0),
     "mean of the batch": lambda s, y: s.Sub(y, s.Reduce(y, function="mean", axes=0, keepdims=True)),
-    "size of the batch": lambda s, y: s.Div(y, s.Cast(s.Size(y, axis=0), dtype="float32")),
-    "bound from the size": lambda s, y: s.Clip(y, high=s.Size(y, axis=0)),
+    "position in the batch": lambda s, y: s.Add(
+        y,
+        s.Reshape(s.Arange(start=0, stop=s.Size(y, axis=0), dtype="float32"), shape=[-1, 1, 1, 1]),
+    ),
     "constant for each sample": lambda s, y: s.Add(y, s.noise(8, 1, 1, 1)),
     "pairs of samples": lambda s, y: s.Reshape(y, shape=[-1, 8, 3, 3]),
     "reversal": lambda s, y: s.Flip(y, axes=0),
@@ -156,7 +166,7 @@ def test_layers_after_a_selection_are_planned_when_they_are_reached():
     s = Sketch()
     y = features(s, s(Positive(), s.input(None, 3, 6, 6)))
     net = s.net(s(planer.Dense(36, 2), s.Reshape(y, shape=[s.Size(y, axis=0), 36])), y)
-    assert [node.op for node in net.plan((4, 3, 6, 6)).graph.nodes][-2:] == ["positive", "late"]
+    assert "segment 2, which is planned once the call" in str(net.plan((4, 3, 6, 6)))
     for count in 3, 0, 1, 3:
         x = selecting(s, count, 3, 6, 6)
         for found in on_each_engine(net, x, must_use_c=count > 0):
@@ -201,7 +211,7 @@ def test_a_subclass_after_a_selection_may_give_other_shapes_than_its_base():
     check(s.net(s.Size(y), s(planer.Dense(5, 2), y)), selecting(s, 2, 3, 6, 6))
 
 
-def test_an_optimizer_that_fails_in_a_late_run_is_dropped():
+def test_an_optimizer_that_fails_in_a_later_segment_is_dropped(lenient):
     class Broken(Layer):
         def forward(self, x):
             raise RuntimeError("no")

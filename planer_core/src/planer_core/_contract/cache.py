@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 
@@ -38,4 +38,17 @@ class WeightCache:
         made = make()
         watchers = [weakref.ref(array, drop) for array in arrays]
         entries[key] = weakref.ref(made, drop) if self._weak else lambda: made, watchers
+        return made
+
+
+class cached_property(Generic[_T]):
+    """As in functools from Python 3.12: without a lock, which an interrupt could leave taken."""
+
+    def __init__(self, make: Callable[[Any], _T]) -> None:
+        self._make, self.__doc__ = make, make.__doc__
+
+    def __get__(self, holder: Any, cls: Any = None) -> _T:
+        if holder is None:
+            return self  # type: ignore[return-value]
+        made: _T = vars(holder).setdefault(self._make.__name__, self._make(holder))
         return made

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from planer_core._contract.arithmetic import Arithmetic
+from planer_core._contract.cache import cached_property
 from planer_core._contract.errors import InputError, printable
 from planer_core._contract.layer import Layer
 from planer_core._contract.pickling import PickledByPublicName

@@ -29,13 +29,14 @@ def planer_layers() -> Sequence[type[Layer]] | None:
 
 
 @hookspec
-def planer_fuse(graph: Graph, shapes: Sequence[Sequence[int | str]]) -> Graph | None:
+def planer_fuse(graph: Graph, shapes: Sequence[Sequence[Any]], rest: Graph | None) -> Graph | None:
     """Return a graph with groups of layers fused, or None. Entry-point group: `planer.layers`.
 
     Called for a net that uses one of the plugin's layers, and not again for each size: a name in
-    `shapes` stands for any size above 1, and equal names for equal sizes. Where specializing
-    then decides more than shapes, or shapes were unknown, it is called for a second look, with
-    numbers only. The result must suit any hardware. It needs level 2.
+    `shapes` stands for any size above 1. The result must suit any hardware. It needs level 2.
+
+    A plugin that sets `symbolic_sizes = True` gets one segment at a time, whose values have their
+    shapes. `rest` is then what follows the segment, and takes its results as inputs.
     """
 
 
@@ -45,7 +46,8 @@ def planer_optimize(
 ) -> Graph | None:
     """Return a faster graph with the same results, or None.
 
-    Called when a net is planned for new input `shapes`. `xp` is the array library that will run
+    Called for each new set of input `shapes`, unless the plugin sets `symbolic_sizes = True` and
+    takes the sizes of `planer_core.sizes`. `xp` is the array library that will run
     it. When `profiling`, each node will be timed, so costly layers should stay apart. Do not change
     `graph` or its layers: build a new graph.
 

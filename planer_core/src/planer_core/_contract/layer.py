@@ -17,6 +17,7 @@ from planer_core._contract.arrays import Array, Backend, forget_device_copies, o
 from planer_core._contract.errors import LayerError, UnsupportedError, describe
 from planer_core._contract.pickling import PickledByPublicName, home_package
 from planer_core._contract.shapes import Footprint, Shape
+from planer_core._contract.sizes import Size
 from planer_core._contract.trees import contains, leaves, map_leaves, named_leaves
 from planer_core._contract.weights import checked_weight, from_values, frozen, stored_size
 
@@ -72,6 +73,12 @@ class Layer(PickledByPublicName, ABC):
     result_count: int | None = 1
     """How many arrays `forward` returns, or None if that depends on the input."""
 
+    symbolic_sizes: ClassVar[bool] = False
+    """True if `output_shape` takes symbolic sizes, and `footprint` holds for the batch axis too.
+    It is never inherited."""
+    size_arguments: ClassVar[tuple[str, ...]] = ()
+    """With `symbolic_sizes`, the constructor's arguments that may hold such sizes."""
+
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _parameters: tuple[str, ...] = ()
     _consumed: Array = None  # the slice that a layer's own `load` last took
@@ -81,6 +88,7 @@ class Layer(PickledByPublicName, ABC):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+        cls.symbolic_sizes = vars(cls).get("symbolic_sizes", False)
         for name in "output_shape", "footprint", "inlined", "reads_shapes_only":
             if _describes_another_forward(cls, name):
                 setattr(cls, name, getattr(Layer, name))
@@ -193,6 +201,17 @@ class Layer(PickledByPublicName, ABC):
         It gets the contents of each input that the net's input shapes decide, and None for others.
         """
         return None
+
+    def infer(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """With `symbolic_sizes`: set each output `Value`'s type, and shapes that types decide."""
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        """With `symbolic_sizes`: `forward` on object arrays of integers and sizes, or None."""
+        return None
+
+    def bound(self, binding: Any) -> Layer:
+        """What a plan runs for a layer that holds symbolic sizes: a twin that holds integers."""
+        return with_sizes(self, binding)
 
     def __call__(self, x: Any, *more: Any) -> Any:
         given = [x, *more] if more else x
@@ -318,6 +337,25 @@ def stored_weights(layer: Layer) -> list[Array]:
     if has_own_load(layer):
         return [] if layer._consumed is None else [layer._consumed]
     return [getattr(layer, name) for name in layer._parameters]
+
+
+def held_sizes(layer: Layer) -> list[Size]:
+    """The symbolic sizes among the attributes of a layer, and of the layers that it holds."""
+    held = leaves(vars(layer), (Size, Layer)) if layer.symbolic_sizes else ()
+    return [size for item in held for size in ([item] if type(item) is Size else held_sizes(item))]
+
+
+def with_sizes(layer: Layer, plain: Callable[[Size], Any]) -> Layer:
+    """The layer, or a twin with `plain(size)` in place of each symbolic size."""
+    if not held_sizes(layer):
+        return layer
+
+    def change(item: Any) -> Any:
+        return plain(item) if type(item) is Size else with_sizes(item, plain)
+
+    twin = copy.copy(layer)
+    vars(twin).update(map_leaves(vars(layer), (Size, Layer), change))
+    return twin
 
 
 def on_device(layer: Layer, backend: Backend) -> Layer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from contextvars import ContextVar
 from typing import Any
 
 from planer_core._contract.errors import InputError, PluginError, describe
@@ -11,6 +12,7 @@ from planer_core._contract.graph import Graph
 from planer_core._plugins.registry import Plugin
 
 _off: tuple[str, ...] = ()
+plan_notes: ContextVar[list[str] | None] = ContextVar("planer_notes", default=None)
 
 
 def optimizers_off(*names: str) -> tuple[str, ...]:
@@ -30,25 +32,44 @@ def switched_off() -> frozenset[str]:
     return frozenset((*_off, *listed.split()))
 
 
-def warn_once(plugin: Plugin, problem: str) -> None:
+def explain(reason: str) -> None:
+    """Tell the reader of the printed plan why something is not as fast as it might be."""
+    if (notes := plan_notes.get()) is not None:
+        notes.append(reason)
+
+
+def step_aside(reason: str) -> None:
+    """The same, for a fast path that should have worked. With PLANER_STRICT=1 it is an error."""
+    if os.environ.get("PLANER_STRICT") == "1":
+        raise PluginError(f"{reason}, and PLANER_STRICT forbids going on without it")
+    explain(reason)
+
+
+def give_up_on(plugin: Plugin, problem: str) -> None:
+    """Step aside, and warn the first time."""
+    step_aside(problem)
     if not plugin.warned:
         plugin.warned = True
         message = PluginError(f"{problem}. Planer goes on without it, which may be slower")
         warnings.warn(str(message), RuntimeWarning, stacklevel=2)
 
 
-def optional_pass(plugin: Plugin, hook: str, graph: Graph, **arguments: Any) -> Graph:
-    """The graph after a plugin's pass, or as it was if anything about the plugin fails."""
+def loads(plugin: Plugin) -> bool:
     try:
         plugin.load()
     except PluginError as error:
-        warn_once(plugin, str(error))
-        return graph
+        give_up_on(plugin, str(error))
+        return False
+    return True
+
+
+def optional_pass(plugin: Plugin, hook: str, graph: Graph, **arguments: Any) -> Graph:
+    """The graph after a plugin's pass, or as it was if that fails."""
     try:
         changed = plugin.call(hook, graph=graph, **arguments)
         return graph if changed is None or changed is graph else _checked(changed, graph)
     except Exception as error:
-        warn_once(plugin, f"{plugin.label} failed to plan: {describe(error)}")
+        give_up_on(plugin, f"{plugin.label} failed to plan: {describe(error)}")
         return graph
 
 

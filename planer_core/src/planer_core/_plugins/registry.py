@@ -47,6 +47,8 @@ class Plugin:
     layers: dict[str, type[Layer]] = field(default_factory=dict, repr=False)
     converters: dict[str, Converter] = field(default_factory=dict, repr=False)
     warned: bool = field(default=False, repr=False)
+    symbolic_sizes: bool = field(default=False, repr=False)
+    """Whether its passes take graphs whose sizes are symbolic. It is known once it has loaded."""
     _manager: pluggy.PluginManager | None = field(default=None, repr=False)
     _failure: BaseException | None = field(default=None, repr=False)
 
@@ -111,6 +113,7 @@ class Plugin:
             self.layers = _checked_layers(_listed(manager, "planer_layers"))
         elif not needed:
             self.converters = _checked_converters(_listed(manager, "planer_converters"))
+        self.symbolic_sizes = getattr(module, "symbolic_sizes", False) is True
         self._manager = manager
 
 
@@ -327,8 +330,3 @@ def _hooks_for(items: Sequence[Any]) -> Any:
             return converters
 
     return Hooks()
-
-
-def is_basic(cls: type) -> bool:
-    """Whether a class is a standard layer, or one that fusion makes of them."""
-    return cls.__module__.startswith("planer_layers_basic.")

@@ -1,9 +1,11 @@
-"""Plans a graph once for each set of input shapes, and runs the plan."""
+"""Finds the plan for the inputs of each call, and runs it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host
 from planer_core._contract.errors import LayerError
@@ -13,11 +15,11 @@ from planer_core._contract.pickling import by_public_name
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import map_leaves
 from planer_core._plugins.backends import current
-from planer_core._plugins.optimizers import switched_off, warn_once
+from planer_core._plugins.optimizers import give_up_on, switched_off
 from planer_core._plugins.registry import Plugin, registry
 from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
-from planer_core._run.planning import Planner
+from planer_core._run.planning import Options, Planner
 
 
 class Executor:
@@ -40,34 +42,40 @@ class Executor:
         return planned[2]
 
     def plan(
-        self, shapes: tuple[Shape, ...], backend: Backend | None, profiling: bool = False
+        self, shapes: Sequence[Shape], backend: Backend | None, profiling: bool = False
     ) -> Plan:
-        return self._planner().plan(shapes, backend, switched_off() | self._failed, profiling)
+        inputs = [
+            Value(spec.name, tuple(shape), spec.dtype or np.dtype(np.float32))
+            for spec, shape in zip(self.graph.inputs, shapes, strict=True)
+        ]
+        return self.plan_for(inputs, backend, profiling)
+
+    def plan_for(self, arrays: Sequence[Any], backend: Backend | None, profiling: bool) -> Plan:
+        options = Options(backend, switched_off() | self._failed, profiling)
+        return self._planner().plan(arrays, options)
 
     def run(self, inputs: Sequence[Any]) -> Any:
-        return run_on_backend(self._compute, self.graph.inputs, inputs)
+        return run_on_backend(self.compute, self.graph.inputs, inputs)
 
-    def _compute(self, arrays: list[Array], backend: Backend | None) -> Any:
-        shapes = tuple(tuple(array.shape) for array in arrays)
-        plan = self.plan(shapes, backend)
+    def compute(self, arrays: Sequence[Array], backend: Backend | None) -> Any:
+        """The results for arrays that are on the backend, and that need no check."""
         try:
-            return plan.run(arrays)
+            return self.plan_for(arrays, backend, False).run(arrays)
         except LayerError as error:
-            if (optimizer := _optimizer_at_fault(plan, error)) is None:
+            if (optimizer := _optimizer_at_fault(error)) is None:
                 raise
             failure = str(error)
         # If this fails too, the input is at fault, and the optimizer stays in use.
-        result = self._planner().plan(shapes, backend, None).run(arrays)
+        result = self._planner().plan(arrays, Options(backend, None)).run(arrays)
+        give_up_on(optimizer, f"{optimizer.label} failed: {failure}")
         self._failed |= {optimizer.name}
-        warn_once(optimizer, f"{optimizer.label} failed: {failure}")
         return result
 
 
-def _optimizer_at_fault(plan: Plan, error: BaseException) -> Plugin | None:
+def _optimizer_at_fault(error: BaseException) -> Plugin | None:
     """The one whose layer raised, also within another layer. Lack of memory is nobody's fault."""
-    found = None
+    found: Plugin | None = vars(error).get("_optimizer")
     while isinstance(error, LayerError) and error.__cause__ is not None:
-        found = found or plan._optimizers.get(vars(error).get("_site", (0,))[0])
         error = error.__cause__
     return None if isinstance(error, MemoryError) else found
 

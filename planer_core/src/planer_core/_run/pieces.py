@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,34 +14,34 @@ from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.layer import Layer
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import leaves, map_leaves
-from planer_core._plugins.registry import is_basic
 from planer_core._run.plan import Plan
 from planer_core._run.specializing import specialize
 
-_LARGEST = 1 << 23  # values in one array of a piece, unless a single sample has more
+LARGEST = 1 << 23  # values in one array of a piece, unless a single sample has more
 
 
-def piece_graphs(general: Graph, whole: Graph) -> list[Graph]:
-    """`general` for a piece of `whole`'s batch, and for a shorter last one; or else nothing."""
-    shapes: list[Any] = [value.shape for value in whole.inputs]
-    batch = shapes[0][0] if shapes and shapes[0] else 0
-    if batch < 2:
-        return []
-    made: list[Any] = [value.shape for node in whole.nodes for value in node.outputs]
-    largest = 0 if None in made else max(map(math.prod, made), default=0)
-    if largest <= _LARGEST or (axes := _batch_axes(whole, batch)) is None:
-        return []
-    count = math.ceil(batch / max(batch * _LARGEST // largest, 1))
-    size, graphs = math.ceil(batch / count), []
+def in_pieces(whole: Graph, largest: int, plan_for: Callable[[Sequence[Any]], Plan]) -> Plan | None:
+    """A plan that runs `whole`, whose largest array has so many values, on pieces of its batch."""
+    shape: Any = whole.inputs[0].shape
+    batch = shape[0]
+    if (axes := _batch_axes(whole, batch)) is None:
+        return None
+    size = math.ceil(batch / math.ceil(batch / max(batch * LARGEST // largest, 1)))
+    plans = []
     for length in filter(None, (size, batch % size)):
         try:
-            piece = specialize(general, [_cut(value, axes, length) for value in whole.inputs])
+            piece = specialize(whole, [_cut(value, axes, length) for value in whole.inputs])
         except LayerError:
-            return []
-        if not _does_the_same(whole, piece, axes, length):
-            return []
-        graphs.append(piece)
-    return graphs
+            return None
+        cut = [_cut(value, axes, length) for node in whole.nodes for value in node.outputs]
+        if cut != [value.shape for node in piece.nodes for value in node.outputs]:
+            return None
+        plans.append(plan_for(piece.inputs))
+    layer = InPieces([value in axes for value in whole.inputs], plans)
+    outputs = [Value(value.name, value.shape, value.dtype) for value in whole.results]
+    remaining = iter(outputs)
+    results = map_leaves(whole.outputs, Value, lambda _: next(remaining))
+    return Plan(Graph(whole.inputs, [Node.of(layer, whole.inputs, outputs, "pieces")], results))
 
 
 def _batch_axes(graph: Graph, batch: int) -> dict[Value, int] | None:
@@ -51,7 +51,7 @@ def _batch_axes(graph: Graph, batch: int) -> dict[Value, int] | None:
         if not (given := {axes[value] for value in node.inputs if value in axes}):
             continue
         # Another package's footprint may be meant for tiles alone, whichever axis it is asked for.
-        if node.layer is None or not is_basic(type(node.layer)):
+        if node.layer is None or not node.layer.symbolic_sizes:
             return None
         shapes: list[Any] = [value.shape for value in node.inputs]
         reach = node.layer.footprint(axis := given.pop(), *shapes)
@@ -69,31 +69,6 @@ def _cut(value: Value, axes: dict[Value, int], length: int) -> Shape:
     if value in axes:
         shape[axes[value]] = length
     return tuple(shape)
-
-
-def _does_the_same(whole: Graph, piece: Graph, axes: dict[Value, int], length: int) -> bool:
-    """False if the batch's size enters the computation in any other way than as a shape."""
-    if len(whole.nodes) != len(piece.nodes):
-        return False
-    return all(
-        _same_layer(ours.layer, theirs.layer)
-        and all(
-            _cut(big, axes, length) == small.shape and _same(big.constant, small.constant)
-            for big, small in zip(
-                ours.inputs + ours.outputs, theirs.inputs + theirs.outputs, strict=True
-            )
-        )
-        for ours, theirs in zip(whole.nodes, piece.nodes, strict=True)
-    )
-
-
-def _same(first: Array, second: Array) -> bool:
-    return first is second or np.array_equal(first, second)
-
-
-def _same_layer(first: Any, second: Any) -> bool:
-    """Arguments that the net computes give a new layer for each size, which may yet be equal."""
-    return first is second or (repr(first) == repr(second) and not first._parameters)
 
 
 class InPieces(Layer):
@@ -121,15 +96,3 @@ class InPieces(Layer):
             for result, part in zip(results, parts, strict=True):
                 result[rows] = part
         return results
-
-
-def in_pieces(whole: Graph, plans: Sequence[Plan]) -> Plan:
-    """The plan for `whole`, from those for the graphs of its pieces."""
-    pairs = zip(whole.inputs, plans[0].graph.inputs, strict=True)
-    layer = InPieces([big.shape != small.shape for big, small in pairs], plans)
-    outputs = [Value(value.name, value.shape, value.dtype) for value in whole.results]
-    remaining = iter(outputs)
-    results = map_leaves(whole.outputs, Value, lambda _: next(remaining))
-    plan = Plan(Graph(whole.inputs, [Node.of(layer, whole.inputs, outputs, "pieces")], results))
-    plan._optimizers = {key: author for each in plans for key, author in each._optimizers.items()}
-    return plan

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, unshared
 from planer_core._contract.deferred import Deferred
 from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import failure, on_device
+from planer_core._contract.guards import Binding
+from planer_core._contract.layer import Layer, failure, on_device
 from planer_core._contract.trees import map_leaves
-from planer_core._plugins.registry import Plugin
 from planer_core._run.specializing import unpack
 
-
-class Step(NamedTuple):
-    """A node with its values as positions in a call's table, and those it is the last to use."""
-
-    node: Node
-    forward: Callable[[Any], Any]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    frees: tuple[int, ...]
+_After = Callable[[Node], None] | None
 
 
 class Plan:
@@ -32,36 +24,47 @@ class Plan:
     Each call keeps its values in a table of its own, and frees each after its last use.
     """
 
+    _following: Callable[[Sequence[Array]], Plan] | None = None  # gives the next segment's plan
+    _fixed: frozenset[Value] = frozenset()  # as good as constant, since they follow from sizes
+
     def __init__(self, graph: Graph, backend: Backend | None = None) -> None:
-        self.graph, self.backend = graph, backend
-        self._optimizers: dict[int, Plugin] = {}  # by the id of each layer that one brought in
-        self._stages: Sequence[Graph] = ()
+        self.graph, self.backend, self._outputs = graph, backend, graph.outputs
         touched = [value for node in graph.nodes for value in (*node.inputs, *node.outputs)]
         values = dict.fromkeys([*graph.inputs, *touched, *graph.results])
         self._positions = {value: position for position, value in enumerate(values)}
-        self._inputs = [self._positions[value] for value in graph.inputs]
+        place = self._positions.__getitem__
+        self._inputs, self._results = (
+            list(map(place, graph.inputs)),
+            list(map(place, graph.results)),
+        )
         self._table = [value.constant for value in values]
-        self._steps: list[Step] = []
-        needed_later, place = set(graph.results), self._positions.__getitem__
+        # A node, its forward, and the positions that it reads, writes and is the last to use.
+        self._steps: list[Any] = []
+        needed_later = set(graph.results)
         for node in reversed(graph.nodes):
+            assert node.layer is not None
             last = {*node.inputs, *node.outputs} - needed_later
             needed_later |= last
             places = [tuple(map(place, vs)) for vs in (node.inputs, node.outputs, last)]
-            self._steps.append(Step(node, self._forward(node), *places))
+            self._steps.append((node, self._forward(node, node.layer), *places))
         self._steps.reverse()
 
     def __str__(self) -> str:
         return str(self.graph)
 
+    @property
+    def _nodes(self) -> Sequence[Node]:
+        """Those of its own steps, with plain sizes."""
+        return self.graph.nodes
+
     def engine(self, node: Node) -> str:
         """What runs a node: the optimizer that brought its layer in, or else the array library."""
-        if optimizer := self._optimizers.get(id(node.layer)):
-            return optimizer.name
+        if optimizer := vars(node).get("_optimizer"):
+            return str(optimizer.name)
         return str((np if self.backend is None else self.backend.module).__name__)
 
-    def _forward(self, node: Node) -> Callable[[Any], Any]:
-        layer, backend = node.layer, self.backend
-        assert layer is not None
+    def _forward(self, node: Node, layer: Layer) -> Callable[[Any], Any]:
+        backend = self.backend
         if backend is None or layer.reads_shapes_only:
             return layer.forward
         twin = on_device(layer, backend)
@@ -80,41 +83,50 @@ class Plan:
 
     def _on_device(self, value: Value, array: Array) -> Array:
         assert self.backend is not None
-        if value.constant is not None:
-            return self.backend._resident(value.constant)
+        if value.constant is not None or value in self._fixed:
+            return self.backend._resident(array)
         return self.backend._adopt(array)
 
-    def run(self, inputs: Sequence[Array], after: Callable[[Node], None] | None = None) -> Any:
+    def run(self, inputs: Sequence[Array], after: _After = None) -> Any:
         """The graph's outputs. `after` is called with each node when it has run."""
-        table, handed_out = self._computed(inputs, after), list(inputs)
+        plan, arrays, handed_out = self, inputs, list(inputs)
+        while True:
+            table = plan._table.copy()
+            _store(table, plan._inputs, arrays)
+            del arrays  # so that each is freed after its last use
+            with np.errstate(all="ignore"):
+                plan._computed(table, after)
+            if plan._following is None:
+                break
+            arrays = [table[position] for position in plan._results]
+            plan = plan._following(arrays)
         return map_leaves(
-            self.graph.outputs, Value, lambda v: self._own(v, table[self._positions[v]], handed_out)
+            plan._outputs, Value, lambda v: plan._own(v, table[plan._positions[v]], handed_out)
         )
 
-    def _computed(self, inputs: Sequence[Array], after: Callable[[Node], None] | None) -> list[Any]:
-        table: list[Any] = self._table.copy()
-        _store(table, self._inputs, inputs)
-        with np.errstate(all="ignore"):
-            for node, forward, reads, writes, frees in self._steps:
-                try:
-                    result = forward(
-                        table[reads[0]] if len(reads) == 1 else [table[i] for i in reads]
-                    )
-                    if len(writes) == 1 and type(result) is np.ndarray:
-                        table[writes[0]] = result
-                    else:
-                        _store(table, writes, unpack(result, node))
-                except Exception as error:
-                    if getattr(error, "_layer_name", ""):  # from a plan within this layer
-                        raise
-                    assert node.layer is not None
+    def _computed(self, table: list[Any], after: _After) -> list[Any]:
+        nodes = iter(self._nodes if after else ())
+        for node, forward, reads, writes, frees in self._steps:
+            try:
+                result = forward(table[reads[0]] if len(reads) == 1 else [table[i] for i in reads])
+                if len(writes) == 1 and type(result) is np.ndarray:
+                    table[writes[0]] = result
+                else:
+                    _store(table, writes, unpack(result, node))
+            except Exception as error:
+                blamed = error
+                if not getattr(error, "_layer_name", ""):  # or else from a plan within this layer
                     shapes = [np.shape(table[i]) for i in reads]
-                    raise failure(node.layer, node.name, shapes, error) from error
-                del result
-                for position in frees:
-                    table[position] = None
-                if after is not None:
-                    after(node)
+                    blamed = failure(node.layer, node.name, shapes, error)
+                    blamed.__cause__ = error
+                if optimizer := vars(node).get("_optimizer") or vars(error).get("_optimizer"):
+                    vars(blamed)["_optimizer"] = optimizer
+                raise blamed from blamed.__cause__
+            del result
+            for position in frees:
+                table[position] = None
+            if after is not None:
+                after(next(nodes))
         return table
 
     def _own(self, value: Value, array: Array, others: list[Array]) -> Array:
@@ -125,6 +137,25 @@ class Plan:
             return np.array(array, order="C")
         others.append(unshared(np.asarray(array, order="C"), others))
         return others[-1]
+
+
+def bound_graph(graph: Graph, binding: Binding, given: Mapping[Value, Value] = {}) -> Graph:
+    """A copy with plain integers for all symbolic sizes. `given` has the copies of some values."""
+    known = dict(given)
+
+    def plain(value: Value) -> Value:
+        if value not in known and value.constant is None:
+            known[value] = Value(value.name, binding(value.shape), value.dtype)
+        return known.get(value, value)
+
+    nodes = []
+    for old in graph.nodes:
+        layer: Any = old.layer
+        inputs, outputs = list(map(plain, old.inputs)), list(map(plain, old.outputs))
+        layer = layer.bound(binding) if layer.symbolic_sizes else layer
+        nodes.append(Node.of(layer, inputs, outputs, old.name))
+        vars(nodes[-1])["_optimizer"] = vars(old).get("_optimizer")
+    return Graph(list(map(plain, graph.inputs)), nodes, map_leaves(graph.outputs, Value, plain))
 
 
 def _store(table: list[Any], positions: Sequence[int], results: Sequence[Array]) -> None:

@@ -130,4 +130,4 @@ def resize(builder: Builder, layer: UpSample, node: Node) -> Place:
 
 def resize_fits(layer: UpSample, node: Node) -> bool:
     shape: Any = node.inputs[0].shape
-    return len(node.inputs) == 1 and len(shape) > 2 and layer._taps(shape) is not None
+    return len(node.inputs) == 1 and len(shape) > 2 and layer._has_taps(shape)

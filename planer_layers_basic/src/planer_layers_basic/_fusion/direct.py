@@ -17,7 +17,7 @@ from planer_core import Array, Graph, Node, Value
 from planer_core.tools import Deferred
 from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import Fused, FusedConv, FusedElementwise, FusedShuffle
-from planer_layers_basic._fusion.shapes import is_standard
+from planer_layers_basic._layers.nn.conv import Convolution
 
 _EPSILON = 1e-3  # a bias this small only guards a root or a division
 # Functions that jump, or have no bounded slope, at zero or at whole numbers.
@@ -37,9 +37,17 @@ _BLURRING = (
 )
 
 
-def mark_direct(graph: Graph) -> Graph:
-    """The graph, with each convolution marked whose result reaches an abrupt function."""
+def mark_direct(graph: Graph, rest: Graph | None) -> Graph:
+    """The graph, with each convolution marked whose result reaches an abrupt function.
+
+    That may be in `rest`, which takes the graph's results as its inputs.
+    """
     delicate: set[Value] = set()
+    if not any(type(node.layer) in (FusedConv, layers.If, layers.Loop) for node in graph.nodes):
+        return graph
+    if rest is not None:
+        later = _delicate_values(rest)
+        delicate = {ours for ours, v in zip(graph.results, rest.inputs, strict=True) if v in later}
     nodes = []
     for node in reversed(graph.nodes):
         layer, reached = node.layer, not delicate.isdisjoint(node.outputs)
@@ -55,7 +63,7 @@ def mark_direct(graph: Graph) -> Graph:
                 delicate.update(node.inputs)
             if reached:
                 node = Node.of(changed(layer, _direct=True), node.inputs, node.outputs, node.name)
-        elif isinstance(layer, Deferred) or (layer is not None and is_standard(layer)):
+        elif isinstance(layer, Deferred) or (layer is not None and layer.symbolic_sizes):
             delicate.update(_delicate_inputs(node, reached))
         elif reached:
             delicate.update(node.inputs)
@@ -65,16 +73,22 @@ def mark_direct(graph: Graph) -> Graph:
 
 def _is_abrupt_within(layer: Any) -> bool:
     """Whether a graph of this If or Loop applies an abrupt function to one of its inputs."""
-    for graph in (layer.body,) if type(layer) is layers.Loop else (layer.then, layer.otherwise):
-        delicate: set[Value] = set()
-        for node in reversed(graph.nodes):
-            kind, reached = type(node.layer), not delicate.isdisjoint(node.outputs)
-            if kind in (layers.If, layers.Loop):
-                reached = reached or _is_abrupt_within(node.layer)
+    graphs = (layer.body,) if type(layer) is layers.Loop else (layer.then, layer.otherwise)
+    return any(not _delicate_values(graph).isdisjoint(graph.inputs) for graph in graphs)
+
+
+def _delicate_values(graph: Graph) -> set[Value]:
+    """Those that reach an abrupt function, in a graph that is not fused."""
+    delicate: set[Value] = set()
+    for node in reversed(graph.nodes):
+        layer, reached = node.layer, not delicate.isdisjoint(node.outputs)
+        if type(layer) in (layers.If, layers.Loop):
+            reached = reached or _is_abrupt_within(layer)
+        if isinstance(layer, Convolution) and layer.symbolic_sizes and layer.bias is not None:
+            reached = reached and bool(abs(layer.bias).max() <= _EPSILON)
+        if type(layer) is not layers.Dense:
             delicate.update(_delicate_inputs(node, reached))
-        if not delicate.isdisjoint(graph.inputs):
-            return True
-    return False
+    return delicate
 
 
 def _through_steps(

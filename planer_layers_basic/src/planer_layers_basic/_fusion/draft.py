@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from planer_core import Graph, Layer, Match, Node, Op, Value, map_leaves
-from planer_layers_basic._fusion.facts import FLOAT, Facts, static_reshape
-from planer_layers_basic._layers.tensor.sizes import Size
+from planer_core.sizes import describe_results, held_sizes, is_symbolic
+from planer_layers_basic._layers.standard import FLOAT
+from planer_layers_basic._layers.tensor.shapes import Flatten, Reshape, Squeeze, Unsqueeze
+
+RESHAPING = (Reshape, Flatten, Squeeze, Unsqueeze)
+"""The layers that keep all values in their order."""
 
 
 class Call(NamedTuple):
@@ -40,9 +44,8 @@ class Draft(Graph):
     Nodes are removed as soon as nothing uses them, so a rule only has to say what is new.
     """
 
-    def __init__(self, graph: Graph, facts: Facts) -> None:
+    def __init__(self, graph: Graph) -> None:
         super().__init__(graph.inputs, graph.nodes, graph.outputs)
-        self._facts = facts
         self._made_by: dict[Value, Node] = {}
         self._used_by: dict[Value, list[Node | None]] = {}
         self._times = dict.fromkeys(graph.nodes, 0)  # the nodes that are swept, in their order
@@ -58,19 +61,13 @@ class Draft(Graph):
         return self._made_by.get(value)
 
     def consumers(self, value: Value) -> Sequence[Node | None]:
-        """Without those that read a shape which planning will know, since they never run."""
-        return list(self._users(value))
-
-    def _users(self, value: Value) -> Iterator[Node | None]:
-        for user in self._used_by.get(value, ()):
-            if user is None or type(user.layer) is not Size or value.shape is None:
-                yield user
+        return self._used_by.get(value, ())
 
     def sole(self, value: Value, *kinds: type) -> Any:
         """The node that makes `value`, if that has one use and the layer is of one of the kinds."""
         node = self._made_by.get(value)
         fits = node is not None and type(node.layer) in kinds and len(node.outputs) == 1
-        return node if fits and len(list(islice(self._users(value), 2))) == 1 else None
+        return node if fits and len(self.consumers(value)) == 1 else None
 
     def time(self, node: Node) -> int:
         """Greater for a node that runs later."""
@@ -79,34 +76,32 @@ class Draft(Graph):
     def add(self, layer: Layer, *inputs: Value, shape: Any = None, name: str = "") -> Value:
         """The result of a new node. With `shape`, it has that shape and its first input's type."""
         arrays = [value.constant for value in inputs]
-        if all(array is not None for array in arrays):
+        if all(array is not None for array in arrays) and not held_sizes(layer):
             with np.errstate(all="ignore"):
                 return Value(constant=layer.forward(arrays if len(arrays) > 1 else arrays[0]))
         result = Value("", shape, inputs[0].dtype)
         if shape is None:
-            self._facts.describe(layer, list(inputs), [result])
+            describe_results(layer, inputs, [result])
         self._added.append(Node.of(layer, inputs, [result], name))
         return result
 
     def reshaped(self, value: Value, shape: Any) -> Value | None:
-        """`value` in this shape, or None if no layer gives that at every size."""
+        """`value` in this shape, or None if it may not have as many values."""
         given: Any = value.shape
-        if given is None or shape is None:
+        if given is None or shape is None or math.prod(given) != math.prod(shape):
             return None
-        if given == shape:
+        if len(given) == len(shape) and given == shape:
             return value
-        layer = static_reshape(given, shape)
-        return None if layer is None else self.add(layer, value, shape=shape)
+        return self.add(plain_reshape(given, shape) or Reshape(shape), value, shape=shape)
 
-    def sweep(self, table: Table, skips: Callable[[Draft, Node], bool] | None = None) -> None:
+    def sweep(self, table: Table) -> None:
         """Try the rules on each node in order, and again on the nodes that they bring in."""
         pending, self._times = list(reversed(self._times)), {}
         while pending:
             node = self._latest(pending.pop())
             if node.outputs and node.outputs[0] not in self._made_by:
                 continue
-            rules = table.get(type(node.layer), ())
-            for pattern, callback in () if rules and skips and skips(self, node) else rules:
+            for pattern, callback in table.get(type(node.layer), ()):
                 self._added = []
                 if (match := pattern.match(self, node)) and (found := callback(self, match)):
                     pending += reversed(self._replace(node, found))
@@ -170,6 +165,14 @@ class Draft(Graph):
             self._used_by[value].remove(node)
         for value in node.outputs:
             del self._made_by[value]
+
+
+def plain_reshape(shape: Any, target: Any) -> Layer | None:
+    """A layer that gives `shape` the `target` at every size, if plain arguments can say that."""
+    entries = [0 if is_symbolic(n) and shape[i:][:1] == (n,) else n for i, n in enumerate(target)]
+    if sum(map(is_symbolic, entries)) > 1 or 0 in target:
+        return None
+    return Reshape([-1 if is_symbolic(n) else n for n in entries], copy_zeros=0 in entries)
 
 
 def number_in(value: Value, beside: Value | None = None) -> float | None:

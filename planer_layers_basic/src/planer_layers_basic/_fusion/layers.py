@@ -6,14 +6,13 @@ never changed once they are made.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, check_shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, Value, check_shape, namespace
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._kernels.conv import portable
 from planer_layers_basic._kernels.runtime.threads import matmul
@@ -21,6 +20,11 @@ from planer_layers_basic._layers.nn.conv import Convolution
 from planer_layers_basic._layers.nn.normalization import LayerNorm, RMSNorm
 from planer_layers_basic._layers.nn.patches import ChannelShuffle
 from planer_layers_basic._layers.nn.products import Attention
+from planer_layers_basic._layers.standard import (
+    BOOL,
+    FLOAT,
+    Standard,
+)
 from planer_layers_basic._layers.tensor.arithmetic import Add
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Split
 from planer_layers_basic._support.arrays import cast, listed, mean, narrowed, on_axis, widened
@@ -29,7 +33,7 @@ _Columns = tuple[tuple[int, int], ...]
 _JOIN = Concatenate(axis=1)
 
 
-class Fused(Layer):
+class Fused(Standard):
     """One main operation on the first `parts` inputs, and then `steps` on its result.
 
     The inputs after the first `parts` are the operands of the steps, in their order.
@@ -74,12 +78,14 @@ class Fused(Layer):
         """Only that of the samples, since tiles are planned before fusion."""
         return Footprint() if axis == -len(shapes[0]) < -1 else None
 
+    def infer(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        for value in outputs:
+            value.dtype = FLOAT if all(each.dtype in (FLOAT, BOOL) for each in inputs) else None
+
 
 def _broadcasts_to(shape: Shape, target: Shape) -> bool:
-    return shape == target or (
-        len(shape) <= len(target)
-        and all(n in (1, size) for n, size in zip(shape[::-1], target[::-1], strict=False))
-    )
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(n in (1, size) for n, size in pairs)
 
 
 def _enlarged(result: Shape, operand: Shape) -> Any:
@@ -297,7 +303,6 @@ def _by_head(heads: tuple[int, int], columns: _Columns, parts: Sequence[Shape]) 
     ]
 
 
-@functools.lru_cache(maxsize=16)  # all the blocks of a transformer ask the same
 def _attention_shape(
     heads: tuple[int, int] | None, columns: _Columns, parts: tuple[Shape, ...]
 ) -> Shape:

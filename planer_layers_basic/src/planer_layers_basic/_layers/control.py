@@ -11,7 +11,6 @@ import numpy as np
 from planer_core import (
     Array,
     Graph,
-    Layer,
     LayerError,
     Net,
     PlanerError,
@@ -20,41 +19,33 @@ from planer_core import (
     namespace,
     use_backend,
 )
-from planer_core.tools import specialize
+from planer_core.sizes import is_symbolic
+from planer_core.tools import Executor, current, specialize
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import dtype_name, integer, integers
 from planer_layers_basic._support.exactness import directly
 
 
 class _Runner:
-    """Runs a graph as a net does: planned once for each set of input types and shapes."""
+    """Runs a graph as a net does, but takes its inputs as they are."""
 
     def __init__(self, name: str, graph: Graph) -> None:
         if not (isinstance(graph, Graph) and isinstance(graph.outputs, tuple)):
             raise LayerError(f"{name} must be a Graph whose outputs are a tuple of values")
         self._graph = graph
-        self._nets: dict[tuple[Any, ...], Net] = {}
+        self._executor: Executor | None = None  # made when needed, since most branches are inlined
 
     def __call__(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         if len(arrays) != len(self._graph.inputs):
             raise LayerError(f"its graph takes {len(self._graph.inputs)} inputs, not {len(arrays)}")
-        dtypes = tuple(array.dtype for array in arrays)
-        if dtypes not in self._nets:
-            typed = Net.from_graph(self._graph).graph  # a copy, with values of its own
-            for value, dtype in zip(typed.inputs, dtypes, strict=True):
-                value.shape, value.dtype = None, dtype
-            self._nets[dtypes] = Net.from_graph(typed)
-        net, shapes = self._nets[dtypes], [array.shape for array in arrays]
-        try:  # the plan alone is quicker, and copies no sequence
-            return tuple(net.plan(*shapes).run(arrays))
-        except LayerError as error:
-            if "_is_final" in vars(error):  # or else each level of nesting would double the time
-                raise
-        try:  # a whole call raises the error again, unless it can drop an optimizer at fault
-            net(*[array[()] if array.dtype == object else array for array in arrays])
-        except LayerError as error:
-            vars(error)["_is_final"] = True
-            raise
-        return tuple(net.plan(*shapes).run(arrays))
+        if self._executor is None:
+            graph = Net.from_graph(self._graph).graph  # a copy, with values of its own
+            for value in graph.inputs:
+                value.shape = None
+            self._executor = Executor(graph)
+        return tuple(self._executor.compute(arrays, current()))
 
 
 def _single(array: Array, what: str) -> Any:
@@ -63,7 +54,7 @@ def _single(array: Array, what: str) -> Any:
     return array.reshape(())
 
 
-class _Control(Layer):
+class _Control(Standard):
     family = "control"
     _direct = False  # whether its convolutions must be, for the sake of the layers after it
 
@@ -75,6 +66,9 @@ class _Control(Layer):
         with use_backend(namespace(x)):
             results = directly(self._results, inputs) if self._direct else self._results(inputs)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return None
 
 
 class If(_Control):
@@ -104,6 +98,8 @@ class If(_Control):
         return Graph([Value(), *chosen.inputs], chosen.nodes, chosen.outputs)
 
     def output_shape(self, *shapes: Shape) -> list[Shape] | None:
+        if any(is_symbolic(*shape) for shape in shapes):
+            return None  # the branch that is not taken must add no guards
         try:
             first, second = (
                 [value.shape for value in specialize(graph, shapes[1:]).results]

@@ -8,14 +8,18 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from planer_core import Array, Footprint, Layer, Shape, namespace
+from planer_core import Array, Footprint, Shape, Value, namespace
+from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._kernels.runtime.threads import blockwise
+from planer_layers_basic._layers.standard import (
+    Standard,
+    float_type,
+    promoted_type,
+)
 from planer_layers_basic._support.arrays import narrowed, widened
 
 
-class ShapeKeeping(Layer):
+class ShapeKeeping(Standard):
     """The result has the shape of the first input, and mixes values along `_mixed` axes only."""
 
     _cost = 1  # operations for each value
@@ -35,19 +39,22 @@ class ShapeKeeping(Layer):
         return None if axis + rank in self._mixed(rank) else Footprint()
 
 
-class Broadcasting(Layer):
+class Broadcasting(Standard):
     """Each result depends on the inputs at its own position, after broadcasting."""
 
     family = "arithmetic"
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        return np.broadcast_shapes(*shapes)
+        return broadcast_shapes(*shapes)
 
     def flops(self, *shapes: Shape) -> int:
         return math.prod(self.output_shape(*shapes)) * max(len(shapes) - 1, 1)
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint:
         return Footprint()
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return promoted_type(inputs)
 
 
 class Pointwise(ShapeKeeping):
@@ -67,3 +74,8 @@ class Pointwise(ShapeKeeping):
         exact = self._keeps_integers and x.dtype.kind in "iu"
         compute = functools.partial(self._compute, namespace(x))
         return narrowed(blockwise(compute, x if exact else widened(x)), x)
+
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = inputs[0].dtype
+        is_exact = self._keeps_integers and dtype is not None and dtype.kind in "iu"
+        return dtype if is_exact else float_type(dtype)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from planer_core import LayerError
+from planer_core.sizes import is_symbolic
 from planer_layers_basic._support.axes import spread
 
 _T = TypeVar("_T")
@@ -25,11 +26,12 @@ def is_list(given: Any) -> bool:
 
 def integer(name: str, given: Any, least: int | None = None) -> int:
     """An integer of at least `least`. True, False and floats are not integers."""
-    if not isinstance(given, numbers.Integral) or isinstance(given, bool):
+    is_size = is_symbolic(given)
+    if not (is_size or isinstance(given, numbers.Integral)) or isinstance(given, bool):
         raise LayerError(f"{name} must be an integer, not {given!r}")
-    if least is not None and int(given) < least:
+    if least is not None and given < least:
         raise LayerError(f"{name} must be at least {least}, not {given}")
-    return int(given)
+    return given if is_size else int(given)
 
 
 def _entries(name: str, given: Any, count: int | None) -> tuple[Any, ...]:
@@ -66,7 +68,7 @@ def number(name: str, given: Any) -> float:
     if isinstance(given, (np.generic, np.ndarray)) and given.size == 1:
         given = given.item()
     try:
-        return given if isinstance(given, int) else float(given)
+        return given if isinstance(given, int) or is_symbolic(given) else float(given)
     except (TypeError, ValueError):
         raise LayerError(f"{name} must be a number, not {given!r}") from None
 

@@ -39,3 +39,18 @@ def spread(name: str, given: Any, count: int) -> tuple[Any, ...]:
     if len(given) != count:
         raise LayerError(f"{name} needs one value or {count}, not {given!r}")
     return given
+
+
+def span(size: int, part: slice) -> tuple[int, int, int]:
+    """The start, the count and the step of `range(size)[part]`, for symbolic sizes too."""
+    step = 1 if part.step is None else int(part.step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(given: int | None, default: int) -> int:
+        if given is None:
+            return default
+        return max(given + size, low) if given < 0 else min(given, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = clamped(part.start, first), clamped(part.stop, last)
+    return start, max(-((start - stop) // step), 0), step

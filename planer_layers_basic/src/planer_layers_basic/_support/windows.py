@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from planer_core import Array, namespace
+from planer_core.sizes import larger
 from planer_layers_basic._support.arrays import along, empty_as, extreme, resized, total
 
 
@@ -32,13 +33,15 @@ class Axis(NamedTuple):
         """The (before, after) that a pair, an integer, "same_upper" or "same_lower" stands for."""
         if not isinstance(padding, str):
             return padding if isinstance(padding, tuple) else (padding, padding)
-        both = max((self.size - 1) // self.stride * self.stride + self.reach - self.size, 0)
+        both = larger((self.size - 1) // self.stride * self.stride + self.reach - self.size, 0)
         before = (both + (padding == "same_lower")) // 2
         return before, both - before
 
     def padded(self, padding: Any, ceil_mode: bool = False) -> Axis:
         """This axis with `before` and `out` set. `ceil_mode` keeps a window that overhangs."""
         before, after = self.ends(padding)
+        if isinstance(padding, str):
+            return self._replace(before=before, out=-(-self.size // self.stride))
         slack = self.size + before + after - self.reach
         out = (slack + (self.stride - 1) * ceil_mode) // self.stride + 1
         if ceil_mode and (out - 1) * self.stride >= self.size + before:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,17 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from planer_core import Array, Shape, Value
-from planer_native._lowering.tensors import (
-    MOST_AXES,
-    Axes,
-    Order,
-    Tensor,
-    dense_strides,
-    image_axes,
-    with_innermost,
-)
-from planer_native._runtime.memory import Block, address_of, place
-from planer_native._runtime.table import Kind, Table
+from planer_core.sizes import is_symbolic, same
+from planer_layers_basic.engines import Order, Use, View, dense_strides, with_innermost
+from planer_native._lowering.axes import MOST_AXES, Axes, image_axes
+from planer_native._lowering.binding import Rewrite, SymbolicTable, Writer
+from planer_native._runtime.memory import Block, address_of
+from planer_native._runtime.table import Kind
 
 NOWHERE = 0, 0
 _CROWDED_ROW, _GAP = 128, 16  # floats
@@ -31,10 +25,10 @@ def shape_of(value: Value) -> Shape:
     return value.shape  # type: ignore[return-value]  # only layers with known shapes get here
 
 
-def tensor_of(array: Array, buffer: int = 0) -> Tensor:
-    """An aligned float32 array that starts a buffer, or that buffer 0 reaches by its address."""
-    offset = 0 if buffer else address_of(array) // 4
-    return Tensor(buffer, offset, array.shape, tuple([stride // 4 for stride in array.strides]))
+def _in_buffer_zero(array: Array) -> View:
+    """An aligned array, which that buffer reaches by its address."""
+    strides = tuple([stride // array.itemsize for stride in array.strides])
+    return View(0, address_of(array) // array.itemsize, array.shape, strides, array.itemsize)
 
 
 class Builder:
@@ -42,7 +36,7 @@ class Builder:
 
     def __init__(self, winograd: bool) -> None:
         self.winograd = winograd
-        self.tensors: dict[Value, Tensor] = {}
+        self.tensors: dict[Value, View] = {}
         self.homes: dict[Value, tuple[Value, int]] = {}
         """For a value that is to be concatenated: the whole, and its first channel there."""
         self.wholes: dict[tuple[Value, ...], Value] = {}
@@ -50,8 +44,9 @@ class Builder:
         self.kept: list[object] = []
         """The owners of the memory that the table points to."""
         self._fields: list[int] = []
-        self._reserved: dict[Value, Tensor] = {}
-        # For each buffer: its floats, and the first and the last operation that need it.
+        self._rewrites: list[Rewrite] = []
+        self._reserved: dict[Value, View] = {}
+        # For each buffer: its bytes, and the first and the last operation that need it.
         self.sizes, self._firsts, self._lasts = [0], [0], [0]
         self._clock = 0
 
@@ -59,29 +54,34 @@ class Builder:
         self._fields += kind, len(fields), *fields
         self._clock += 1
 
-    def place(self, tensor: Tensor) -> tuple[int, int]:
+    def emit_for_each_size(self, write: Writer, *groups: Sequence[int]) -> None:
+        """The operations that `write(binding, *groups)` gives, once the fields are integers."""
+        ends = list(itertools.accumulate(map(len, groups), initial=len(self._fields)))
+        self._rewrites.append(Rewrite(write, ends))
+        self._fields += itertools.chain(*groups)
+        self._clock += 1
+
+    def place(self, tensor: View) -> tuple[int, int]:
         """The fields of a `place`, for the operation that is emitted next."""
         self._lasts[tensor.buffer] = self._clock
-        return tensor.buffer, tensor.offset
+        return tensor.buffer, tensor.offset * tensor.itemsize
 
-    def view(self, tensor: Tensor, axes: Axes) -> tuple[int, ...]:
+    def view(self, tensor: View, axes: Axes) -> tuple[int, ...]:
         """The fields of a `view`, for the operation that is emitted next."""
-        buffer, offset, _, strides = tensor
-        self._lasts[buffer] = self._clock
-        return buffer, offset, *axes.pick((*strides, 0))
+        return *self.place(tensor), *axes.pick((*tensor.strides, 0))
 
     def fixed(self, block: Block | None) -> tuple[int, int]:
         """The fields of a `place` that holds weights."""
         if block is None:
             return NOWHERE
         self.kept.append(block)
-        return 0, block.address // 4
+        return 0, block.address
 
-    def constant(self, array: Array) -> Tensor:
+    def constant(self, array: Array) -> View:
         if array.dtype != np.float32 or not array.flags.aligned:
             array = array.astype(np.float32)
         self.kept.append(array)
-        return tensor_of(array)
+        return _in_buffer_zero(array)
 
     def buffer(self, size: int) -> int:
         self.sizes.append(size)
@@ -89,31 +89,31 @@ class Builder:
         self._lasts.append(self._clock)
         return len(self.sizes) - 1
 
-    def new(self, shape: Shape, order: Order | None = None) -> Tensor:
-        return Tensor(self.buffer(math.prod(shape)), 0, shape, dense_strides(shape, order))
+    def new(self, shape: Shape, order: Order | None = None) -> View:
+        return View(self.buffer(4 * math.prod(shape)), 0, shape, dense_strides(shape, order))
 
-    def new_rows(self, shape: Shape, order: Order) -> Tensor:
+    def new_rows(self, shape: Shape, order: Order) -> View:
         """Like `new`, with gaps between rows that would otherwise compete for a few cache sets."""
         axis = order[-1]
-        if shape[axis] % _CROWDED_ROW:
+        if is_symbolic(shape[axis]) or shape[axis] % _CROWDED_ROW:
             return self.new(shape, order)
         wider = self.new((*shape[:axis], shape[axis] + _GAP, *shape[axis + 1 :]), order)
-        return Tensor(wider.buffer, 0, shape, wider.strides)
+        return View(wider.buffer, 0, shape, wider.strides)
 
-    def read(self, value: Value) -> Tensor:
+    def read(self, value: Value) -> View:
         return self.tensors.get(value) or self.constant(value.constant)
 
-    def read_dense(self, value: Value, axis: int) -> Tensor:
+    def read_dense(self, value: Value, axis: int) -> View:
         """The value with `axis` innermost. A copy that this takes serves later readers too."""
         tensor = self.tensors[value] = self.dense_along(self.read(value), axis)
         return tensor
 
-    def dense_along(self, x: Tensor, axis: int) -> Tensor:
+    def dense_along(self, x: View, axis: int) -> View:
         if x.strides[axis] == 1 or x.shape[axis] == 1:
             return x
         return self.copied(x, with_innermost(x.order(), axis % len(x.shape)))
 
-    def image_for(self, value: Value) -> Tensor:
+    def image_for(self, value: Value) -> View:
         """Room for a value with its channels last: within its concatenation, if it has one."""
         shape = shape_of(value)
         tensor = self._reserved.get(value)
@@ -126,45 +126,46 @@ class Builder:
         self.tensors[value] = tensor
         return tensor
 
-    def reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+    def reshaped(self, x: View, shape: Shape) -> View:
         return x.viewed(shape) or self.reshaped(self.copied(x), shape)
 
-    def copied(self, x: Tensor, order: Order | None = None) -> Tensor:
+    def copied(self, x: View, order: Order | None = None) -> View:
         y = self.new(x.shape, order)
         self.copy(x, y)
         return y
 
-    def copy(self, x: Tensor, y: Tensor) -> None:
+    def copy(self, x: View, y: View) -> None:
         """Write x, which has y's shape, to y."""
         if x == y or 0 in x.shape:
             return
         sizes, x_strides, y_strides, starts = _copies(x.shape, x.strides, y.strides)
         for x_start, y_start in starts:
-            self._lasts[x.buffer] = self._lasts[y.buffer] = self._clock
-            source = x.buffer, x.offset + x_start, *x_strides
-            self.emit(Kind.COPY, *sizes, *source, y.buffer, y.offset + y_start, *y_strides)
+            source = self.place(x._replace(offset=x.offset + x_start))
+            target = self.place(y._replace(offset=y.offset + y_start))
+            self.emit(Kind.COPY, *sizes, *source, *x_strides, *target, *y_strides)
 
-    def table(self, external: Sequence[int]) -> Table:
+    def table(self, external: Sequence[int]) -> SymbolicTable:
         """The finished table, in which all but the `external` buffers are in an arena."""
-        sizes = self.sizes.copy()
-        for buffer in external:
-            sizes[buffer] = 0
-        return Table(self._fields, *place(sizes, self._firsts, self._lasts), external)
+        uses = list(map(Use, self._firsts, self._lasts, self.sizes))
+        return SymbolicTable(self._fields, self._rewrites, uses, external, self.kept)
 
 
-@functools.lru_cache(maxsize=256)
 def _copies(
     shape: Shape, x_strides: Shape, y_strides: Shape
 ) -> tuple[Shape, Shape, Shape, list[tuple[int, int]]]:
     """A copy in five axes: its sizes, both sides' strides, and their offsets for each repeat."""
     axes: list[tuple[int, int, int]] = []  # y's stride, x's stride and the size
-    for y_stride, x_stride, size in sorted(zip(y_strides, x_strides, shape, strict=True)):
-        if axes and (y_stride, x_stride) == (axes[-1][0] * axes[-1][2], axes[-1][1] * axes[-1][2]):
-            axes[-1] = *axes[-1][:2], axes[-1][2] * size
-        elif size > 1:
+    given = [axis for axis in zip(y_strides, x_strides, shape, strict=True) if axis[2] != 1]
+    for y_stride, x_stride, size in sorted(given, key=lambda axis: axis[0]):
+        y_inner, x_inner, inner = axes[-1] if axes else (0, 0, 0)
+        if axes and same(y_stride, y_inner * inner) and same(x_stride, x_inner * inner):
+            axes[-1] = y_inner, x_inner, inner * size
+        else:
             axes.append((y_stride, x_stride, size))
     # The axis along which x is dense comes next to y's, so that the two make a transposition.
     axes[1:] = sorted(axes[1:], key=lambda axis: axis[1] != 1)
+    if len(axes) > MOST_AXES:  # a size that is counted out in repeats cannot be symbolic
+        axes[2:] = sorted(axes[2:], key=lambda axis: not is_symbolic(axis[2]))
     axes += [(0, 0, 1)] * (MOST_AXES - len(axes))
     y_steps, x_steps, sizes = zip(*axes[MOST_AXES - 1 :: -1], strict=True)
     outer = [[(i * x, i * y) for i in range(size)] for y, x, size in axes[MOST_AXES:]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -10,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, Node, Shape
+from planer_core.sizes import derived
 from planer_layers_basic import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedConv
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering import winograd
+from planer_native._lowering.axes import image_axes
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
 from planer_native._lowering.steps import Action, actions_of, fitted, result
-from planer_native._lowering.tensors import Tensor, image_axes
 from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
 from planer_native._runtime.table import Kind
 
@@ -62,44 +63,33 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     elif fused.parts == 1:
         x = builder.read_dense(node.inputs[0], 1)
     weights = cache.get(fused.arrays, lambda: _packed(fused, layer.weight), layer.groups)
-    if _is_better_turned(builder, fused, x, windows, y):
+    if _is_better_turned(builder, fused, windows):
         turn = (*range(len(x.shape) - 2), -1, -2)
         x, y, windows = x.permuted(turn), y.permuted(turn), (windows[0], windows[2], windows[1])
         actions = [(code, operand and operand.permuted(turn)) for code, operand in actions]
     _convolve(builder, fused, weights, x, windows, y, actions)
 
 
-def _is_better_turned(
-    builder: Builder, fused: FusedConv, x: Tensor, windows: tuple[Axis, ...], y: Tensor
-) -> bool:
+def _is_better_turned(builder: Builder, fused: FusedConv, windows: tuple[Axis, ...]) -> bool:
     """Whether a window that is one column should be a row, along which kernels share work."""
     deep, high, wide = windows
     if wide.kernel > 1 or high.kernel == 1:
         return False
-    return wide.out == 1 or _tiling(builder, fused, x, (deep, wide, high), y) is not None
+    return wide.out == 1 or _may_use_winograd(builder, fused, (deep, wide, high))
 
 
-def _tiling(
-    builder: Builder, fused: FusedConv, x: Tensor, windows: tuple[Axis, ...], y: Tensor
-) -> winograd.Tiling | None:
+def _may_use_winograd(builder: Builder, fused: FusedConv, windows: tuple[Axis, ...]) -> bool:
     layer = fused.layer
-    if windows[2].kernel == 1 or layer.groups > 1 or layer.in_channels < _FEW_CHANNELS:
-        return None
-    if fused.direct or not builder.winograd or type(layer) in _TRANSPOSED:
-        return None
-    return winograd.choose(x.shape[0], windows, x.shape[1], y.shape[1])
+    if layer.groups > 1 or layer.in_channels < _FEW_CHANNELS or type(layer) in _TRANSPOSED:
+        return False
+    return builder.winograd and not fused.direct and winograd.has_form(windows)
 
 
 def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
-    window = layer.kernel, layer.stride, layer.dilation
-    return _fitted_windows(inputs[2:], outputs[2:], layer.padding, *window)
-
-
-@functools.lru_cache(maxsize=256)  # most layers of a net share their windows with another
-def _fitted_windows(sizes: Shape, outputs: Shape, padding: Any, *window: Shape) -> tuple[Axis, ...]:
-    bare = list(map(Axis, sizes, *window))
+    bare = list(map(Axis, inputs[2:], layer.kernel, layer.stride, layer.dilation))
+    padding = layer.padding
     pairs = [axis.ends(padding) for axis in bare] if isinstance(padding, str) else padding
-    found = [Axis(*a[:4], pair[0], n) for a, pair, n in zip(bare, pairs, outputs, strict=True)]
+    found = [Axis(*a[:4], pair[0], n) for a, pair, n in zip(bare, pairs, outputs[2:], strict=True)]
     return (FLAT, FLAT, *found)[-3:]
 
 
@@ -116,8 +106,8 @@ def _packed(fused: FusedConv, weight: Array) -> Weights:
 
 
 def _in_whole_lines(
-    builder: Builder, x: Tensor, windows: tuple[Axis, ...]
-) -> tuple[Tensor, tuple[Axis, ...]]:
+    builder: Builder, x: View, windows: tuple[Axis, ...]
+) -> tuple[View, tuple[Axis, ...]]:
     """x with its lines padded, as an image whose pixels are whole rows of the window.
 
     Packed weights are in the order of (tap, channel), so they fit either way.
@@ -136,9 +126,9 @@ def _convolve(
     builder: Builder,
     fused: FusedConv,
     weights: Weights,
-    x: Tensor,
+    x: View,
     windows: tuple[Axis, ...],
-    y: Tensor,
+    y: View,
     actions: list[Action],
 ) -> None:
     axes, groups = image_axes(len(y.shape)), fused.layer.groups
@@ -146,22 +136,17 @@ def _convolve(
     stored = *builder.fixed(weights.packed), *builder.fixed(weights.bias)
     geometry = *windows[0], *windows[1], *windows[2]
 
-    def emit(kind: Kind, *fields: int) -> None:
-        source = builder.view(x, axes)
-        builder.emit(kind, *source, *geometry, *fields, *result(builder, y, axes, actions))
-
-    if tiling := _tiling(builder, fused, x, windows, y):
-        shared = builder.new((tiling.shared_size,))
-        first_kind = Kind.WINOGRAD_WEIGHTS if tiling.shares_weights else Kind.WINOGRAD_INPUTS
-        for first in range(0, tiling.tiles, tiling.slab_tiles):
-            slab = first, min(first + tiling.slab_tiles, tiling.tiles)
-            how = tiling.form, tiling.shares_weights, *slab, tiling.block_tiles, tiling.slice_depth
-            for kind in first_kind, Kind.WINOGRAD:
-                emit(kind, depth, *how, *stored, *builder.place(shared))
-    elif _is_depthwise(fused.layer):
-        emit(Kind.DEPTHWISE, *stored)
-    else:
-        emit(Kind.PRODUCT, depth, columns, groups, depth, columns, *stored)
+    if _may_use_winograd(builder, fused, windows):
+        problem = x.shape[0], depth, columns, *geometry
+        shared = builder.place(builder.new((derived(winograd.shared_size, *problem),)))
+        ends = builder.view(x, axes), result(builder, y, axes, actions)
+        builder.emit_for_each_size(winograd.operations, problem, stored, shared, *ends)
+        return
+    kind, sizes = Kind.PRODUCT, [depth, columns, groups, depth, columns]
+    if _is_depthwise(fused.layer):
+        kind, sizes = Kind.DEPTHWISE, []
+    source, target = builder.view(x, axes), result(builder, y, axes, actions)
+    builder.emit(kind, *source, *geometry, *sizes, *stored, *target)
 
 
 class _Phase(NamedTuple):
@@ -176,8 +161,8 @@ def _phases(axis: Axis) -> list[_Phase]:
     """`axis` is that of a transposed convolution, whose `before` is cut off the result."""
     size, kernel, stride, dilation, before, outputs = axis
     phases = []
-    for start in range(min(stride, outputs)):
-        count = len(range(start, outputs, stride))
+    for start in range(stride if outputs >= stride else outputs):
+        count = -((start - outputs) // stride)
         taps = [k for k in range(kernel)[::-1] if (start + before - k * dilation) % stride == 0]
         # Outputs that no tap reaches get a window that is wholly beyond the input.
         first = (start + before - taps[0] * dilation) // stride if taps else size
@@ -188,7 +173,7 @@ def _phases(axis: Axis) -> list[_Phase]:
 
 
 def _lower_transposed(
-    builder: Builder, fused: FusedConv, x: Tensor, y: Tensor, actions: list[Action]
+    builder: Builder, fused: FusedConv, x: View, y: View, actions: list[Action]
 ) -> None:
     layer: Any = fused.layer
     axes = _windows(layer, x.shape, y.shape)[-len(layer.kernel) :]
@@ -198,7 +183,7 @@ def _lower_transposed(
         return
     for phases in itertools.product(*map(_phases, axes)):
 
-        def part(tensor: Tensor, phases: tuple[_Phase, ...] = phases) -> Tensor:
+        def part(tensor: View, phases: tuple[_Phase, ...] = phases) -> View:
             for axis, (phase, stride) in enumerate(zip(phases, layer.stride, strict=True), 2):
                 tensor = tensor.sliced(axis, phase.start, phase.window.out, stride)
             return tensor
@@ -215,7 +200,7 @@ def _tiles_exactly(axis: Axis) -> bool:
 
 
 def _lower_as_shuffle(
-    builder: Builder, fused: FusedConv, x: Tensor, y: Tensor, actions: list[Action]
+    builder: Builder, fused: FusedConv, x: View, y: View, actions: list[Action]
 ) -> None:
     """One product for all phases, since each alone would leave its vectors mostly empty."""
     weight, kernel, rank = fused.layer.weight, fused.layer.kernel, len(x.shape) - 2

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from planer_core import Layer, Node, Value
 from planer_layers_basic import Add, Div, Mul, Sub
+from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedElementwise, FusedGate
+from planer_native._lowering.axes import MOST_AXES, axes_in_order, image_axes
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined
 from planer_native._lowering.products import multiply, packed
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
-from planer_native._lowering.tensors import MOST_AXES, Tensor, axes_in_order, image_axes
 from planer_native._lowering.weights import vector
 from planer_native._runtime.memory import Block
 from planer_native._runtime.table import Function, Kind
@@ -25,7 +26,7 @@ OPERATORS: dict[type, Function] = {
 }
 
 
-def apply(builder: Builder, x: Tensor, actions: list[Action], output: Value) -> None:
+def apply(builder: Builder, x: View, actions: list[Action], output: Value) -> None:
     """The actions on x, into a result that is laid out as x is."""
     rank = len(x.shape)
     if rank > 2 and x.strides[1] == 1 < x.shape[1]:
@@ -40,10 +41,9 @@ def apply(builder: Builder, x: Tensor, actions: list[Action], output: Value) -> 
     builder.emit(Kind.ELEMENTWISE, *builder.view(x, axes), *result(builder, y, axes, actions))
 
 
-def along_channels(builder: Builder, values: Block, rank: int) -> Tensor:
+def along_channels(builder: Builder, values: Block, rank: int) -> View:
     """A vector as an operand for axis 1 of an array of this rank."""
-    ones = (1,) * (rank - 2)
-    return Tensor(*builder.fixed(values), (values.values.size, *ones), (1, *ones))
+    return builder.constant(values.values.reshape(-1, *[1] * (rank - 2)))
 
 
 def channel_actions(

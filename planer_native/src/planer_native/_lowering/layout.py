@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from planer_core import Node, Shape, Value
+from planer_core.sizes import is_symbolic
 from planer_layers_basic import (
     Concatenate,
     Flip,
@@ -19,10 +20,11 @@ from planer_layers_basic import (
     Roll,
     Split,
 )
+from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedConv, FusedElementwise, FusedShuffle
 from planer_layers_basic.geometry import index_key, pad_amounts
+from planer_native._lowering.axes import MOST_AXES, image_axes
 from planer_native._lowering.builder import Builder, shape_of
-from planer_native._lowering.tensors import MOST_AXES, Tensor, image_axes
 
 
 def _joined_shape(parts: Sequence[Value]) -> Shape:
@@ -57,7 +59,7 @@ def plan_homes(builder: Builder, nodes: Sequence[Node]) -> None:
             channel += shape_of(part)[1]
 
 
-def _side_by_side(tensors: Sequence[Tensor], axis: int) -> Tensor | None:
+def _side_by_side(tensors: Sequence[View], axis: int) -> View | None:
     """The concatenation, if the tensors already lie that way in one buffer."""
     first, size = tensors[0], 0
     for tensor in tensors:
@@ -72,7 +74,7 @@ def _side_by_side(tensors: Sequence[Tensor], axis: int) -> Tensor | None:
     return first.sliced(axis, 0, size)
 
 
-def _fill(builder: Builder, y: Tensor, tensors: Sequence[Tensor], axis: int) -> Tensor:
+def _fill(builder: Builder, y: View, tensors: Sequence[View], axis: int) -> View:
     start = 0
     for tensor in tensors:
         builder.copy(tensor, y.sliced(axis, start, tensor.shape[axis]))
@@ -80,7 +82,7 @@ def _fill(builder: Builder, y: Tensor, tensors: Sequence[Tensor], axis: int) -> 
     return y
 
 
-def joined(builder: Builder, parts: tuple[Value, ...], whole: Value | None = None) -> Tensor:
+def joined(builder: Builder, parts: tuple[Value, ...], whole: Value | None = None) -> View:
     """The parts, concatenated on axis 1. Several have their channels last."""
     if len(parts) == 1:
         return builder.read(parts[0])
@@ -101,12 +103,13 @@ def lower_concatenate(builder: Builder, node: Node, layer: Concatenate) -> None:
     if axis == 1 and _is_image(shape) and any(x.strides[1] == 1 for x in tensors):
         builder.tensors[output] = joined(builder, node.inputs, output)
         return
-    largest = max(tensors, key=lambda tensor: tensor.shape[axis])
+    growing = [tensor for tensor in tensors if is_symbolic(tensor.shape[axis])]
+    largest = growing[0] if growing else max(tensors, key=lambda tensor: tensor.shape[axis])
     order = largest.order() if largest.shape[axis] > 1 else None
     builder.tensors[output] = _fill(builder, builder.new(shape, order), tensors, axis)
 
 
-def _cut(builder: Builder, x: Tensor, outputs: Sequence[Value], axis: int) -> None:
+def _cut(builder: Builder, x: View, outputs: Sequence[Value], axis: int) -> None:
     start = 0
     for output in outputs:
         builder.tensors[output] = x.sliced(axis, start, shape_of(output)[axis])
@@ -165,18 +168,11 @@ def lower_flip(builder: Builder, node: Node, layer: Flip) -> None:
 
 def lower_index(builder: Builder, node: Node, layer: Index) -> None:
     x = builder.read(node.inputs[0])
-    offset, strides, axes = x.offset, [], zip(x.shape, x.strides, strict=True)
-    for entry in index_key(layer, x.shape):
-        size, stride = (1, 0) if entry is None else next(axes)
-        span = range(size)[slice(None) if entry is None else entry]
-        if isinstance(span, range):
-            strides.append(stride * span.step)
-        offset += stride * (span.start if isinstance(span, range) else span)
-    shape = shape_of(node.outputs[0])
-    builder.tensors[node.outputs[0]] = Tensor(x.buffer, offset, shape, tuple(strides))
+    y = x.indexed(index_key(layer, x.shape))
+    builder.tensors[node.outputs[0]] = y._replace(shape=shape_of(node.outputs[0]))
 
 
-def _new_like(builder: Builder, x: Tensor, output: Value) -> Tensor:
+def _new_like(builder: Builder, x: View, output: Value) -> View:
     if _is_image(x.shape) and x.strides[1] == 1 and len(shape_of(output)) == len(x.shape):
         return builder.image_for(output)
     y = builder.tensors[output] = builder.new(shape_of(output), x.order())
@@ -217,7 +213,7 @@ def lower_pixels(builder: Builder, node: Node, layer: PixelShuffle | PixelUnshuf
 
 
 def pad_into(
-    builder: Builder, x: Tensor, y: Tensor, amounts: Sequence[tuple[int, ...]], margin: float | str
+    builder: Builder, x: View, y: View, amounts: Sequence[tuple[int, ...]], margin: float | str
 ) -> None:
     """Write x with its margins to y. They hold a number, or are made by a mode of `Pad`."""
     inner, spans = y, []
@@ -249,7 +245,7 @@ def accepts_pad(node: Node, layer: Pad) -> bool:
     """Whether each margin is a number, or one copy of a part of x."""
     shape = shape_of(node.inputs[0])
     pairs = zip(shape, pad_amounts(layer, shape), strict=True)
-    return layer.mode == "constant" or all(0 <= min(pair) <= max(pair) < n for n, pair in pairs)
+    return layer.mode == "constant" or all(0 <= each < n for n, pair in pairs for each in pair)
 
 
 def lower_pad(builder: Builder, node: Node, layer: Pad) -> None:

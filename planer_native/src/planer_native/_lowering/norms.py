@@ -10,12 +10,13 @@ import numpy as np
 
 from planer_core import Node, Value
 from planer_layers_basic import LayerNorm, LogSoftmax, RMSNorm, Softmax
+from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedNorm, Step
+from planer_native._lowering.axes import Axes, axes_in_order, image_axes
 from planer_native._lowering.builder import NO_VIEW, Builder, shape_of
 from planer_native._lowering.elementwise import apply, channel_actions
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
-from planer_native._lowering.tensors import Axes, Tensor, axes_in_order, image_axes, with_innermost
 from planer_native._lowering.weights import vector
 from planer_native._runtime.memory import Block
 from planer_native._runtime.table import Function, Kind, RowFunction, number
@@ -34,8 +35,8 @@ class _RowFunction(NamedTuple):
 def _emit_rowwise(
     builder: Builder,
     how: _RowFunction,
-    parts: Sequence[Tensor],
-    y: Tensor,
+    parts: Sequence[View],
+    y: View,
     axes: Axes,
     actions: Sequence[Action] = (),
 ) -> None:
@@ -84,7 +85,7 @@ def lower_softmax(builder: Builder, node: Node, layer: Softmax | LogSoftmax) -> 
         _along_axis(builder, _RowFunction(RowFunction.SOFTMAX), node.inputs, output, axis)
 
 
-def _softmax_by_planes(builder: Builder, x: Tensor, axis: int) -> Tensor:
+def _softmax_by_planes(builder: Builder, x: View, axis: int) -> View:
     """For a few classes in each of many pixels: a vector along them would be mostly empty."""
     order, count = (axis, *[a for a in range(len(x.shape)) if a != axis]), x.shape[axis]
     x, terms, y = builder.copied(x, order), Value(), Value()
@@ -127,7 +128,7 @@ def lower_norm(builder: Builder, node: Node, fused: FusedNorm) -> None:
     apply(builder, x, first + actions, output)
 
 
-def _normalized_planes(builder: Builder, x: Tensor, groups: int, eps: float) -> Tensor:
+def _normalized_planes(builder: Builder, x: View, groups: int, eps: float) -> View:
     """Group norm of a few channels, with each group as one long row."""
     shape = x.shape[0] * groups, math.prod(x.shape[1:]) // groups
     rows, y = builder.dense_along(builder.reshaped(x, shape), 1), builder.new(shape)
@@ -137,7 +138,7 @@ def _normalized_planes(builder: Builder, x: Tensor, groups: int, eps: float) -> 
 
 
 def _normalizing_actions(
-    builder: Builder, x: Tensor, groups: int, eps: float, gain: Block | None, bias: Block | None
+    builder: Builder, x: View, groups: int, eps: float, gain: Block | None, bias: Block | None
 ) -> list[Action]:
     """Find the statistics of an image with its channels last, and the steps that apply them."""
     (samples, channels), rank, pixels = x.shape[:2], len(x.shape), math.prod(x.shape[2:])
@@ -153,6 +154,6 @@ def _normalizing_actions(
             *(number(eps), *builder.fixed(gain), *builder.fixed(bias), *builder.place(statistics)),
         )
     ones = (1,) * (rank - 2)
-    first = Tensor(statistics.buffer, 0, (samples, channels, *ones), (3 * channels, 1, *ones))
+    first = View(statistics.buffer, 0, (samples, channels, *ones), (3 * channels, 1, *ones))
     functions = Function.SUBTRACT, Function.MULTIPLY, Function.ADD
     return [with_operand(f, first._replace(offset=n * channels)) for n, f in enumerate(functions)]

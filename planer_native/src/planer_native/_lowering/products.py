@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from planer_core import Array, Node, Shape
+from planer_core import Node, Shape
+from planer_core.sizes import is_symbolic
 from planer_layers_basic import MatMul
+from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedAttention, FusedDense
+from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.steps import Action, actions_of, fitted, result
-from planer_native._lowering.tensors import Tensor, axes_in_order, with_innermost
 from planer_native._lowering.weights import Weights, cache, emit_packing, pack, packed_size
 from planer_native._runtime.table import Kind, number
 
@@ -32,8 +32,8 @@ def packed(layer: FusedDense) -> Weights:
 
 
 def multiply(
-    builder: Builder, x: Tensor, weights: Weights, columns: int, actions: list[Action]
-) -> Tensor:
+    builder: Builder, x: View, weights: Weights, columns: int, actions: list[Action]
+) -> View:
     """The product of x, whose rows are dense. The result's rows are in the same order as x's."""
     axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
     y = builder.new_rows((*x.shape[:-1], columns), axes.order)
@@ -60,7 +60,7 @@ def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
 def accepts_matmul(node: Node, layer: MatMul) -> bool:
     # Packing the second array pays only if several rows then use it.
     a, b = map(shape_of, node.inputs)
-    return min(len(a), len(b)) > 1 and (a[-2] >= 4 or math.prod(b) <= 1 << 16)
+    return min(len(a), len(b)) > 1 and (is_symbolic(a[-2]) or a[-2] >= 4 or math.prod(b) <= 1 << 16)
 
 
 def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
@@ -78,7 +78,7 @@ def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
     packed = builder.new((packed_size(groups, columns, depth),))
     emit_packing(builder, b.permuted((0, 2, 1, 3)), builder.place(packed))
     y = builder.tensors[node.outputs[0]] = builder.new(shape)
-    first = Tensor(y.buffer, 0, (rows, columns), (columns, 1))
+    first = View(y.buffer, 0, (rows, columns), (columns, 1))
     builder.emit(
         Kind.PRODUCT,
         *builder.view(a._replace(strides=a.strides[1:]), _MATRIX),
@@ -90,11 +90,6 @@ def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
     )
 
 
-def additive(mask: Array) -> Array:
-    """A boolean mask of attention as the floats that C takes."""
-    return np.where(mask, np.float32(0), np.float32(-np.inf))
-
-
 def accepts_attention(node: Node, layer: FusedAttention) -> bool:
     """C has three axes for the heads. Those that share their keys take two."""
     (k, v), y = map(shape_of, node.inputs[1:3]), shape_of(node.outputs[0])
@@ -103,7 +98,7 @@ def accepts_attention(node: Node, layer: FusedAttention) -> bool:
     return 0 < layer.scale < 1e30 and k[:-2] == v[:-2] and sum(n > 1 for n in sizes) <= 3
 
 
-def _by_head(builder: Builder, x: Tensor, heads: int) -> Tensor:
+def _by_head(builder: Builder, x: View, heads: int) -> View:
     """(..., length, features) as (..., heads, length, size)."""
     x = builder.reshaped(x, (*x.shape[:-1], heads, x.shape[-1] // heads))
     return x.permuted((*range(len(x.shape) - 3), -2, -3, -1))
@@ -130,20 +125,18 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
     keys, shared = k.shape[-2], (1, *k.shape)[-3]
     grouped = *batch, shared, heads // shared
 
-    def spread(x: Tensor, own_heads: int, rows: int, columns: int) -> Tensor:
+    def spread(x: View, own_heads: int, rows: int, columns: int) -> View:
         x = x.broadcast((*batch, own_heads, rows, columns))
         split = builder.reshaped(x, (*batch, shared, own_heads // shared, rows, columns))
         return split.broadcast((*grouped, rows, columns))
 
     q, y = (spread(x, heads, queries, x.shape[-1]) for x in (q, y))
     k, v = (spread(x, shared, keys, x.shape[-1]) for x in (k, v))
-    masks: list[Tensor | None] = []
+    masks: list[View | None] = []
     for given in node.inputs[3:]:
-        is_boolean = given.dtype == np.bool_
-        is_fixed = is_boolean and given.constant is not None
-        mask = builder.constant(additive(given.constant)) if is_fixed else builder.read(given)
+        mask = builder.read(given)
         mask = spread(builder.dense_along(mask, -1) if mask.shape else mask, heads, queries, keys)
-        masks += [mask] * (1 + is_boolean)  # which is its own `hidden`
+        masks.append(mask)
     masks += [None] * (2 - len(masks))
     axes = axes_in_order(tuple([a for a, n in enumerate(y.shape) if n > 1 or a >= len(grouped)]))
     views = [

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from planer_core import Node
+from planer_layers_basic.engines import View
 from planer_layers_basic.fused import Step
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.products import multiply
 from planer_native._lowering.steps import actions_of
-from planer_native._lowering.tensors import Tensor
 from planer_native._lowering.weights import Weights, cache, pack
 from planer_native._runtime.table import Kind
 
@@ -71,7 +71,7 @@ def lower(builder: Builder, node: Node, layer: Any) -> None:
     given = [*map(builder.read, node.inputs[1:]), zero, zero]
     outputs, cells = (builder.copied(s.broadcast((directions, samples, units))) for s in given[:2])
 
-    def sequence(tensor: Tensor) -> tuple[int, ...]:
+    def sequence(tensor: View) -> tuple[int, ...]:
         return *builder.place(tensor), *tensor.strides[:2]
 
     actions = actions_of(builder, _activations(layer) or ()) * _MOST_ACTIVATIONS

@@ -6,9 +6,11 @@ import math
 from collections.abc import Collection
 
 from planer_core import Node
+from planer_core.sizes import derived
 from planer_layers_basic import GlobalPool, Reduce
+from planer_layers_basic.engines import View, dense_strides
+from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import Builder, shape_of
-from planer_native._lowering.tensors import Tensor, axes_in_order, dense_strides
 from planer_native._runtime.table import Function, Kind, number
 
 _FUNCTIONS = {
@@ -22,7 +24,7 @@ POOLING_MODES = {"average": "mean", "max": "max"}
 _PIECE_ROWS, _PIECE_FLOATS = 256, 2048
 
 
-def reduced(builder: Builder, x: Tensor, function: str, axes: Collection[int]) -> Tensor:
+def reduced(builder: Builder, x: View, function: str, axes: Collection[int]) -> View:
     """The function along `axes`, which stay with size 1."""
     order = x.order()
     x = builder.dense_along(x, order[-1])
@@ -37,11 +39,11 @@ def reduced(builder: Builder, x: Tensor, function: str, axes: Collection[int]) -
     while True:
         y = builder.new((outer, -(-x.shape[1] // piece), columns))
         is_last = y.shape[1] == 1
-        how = piece, _FUNCTIONS[function], number(divisor if is_last else 1)
+        how = piece, _FUNCTIONS[function], derived(number, divisor if is_last else 1)
         views = *builder.view(x, three), *builder.view(y, three)
         builder.emit(Kind.REDUCTION, *three.sizes(x.shape), *how, *views)
         if is_last:
-            return Tensor(y.buffer, 0, shape, dense_strides(shape, (*kept, *along, *inner)))
+            return View(y.buffer, 0, shape, dense_strides(shape, (*kept, *along, *inner)))
         x = y
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from planer_core import Node
+from planer_core import Node, named_leaves
+from planer_core.sizes import Binding
 from planer_layers_basic import AdaptivePool, Avgpool, Maxpool, UpSample
-from planer_layers_basic.geometry import Axis, pool_windows, resize_taps
+from planer_layers_basic.geometry import Axis, has_resize_taps, pool_windows, resize_taps
+from planer_native._lowering.axes import image_axes
+from planer_native._lowering.binding import Operations
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.convolution import FLAT, LONGEST_STEP, is_large_and_grey
 from planer_native._lowering.reductions import POOLING_MODES, reduced
 from planer_native._lowering.steps import result
-from planer_native._lowering.tensors import image_axes
 from planer_native._runtime.table import Function, Kind
 
 _SAME_PLACE = np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32)
@@ -42,9 +45,9 @@ def accepts_pool(node: Node, layer: Maxpool | Avgpool) -> bool:
     rank = len(shape_of(node.inputs[0]))
     if is_large_and_grey(shape_of(node.inputs[0])):
         return False
-    spatial = rank > 2 and (isinstance(layer.kernel, int) or len(layer.kernel) == rank - 2)
-    steps = np.hstack([layer.kernel, layer.stride, layer.dilation])
-    return spatial and not layer.indices and bool(steps.max() <= LONGEST_STEP)
+    spatial = rank > 2 and (not isinstance(layer.kernel, tuple) or len(layer.kernel) == rank - 2)
+    steps = named_leaves([layer.kernel, layer.stride, layer.dilation])
+    return spatial and not layer.indices and all(step <= LONGEST_STEP for _, step in steps)
 
 
 def lower_pool(builder: Builder, node: Node, layer: Maxpool | Avgpool) -> None:
@@ -68,7 +71,7 @@ def accepts_adaptive_pool(node: Node, layer: AdaptivePool) -> bool:
 def lower_adaptive_pool(builder: Builder, node: Node, layer: AdaptivePool) -> None:
     x, (output,) = builder.read(node.inputs[0]), node.outputs
     counts = shape_of(output)[2:]
-    if max(counts) == 1:
+    if all(count == 1 for count in counts):
         spatial = range(2, len(x.shape))
         builder.tensors[output] = reduced(builder, x, POOLING_MODES[layer.mode], spatial)
         return
@@ -79,14 +82,21 @@ def lower_adaptive_pool(builder: Builder, node: Node, layer: AdaptivePool) -> No
 
 def accepts_resize(node: Node, layer: UpSample) -> bool:
     shape = shape_of(node.inputs[0])
-    return len(shape) > 2 and max(shape) < 1 << 31 and resize_taps(layer, shape) is not None
+    return len(shape) > 2 and all(n < 1 << 31 for n in shape) and has_resize_taps(layer, shape)
 
 
 def lower_resize(builder: Builder, node: Node, layer: UpSample) -> None:
     x, y = builder.read_dense(node.inputs[0], 1), builder.image_for(node.outputs[0])
-    axes, fields = image_axes(len(x.shape)), [x.shape[-1]]
-    for indices, weights in [_SAME_PLACE, _SAME_PLACE, *(resize_taps(layer, x.shape) or ())][-3:]:
-        fields.append(indices.shape[1])
-        for table in np.ascontiguousarray(indices, np.int32), np.ascontiguousarray(weights):
-            fields += builder.place(builder.constant(table.view(np.float32)))
-    builder.emit(Kind.RESAMPLING, *builder.view(x, axes), *fields, *result(builder, y, axes))
+    axes = image_axes(len(x.shape))
+
+    def write(
+        binding: Binding, shape: list[int], source: list[int], target: list[int]
+    ) -> Operations:
+        sized: Any = layer.bound(binding)
+        fields: list[Any] = [*source, shape[-1]]
+        for indices, weights in [_SAME_PLACE] * (5 - len(shape)) + resize_taps(sized, tuple(shape)):  # type: ignore[operator]
+            tables = np.ascontiguousarray(indices, np.int32), np.ascontiguousarray(weights)
+            fields += indices.shape[1], 0, tables[0], 0, tables[1]
+        return [(Kind.RESAMPLING, fields + target)]
+
+    builder.emit_for_each_size(write, x.shape, builder.view(x, axes), result(builder, y, axes))

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from planer_core import Node
+from planer_layers_basic.engines import View
 from planer_layers_basic.fused import Step
+from planer_native._lowering.axes import Axes
 from planer_native._lowering.builder import NO_VIEW, Builder
-from planer_native._lowering.tensors import Axes, Tensor
 from planer_native._runtime.table import Function, number
 
-Action = tuple[tuple[int, int, int], Tensor | None]
+Action = tuple[tuple[int, int, int], View | None]
 """A `step` in C: its function with two numbers, and its operand."""
 
 _BINARY = {
@@ -33,7 +34,7 @@ def knows(step: Step) -> bool:
     return step.op in _BINARY or step.op.upper() in Function.__members__
 
 
-def with_operand(function: Function, operand: Tensor) -> Action:
+def with_operand(function: Function, operand: View) -> Action:
     return (function, 0, 0), operand
 
 
@@ -75,7 +76,7 @@ def actions_of(builder: Builder, steps: Sequence[Step], node: Node | None = None
     return actions
 
 
-def fitted(builder: Builder, actions: list[Action], y: Tensor, axes: Axes) -> list[Action]:
+def fitted(builder: Builder, actions: list[Action], y: View, axes: Axes) -> list[Action]:
     """The actions with operands of y's shape, which are dense or constant along its rows."""
     return [
         (code, operand and _fitted(builder, operand, y, axes.order[-1]))
@@ -83,14 +84,14 @@ def fitted(builder: Builder, actions: list[Action], y: Tensor, axes: Axes) -> li
     ]
 
 
-def _fitted(builder: Builder, operand: Tensor, y: Tensor, axis: int) -> Tensor:
+def _fitted(builder: Builder, operand: View, y: View, axis: int) -> View:
     spread = operand.broadcast(y.shape)
     if spread.strides[axis] in (0, 1) or y.shape[axis] == 1:
         return spread
     return builder.dense_along(operand, axis - len(y.shape)).broadcast(y.shape)
 
 
-def result(builder: Builder, y: Tensor, axes: Axes, actions: Sequence[Action] = ()) -> list[int]:
+def result(builder: Builder, y: View, axes: Axes, actions: Sequence[Action] = ()) -> list[int]:
     """The fields of a `result`, for actions that were `fitted`."""
     fields = [*axes.sizes(y.shape), *builder.view(y, axes), len(actions)]
     for code, operand in actions:

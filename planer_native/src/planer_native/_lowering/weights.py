@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array, WeightCache
+from planer_core.sizes import Guards
 from planer_layers_basic import settings
+from planer_layers_basic.engines import View
+from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NOWHERE, Builder
-from planer_native._lowering.tensors import Tensor, axes_in_order
 from planer_native._runtime.library import library
 from planer_native._runtime.memory import Block, block_of
 from planer_native._runtime.table import Kind
@@ -35,7 +37,7 @@ def packed_size(groups: int, columns: int, depth: int) -> int:
 
 
 def emit_packing(
-    builder: Builder, matrices: Tensor, target: tuple[int, int], scale: tuple[int, int] = NOWHERE
+    builder: Builder, matrices: View, target: tuple[int, int], scale: tuple[int, int] = NOWHERE
 ) -> None:
     """Pack `matrices` of shape (groups, columns, channels, taps) at `target`."""
     view = builder.view(matrices, _MATRICES)
@@ -51,11 +53,11 @@ def pack(parts: Sequence[Array], scale: Array, bias: Array) -> Weights:
     builder, column = Builder(winograd=False), 0
     factors = None if scale is None else block_of(scale)
     for part in parts:
-        target = 0, packed.address // 4 + column * channels * taps
-        own_factors = NOWHERE if factors is None else (0, factors.address // 4 + column)
+        target = 0, packed.address + 4 * column * channels * taps
+        own_factors = NOWHERE if factors is None else (0, factors.address + 4 * column)
         emit_packing(builder, builder.constant(part), target, own_factors)
         column += part.shape[1]
-    builder.table([]).run(settings.current().threads)
+    builder.table([]).bound(Guards(()).example).run(settings.current().threads)
     return Weights(packed, None if bias is None else block_of(bias))
 
 

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from planer_layers_basic.geometry import Axis
+from planer_native._lowering.binding import Operations
 from planer_native._runtime.library import library
+from planer_native._runtime.table import Kind
 
 
 class Form(NamedTuple):
@@ -94,14 +97,46 @@ def _tiling(
     )
 
 
-@functools.lru_cache(maxsize=256)
-def choose(batch: int, windows: tuple[Axis, ...], channels: int, filters: int) -> Tiling | None:
-    """The quickest tiling, or None if direct convolution is about as quick."""
-    tilings = [
-        _tiling(index, batch, windows, channels, filters)
+def _forms(windows: Sequence[Axis]) -> list[int]:
+    return [
+        index
         for index, form in enumerate(FORMS)
         if all(w.kernel == form.taps and w.stride == 1 for w in windows[-form.rank :])
     ]
+
+
+def has_form(windows: Sequence[Axis]) -> bool:
+    return bool(_forms(windows))
+
+
+def shared_size(*problem: int) -> int:
+    """The floats of the buffer that `operations` needs."""
+    return tiling.shared_size if (tiling := choose(*problem)) else 0
+
+
+def operations(binding: object, problem: list[int], *fields: list[int]) -> Operations:
+    """A convolution by the quickest method for its sizes, which `choose` takes."""
+    (_, depth, columns, *geometry), (stored, shared, x, y) = problem, fields
+    if (tiling := choose(*problem)) is None:
+        return [(Kind.PRODUCT, [*x, *geometry, depth, columns, 1, depth, columns, *stored, *y])]
+    found: Operations = []
+    for first in range(0, tiling.tiles, tiling.slab_tiles):
+        slab = first, min(first + tiling.slab_tiles, tiling.tiles)
+        how = tiling.form, tiling.shares_weights, *slab, tiling.block_tiles, tiling.slice_depth
+        record = [*x, *geometry, depth, *how, *stored, *shared, *y]
+        sharing = Kind.WINOGRAD_WEIGHTS if tiling.shares_weights else Kind.WINOGRAD_INPUTS
+        found += (sharing, record), (Kind.WINOGRAD, record)
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def choose(batch: int, channels: int, filters: int, *geometry: int) -> Tiling | None:
+    """The quickest tiling, or None if direct convolution is about as quick.
+
+    `geometry` is the fields of three windows.
+    """
+    windows = tuple(Axis(*geometry[start : start + 6]) for start in (0, 6, 12))
+    tilings = [_tiling(index, batch, windows, channels, filters) for index in _forms(windows)]
     depth = channels * math.prod(w.kernel for w in windows)
     pixels = batch * math.prod(w.out for w in windows)
     direct = pixels * _up(filters, library().lanes) * (depth + 8) / 2

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
 
 import numpy as np
 
 from planer_core import Array
 
-ALIGNMENT = 32  # floats
+ALIGNMENT = 128  # bytes
 _LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice the allocation.
 
 
@@ -21,9 +20,9 @@ class Block:
     """Aligned floats that have not been set."""
 
     def __init__(self, count: int) -> None:
-        memory = np.empty(count + ALIGNMENT, np.float32)
+        memory = np.empty(count + ALIGNMENT // 4, np.float32)
         start = address_of(memory)
-        skipped = -start // 4 % ALIGNMENT
+        skipped = -start % ALIGNMENT // 4
         self.values, self.address = memory[skipped : skipped + count], start + 4 * skipped
 
 
@@ -62,26 +61,3 @@ class Arena:
         if self.block.values.size > _LARGEST_KEPT:
             self.block = Block(0)
         self._idle.append(weakref.ref(self))
-
-
-def place(
-    sizes: Sequence[int], firsts: Sequence[int], lasts: Sequence[int]
-) -> tuple[list[int], int]:
-    """Offsets at which buffers do not overlap while they are in use, and the floats for them all.
-
-    Buffers come in the order of their `firsts`. Each takes the lowest gap that it fits.
-    """
-    offsets, total = [], 0
-    live: list[tuple[int, int, int]] = []  # start, end and last use, in order of start
-    for size, first, last in zip(sizes, firsts, lasts, strict=True):
-        live = [entry for entry in live if entry[2] >= first]
-        size += -size % ALIGNMENT
-        start = position = 0
-        for taken, end, _ in live:
-            if taken - start >= size:
-                break
-            start, position = end, position + 1
-        live.insert(position, (start, start + size, last))
-        offsets.append(start)
-        total = max(total, start + size)
-    return offsets, total

@@ -7,8 +7,9 @@ from array import array
 from collections.abc import Sequence
 from enum import IntEnum
 
+from planer_core import Array
 from planer_native._runtime.library import library
-from planer_native._runtime.memory import ALIGNMENT, Arena
+from planer_native._runtime.memory import Arena, address_of
 from planer_native._runtime.team import MOST_THREADS, team_of
 
 Kind = IntEnum(
@@ -40,20 +41,21 @@ def number(value: float) -> int:
 
 
 class Table:
-    """Operations, and the offsets in floats of the buffers that they keep in an arena.
+    """Operations, and the offsets in bytes of the buffers that they keep in an arena.
 
     Buffer 0 starts at address 0. Those whose numbers are in `external` are given to each run.
+    `kept` owns the memory that the fields point to.
     """
 
     def __init__(
-        self,
-        fields: list[int],
-        offsets: Sequence[int] = (0,),
-        arena_size: int = 0,
-        external: Sequence[int] = (),
+        self, fields: Array, offsets: Array, arena_size: int, external: Sequence[int], kept: object
     ) -> None:
-        self._fields, self._offsets, self._external = array("q", fields), offsets, external
-        self._arena_size = arena_size + -arena_size % ALIGNMENT
+        self._fields, self._offsets, self._external = fields, offsets, external
+        self._where, self._arena_size, self._kept = (
+            (address_of(fields), len(fields)),
+            arena_size,
+            kept,
+        )
         self._arena: Arena | None = None
         self._scratch: dict[int, int] = {}  # for each thread, by their number
         self._last_call: tuple[object, array[int]] = None, array("q")
@@ -62,9 +64,9 @@ class Table:
         """A `call` of library.c that has not begun. The scratch follows the arena's buffers."""
         key, call = self._last_call
         if key != (team, threads, arena):
-            scratch = arena + 4 * self._arena_size, self._scratch[threads]
-            head = 0, 0, *self._fields.buffer_info(), team, threads, *scratch, _CYCLES_AT_ONCE
-            call = array("q", [*head, 0, *[arena + 4 * offset for offset in self._offsets[1:]]])
+            scratch = arena + self._arena_size, self._scratch[threads]
+            call = array("q", [0, 0, *self._where, team, threads, *scratch, _CYCLES_AT_ONCE, 0])
+            call.frombytes((self._offsets[1:] + arena).tobytes())
             self._last_call = (team, threads, arena), call
         return call[:]
 
@@ -73,10 +75,10 @@ class Table:
         threads = min(threads, MOST_THREADS)
         kernels, team = library(), team_of(threads)
         if threads not in self._scratch:
-            measured = array("q", [0, 0, *self._fields.buffer_info(), 0, threads, 0, 0, 0])
+            measured = array("q", [0, 0, *self._where, 0, threads, 0, 0, 0])
             kernels.measure(measured.buffer_info()[0])
             self._scratch[threads] = measured[_SCRATCH_EACH]
-        self._arena = arena = Arena.take(self._arena_size + threads * self._scratch[threads])
+        self._arena = arena = Arena.take(self._arena_size // 4 + threads * self._scratch[threads])
         call = self._call(team.address if team else 0, threads, arena.block.address)
         for buffer, address in zip(self._external, addresses, strict=True):
             call[_BUFFERS + buffer] = address

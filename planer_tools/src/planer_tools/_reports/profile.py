@@ -36,34 +36,33 @@ def profile(graph: Graph, inputs: Sequence[Any], repeat: int) -> Profile:
         raise InputError(f"repeat must be a whole number of at least 1, not {repeat!r}")
 
     def measure(arrays: list[Array], backend: Backend | None) -> Profile:
-        shapes = tuple(tuple(array.shape) for array in arrays)
-        plan = Executor(graph).plan(shapes, backend, profiling=True)
-        for _ in range(2):  # the first calls prepare weights, threads and kernels
-            _time_steps(plan, arrays)
-        calls = [_time_steps(plan, arrays) for _ in range(repeat)]
-        medians = [statistics.median(times) for times in zip(*calls, strict=True)]
-        return _report(plan, medians)
+        plan = Executor(graph).plan_for(arrays, backend, profiling=True)
+        # The first two calls prepare weights, threads and kernels.
+        *calls, last = [_time_steps(plan, arrays) for _ in range(2 + repeat)][2:]
+        # Data that differs from call to call, such as noise, may take another way.
+        same = [list(call.values()) for call in (*calls, last) if len(call) == len(last)]
+        return _report(plan, list(last), list(map(statistics.median, zip(*same, strict=True))))
 
     report: Profile = run_on_backend(measure, graph.inputs, inputs)
     return report
 
 
-def _time_steps(plan: Plan, arrays: list[Array]) -> list[float]:
+def _time_steps(plan: Plan, arrays: list[Array]) -> dict[Node, float]:
     backend = plan.backend
     probe = None if backend is None else backend.to_device(np.zeros(1, np.float32))
-    moments = [time.perf_counter()]
+    nodes, moments = [], [time.perf_counter()]
 
     def note(node: Node) -> None:
         if backend is not None:
             backend.to_host(probe + probe)  # type: ignore[operator]  # waits for queued work
         moments.append(time.perf_counter())
+        nodes.append(node)
 
     plan.run(arrays, after=note)
-    return [float(seconds) for seconds in np.diff(moments)]
+    return dict(zip(nodes, np.diff(moments).tolist(), strict=True))
 
 
-def _report(plan: Plan, times: list[float]) -> Profile:
-    nodes = plan.graph.nodes
+def _report(plan: Plan, nodes: list[Node], times: list[float]) -> Profile:
     engines = [plan.engine(node) for node in nodes]
     layers = [LayerTime(n.name, n.op, seconds) for n, seconds in zip(nodes, times, strict=True)]
     total = sum(times)

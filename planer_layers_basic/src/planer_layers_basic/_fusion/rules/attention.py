@@ -9,10 +9,9 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, OneOf, Op, Shape, Value
-from planer_layers_basic._fusion.draft import Call, Draft, Rule, number_in
-from planer_layers_basic._fusion.facts import FLOAT
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
 from planer_layers_basic._fusion.layers import FusedAttention
-from planer_layers_basic._fusion.sizes import RESHAPING, is_free
+from planer_layers_basic._layers.standard import FLOAT
 
 _SWALLOWS = -1e30  # adding a score to this leaves it as it is
 _DEEPEST = 8  # layers between the first product and the softmax
@@ -170,7 +169,7 @@ def _whole(draft: Draft, match: Match) -> Call | None:
     if node.outputs[0].shape is None or any(value.dtype != FLOAT for value in node.inputs[:3]):
         return None
     plain = layer.softcap is None and layer.result_count == 1
-    if not plain or (layer.scale is None and (is_free(q.shape[-1]) or not q.shape[-1])):
+    if not plain or (layer.scale is None and not q.shape[-1]):
         return None
     scale = q.shape[-1] ** -0.5 if layer.scale is None else layer.scale
     return Call(FusedAttention(scale, layer.causal, parts=len(node.inputs)), node.inputs)

@@ -10,8 +10,8 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Array, Capture, Layer, Match, Node, Op, Value
+from planer_core.sizes import held_sizes
 from planer_layers_basic._fusion.draft import Call, Draft, Rule, number_in
-from planer_layers_basic._fusion.facts import FLOAT
 from planer_layers_basic._fusion.folding import changed, followed_by, norm_as_affine, vector, view
 from planer_layers_basic._fusion.layers import (
     FusedConv,
@@ -21,6 +21,7 @@ from planer_layers_basic._fusion.layers import (
     FusedNorm,
 )
 from planer_layers_basic._fusion.steps import ACTIVATIONS, FUNCTIONS, RELU, Step
+from planer_layers_basic._layers.standard import FLOAT
 
 _TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate)
 _MOST_STEPS, _SMALL_TABLE, _SAMPLE = 12, 1 << 16, 128
@@ -110,6 +111,8 @@ def _step_of(layer: Any) -> Step | None:
     match layer:
         case layers.ReLU() | layers.LeakyReLU(slope=0):
             return RELU
+        case layers.Clip() if held_sizes(layer):
+            return None
         case layers.Clip(low=low, high=high):
             low, high = -math.inf if low is None else low, math.inf if high is None else high
             is_nan = math.isnan(low) or math.isnan(high)
@@ -154,7 +157,7 @@ def _prelu(draft: Draft, match: Match) -> Call | None:
 
 
 def _keeps_shape(y: Value, operand: Value, result: Value) -> bool:
-    """False if broadcasting may well enlarge `y`. Planning checks the cases that pass in doubt."""
+    """False if broadcasting enlarges `y`. Where no shape is known, `forward` allows for that."""
     if y.shape is None or result.shape is None:
         return y.shape is None and operand.shape is None
     pairs = zip(y.shape, result.shape, strict=False)

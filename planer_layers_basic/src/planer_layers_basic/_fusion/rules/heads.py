@@ -15,10 +15,11 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, Op, Shape, Value
-from planer_layers_basic._fusion.draft import Draft, Rule
+from planer_core.sizes import is_symbolic
+from planer_layers_basic._fusion.draft import RESHAPING, Draft, Rule
 from planer_layers_basic._fusion.folding import changed, vector
 from planer_layers_basic._fusion.layers import FusedAttention, FusedDense
-from planer_layers_basic._fusion.sizes import RESHAPING, any_free
+from planer_layers_basic._support.axes import span
 
 _VIEWS = (*RESHAPING, layers.Permute, layers.Index, layers.Split)
 _LONGEST = 12  # view layers in a row
@@ -84,12 +85,14 @@ def _after(layout: _Layout, node: Node, result: Value) -> _Layout | None:
         parts[layer.axis] = slice(start, start + shape[layer.axis])
     kept = []
     for runs, size, part in zip(axes, before, parts, strict=True):
-        span = range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
-        if span != range(size):
-            if len(runs) != 1 or span.step != 1 or any_free([size]):
+        if not isinstance(part, slice):
+            part = slice(part, part + 1 or None)
+        start, count, step = span(size, part)
+        if (start, count, step) != (0, size, 1):
+            if len(runs) != 1 or step != 1:
                 return None
-            offset += span.start * runs[0][1]
-            runs = [(len(span), runs[0][1])]
+            offset += start * runs[0][1]
+            runs = [(count, runs[0][1])]
         kept.append(runs)
     regrouped = _regrouped(_flat(kept), shape)
     return None if regrouped is None else _Layout(offset, regrouped)
@@ -137,16 +140,17 @@ def _heads(draft: Draft, value: Any) -> _Heads | None:
     for source, (offset, axes), unshared in _sources(draft, value):
         *rows, features = source.shape or (0,)
         for length_first in [False] * bool(rows) + [True] * (len(rows) == 2):
+            if is_symbolic(offset, features, size) or rows[length_first - 1] != length:
+                continue
             batch = math.prod(rows) // length
             count, inner = math.prod(lead) // max(batch, 1), batch if length_first else 1
             samples = batch, features if length_first else length * features
             wanted = [[samples, (count, size)], [(length, inner * features)], [(size, 1)]]
             stop = offset + count * size
             if (
-                rows[length_first - 1] == length
+                not is_symbolic(count)
                 and [_flat(axes[:-2]), *axes[-2:]] == list(map(_merged, wanted))
                 and stop <= features
-                and not any_free((features, count, size))
             ):
                 return _Heads(source, count, (offset, stop), unshared, length_first)
     return None

@@ -6,13 +6,13 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, OneOf, Op
-from planer_layers_basic._fusion.draft import Call, Draft, Rule, number_in
-from planer_layers_basic._fusion.facts import FLOAT
+from planer_core.sizes import is_symbolic
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
 from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import FusedElementwise, FusedNorm
 from planer_layers_basic._fusion.rules.elementwise import may_be_float32
-from planer_layers_basic._fusion.sizes import RESHAPING, is_free
 from planer_layers_basic._fusion.steps import Step
+from planer_layers_basic._layers.standard import FLOAT
 
 
 def _norm(draft: Draft, match: Match) -> Call | None:
@@ -58,7 +58,7 @@ def _spelled(draft: Draft, match: Match) -> Call | None:
         return None
     axis = -1 if axes == {(rank - 1,)} else 1
     kind = layers.LayerNorm if "centre" in found else layers.RMSNorm
-    size = None if is_free(x.shape[axis]) else x.shape[axis]
+    size = None if is_symbolic(x.shape[axis]) else x.shape[axis]
     return Call(FusedNorm(kind([size], eps, affine=False), axis), [x])
 
 
@@ -69,7 +69,7 @@ def _group_norm(draft: Draft, match: Match) -> Call | None:
     if shape is None or shape != x.shape or min(len(shape), len(grouped)) < 3 or x.dtype != FLOAT:
         return None
     groups, channels = grouped[1], shape[1]
-    if grouped[0] != shape[0] or is_free(groups) or is_free(channels) or channels % groups:
+    if grouped[0] != shape[0] or is_symbolic(groups) or is_symbolic(channels) or channels % groups:
         return None
     if norm.channels not in (None, groups) or (
         norm.affine and ((norm.weight != 1).any() or norm.bias.any())

@@ -6,7 +6,8 @@ from typing import Any
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, OneOf, Op, Value
-from planer_layers_basic._fusion.draft import Call, Draft, Rule
+from planer_core.sizes import is_symbolic
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule
 from planer_layers_basic._fusion.folding import changed, view
 from planer_layers_basic._fusion.layers import (
     FusedConv,
@@ -17,7 +18,6 @@ from planer_layers_basic._fusion.layers import (
     FusedShuffle,
 )
 from planer_layers_basic._fusion.rules.elementwise import may_be_float32
-from planer_layers_basic._fusion.sizes import RESHAPING, is_free
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
 from planer_layers_basic._support.exactness import has_plain_weights
@@ -48,7 +48,7 @@ def _padded(draft: Draft, match: Match) -> Call | None:
     if 0 in match["x"].shape[2:]:  # a convolution refuses an empty axis, however it is padded
         return None
     batch, channels, *amounts = pad._amounts(layer._rank + 2)
-    if any(batch + channels) or min(map(min, amounts)) < 0:
+    if any(batch + channels) or any(n < 0 for pair in amounts for n in pair):
         return None
     padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(layer.padding, amounts, strict=True))
     return Call(
@@ -84,7 +84,11 @@ def _concatenated(draft: Draft, match: Match) -> Call | None:
 
 def _shuffle(draft: Draft, match: Match) -> Call | None:
     x, groups = match["x"], match["shuffle"].layer.groups
-    if match["shuffle"].outputs[0].shape is None or is_free(x.shape[1]) or not may_be_float32(x):
+    if (
+        match["shuffle"].outputs[0].shape is None
+        or is_symbolic(x.shape[1])
+        or not may_be_float32(x)
+    ):
         return None
     return Call(FusedShuffle(groups, (x.shape[1],)), [x])
 
@@ -118,7 +122,7 @@ def _gate(draft: Draft, match: Match) -> Call | None:
     squeeze, excite = _as_dense(match["squeeze"]), _as_dense(match["excite"])
     if not may_be_float32(x) or pool.layer.mode != "average" or not squeeze or not excite:
         return None
-    # On a second look, the product may already be the first step of a run.
+    # The product may already be the first step of a run.
     product, *steps = getattr(last.layer, "steps", (Step("mul"),)) or (None,)
     if product != Step("mul") or getattr(last.layer, "scale", None) is not None:
         return None
@@ -131,8 +135,8 @@ def _gate(draft: Draft, match: Match) -> Call | None:
     if pooled is None or gate.shape != pooled or last.outputs[0].shape != x.shape:
         return None
     # Each sample's means must reach the products as its features, whichever axis holds those.
-    rows = {match[name].inputs[0].shape[:1] for name in ("squeeze", "excite")}
-    if rows != {pooled[:1]} or not pooled[1] == squeeze.in_features == excite.out_features:
+    rows = [match[name].inputs[0].shape[:1] for name in ("squeeze", "excite")]
+    if rows != [pooled[:1]] * 2 or not pooled[1] == squeeze.in_features == excite.out_features:
         return None
     return Call(FusedGate(squeeze, excite, tuple(steps)), [x, *last.inputs[2:]], pool.name)
 

@@ -12,13 +12,12 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Layer, Match, Op, Value, WeightCache
-from planer_layers_basic._fusion.draft import Call, Draft, Rule, number_in
-from planer_layers_basic._fusion.facts import FLOAT
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
 from planer_layers_basic._fusion.folding import changed, vector, view
 from planer_layers_basic._fusion.layers import FusedDense
 from planer_layers_basic._fusion.rules.elementwise import with_steps
-from planer_layers_basic._fusion.sizes import RESHAPING
 from planer_layers_basic._fusion.steps import Step
+from planer_layers_basic._layers.standard import FLOAT
 from planer_layers_basic._layers.tensor.quantization import level_range
 
 _transposes = WeightCache(weak=True)

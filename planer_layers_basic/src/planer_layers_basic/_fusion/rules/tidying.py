@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Capture, Match, Op, Value
-from planer_layers_basic._fusion.draft import Call, Draft, Rule
-from planer_layers_basic._fusion.facts import FLOAT
-from planer_layers_basic._fusion.sizes import RESHAPING, is_free
+from planer_core import Capture, Match, Op, Value, named_leaves
+from planer_core.sizes import held_sizes, is_symbolic
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, plain_reshape
+from planer_layers_basic._layers.standard import FLOAT
 
 X = Capture("x")
 
@@ -19,7 +18,8 @@ X = Capture("x")
 def _same_shape(draft: Draft, match: Match) -> Value | None:
     node, x = match.nodes[0], match["x"]
     layer: Any = node.layer
-    if x.shape is None or x.shape != node.outputs[0].shape:
+    shape = node.outputs[0].shape
+    if x.shape is None or shape is None or len(x.shape) != len(shape) or x.shape != shape:
         return None
     if type(layer) is layers.Index and not all(
         isinstance(entry, slice) and entry.step in (None, 1)
@@ -30,10 +30,22 @@ def _same_shape(draft: Draft, match: Match) -> Value | None:
 
 
 def _two_reshapes(draft: Draft, match: Match) -> Value | None:
-    x, between = match["x"], match.nodes[0].inputs[0].shape
-    if x.shape is None or between is None or math.prod(between) != math.prod(x.shape):
-        return None  # the first may refuse some sizes
-    return draft.reshaped(x, match.nodes[0].outputs[0].shape)
+    return draft.reshaped(match["x"], match.nodes[0].outputs[0].shape)
+
+
+def _without_sizes(draft: Draft, match: Match) -> Call | None:
+    """Plain arguments need no binding, and serve the pieces of a batch too."""
+    x, node = match["x"], match.nodes[0]
+    shape: Any = node.outputs[0].shape
+    if shape is None or node.layer is None or not held_sizes(node.layer):
+        return None
+    if type(node.layer) is layers.Reshape:
+        layer = plain_reshape(x.shape, shape)
+    else:
+        given = (1,) * (len(shape) - len(x.shape)) + x.shape
+        entries = [n if size == 1 else -1 for n, size in zip(shape, given, strict=True)]
+        layer = None if is_symbolic(*entries) else layers.Expand(entries)
+    return None if layer is None else Call(layer, [x])
 
 
 def _same_type(draft: Draft, match: Match) -> Value | None:
@@ -42,7 +54,7 @@ def _same_type(draft: Draft, match: Match) -> Value | None:
 
 
 def _no_padding(draft: Draft, match: Match) -> Value | None:
-    return None if np.any(match["pad"].layer.padding) else match["x"]
+    return None if any(n for _, n in named_leaves(match["pad"].layer.padding)) else match["x"]
 
 
 def _permute(draft: Draft, match: Match) -> Call | Value | None:
@@ -69,7 +81,7 @@ def _global_mean(draft: Draft, match: Match) -> Call | None:
         return None
     spatial = set(range(2, len(x.shape)))
     if type(layer) is layers.AdaptivePool:
-        whole = layer.mode == "average" and set(shape[2:]) == {1}
+        whole = layer.mode == "average" and all(size == 1 for size in shape[2:])
         return Call(layers.GlobalPool(), [x]) if whole else None
     # A mean of three axes' last is more often a norm's than an image's.
     if layer.function != "mean" or set(layer._reduced(len(x.shape))) != spatial or len(spatial) < 2:
@@ -111,7 +123,7 @@ def _channel_shuffle(draft: Draft, match: Match) -> Call | None:
     if not shape or len(shape) < 2 or match.nodes[0].outputs[0].shape != shape or len(split) < 3:
         return None
     swapped = match["permute"].layer._order(len(split)) == (0, 2, 1, *range(3, len(split)))
-    if swapped and (split[0], split[1] * split[2]) == shape[:2] and not is_free(split[1]):
+    if swapped and (split[0], split[1] * split[2]) == shape[:2] and not is_symbolic(split[1]):
         return Call(layers.ChannelShuffle(split[1]), [match["x"]])
     return None
 
@@ -149,6 +161,7 @@ RULES: list[Rule] = [
     (Op(layers.Reshape, _SWAPPED, ...), _channel_shuffle),
     (Op((*RESHAPING, layers.Expand, layers.Index), X, ...), _same_shape),
     (Op(RESHAPING, Op(RESHAPING, X, ...), ...), _two_reshapes),
+    (Op((layers.Reshape, layers.Expand), X), _without_sizes),
     (Op(layers.Cast, X), _same_type),
     (Op(layers.Pad, X).named("pad"), _no_padding),
     (Op(layers.Permute, X).named("permute"), _permute),

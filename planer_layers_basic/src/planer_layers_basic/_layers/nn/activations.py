@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, LayerError, namespace, parameter
+from planer_core import Array, LayerError, Shape, namespace, parameter
+from planer_core.sizes import larger, smaller
 from planer_layers_basic._kernels.ops import gates
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Pointwise, ShapeKeeping
@@ -49,6 +50,7 @@ class LeakyReLU(Pointwise):
 class Clip(Pointwise):
     """x held between `low` and `high`, either of which may be None for no bound."""
 
+    size_arguments = "low", "high"
     _cost = 2
 
     def __init__(self, low: float | None = None, high: float | None = None) -> None:
@@ -58,6 +60,12 @@ class Clip(Pointwise):
     @property
     def _keeps_integers(self) -> bool:  # type: ignore[override]
         return not isinstance(self.low, float) and not isinstance(self.high, float)
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        (y,) = arrays
+        for rule, bound in (larger, self.low), (smaller, self.high):
+            y = y if bound is None else np.frompyfunc(rule, 2, 1)(y, np.array(bound, object))
+        return y
 
     def _compute(self, xp: Any, x: Array) -> Array:
         least, most = extreme(x.dtype, False), extreme(x.dtype, True)
@@ -235,9 +243,13 @@ class PReLU(ShapeKeeping):
     def _mixed(self, rank: int) -> Sequence[int]:
         return (1,) if self.channels > 1 else ()
 
-    def forward(self, x: Array) -> Array:
-        if self.channels > 1 and x.shape[1:2] != (self.channels,):
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if self.channels > 1 and shapes[0][1:2] != (self.channels,):
             raise LayerError(f"it expects {self.channels} channels on axis 1")
+        return shapes[0]
+
+    def forward(self, x: Array) -> Array:
+        self.output_shape(x.shape)
         xp, wide = namespace(x), widened(x.reshape(x.shape or (1,)))
         y = xp.minimum(wide, 0)
         y *= on_axis(self.weight, 1, x.ndim) if self.channels > 1 else self.weight

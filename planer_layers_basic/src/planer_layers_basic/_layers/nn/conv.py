@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -31,7 +30,6 @@ _Sizes = int | Sequence[int]
 _Padding = int | str | Sequence[int | Sequence[int]]
 
 
-@functools.lru_cache(maxsize=256)  # a net has few kinds of window, and plans them for each new size
 def _spatial_axes(
     sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Any, extra: Shape
 ) -> tuple[Axis, ...]:
@@ -87,7 +85,7 @@ class Convolution(Biased):
         if len(shape) != self._rank + 2 or shape[1] != self.in_channels:
             check_shape(shape, (None, self.in_channels, *[None] * self._rank))
         # As tuples, since lists may have been assigned.
-        window = map(tuple, (shape[2:], self.kernel, self.stride, self.dilation))
+        window = tuple(shape[2:]), tuple(self.kernel), tuple(self.stride), tuple(self.dilation)
         padding = self.padding if self.padding in SAME else tuple(self.padding)
         return _spatial_axes(*window, padding, tuple(self.output_padding))
 

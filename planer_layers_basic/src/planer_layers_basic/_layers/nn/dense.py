@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from planer_core import Array, Footprint, Layer, Shape, check_shape, parameter
+from planer_core import Array, Footprint, Shape, Value, check_shape, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
+from planer_layers_basic._layers.standard import (
+    Standard,
+    float_type,
+)
 from planer_layers_basic._support.arguments import flag, integer
 from planer_layers_basic._support.arrays import cast, narrowed, widened
 
 
-class Biased(Layer):
+class Biased(Standard):
     """A layer with a `weight`, and with a `bias` unless its argument of that name is false."""
 
     weight: Array
@@ -21,6 +25,9 @@ class Biased(Layer):
     def upgrade_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         # Release 0.1.0 took any true value, even "false", and saved a bias with it.
         return {name: bool(given) if name == "bias" else given for name, given in arguments.items()}
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return float_type(inputs[0].dtype)
 
 
 class Dense(Biased):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import flag, integer
 from planer_layers_basic._support.arrays import cast, narrowed, resized, widened
 from planer_layers_basic._support.axes import axis_in
 
 
-class DFT(Layer):
+class DFT(Standard):
     """The discrete Fourier transform of x, which is (..., 1) if real and (..., 2) if complex.
 
     The result is (..., 2): the real and the imaginary parts.

@@ -62,6 +62,10 @@ class BatchNorm(_Norm):
         y += on_axis(self.bias - self.mean * scale, 1, x.ndim)
         return narrowed(y, x)
 
+    def output_shape(self, *shapes: Shape) -> Shape:
+        _check_channels(shapes[0], self.channels)
+        return shapes[0]
+
 
 class _GroupedNorm(_Norm):
     """Normalises each sample over its spatial axes and over each group of channels."""
@@ -101,6 +105,10 @@ class _GroupedNorm(_Norm):
         if self.affine:
             y += on_axis(self.bias, 1, x.ndim)
         return narrowed(y, x)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        _check_channels(shapes[0], self.channels)
+        return shapes[0]
 
 
 class InstanceNorm(_GroupedNorm):
@@ -147,12 +155,16 @@ class _TrailingNorm(_Norm):
         return range(rank - len(self.shape), rank)
 
     def _checked(self, x: Array) -> Array:
-        found = x.shape[-len(self.shape) :]
+        self.output_shape(x.shape)
+        return widened(x)
+
+    def output_shape(self, *shapes: Shape) -> Shape | list[Shape]:
+        found = shapes[0][-len(self.shape) :]
         if len(found) < len(self.shape) or any(
             wanted not in (None, size) for wanted, size in zip(self.shape, found, strict=True)
         ):
             raise LayerError(f"it expects the last axes to have sizes {self.shape}")
-        return widened(x)
+        return shapes[0]
 
 
 class LayerNorm(_TrailingNorm):
@@ -199,6 +211,7 @@ class LayerNorm(_TrailingNorm):
         return narrowed(y, x)
 
     def output_shape(self, *shapes: Shape) -> Shape | list[Shape]:
+        super().output_shape(*shapes)
         reduced = (*shapes[0][: -len(self.shape)], *[1] * len(self.shape))
         return [shapes[0], reduced, reduced] if self.statistics else shapes[0]
 

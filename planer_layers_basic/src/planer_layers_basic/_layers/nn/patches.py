@@ -173,6 +173,8 @@ class Fold(_Patches):
         kernel, stride, padding, dilation: Those of the Unfold that would give these columns.
     """
 
+    size_arguments = ("size",)
+
     def __init__(
         self, size: Sequence[int], kernel: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1
     ) -> None:

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.nn.sliding import Sliding
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, optional_sizes
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
 from planer_layers_basic._support.axes import spatial_axes, spread
@@ -61,6 +64,7 @@ def _located_maxima(
 
 
 class _SlidingPool(Sliding):
+    size_arguments = "kernel", "stride"
     family = "pooling"
     indices: str | None = None
 
@@ -173,7 +177,7 @@ class Avgpool(_SlidingPool):
         return narrowed(_divide(y, dict(zip(windows, counts, strict=True))), x)
 
 
-class AdaptivePool(Layer):
+class AdaptivePool(Standard):
     """Pools (N, C, ...) with windows that are chosen to give a size.
 
     Args:
@@ -183,6 +187,7 @@ class AdaptivePool(Layer):
         indices: Whether "max" gives (y, flat positions within each plane).
     """
 
+    size_arguments = ("size",)
     family = "pooling"
 
     def __init__(self, size: Any, mode: str = "average", indices: bool = False) -> None:
@@ -231,7 +236,7 @@ class AdaptivePool(Layer):
         return Footprint() if kept else None
 
 
-class GlobalPool(Layer):
+class GlobalPool(Standard):
     """Pools (N, C, ...) to (N, C, 1, ...), with `mode` "average" or "max"."""
 
     family = "pooling"

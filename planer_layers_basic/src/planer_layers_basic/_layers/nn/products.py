@@ -11,8 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
+from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._kernels.runtime.threads import blockwise, matmul
+from planer_layers_basic._layers.standard import (
+    Standard,
+    promoted_type,
+)
 from planer_layers_basic._support.arguments import flag, number
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, total, widened
 
@@ -24,14 +29,14 @@ _MOST_SCORES = 1 << 24
 def _product(a: Array, b: Array) -> Array:
     """a @ b for arrays of one type with at least two axes."""
     if a.size == 0 or b.size == 0:
-        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         return namespace(a).zeros(shape, dtype=a.dtype)
     if a.dtype == np.float16:
         return narrowed(matmul(widened(a), widened(b)), a)
     return matmul(a, b)
 
 
-class MatMul(Layer):
+class MatMul(Standard):
     """From `[a, b]`: a @ b, by NumPy's rules."""
 
     family = "dense"
@@ -46,7 +51,7 @@ class MatMul(Layer):
         a, b = shapes
         if not a or not b or a[-1] != b[-2 if len(b) > 1 else 0]:
             raise LayerError("the inner sizes of the matrices differ")
-        return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
+        return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
 
     def flops(self, *shapes: Shape) -> int:
         return 2 * shapes[0][-1] * math.prod(self.output_shape(*shapes))
@@ -54,8 +59,12 @@ class MatMul(Layer):
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         return Footprint() if axis < -2 and min(map(len, shapes)) > 1 else None
 
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = promoted_type(inputs)
+        return dtype if dtype is not None and dtype.kind == "f" else None
 
-class Einsum(Layer):
+
+class Einsum(Standard):
     """The Einstein sum of its inputs by `equation`, such as "bij,bjk->bik".
 
     The inputs are contracted from left to right, by matrix products.
@@ -91,7 +100,7 @@ class Einsum(Layer):
             if len(term) != len(shape):
                 raise LayerError(f"the equation does not fit an input of {len(shape)} axes")
             for label, size in zip(term, shape, strict=True):
-                (sizes[label],) = np.broadcast_shapes(size, sizes.get(label, 1))
+                (sizes[label],) = broadcast_shapes([size], [sizes.get(label, 1)])
         if len(set(result)) < len(result) or not set(result) <= set(sizes):
             raise LayerError("each letter of the result must be new there, and come from an input")
         return terms, result, sizes
@@ -120,6 +129,10 @@ class Einsum(Layer):
             count += 2 * math.prod(sizes[label] for label in held)
             held &= set(result + "".join(terms[k:]))
         return count or math.prod(shapes[0])
+
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = promoted_type(inputs)
+        return dtype if dtype is not None and dtype.kind == "f" else None
 
 
 def _arranged(x: Array, labels: str, order: str) -> Array:
@@ -155,7 +168,7 @@ def _contracted(a: Array, in_a: str, b: Array, in_b: str, needed: str) -> tuple[
     return y.reshape(tuple(sizes[label] for label in labels)), labels
 
 
-class Attention(Layer):
+class Attention(Standard):
     """Scaled dot-product attention of `[q, k, v]` or `[q, k, v, mask]`.
 
     q, k, v and the result are (..., heads, length, size). Keys and values with fewer heads are
@@ -223,10 +236,10 @@ class Attention(Layer):
         if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
             raise LayerError("keys must have the queries' size, and each must have a value")
         for shape in mask:
-            if np.broadcast_shapes(shape[-2:], (q[-2], k[-2])) != (q[-2], k[-2]):
+            if broadcast_shapes(shape[-2:], (q[-2], k[-2])) != (q[-2], k[-2]):
                 raise LayerError("the mask does not fit the queries and keys")
         batches = [shape[:-2] for shape in (q, _ungrouped(q, k), _ungrouped(q, v), *mask)]
-        return (*np.broadcast_shapes(*batches), q[-2], v[-1])
+        return (*broadcast_shapes(*batches), q[-2], v[-1])
 
     def flops(self, *shapes: Shape) -> int:
         q, k, v = shapes[:3]

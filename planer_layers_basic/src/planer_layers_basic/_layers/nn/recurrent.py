@@ -7,8 +7,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from planer_core import Array, Layer, LayerError, Shape, namespace, parameter
+from planer_core import Array, LayerError, Shape, namespace, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._layers.tensor.quantization import rounded_to_bytes
 from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, number
@@ -41,7 +44,7 @@ def _activation(given: Any) -> Any:
     return (name, *(number(name, each) for each in constants)) if count else name
 
 
-class _Recurrent(Layer):
+class _Recurrent(Standard):
     """What RNN, GRU and LSTM share. RNN describes the arguments and layouts."""
 
     family = "recurrent"

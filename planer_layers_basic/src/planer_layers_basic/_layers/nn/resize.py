@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_core.sizes import derived, is_symbolic
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import choice, flag, integers, is_list, number, per_axis
 from planer_layers_basic._support.arrays import cast, extreme, on_axis, take, widened
 from planer_layers_basic._support.axes import spatial_axes, spread
@@ -27,7 +31,17 @@ _COORDINATES = *_LOCAL_RULES, "half_pixel_symmetric", "align_corners", "tf_crop_
 _LONGEST_PERIOD = 64
 
 
-class UpSample(Layer):
+def _scaled(size: int, scale: float, real: type) -> int:
+    """The whole part of the product, as this type of float computes it."""
+    if not is_symbolic(size):
+        return int(real(size) * real(scale))
+    numerator, denominator = scale.as_integer_ratio() if isinstance(scale, float) else (scale, 1)
+    if numerator < 1 << 10 and size * numerator <= 1 << 24:  # then no float rounds
+        return size * numerator // denominator
+    return derived(_scaled, size, scale, real)  # type: ignore[no-any-return]
+
+
+class UpSample(Standard):
     """Resizes (N, C, ...) up or down, as PyTorch's `interpolate` or as ONNX's Resize.
 
     Args:
@@ -48,6 +62,7 @@ class UpSample(Layer):
         aspect: How `size` is met: "stretch", "not_larger" or "not_smaller".
     """
 
+    size_arguments = ("size",)
     family = "resampling"
 
     def __init__(
@@ -102,7 +117,7 @@ class UpSample(Layer):
             real = np.float32 if self.coordinates else float
             if not self.recompute_scale:
                 scales = targets
-            targets = tuple(int(real(n) * real(s)) for n, s in zip(sizes, targets, strict=True))
+            targets = tuple(_scaled(n, s, real) for n, s in zip(sizes, targets, strict=True))
         elif self.aspect != "stretch":
             ratios = [target / n for n, target in zip(sizes, targets, strict=True)]
             ratio = min(ratios) if self.aspect == "not_larger" else max(ratios)
@@ -154,14 +169,18 @@ class UpSample(Layer):
             for a, axis in stretches.items()
         }
 
+    def _has_taps(self, shape: Shape) -> bool:
+        """Whether it only blends pixels, and keeps the samples and the channels as they are."""
+        leading = [each for axis, each in self._stretches(shape).items() if axis < 2]
+        keeps = all(each.scale in (None, 1) and each.size == each.outputs for each in leading)
+        crops = self.coordinates == "tf_crop_and_resize"
+        return keeps and not crops and 0 not in self.output_shape(shape)
+
     def _taps(self, shape: Shape) -> list[tuple[Array, Array]] | None:
         """Indices and float32 weights, (outputs, taps), for each axis after the second."""
-        if 0 in self.output_shape(shape):
+        if not self._has_taps(shape):
             return None
-        changes = self._changes(shape)
-        if any(axis < 2 or found.outside is not None for axis, found in changes.items()):
-            return None
-        tables = []
+        changes, tables = self._changes(shape), []
         for axis, size in list(enumerate(shape))[2:]:
             found = changes.get(axis, Taps(np.arange(size)[:, None], np.ones((size, 1))))
             tables.append((found.indices.clip(0, size - 1), found.weights.astype(np.float32)))

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Layer, LayerError, Shape, namespace
+from planer_core import Array, LayerError, Shape, namespace
 from planer_layers_basic._kernels.runtime.threads import matmul
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import choice, flag, integers
 from planer_layers_basic._support.arrays import cast, listed, narrowed, on_axis, widened
 from planer_layers_basic._support.interpolation import cubic_far, cubic_near
@@ -34,7 +37,7 @@ def _blended(xp: Any, rows: Array, sizes: Shape, by_axis: list[list[tuple[Array,
     return y
 
 
-class GridSample(Layer):
+class GridSample(Standard):
     """From `[x, grid]`: x of shape (N, C, ...) at the positions in grid, (N, *points, axes).
 
     The result is (N, C, *points). Positions run from -1 to 1, and give the last axis first.
@@ -114,7 +117,7 @@ class GridSample(Layer):
         return 2 * corners * math.prod(self.output_shape(*shapes))
 
 
-class AffineGrid(Layer):
+class AffineGrid(Standard):
     """From affine matrices (N, axes, axes + 1) to a grid for GridSample, (N, ..., axes).
 
     Args:
@@ -122,6 +125,7 @@ class AffineGrid(Layer):
         align_corners: As in GridSample.
     """
 
+    size_arguments = ("size",)
     family = "resampling"
 
     def __init__(self, size: Sequence[int], align_corners: bool = False) -> None:

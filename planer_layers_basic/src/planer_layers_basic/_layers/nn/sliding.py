@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from planer_core import Layer, LayerError, Shape
+from planer_core import LayerError, Shape
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import SAME, choice, integer, is_list, pairs, per_axis
 from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.windows import Axis
@@ -12,7 +15,7 @@ from planer_layers_basic._support.windows import Axis
 _LONGEST_WINDOW = 1 << 24  # each tap takes a step, also where it lies in the padding
 
 
-class Sliding(Layer):
+class Sliding(Standard):
     """A layer with a kernel, a stride, padding and a dilation."""
 
     ceil_mode = partial = False

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from planer_core import Array, LayerError, Shape, namespace
+from planer_core import Array, LayerError, Shape, Value, namespace
+from planer_core.sizes import larger, smaller
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Broadcasting, ShapeKeeping
+from planer_layers_basic._layers.standard import (
+    BOOL,
+    float_type,
+    kept_type,
+    promoted_type,
+)
 from planer_layers_basic._support import division, special
 from planer_layers_basic._support.arguments import choice, dtype_name
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened
@@ -67,6 +75,17 @@ _RELATIONS = {
 }
 
 
+_ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "maximum": larger,
+    "minimum": smaller,
+    "and": lambda a, b: bool(a and b),
+    "or": lambda a, b: bool(a or b),
+}
+
+
 class Unary(ShapeKeeping):
     """A `function` of each value, by name: "exp", "abs", "erf", "isnan" and so on."""
 
@@ -82,14 +101,29 @@ class Unary(ShapeKeeping):
         y = blockwise(functools.partial(_UNARY_FLOAT[self.function], xp), widened(values))
         return narrowed(y, x).reshape(x.shape)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        if self.function.startswith("is") or self.function == "not":
+            return BOOL
+        if self.function in _UNARY_FLOAT:
+            return float_type(inputs[0].dtype)
+        return None if inputs[0].dtype == BOOL else inputs[0].dtype
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        rule: Any = {"abs": abs, "not": operator.not_}.get(self.function)
+        return rule and np.frompyfunc(rule, 1, 1)(*arrays)
+
 
 class Neg(ShapeKeeping):
     """-x."""
 
+    _result_type = kept_type
     family = "arithmetic"
 
     def forward(self, x: Array) -> Array:
         return namespace(x).negative(x)
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        return -arrays[0]
 
 
 class Cast(ShapeKeeping):
@@ -104,6 +138,12 @@ class Cast(ShapeKeeping):
     def forward(self, x: Array) -> Array:
         return cast(x, np.dtype(self.dtype))
 
+    def _result_type(self, *inputs: Value) -> Any:
+        return np.dtype(self.dtype)
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        return arrays[0]
+
 
 class _Operator(Broadcasting):
     """A function of two arrays of one type. If it is associative, it takes any number."""
@@ -117,6 +157,14 @@ class _Operator(Broadcasting):
     def forward(self, x: Any) -> Array:
         arrays = promoted(listed(x, 2, self._most_inputs))
         return functools.reduce(functools.partial(self._combine, namespace(arrays)), arrays)
+
+    def _on_sizes(self) -> Callable[[Any, Any], Any] | None:
+        """The same function of two integers, which may be symbolic."""
+        return _ON_SIZES.get(getattr(self, "_ufunc", ""))
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        rule = self._on_sizes()
+        return rule and functools.reduce(np.frompyfunc(rule, 2, 1), arrays)
 
 
 class Add(_Operator):
@@ -149,6 +197,12 @@ def _divisor(xp: Any, b: Array) -> Array:
     return b
 
 
+def _size_quotient(rounding: str | None, a: Any, b: Any) -> Any:
+    if b == 0:
+        raise LayerError("integer division by zero")
+    return -(-a // b) if rounding == "trunc" and (a < 0) != (b < 0) else a // b
+
+
 class Div(_Operator):
     """a / b. With `rounding`, "floor" or "trunc", integers stay integers."""
 
@@ -165,6 +219,13 @@ class Div(_Operator):
             return xp.trunc(xp.divide(a, b))
         return xp.floor_divide(xp.subtract(a, division.fmod(xp, a, b)), b)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = promoted_type(inputs)
+        return float_type(dtype) if self.rounding is None else None if dtype == BOOL else dtype
+
+    def _on_sizes(self) -> Callable[[Any, Any], Any]:
+        return functools.partial(_size_quotient, self.rounding)
+
 
 class Mod(_Operator):
     """The remainder of `Div(rounding)`: "floor" gives the sign of b, and "trunc" that of a."""
@@ -175,6 +236,12 @@ class Mod(_Operator):
     def _combine(self, xp: Any, a: Array, b: Array) -> Array:
         rest = division.remainder if self.rounding == "floor" else division.fmod
         return rest(xp, a, _divisor(xp, b))
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return None if (dtype := promoted_type(inputs)) == BOOL else dtype
+
+    def _on_sizes(self) -> Callable[[Any, Any], Any]:
+        return lambda a, b: a - _size_quotient(self.rounding, a, b) * b
 
 
 class Pow(_Operator):
@@ -189,6 +256,9 @@ class Pow(_Operator):
             return a * a if b == 2 else a * a * a
         return xp.power(a, b)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        return None if (dtype := promoted_type(inputs)) == BOOL else dtype
+
 
 class Binary(_Operator):
     """A `function` of `[a, b]`, by name: "maximum", "atan2", "and", "bitwise_or" and so on."""
@@ -202,6 +272,17 @@ class Binary(_Operator):
             return _BINARY_FLOAT[self.function](xp, _floats(a), _floats(b))
         return _BINARY_EXACT[self.function](xp, a, b)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        if self.function in ("and", "or", "xor"):
+            return BOOL
+        dtype = promoted_type(inputs)
+        if self.function in _BINARY_FLOAT:
+            return float_type(dtype)
+        return None if dtype == BOOL and "shift" in self.function else dtype
+
+    def _on_sizes(self) -> Callable[[Any, Any], Any] | None:
+        return _ON_SIZES.get(self.function)
+
 
 class Compare(_Operator):
     """Compares `[a, b]` by `relation`: "eq", "ne", "lt", "le", "gt" or "ge"."""
@@ -211,6 +292,12 @@ class Compare(_Operator):
 
     def _combine(self, xp: Any, a: Array, b: Array) -> Array:
         return getattr(xp, _RELATIONS[self.relation])(a, b)
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return BOOL
+
+    def _on_sizes(self) -> Any:
+        return getattr(operator, self.relation)
 
 
 class Where(Broadcasting):
@@ -222,3 +309,9 @@ class Where(Broadcasting):
 
     def flops(self, *shapes: Shape) -> int:
         return super().flops(*shapes) // 2
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return promoted_type(inputs[1:])
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        return np.frompyfunc(lambda holds, a, b: a if holds else b, 3, 1)(*arrays)

@@ -8,7 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, LayerError, Shape, namespace, parameter
+from planer_core import Array, Footprint, LayerError, Shape, Value, namespace, parameter
+from planer_core.sizes import broadcast_shapes, is_symbolic
+from planer_layers_basic._layers.standard import (
+    INT,
+)
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._layers.tensor.slicing import fitted
 from planer_layers_basic._support.arguments import choice, flag, integer, integers
@@ -106,6 +110,10 @@ class Gather(_AlongAxis):
             return None  # the axis is taken from, or could be one of the indices'
         position = own if own < taken else own + len(indices) - 1
         return carried(axis, position, len(source) + len(indices) - 1)
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        source, indices = arrays
+        return None if is_symbolic(*indices.flat) else self.forward([source, indices.astype(INT)])
 
 
 class GatherElements(_AlongAxis):
@@ -220,19 +228,24 @@ class ArrayIndex(_ByArrays):
             ONNX's GatherND.
     """
 
-    _by_leading_integers = False  # set in a plan that knows the types of the index arrays
-
     def forward(self, x: Any) -> Array:
         source, *arrays = listed(x, 2)
         return self._select(namespace(x), source, arrays)
 
     def output_shape(self, *shapes: Shape) -> Shape | None:
-        if self._by_leading_integers:
-            return (*np.broadcast_shapes(*shapes[1:]), *shapes[0][len(shapes) - 1 :])
         if not self.tuples or self.axes is not None:
             return None  # an index array may be a mask
         source, *others, last = shapes
-        return (*np.broadcast_shapes(*others, last[:-1]), *source[len(others) + last[-1] :])
+        return (*broadcast_shapes(*others, last[:-1]), *source[len(others) + last[-1] :])
+
+    def infer(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        super().infer(inputs, outputs)
+        shapes: list[Any] = [value.shape for value in inputs]
+        source, *indices = shapes
+        integers = all(value.dtype is not None and value.dtype.kind in "iu" for value in inputs[1:])
+        leading = not self.tuples and self.axes in (None, tuple(range(len(indices))))
+        if integers and leading and None not in shapes:
+            outputs[0].shape = *broadcast_shapes(*indices), *source[len(indices) :]
 
 
 class SetArrayIndex(_ByArrays):
@@ -287,6 +300,9 @@ class Embedding(Rearranging):
     def footprint(self, axis: int, *shapes: Shape) -> Footprint:
         return Footprint(axis=axis - 1)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        return self.weight.dtype
+
 
 class NonZero(Rearranging):
     """The positions of the values that are not zero, as int64 of shape (count, axes)."""
@@ -297,3 +313,6 @@ class NonZero(Rearranging):
         xp = namespace(x)
         columns = xp.nonzero(x.reshape(x.shape or (1,)))
         return cast(xp.stack(columns, axis=1), np.int64)[:, : x.ndim]
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return INT

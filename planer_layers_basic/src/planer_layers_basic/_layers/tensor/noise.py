@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Layer, Shape, namespace
+from planer_core import Array, Shape, Value, namespace
+from planer_layers_basic._layers.standard import (
+    FLOAT,
+    Standard,
+)
 from planer_layers_basic._support.arguments import choice, integer
 
 _shared: np.random.Generator | None = None  # made when needed: numpy.random is slow to import
@@ -21,7 +26,7 @@ def set_seed(seed: int | None) -> None:
     _shared = None if seed is None else np.random.default_rng(integer("seed", seed, 0))
 
 
-class Random(Layer):
+class Random(Standard):
     """Random numbers in the shape of x: float64 if x is, and otherwise float32.
 
     Args:
@@ -49,3 +54,7 @@ class Random(Layer):
 
     def flops(self, *shapes: Shape) -> int:
         return math.prod(shapes[0])
+
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = inputs[0].dtype
+        return dtype if dtype is None or dtype == np.float64 else FLOAT

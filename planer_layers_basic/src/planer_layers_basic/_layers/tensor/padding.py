@@ -31,6 +31,7 @@ class Pad(Rearranging):
         axes: The axes to pad, in place of the last ones.
     """
 
+    size_arguments = ("padding",)
     family = "resampling"
 
     def __init__(
@@ -86,7 +87,7 @@ class Pad(Rearranging):
     def output_shape(self, *shapes: Shape) -> Shape:
         amounts = self._amounts(len(shapes[0]))
         shape = tuple(size + sum(pair) for size, pair in zip(shapes[0], amounts, strict=True))
-        if min(shape, default=0) < 0:
+        if any(size < 0 for size in shape):
             raise LayerError("it crops more than there is")
         return shape
 

@@ -8,8 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
+from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._layers.elementwise import ShapeKeeping
+from planer_layers_basic._layers.standard import (
+    FLOAT,
+    Standard,
+)
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import flag, integer, integers
 from planer_layers_basic._support.arrays import cast, listed, on_axis, take, widened
@@ -73,7 +78,7 @@ class _OnGrid(ShapeKeeping):
             grid = take(grid, np.arange(x.shape[axis]) // self.block, axis)
         elif grid.ndim == 1:
             grid = on_axis(grid, axis, x.ndim)
-        if np.broadcast_shapes(grid.shape, x.shape) != x.shape:
+        if broadcast_shapes(grid.shape, x.shape) != x.shape:
             raise LayerError("its zero point or its scale is larger than its input")
         return grid
 
@@ -120,6 +125,9 @@ class Quantize(_OnGrid):
         y[namespace(y).isnan(y)] = bounds[0]  # a cast would make anything of it
         return cast(y, zero.dtype).reshape(given[0].shape)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        return inputs[1].dtype
+
 
 class Dequantize(_OnGrid):
     """From `[x, zero_point, scale]`: `(x - zero_point) * scale`, as float32.
@@ -138,8 +146,11 @@ class Dequantize(_OnGrid):
             y *= scale
         return y.reshape(given[0].shape)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        return FLOAT
 
-class Calibrate(Layer):
+
+class Calibrate(Standard):
     """Gives `(zero_point, scale)`, with which Quantize fits the range of x, and 0, into uint8."""
 
     family = "arithmetic"
@@ -154,6 +165,11 @@ class Calibrate(Layer):
 
     def flops(self, *shapes: Shape) -> int:
         return 2 * math.prod(shapes[0])
+
+    def infer(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        if inputs[0].dtype == FLOAT:
+            for value, dtype in zip(outputs, map(np.dtype, ("uint8", "float32")), strict=False):
+                value.dtype = dtype
 
 
 class Unpack(Rearranging):
@@ -184,3 +200,6 @@ class Unpack(Rearranging):
         if math.prod(shapes[0]) != -(-math.prod(self.shape) * self.bits // 8):
             raise LayerError(f"these bytes do not hold {self.shape} integers of {self.bits} bits")
         return self.shape
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return np.dtype(np.int8 if self.signed else np.uint8)

@@ -9,8 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
+from planer_layers_basic._layers.standard import (
+    BOOL,
+    INT,
+    Standard,
+)
 from planer_layers_basic._layers.tensor.shapes import apart_from, carried
 from planer_layers_basic._support.arguments import choice, flag, integer, integers, number
 from planer_layers_basic._support.arrays import (
@@ -37,7 +42,7 @@ def _summable(x: Array) -> Array:
     return x if x.dtype == np.uint64 else cast(x, np.int64)
 
 
-class _Reduction(Layer):
+class _Reduction(Standard):
     family = "reduction"
 
     def __init__(self, axes: int | Sequence[int] | None, keepdims: bool) -> None:
@@ -123,6 +128,19 @@ class Reduce(_Reduction):
         variance = total(deviations, axes) / freedom
         return variance if self.function == "var" else xp.sqrt(variance)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = inputs[0].dtype
+        if self.function in ("any", "all"):
+            return BOOL
+        if dtype is None or dtype.kind == "f" or self.function in ("max", "min"):
+            return dtype
+        return INT if self.function in _EXACT and dtype != np.uint64 else None
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        rule: Any = {"sum": sum, "prod": math.prod}.get(self.function)
+        is_whole = arrays[0].ndim == 1 and self._reduced(1) == (0,)
+        return rule(arrays[0]) if rule and is_whole else None
+
 
 def _selected(xp: Any, function: str, x: Array, axes: tuple[int, ...]) -> Array:
     if x.size == 0 and function in ("max", "min"):
@@ -144,6 +162,9 @@ class _Arg(_Reduction):
             x = x[along(axis, slice(None, None, -1))]
         found = cast(getattr(xp, self._function)(x, axis=axis, keepdims=True), np.int64)
         return x.shape[axis] - 1 - found if self.last else found
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return INT
 
 
 class ArgMax(_Arg):
@@ -217,8 +238,12 @@ class Accumulate(ShapeKeeping):
             return _running_logsumexp(xp, x.astype(dtype), axis)
         return getattr(xp, f"cum{self.function}")(x, axis=axis, dtype=dtype)
 
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = inputs[0].dtype
+        return INT if dtype is not None and dtype.kind in "bi" else super()._result_type(*inputs)
 
-class TopK(Layer):
+
+class TopK(Standard):
     """The largest or smallest values, sorted, and their indices, as `(values, indices)`.
 
     Equal values keep their order, and NaN counts as largest.
@@ -229,6 +254,7 @@ class TopK(Layer):
         largest: Whether the largest come first, not the smallest.
     """
 
+    size_arguments = ("k",)
     family = "reduction"
     result_count = 2
 

@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Layer, LayerError, Shape, namespace
+from planer_core import Array, LayerError, Shape, Value, namespace
+from planer_layers_basic._layers.standard import (
+    Standard,
+)
 from planer_layers_basic._support.arguments import choice, integer
 from planer_layers_basic._support.axes import axis_in
 
@@ -103,7 +106,7 @@ _ALONG_AXIS: dict[str, Callable[..., Array]] = {
 }
 
 
-class SequenceOp(Layer):
+class SequenceOp(Standard):
     """One operation on a sequence of arrays. A net takes and returns a sequence as a list.
 
     Args:
@@ -131,3 +134,6 @@ class SequenceOp(Layer):
 
     def output_shape(self, *shapes: Shape) -> Shape | None:
         return None if self.operation in ("at", "get", "concatenate", "stack") else ()
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return None

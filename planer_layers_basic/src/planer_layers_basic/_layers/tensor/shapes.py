@@ -6,23 +6,35 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Footprint, Layer, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_core.sizes import broadcast_shapes, held_sizes
 from planer_layers_basic._layers.elementwise import ShapeKeeping
+from planer_layers_basic._layers.standard import (
+    Standard,
+    kept_type,
+)
 from planer_layers_basic._support.arguments import flag, integer, integers, per_axis
 from planer_layers_basic._support.arrays import resized, take
 from planer_layers_basic._support.axes import axes_in, axis_in, spread
 
 
-class Rearranging(Layer):
+class Rearranging(Standard):
     """Moves values without computing."""
 
     family = "shape"
 
     def flops(self, *shapes: Shape) -> int:
         return 0
+
+    _result_type = kept_type
+
+    def _moved_sizes(self, *arrays: Array) -> Any:
+        """The `computed_sizes` of a layer whose `forward` moves objects as well as numbers."""
+        return None if held_sizes(self) else self.forward([*arrays] if arrays[1:] else arrays[0])
 
 
 def carried(axis: int, position: int | None, rank: int) -> Footprint | None:
@@ -38,6 +50,8 @@ def apart_from(mixed: int, axis: int, shape: Shape) -> Footprint | None:
 
 
 class _Regrouping(Rearranging):
+    computed_sizes = Rearranging._moved_sizes
+
     @abstractmethod
     def _plan(self, shape: Shape) -> list[tuple[int, int | None]]:
         """For each axis of the result: its size, and the input axis that it is, if any."""
@@ -62,11 +76,15 @@ def _unchanged(shape: Shape) -> list[tuple[int, int | None]]:
 class Identity(ShapeKeeping):
     """x itself."""
 
+    _result_type = kept_type
     family = "shape"
     _cost = 0
 
     def forward(self, x: Array) -> Array:
         return x
+
+    def computed_sizes(self, *arrays: Array) -> Any:
+        return arrays[0]
 
 
 class Flatten(_Reshaping):
@@ -89,17 +107,24 @@ class Reshape(_Reshaping):
     With `copy_zeros`, 0 stands for the input's size on that axis, as in ONNX.
     """
 
+    size_arguments = ("shape",)
+
     def __init__(self, shape: Sequence[int], copy_zeros: bool = False) -> None:
         self.shape, self.copy_zeros = integers("shape", shape, -1), flag("copy_zeros", copy_zeros)
         if self.shape.count(-1) > 1:
             raise LayerError(f"shape {self.shape} has more than one -1")
 
-    def _plan(self, shape: Shape) -> list[tuple[int, int | None]]:
+    def output_shape(self, *shapes: Shape) -> Shape:
+        shape = shapes[0]
         sizes = [shape[i] if n == 0 and self.copy_zeros else n for i, n in enumerate(self.shape)]
         if -1 in sizes and 0 not in sizes:
             sizes[sizes.index(-1)] = math.prod(shape) // -math.prod(sizes)
         if -1 in sizes or math.prod(sizes) != math.prod(shape):
             raise LayerError(f"its values do not fill the shape {self.shape}")
+        return tuple(sizes)
+
+    def _plan(self, shape: Shape) -> list[tuple[int, int | None]]:
+        sizes = self.output_shape(shape)
         # An axis survives where it keeps its size, and as many values are within each step of it.
         survivors = {
             (n, math.prod(shape[axis + 1 :])): axis for axis, n in enumerate(shape) if n > 1
@@ -152,6 +177,9 @@ class Permute(_Regrouping):
 class Expand(Rearranging):
     """x broadcast against `shape`, in which -1 keeps a size."""
 
+    size_arguments = ("shape",)
+    computed_sizes = Rearranging._moved_sizes
+
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = integers("shape", shape, -1)
 
@@ -159,7 +187,7 @@ class Expand(Rearranging):
         return namespace(x).broadcast_to(x, self.output_shape(x.shape))
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        return np.broadcast_shapes(shapes[0], tuple(1 if n == -1 else n for n in self.shape))
+        return broadcast_shapes(shapes[0], tuple(1 if n == -1 else n for n in self.shape))
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         return Footprint() if self.output_shape(*shapes)[axis] == shapes[0][axis] else None
@@ -167,6 +195,9 @@ class Expand(Rearranging):
 
 class Tile(Rearranging):
     """Copies of the whole of x, `repeats` of them along each of the last axes."""
+
+    size_arguments = ("repeats",)
+    computed_sizes = Rearranging._moved_sizes
 
     def __init__(self, repeats: Sequence[int]) -> None:
         self.repeats = integers("repeats", repeats, 0)
@@ -198,6 +229,8 @@ class Repeat(Rearranging):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         axis = axis_in(self.axis, len(shapes[0]))
+        if isinstance(self.repeats, int):
+            return resized(shapes[0], axis, shapes[0][axis] * self.repeats)
         counts = np.broadcast_to(np.array(self.repeats, np.int64), shapes[0][axis])
         return resized(shapes[0], axis, int(counts.sum()))
 
@@ -209,6 +242,7 @@ class Repeat(Rearranging):
 
 
 class _Reordering(ShapeKeeping):
+    _result_type = kept_type
     family = "shape"
     _cost = 0
 
@@ -226,9 +260,14 @@ class Flip(_Reordering):
         axes = self._mixed(x.ndim)
         return x[(*[slice(None, None, -1 if a in axes else 1) for a in range(x.ndim)], ...)]
 
+    def computed_sizes(self, *arrays: Array) -> Any:
+        return self.forward(arrays[0])
+
 
 class Roll(_Reordering):
     """Moves values by `shifts` along `axes`. What leaves at one end enters at the other."""
+
+    size_arguments = ("shifts",)
 
     def __init__(self, shifts: int | Sequence[int], axes: int | Sequence[int]) -> None:
         super().__init__(axes)

@@ -7,14 +7,16 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from planer_core import Array, Footprint, LayerError, Shape, namespace
+from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
+from planer_layers_basic._layers.standard import (
+    kept_type,
+    promoted_type,
+)
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._support.arguments import flag, integer, is_list, per_axis
 from planer_layers_basic._support.arrays import along, cast, empty_as, listed, promoted, resized
-from planer_layers_basic._support.axes import axis_in
+from planer_layers_basic._support.axes import axis_in, span
 
 
 def _entry(given: Any) -> Any:
@@ -31,7 +33,13 @@ def _entry(given: Any) -> Any:
     return slice(*bounds)
 
 
+def _check_position(position: int, size: int) -> None:
+    if not -size <= position < size:
+        raise LayerError(f"index {position} is out of range for an axis of size {size}")
+
+
 class _Indexed(Rearranging):
+    size_arguments = ("index",)
     family = "indexing"
 
     def __init__(self, index: Sequence[Any]) -> None:
@@ -60,12 +68,12 @@ class _Indexed(Rearranging):
         key, sizes = [], iter(shape)
         for entry in self._expanded(len(shape)):
             if isinstance(entry, slice):
-                span = range(next(sizes))[entry]
-                stop = span[-1] + (1 if span.step > 0 else -1) if span else 0
-                step = span.step if len(span) > 1 else 1 if span.step > 0 else -1
-                entry = slice(span[0], None if stop < 0 else stop, step) if span else slice(0, 0)
-            elif entry is not None and not -(size := next(sizes)) <= entry < size:
-                raise LayerError(f"index {entry} is out of range for an axis of size {size}")
+                start, count, step = span(next(sizes), entry)
+                step = step if count > 1 else 1 if step > 0 else -1
+                stop = start + (count - 1) * step + (1 if step > 0 else -1)
+                entry = slice(start, None if stop < 0 else stop, step) if count else slice(0, 0)
+            elif entry is not None:
+                _check_position(entry, next(sizes))
             key.append(entry)
         return (*key, ...)
 
@@ -73,11 +81,19 @@ class _Indexed(Rearranging):
 class Index(_Indexed):
     """`x[index]`, where an entry is an integer, None, "..." or a [start, stop, step] list."""
 
+    computed_sizes = Rearranging._moved_sizes
+
     def forward(self, x: Array) -> Array:
         return x[self._key(x.shape)]
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        return tuple(np.broadcast_to(0, shapes[0])[self._key(shapes[0])].shape)
+        found, sizes = [], iter(shapes[0])
+        for entry in self._expanded(len(shapes[0])):
+            if entry is None or isinstance(entry, slice):
+                found.append(1 if entry is None else span(next(sizes), entry)[1])
+            else:
+                _check_position(entry, next(sizes))
+        return tuple(found)
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         entries = self._expanded(len(shapes[0]))
@@ -101,6 +117,8 @@ def fitted(values: Array, shape: Shape, dtype: Any) -> Array:
 
 class SetIndex(_Indexed):
     """From `[x, values]`: a copy of x in which `x[index] = values`. `index` is as in Index."""
+
+    computed_sizes = Rearranging._moved_sizes
 
     def forward(self, x: Any) -> Array:
         source, values = listed(x, 2, 2)
@@ -127,6 +145,7 @@ class SetIndex(_Indexed):
 class Concatenate(Rearranging):
     """Joins a list of arrays along `axis`."""
 
+    computed_sizes = Rearranging._moved_sizes
     name = "concat"
 
     def __init__(self, axis: int = 1) -> None:
@@ -144,12 +163,16 @@ class Concatenate(Rearranging):
         if not parts:
             return (0,)
         axis = axis_in(self.axis, len(parts[0]))
-        if len({(len(shape), resized(shape, axis, 0)) for shape in parts}) > 1:
+        others = resized(parts[0], axis, 0)
+        if any(len(shape) != len(others) or resized(shape, axis, 0) != others for shape in parts):
             raise LayerError(f"the shapes may differ only on axis {axis}")
         return resized(parts[0], axis, sum(shape[axis] for shape in parts))
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         return apart_from(self.axis, axis, max(shapes, key=len))
+
+    def _result_type(self, *inputs: Value) -> Any:
+        return promoted_type(inputs)
 
 
 class Split(Rearranging):
@@ -160,6 +183,9 @@ class Split(Rearranging):
         axis: The axis to cut.
         count: How many pieces must result. Without `sizes`, they are cut as by `torch.chunk`.
     """
+
+    size_arguments = ("sizes",)
+    computed_sizes = Rearranging._moved_sizes
 
     def __init__(
         self, sizes: int | Sequence[int] | None = None, axis: int = 0, count: int | None = None
@@ -178,7 +204,8 @@ class Split(Rearranging):
             pieces = self.sizes
         elif size:
             each = -(-size // len(pieces)) if self.sizes is None else self.sizes
-            pieces = [min(each, size - start) for start in range(0, size, each or size)]
+            whole = int((size - 1) // (each or size))
+            pieces = [each] * whole + [size - each * whole if each else 0]
         if sum(pieces) != size or self.count not in (None, len(pieces)):
             wanted = f"{self.count} pieces" if sum(pieces) == size else f"pieces of {self.sizes}"
             raise LayerError(f"an axis of size {size} does not split into {wanted}")
@@ -196,6 +223,10 @@ class Split(Rearranging):
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         return apart_from(self.axis, axis, shapes[0])
 
+    def infer(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        for value in outputs:
+            value.dtype = inputs[0].dtype
+
 
 class Trilu(ShapeKeeping):
     """A triangle of the last two axes, with zeros elsewhere.
@@ -205,6 +236,7 @@ class Trilu(ShapeKeeping):
         diagonal: The last diagonal that is kept. 0 is the main one, and positive ones are above.
     """
 
+    _result_type, size_arguments = kept_type, ("diagonal",)
     family = "indexing"
     _cost = 0
 

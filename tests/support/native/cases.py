@@ -1,7 +1,7 @@
 """Seeded layers of awkward shapes and layouts, in C against their plain `forward` in float64.
 
 It needs only NumPy and Planer, so that it also runs under sanitizers and emulators:
-`python -m support.native_cases SEEDS [--apart]`.
+`python -m support.native.cases SEEDS [--apart]`.
 """
 
 import contextlib
@@ -18,9 +18,9 @@ from planer_layers_basic import fused, settings
 from planer_layers_basic.fused import Step
 from planer_native import _runs
 from planer_native._lowering import winograd
-from planer_native._lowering.builder import Builder
 from planer_native._program import NativeRun
-from planer_native._runtime import memory, team
+from support.engines import in_c
+from support.native import sanitizing
 
 CHANNELS = 1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 33, 48, 65, 70
 ACTIVATIONS = [
@@ -176,7 +176,9 @@ def winograd_forms(c):
     c.add_conv(make(x.shape[1], c.pick(*CHANNELS), kernel, stride, bias=False, **options), x)
     return mock.patch.multiple(
         winograd,
-        choose=lambda *sizes: winograd._tiling(index, *sizes),
+        choose=winograd.choose.__wrapped__,
+        _forms=lambda windows: [index],
+        _LEAST_GAIN=0,
         _MOST_SHARED_WEIGHTS=c.pick(0, 1 << 30),
         _MOST_SHARED_INPUTS=c.pick(0, 1 << 30),
         _OWN_WEIGHTS=0,
@@ -366,12 +368,13 @@ def check(kind, seed):
     wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in arrays]
     with context, mock.patch.object(_runs, "_FEWEST_VALUES", 0):
         compiled = _runs.with_native_runs(graph)
-        assert compiled and [type(node.layer) for node in compiled.nodes] == [NativeRun], graph
+        (run,) = [node.layer for node in compiled.nodes if node.op != "mask"]
+        assert type(run) is NativeRun, graph
         results = []
         for threads in 1, 3:
-            with settings.use_threads(threads):
+            with settings.use_threads(threads), in_c() as calls:
                 results.append(Plan(compiled).run(arrays))
-    assert compiled.nodes[0].layer._programs, "it fell back on NumPy"
+            assert calls.called, "it fell back on NumPy"
     for expected, found, threaded in zip(Plan(graph).run(wide), *results, strict=True):
         where = f"{kind.__name__}, seed {seed}:\n{graph}"
         assert found.shape == expected.shape and found.dtype == np.float32, where
@@ -380,31 +383,9 @@ def check(kind, seed):
         assert found.tobytes() == threaded.tobytes(), where
 
 
-def keep_buffers_apart():
-    """Make each buffer an allocation of its exact size, so that a sanitizer sees past its end."""
-
-    def exact(block, count):
-        block.values = np.full(count, np.nan, np.float32)
-        block.address = memory.address_of(block.values)
-
-    def table(builder, external):
-        inner = [n for n in range(1, len(builder.sizes)) if n not in external]
-        whole = make_table(builder, [*external, *inner])
-
-        def run(threads, addresses=()):
-            blocks = [memory.Block(builder.sizes[n]) for n in inner]
-            memory.Arena._idle.clear()
-            whole.run(threads, [*addresses, *(block.address for block in blocks)])
-
-        return mock.Mock(run=run)
-
-    team.team_of(3)  # whose state must be aligned
-    make_table, Builder.table, memory.Block.__init__ = Builder.table, table, exact
-
-
 if __name__ == "__main__":
     if "--apart" in sys.argv:
-        keep_buffers_apart()
+        sanitizing.keep_buffers_apart()
     cases = list(itertools.product(KINDS, range(int(sys.argv[1]))))
     for case in cases:
         check(*case)

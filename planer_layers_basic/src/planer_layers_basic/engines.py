@@ -1,0 +1,20 @@
+"""What an optimizer with kernels of its own shares with the NumPy engine."""
+
+from planer_layers_basic._engine.masks import with_additive_masks
+from planer_layers_basic._engine.programs import CompiledRun, Program
+from planer_layers_basic._engine.runs import join_runs
+from planer_layers_basic._engine.slots import Use, assign_slots
+from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
+
+__all__ = [
+    "CompiledRun",
+    "Order",
+    "Program",
+    "Use",
+    "View",
+    "assign_slots",
+    "dense_strides",
+    "join_runs",
+    "with_additive_masks",
+    "with_innermost",
+]

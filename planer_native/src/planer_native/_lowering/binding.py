@@ -1,0 +1,79 @@
+"""A table whose fields may be symbolic, and the filling in of those for one call's sizes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planer_core.sizes import Binding, Size
+from planer_layers_basic.engines import Use, assign_slots
+from planer_native._runtime.memory import ALIGNMENT, address_of
+from planer_native._runtime.table import Kind, Table
+
+Operations = list[tuple[Kind, list[Any]]]
+"""Records with their kinds. A field that is an array stands for its address."""
+Writer = Callable[..., Operations]
+
+
+class Rewrite(NamedTuple):
+    """Groups of fields, between these `ends`, from which `write` makes operations."""
+
+    write: Writer
+    ends: list[int]
+
+
+class SymbolicTable:
+    """`uses` has each buffer. `kept` owns the memory that the fields point to."""
+
+    def __init__(
+        self,
+        fields: list[Any],
+        rewrites: Sequence[Rewrite],
+        uses: Sequence[Use],
+        external: Sequence[int],
+        kept: object,
+    ) -> None:
+        self._rewrites, self._external, self._kept = rewrites, external, kept
+        inside = sorted(set(range(1, len(uses))) - set(external))
+        slots, slot_sizes = assign_slots([uses[buffer] for buffer in inside])
+        self._slots = np.zeros(len(uses), np.intp)
+        self._slots[inside] = slots
+        entries = fields + slot_sizes  # which one assignment fills in
+        self._length = len(fields)
+        places = [place for place, entry in enumerate(entries) if type(entry) is Size]
+        self.sizes = list({entries[place].number: entries[place] for place in places}.values())
+        indices = {size.number: index for index, size in enumerate(self.sizes)}
+        self._places = np.array(places, np.intp)
+        self._indices = np.array([indices[entries[place].number] for place in places], np.intp)
+        for place in places:
+            entries[place] = 0
+        self._entries = np.array(entries, np.int64)
+
+    def bound(self, binding: Binding) -> Table:
+        entries = self._entries.copy()
+        values = np.array(list(map(binding.value, self.sizes)), np.int64)
+        entries[self._places] = values[self._indices]
+        fields, sizes = entries[: self._length], entries[self._length :].tolist()
+        starts = list(itertools.accumulate((n + -n % ALIGNMENT for n in sizes), initial=0))
+        kept = [self._kept]
+        if self._rewrites:
+            fields = self._rewritten(fields, binding, kept)
+        return Table(
+            fields, np.array(starts, np.int64)[self._slots], starts[-1], self._external, kept
+        )
+
+    def _rewritten(self, fields: Any, binding: Binding, kept: list[object]) -> Any:
+        parts, done = [], 0
+        for write, ends in self._rewrites:
+            parts.append(fields[done : ends[0]])
+            groups = [fields[start:end].tolist() for start, end in itertools.pairwise(ends)]
+            for kind, record in write(binding, *groups):
+                if arrays := [each for each in record if type(each) is np.ndarray]:
+                    kept += arrays
+                    record = [address_of(n) if type(n) is np.ndarray else n for n in record]
+                parts.append(np.array([kind, len(record), *record], np.int64))
+            done = ends[-1]
+        return np.concatenate([*parts, fields[done:]])
