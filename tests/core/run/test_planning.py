@@ -8,7 +8,7 @@ import pytest
 
 import planer
 from planer_core import Footprint, Graph, Layer, Node, Plan, Value, hookimpl, register_plugin
-from planer_core._run import pieces
+from planer_core._run import planning
 from planer_core.testing import isolated_registry
 from support import strict_arrays
 from support.accuracy import assert_matches
@@ -58,7 +58,7 @@ def test_nothing_accumulates_over_many_sizes():
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "LARGEST", 3 * 4 * 6 * 6)
+    monkeypatch.setattr(planning, "LARGEST_PIECE", 3 * 4 * 6 * 6)
 
 
 def is_in_pieces(net, *inputs):

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,16 @@ from planer_core._contract.guards import Binding, Guards
 from planer_core._contract.layer import held_sizes
 from planer_core._contract.sizes import Size
 from planer_core._contract.trees import leaves
+from planer_core._plugins.extras import basic_graphs
 from planer_core._plugins.optimizers import explain, loads, optional_pass, plan_notes
 from planer_core._plugins.registry import BASIC, LAYERS, OPTIMIZERS, Plugin, registry
-from planer_core._run import pieces
 from planer_core._run.bound import SymbolicPlan
 from planer_core._run.plan import Plan, bound_graph
 from planer_core._run.segments import Segment, Unread
 from planer_core._run.specializing import specialize
 from planer_core._run.variants import Template
+
+LARGEST_PIECE = 1 << 23  # values in one array of a batch's piece, unless a single sample has more
 
 
 class Options(NamedTuple):
@@ -122,7 +125,7 @@ class _Stages:
         if following is not None:
             plan.rest = following.rest
             plan.following = functools.partial(self.plan, following, options)
-        elif not (segment.start or options.backend or options.profiling or self._own_passes):
+        elif self._kernels and not (self._own_passes or segment.start):
             return _in_pieces_if_large(plan, fused, options)
         return Template(guards, plan.sizes, plan.bound)
 
@@ -163,18 +166,20 @@ class _Stages:
 def _in_pieces_if_large(plan: SymbolicPlan, fused: Graph, options: Options) -> Template[Plan]:
     shapes: list[Any] = [value.shape for node in fused.nodes for value in node.outputs]
     first: Any = fused.inputs[0].shape if fused.inputs else None
-    if None in shapes or not first or (type(first[0]) is int and first[0] < 2):
+    is_batch = first and (type(first[0]) is Size or first[0] > 1)
+    if options.backend or options.profiling or None in shapes or not is_batch:
         return Template(plan.guards, plan.sizes, plan.bound)
     counts = list({repr(count): count for count in map(math.prod, shapes)}.values())
 
     def finish(binding: Binding) -> Plan:
-        if (largest := max(binding(counts), default=0)) > pieces.LARGEST:
+        if (largest := max(binding(counts), default=0)) > LARGEST_PIECE:
             whole = specialize(
                 bound_graph(fused, binding), binding([v.shape for v in fused.inputs])
             )
             planner = functools.cache(lambda: Planner(whole, is_fused=True))
-            if found := pieces.in_pieces(whole, largest, lambda x: planner().plan(x, options)):
-                return found
+            in_pieces, excess = basic_graphs().in_pieces, Fraction(largest, LARGEST_PIECE)
+            if found := in_pieces(whole, excess, lambda x: planner().plan(x, options)):
+                return found  # type: ignore[no-any-return]
         return plan.bound(binding)
 
     return Template(plan.guards, [*plan.sizes, *leaves(counts, Size)], finish)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -22,29 +21,24 @@ from planer_core._run.contents import Contents
 
 # A plan keeps what it folds, so large results are left to each call.
 _FOLDING_GROWTH = 1 << 20
-_SAMPLE_SIDE, _LARGEST_SAMPLE = 32, 1 << 26
+_Measure = Callable[[Layer, Sequence[Shape]], Sequence[Shape]] | None
 _COSTLY = {
     *("convolution", "dense", "attention", "normalization", "pooling", "resampling"),
     *("recurrent", "control"),
 }
 
 
-def specialize(
-    graph: Graph,
-    shapes: Sequence[Shape | None],
-    *,
-    may_run: Callable[[Layer], bool] = lambda layer: False,
-) -> Graph:
+def specialize(graph: Graph, shapes: Sequence[Shape | None], *, measure: _Measure = None) -> Graph:
     """A graph for these input shapes alone. Values keep their names, and get shapes where known.
 
     Layers whose results follow from the shapes become constants. A layer without `output_shape`
-    is run on samples to learn its shapes, if `may_run(layer)` allows that.
+    gets those that `measure(layer, shapes)` finds.
     """
     inputs = [
         Value(old.name, None if shape is None else tuple(shape), old.dtype)
         for old, shape in zip(graph.inputs, shapes, strict=True)
     ]
-    specializer = Specializer(may_run)
+    specializer = Specializer(measure)
     return specializer.graph(inputs, specializer.add_graph(graph, inputs))
 
 
@@ -57,8 +51,8 @@ def last_costly(nodes: Sequence[Node]) -> int:
 class Specializer:
     """Copies nodes, with plain shapes where they are known, and without those that are constant."""
 
-    def __init__(self, may_run: Callable[[Layer], bool] = lambda layer: False) -> None:
-        self._may_run = may_run
+    def __init__(self, measure: _Measure = None) -> None:
+        self._measure = measure
         self.nodes: list[Node] = []
 
     def graph(self, inputs: Sequence[Value], outputs: Any) -> Graph:
@@ -110,9 +104,8 @@ class Specializer:
         describe_results(layer, node.inputs, node.outputs)
         shapes: list[Any] = [value.shape for value in node.inputs]
         lacks_method = layer_class(layer).output_shape is Layer.output_shape
-        if lacks_method and type(layer) is not Deferred and None not in shapes:
-            measured = _measured_shapes(layer, shapes) if self._may_run(layer) else ()
-            for value, shape in zip(node.outputs, measured, strict=False):
+        if self._measure and lacks_method and type(layer) is not Deferred and None not in shapes:
+            for value, shape in zip(node.outputs, self._measure(layer, shapes), strict=False):
                 value.shape = shape
         self.nodes.append(node)
 
@@ -263,43 +256,6 @@ def _stated_shapes(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
         return []
     length = guards.length if (guards := planning.get()) else int
     return [tuple(map(length, shape)) for shape in (found if isinstance(found, list) else [found])]
-
-
-def _measured_shapes(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
-    """The shapes that running the layer gives, or an empty list if that does not show them."""
-    samples, left_out = _shortened(layer, shapes)
-    if sum(map(math.prod, samples)) > _LARGEST_SAMPLE:
-        return []
-    found = []
-    # Two different inputs, since a shape that depends on the data must stay unknown.
-    for make in np.zeros, np.random.default_rng(0).standard_normal:
-        try:
-            with np.errstate(all="ignore"):
-                result = apply(layer, [make(sample, dtype=np.float32) for sample in samples], None)
-        except Exception:  # it may want other types or values, which says nothing of shapes
-            return []
-        found.append([array.shape for array in leaves(result, (np.ndarray, np.generic))])
-    return [
-        tuple(size + left_out.get(axis, 0) for axis, size in enumerate(shape, -len(shape)))
-        for shape in (found[0] if found[0] == found[1] else ())
-    ]
-
-
-def _shortened(layer: Layer, shapes: Sequence[Shape]) -> tuple[list[list[int]], dict[int, int]]:
-    """The shapes, cut short where the layer has a footprint, and what each output axis loses."""
-    samples, left_out = [list(shape) for shape in shapes], {}
-    for axis in range(2 - max(map(len, shapes), default=0), 0):
-        footprint = layer.footprint(axis, *shapes)
-        along = [sample for sample in samples if len(sample) >= -axis and sample[axis] > 1]
-        if footprint is None or not along:
-            continue
-        step = Fraction(footprint.step)
-        kept = _SAMPLE_SIDE + abs(footprint.before) + abs(footprint.after)
-        periods = max(0, min(sample[axis] for sample in along) - kept) // step.numerator
-        for sample in along:
-            sample[axis] -= periods * step.numerator
-        left_out[footprint.axis or axis] = periods * step.denominator
-    return samples, left_out
 
 
 def evaluate(node: Node, arrays: list[Array], growth: int) -> list[Array] | None:

@@ -6,8 +6,10 @@ from planer_layers_basic.graphs._capture import replay as replay
 from planer_layers_basic.graphs._lowering import Lowered as Lowered
 from planer_layers_basic.graphs._lowering import find_converters as find_converters
 from planer_layers_basic.graphs._lowering import lower as lower
+from planer_layers_basic.graphs._measuring import measured_shapes as measured_shapes
 from planer_layers_basic.graphs._narrowing import is_weight as is_weight
 from planer_layers_basic.graphs._narrowing import narrowed as narrowed
+from planer_layers_basic.graphs._pieces import in_pieces as in_pieces
 from planer_layers_basic.graphs._rounding import check_rounding as check_rounding
 from planer_layers_basic.graphs._shapes import checked_shapes as checked_shapes
 from planer_layers_basic.graphs._shapes import is_assumed as is_assumed

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from planer_core import Graph, InputError, PlanerError, Shape, Value, leaves
 from planer_core.tools import shape_problem, specialize
+from planer_layers_basic.graphs._measuring import measured_shapes
 
 _USUAL_SIZES = (224, 256, 64, 512, 416, 32)
 _USUAL_VOLUME_SIZES = (64, 32, 96, 128, 16)
@@ -18,7 +19,7 @@ def with_shapes(graph: Graph, shapes: Sequence[Sequence[int]] | None = None) -> 
     the graph accepts none of them it is returned as it is.
     """
     if shapes is not None:
-        return specialize(graph, checked_shapes(graph, shapes), may_run=lambda layer: True)
+        return specialize(graph, checked_shapes(graph, shapes), measure=measured_shapes)
     guesses = [list(_guesses(graph, value)) for value in graph.inputs]
     for attempt in range(max(map(len, guesses), default=1)):
         with suppress(PlanerError):

@@ -5,6 +5,7 @@ from typing import Any
 
 from planer_core import Graph, Layer, Node, PlanerError, Value, map_leaves, named_leaves
 from planer_core.tools import inner_graphs, specialize
+from planer_layers_basic.graphs import measured_shapes
 
 
 def opened(graph: Graph) -> Graph:
@@ -35,7 +36,7 @@ def _splice(inner: Graph, holder: Node, path: str, nodes: list[Node]) -> list[Va
     shapes: list[Any] = [value.shape for value in given]
     if len(given) == len(inner.inputs) and all(s is not None and None not in s for s in shapes):
         with suppress(PlanerError):  # it may be a branch that is not taken at this size
-            inner = specialize(inner, shapes, may_run=lambda layer: True)
+            inner = specialize(inner, shapes, measure=measured_shapes)
     inner = opened(inner)
     values = dict(zip(inner.inputs, given, strict=False))
     for node in inner.nodes:

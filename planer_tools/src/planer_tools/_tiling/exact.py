@@ -14,11 +14,13 @@ from planer_core import (
     Layer,
     Node,
     PlanerError,
+    Shape,
     UnsupportedError,
     Value,
     leaves,
 )
 from planer_core.tools import specialize
+from planer_layers_basic.graphs import measured_shapes
 from planer_tools._tiling.frame import Follower, Frame
 from planer_tools._tiling.layout import Layout, Track, cut_axis, overlap_of
 
@@ -28,9 +30,11 @@ _OWN_PADDINGS = (8, 16, 32, 64, 128, 256, 48, 56, 224)
 
 def graph_for(graph: Graph, frame: Frame) -> Graph:
     """The graph for inputs that may be too large to run. Only a footprint allows a small run."""
-    return specialize(
-        graph, frame.shapes, may_run=lambda layer: type(layer).footprint is not Layer.footprint
-    )
+
+    def measure(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
+        return [] if type(layer).footprint is Layer.footprint else measured_shapes(layer, shapes)
+
+    return specialize(graph, frame.shapes, measure=measure)
 
 
 def exact_layout(graph: Graph, frame: Frame, tiles: Mapping[int, int]) -> Layout:

@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from planer_core._contract.arrays import Array
-from planer_core._contract.errors import LayerError
-from planer_core._contract.graph import Graph, Node, Value
-from planer_core._contract.layer import Layer
-from planer_core._contract.shapes import Shape
-from planer_core._contract.trees import leaves, map_leaves
-from planer_core._run.plan import Plan
-from planer_core._run.specializing import specialize
+from planer_core import (
+    Array,
+    Graph,
+    Layer,
+    LayerError,
+    Node,
+    Plan,
+    Shape,
+    Value,
+    leaves,
+    map_leaves,
+)
+from planer_core.tools import specialize
 
-LARGEST = 1 << 23  # values in one array of a piece, unless a single sample has more
 
-
-def in_pieces(whole: Graph, largest: int, plan_for: Callable[[Sequence[Any]], Plan]) -> Plan | None:
-    """A plan that runs `whole`, whose largest array has so many values, on pieces of its batch."""
+def in_pieces(
+    whole: Graph, excess: Fraction, plan_for: Callable[[Sequence[Any]], Plan]
+) -> Plan | None:
+    """A plan that runs `whole` on pieces of its batch, whose arrays are `excess` times smaller."""
     shape: Any = whole.inputs[0].shape
     batch = shape[0]
     if (axes := _batch_axes(whole, batch)) is None:
         return None
-    size = math.ceil(batch / math.ceil(batch / max(batch * LARGEST // largest, 1)))
+    size = math.ceil(batch / math.ceil(batch / max(batch // excess, 1)))
     plans = []
     for length in filter(None, (size, batch % size)):
         try:
