@@ -8,7 +8,7 @@ BIN := .venv/bin
 READY := .venv/ready
 UV := .venv-uv/bin/uv
 INSTALL := $(UV) pip install -q --compile-bytecode --python
-C_SOURCES := $(wildcard planer_native/csrc/*/*.[ch]) planer_native/hatch_build.py
+C_SOURCES := $(wildcard planer_native/csrc/*/*.[ch] planer_native/*.py)
 NATIVE_SYSTEMS ?= linux-x86_64 linux-arm64 windows-x86_64 windows-arm64 darwin-x86_64 darwin-arm64 \
 	pyodide
 export PLANER_NATIVE_CFLAGS ?= -Werror

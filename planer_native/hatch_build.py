@@ -5,6 +5,7 @@ PLANER_NATIVE_SYSTEM names the system: a key of `SYSTEMS`, or by default "here".
 
 import os
 import platform
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -16,12 +17,14 @@ from typing import Any, NamedTuple
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent / "csrc"
+RECORDS = runpy.run_path(str(SOURCES.with_name("shared_records.py")))["Records"](SOURCES)
 ZIG = sys.executable, "-m", "ziglang"
 
 # The kernels use nothing of the system, not even its C library.
 FLAGS = [
     *("-std=c11", "-O2", "-Wall", "-Wextra", "-ffp-contract=fast", "-fno-math-errno"),
     *("-fPIC", "-fvisibility=hidden", "-ffreestanding", "-fno-stack-protector", "-nostdlib", "-s"),
+    *RECORDS.flags,
 ]
 X86 = {
     "sse2": ["-mcpu=baseline"],
@@ -98,14 +101,19 @@ class CompileKernels(BuildHookInterface):
         self.scratch = tempfile.TemporaryDirectory()
         asked = os.environ.get("PLANER_NATIVE_SYSTEM", "here")
         system = SYSTEMS.get(this_system()) if asked == "here" else SYSTEMS[asked]
-        if system is None:
-            return  # the plugin then steps aside when it is loaded
-        if version == "editable":
-            compile_system(system, Path(self.root, "src", "planer_native", "_libraries"))
+        is_editable, package = version == "editable", Path(self.root, "src", "planer_native")
+        folder = package / "_libraries" if is_editable else Path(self.scratch.name)
+        # Without a library, the plugin steps aside when it is loaded.
+        libraries = compile_system(system, folder) if system else []
+        records = (package / "_runtime" if is_editable else folder) / "records.py"
+        records.write_text(RECORDS.python, "utf-8")
+        if is_editable:
             return
-        for library in compile_system(system, Path(self.scratch.name)):
+        build_data["force_include"][str(records)] = "planer_native/_runtime/records.py"
+        for library in libraries:
             build_data["force_include"][str(library)] = f"planer_native/_libraries/{library.name}"
-        build_data.update(pure_python=False, tag=f"py3-none-{system.wheel_tag}")
+        if system:
+            build_data.update(pure_python=False, tag=f"py3-none-{system.wheel_tag}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()

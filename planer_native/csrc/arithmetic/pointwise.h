@@ -3,7 +3,7 @@
 
 #include "arithmetic/matrix.h"
 
-/* In the order of `Function` in table.py. pointwise.c has each formula, with its a and b. */
+/* pointwise.c has each formula, with its a and b. */
 #define EACH_FUNCTION(DO)                                                                          \
     DO(ADD) DO(SUBTRACT) DO(SUBTRACT_FROM) DO(MULTIPLY) DO(DIVIDE) DO(DIVIDE_INTO) DO(MAXIMUM)     \
     DO(MINIMUM) DO(PRELU) DO(CLIP) DO(AFFINE) DO(LEAKY) DO(HARD_SIGMOID) DO(HARD_SWISH) DO(ABS)    \

@@ -2,7 +2,7 @@
 #include "runtime/operation.h"
 
 typedef struct {
-    i64 sizes[AXES];
+    i64 sizes[AXES], itemsize; /* 1, 2, 4 or 8 bytes */
     view x, y;
 } copy;
 
@@ -24,6 +24,22 @@ static matrix matrix_at(const task *t, const view *v, const i64 *at, i64 column)
                     v->strides[CHANNEL]};
 }
 
+INLINE void copy_items(const task *t, const copy *c, const i64 *at, i64 rows, range columns,
+                       i64 size) {
+    const i64 *from = c->x.strides, *to = c->y.strides, at_once = 32 / size;
+    const i64 x_step = from[CHANNEL] * size, y_step = to[CHANNEL] * size;
+    const bool is_dense = from[CHANNEL] == 1 && to[CHANNEL] == 1;
+    for (i64 row = 0; row < rows; row++) {
+        const char *x = (char *)item_at(t, &c->x, at, size) + row * from[WIDTH] * size;
+        char *y = (char *)item_at(t, &c->y, at, size) + row * to[WIDTH] * size;
+        i64 i = columns.first;
+        for (; is_dense && i + at_once <= columns.end; i += at_once)
+            __builtin_memcpy(y + i * size, x + i * size, 32);
+        for (; i < columns.end; i++)
+            __builtin_memcpy(y + i * y_step, x + i * x_step, (unsigned)size);
+    }
+}
+
 static void run(const void *record, const task *t) {
     const copy *c = record;
     i64 each = row_blocks(c), at[CHANNEL];
@@ -34,8 +50,14 @@ static void run(const void *record, const task *t) {
         at[WIDTH] = blocks.first % each * LINE_FLOATS;
         i64 rows = least(least((blocks.end - blocks.first) * LINE_FLOATS, BLOCK_ROWS),
                          c->sizes[WIDTH] - at[WIDTH]);
-        copy_matrix(matrix_at(t, &c->y, at, columns.first), matrix_at(t, &c->x, at, columns.first),
-                    rows, columns.end - columns.first);
+        switch (c->itemsize) {
+        case 1: copy_items(t, c, at, rows, columns, 1); break;
+        case 2: copy_items(t, c, at, rows, columns, 2); break;
+        case 8: copy_items(t, c, at, rows, columns, 8); break;
+        default:
+            copy_matrix(matrix_at(t, &c->y, at, columns.first),
+                        matrix_at(t, &c->x, at, columns.first), rows, columns.end - columns.first);
+        }
         blocks.first += divide_up(rows, LINE_FLOATS);
     }
 }

@@ -3,7 +3,7 @@
 #include "operations/result.h"
 
 /* In the order of `RowFunction` in table.py. */
-enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM };
+enum row_function { SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM };
 
 typedef struct {
     view x, addend; /* the function is of their sum, unless the addend is NULL */

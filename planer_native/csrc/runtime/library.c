@@ -7,12 +7,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #endif
 
-/* In the order of `Kind` in table.py. */
-#define EACH_OPERATION(DO)                                                                         \
-    DO(copy) DO(pack) DO(elementwise) DO(product) DO(depthwise) DO(winograd_weights)               \
-    DO(winograd_inputs) DO(winograd) DO(attention) DO(rowwise) DO(reduction) DO(moments)           \
-    DO(group_statistics) DO(pooling) DO(resampling) DO(recurrence)
-
+/* shared_records.py defines EACH_OPERATION, and LAYOUT, which is a hash of all that is shared. */
 #define DECLARE(name) extern const operation name##_operation;
 EACH_OPERATION(DECLARE)
 #define LIST(name) &name##_operation,
@@ -33,6 +28,7 @@ typedef struct {
     i64 buffers[];
 } call;
 
+EXPORT int planer_layout(void) { return LAYOUT; }
 EXPORT int planer_lanes(void) { return LANES; }
 EXPORT int planer_tile_rows(void) { return TILE_ROWS; }
 EXPORT int planer_panel(void) { return PANEL; }

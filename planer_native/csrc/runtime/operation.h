@@ -1,6 +1,8 @@
 /* What every operation is made of.
 
-   Python writes a table of records, all of whose fields are 64-bit. Each record is one operation.
+   Python writes a table of records, all of whose fields are 64-bit. Each record is one operation,
+   and shared_records.py makes Python's side of it from its struct.
+
    Its `split` function cuts it into tasks, which may run in any order on any thread, and they all
    end before the next operation starts. No result depends on how an operation is cut. */
 #pragma once
@@ -21,6 +23,7 @@ typedef struct {
 /* An array has five axes. For an image they are these, and the channels' stride is 1. */
 enum { BATCH, DEPTH, HEIGHT, WIDTH, CHANNEL, AXES };
 
+/* The strides count items, whose size the operation knows. */
 typedef struct {
     place start;
     i64 strides[AXES];
@@ -52,14 +55,20 @@ typedef struct {
     void (*run)(const void *record, const task *t);
 } operation;
 
-INLINE float *address(const task *t, place p) {
-    return (float *)(uintptr_t)(t->buffers[p.buffer] + p.offset);
+INLINE void *bytes_at(const task *t, place p) {
+    return (void *)(uintptr_t)(t->buffers[p.buffer] + p.offset);
 }
 
-/* The first channel at a position along the other four axes. */
+INLINE float *address(const task *t, place p) { return bytes_at(t, p); }
+
+/* The first channel at a position along the other four axes, for items of `itemsize` bytes. */
+INLINE void *item_at(const task *t, const view *v, const i64 *at, i64 itemsize) {
+    const i64 *s = v->strides, skipped = at[0] * s[0] + at[1] * s[1] + at[2] * s[2] + at[3] * s[3];
+    return (char *)bytes_at(t, v->start) + skipped * itemsize;
+}
+
 INLINE float *pixel(const task *t, const view *v, const i64 *at) {
-    const i64 *s = v->strides;
-    return address(t, v->start) + (at[0] * s[0] + at[1] * s[1] + at[2] * s[2] + at[3] * s[3]);
+    return item_at(t, v, at, sizeof(float));
 }
 
 /* The position of a flat index along the first `count` axes. It is 0 along the others. */

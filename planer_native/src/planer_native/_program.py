@@ -13,7 +13,7 @@ from planer_core.sizes import Binding, Guards, Size, Template, same
 from planer_layers_basic import settings
 from planer_layers_basic.engines import CompiledRun, Program, View, dense_strides
 from planer_native._lowering import RULES
-from planer_native._lowering.builder import Builder
+from planer_native._lowering.builder import Builder, dtype_of
 from planer_native._lowering.layout import plan_homes
 from planer_native._runtime.memory import address_of
 from planer_native._runtime.table import Table
@@ -44,34 +44,45 @@ class NativeRun(CompiledRun):
         table = builder.table([*range(1, len(inputs) + 1), *made])
         # As `np.ndarray` takes them: a shape, a buffer by its position, an offset and strides.
         layouts = [
-            (y.shape, [*made].index(y.buffer), 4 * y.offset, tuple(4 * step for step in y.strides))
+            (
+                y.shape,
+                [*made].index(y.buffer),
+                y.itemsize * y.offset,
+                tuple(y.itemsize * step for step in y.strides),
+            )
             for y in results
         ]
+        dtypes = list(map(dtype_of, self.graph.results))
         outputs = [*made.values()], layouts
         sizes = [*table.sizes, *leaves(outputs, Size)]
 
         def finish(binding: Binding) -> Program:
-            return _Call(table.bound(binding), *binding(outputs))
+            return _Call(table.bound(binding), dtypes, *binding(outputs))
 
         return Template(guards, sizes, finish)
 
 
 class _Call:
-    def __init__(self, table: Table, sizes: Sequence[int], layouts: Sequence[Any]) -> None:
-        self._table, self._sizes, self._layouts = table, sizes, layouts
+    def __init__(
+        self, table: Table, dtypes: Sequence[Any], sizes: Sequence[int], layouts: Sequence[Any]
+    ) -> None:
+        self._table, self._sizes = table, sizes
+        self._layouts = list(zip(dtypes, layouts, strict=True))
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         made = [np.empty(size, np.uint8) for size in self._sizes]
         self._table.run(settings.current().threads, list(map(address_of, (*arrays, *made))))
         return [
-            np.ndarray(shape, np.float32, made[buffer], offset, strides)
-            for shape, buffer, offset, strides in self._layouts
+            np.ndarray(shape, dtype, made[buffer], offset, strides)
+            for dtype, (shape, buffer, offset, strides) in self._layouts
         ]
 
 
 def _handed_out(builder: Builder, value: Value, row_major: bool) -> View:
     """The value in a buffer that the program makes, and that holds nothing else for a caller."""
     tensor = builder.read(value)
+    if tensor.itemsize != dtype_of(value).itemsize:
+        raise TypeError(f"a result of type {dtype_of(value)} has items of {tensor.itemsize} bytes")
     size, count = builder.sizes[tensor.buffer], math.prod(tensor.shape)
     if row_major:
         flat = tensor.viewed((count,)) if same(size, count * tensor.itemsize) else None

@@ -6,8 +6,6 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
-
 from planer_core import Graph, Node, Value
 from planer_core.sizes import is_symbolic
 from planer_core.tools import explain
@@ -15,11 +13,10 @@ from planer_layers_basic.engines import join_runs, with_additive_masks
 from planer_layers_basic.fused import Fused
 from planer_native._lowering import RULES, Work
 from planer_native._lowering.axes import MOST_AXES
-from planer_native._lowering.builder import shape_of
+from planer_native._lowering.builder import FLOAT32, dtype_of, shape_of
 from planer_native._lowering.steps import knows
 from planer_native._program import NativeRun
 
-_FLOAT32 = np.dtype(np.float32)
 _LARGEST = 1 << 40  # values in an array, so that no offset or count of cycles can overflow
 _FEWEST_VALUES = 1024  # in a layer without weights that is worth a call of its own
 
@@ -33,10 +30,15 @@ def _obstacle(node: Node, made: Container[Value]) -> str | None:
     if rule.work is Work.VIEW and inputs[0] not in made:
         return ""
     given = [value for value in inputs if value not in made]
-    for value in given:
+    for position, value in enumerate(inputs):
+        types = rule.types[min(position, len(rule.types) - 1)]
         # A value of unknown type is checked when it arrives, which is a fair bet for arithmetic.
-        if rule.work is not Work.ARITHMETIC if value.dtype is None else value.dtype != _FLOAT32:
-            return f"it takes float32, and the input's type is {value.dtype or 'unknown'}"
+        is_unsure = value.dtype is None and value not in made and rule.work is not Work.ARITHMETIC
+        if is_unsure or dtype_of(value) not in types:
+            names = " or ".join(map(str, types))
+            return f"it takes {names}, and the input's type is {value.dtype or 'unknown'}"
+    if any(y.dtype is None for y in node.outputs) and any(dtype_of(x) != FLOAT32 for x in inputs):
+        return "the result's type is unknown"
     if not all(map(_has_fair_size, (*given, *node.outputs))):
         return "an array is empty, or its shape is unknown"
     if rule.work is Work.ARITHMETIC:

@@ -11,8 +11,8 @@ from planer_native._runtime import memory, team
 def keep_buffers_apart():
     """Make each buffer an allocation of its exact size, so that a sanitizer sees past its end."""
 
-    def exact(block, count):
-        block.values = np.full(count, np.nan, np.float32)
+    def exact(block, count, dtype=np.float32):
+        block.values = np.full(count * np.dtype(dtype).itemsize, 255, np.uint8).view(dtype)
         block.address = memory.address_of(block.values)
 
     def table(builder, external):

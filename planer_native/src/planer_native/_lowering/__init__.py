@@ -6,6 +6,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import planer_layers_basic as basic
 from planer_core import Node
 from planer_layers_basic import fused
@@ -19,7 +21,11 @@ from planer_native._lowering import (
     reductions,
     resampling,
 )
-from planer_native._lowering.builder import Builder
+from planer_native._lowering.builder import FLOAT32, Builder
+
+FLOATS = (FLOAT32,)
+_NUMBERS = "f4", "f2", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"
+ANY_TYPE = tuple(map(np.dtype, (*_NUMBERS, "bool")))
 
 
 class Work(Enum):
@@ -31,17 +37,23 @@ class Work(Enum):
 
 
 class Rule(NamedTuple):
-    """`accepts` sees nodes of float32 values with known shapes, none of them empty.
+    """`accepts` sees nodes whose values have known shapes, none of them empty.
 
     It must refuse whatever `lower` cannot do safely. NumPy then does it, or explains the fault.
+    `types` has those that each input may have. Its last entry serves any further inputs.
     """
 
     lower: Callable[[Builder, Node, Any], None]
     work: Work = Work.ARITHMETIC
     accepts: Callable[[Node, Any], bool] | None = None
+    types: tuple[tuple[np.dtype[Any], ...], ...] = (FLOATS,)
 
 
-_RESHAPE = Rule(layout.lower_reshape, Work.VIEW)
+def _view(lower: Callable[..., None], accepts: Callable[..., bool] | None = None) -> Rule:
+    return Rule(lower, Work.VIEW, accepts, (ANY_TYPE, FLOATS))
+
+
+_RESHAPE = _view(layout.lower_reshape)
 _PIXELS = Rule(layout.lower_pixels, Work.COPY, layout.accepts_pixels)
 _OPERATOR = Rule(elementwise.lower_operator, accepts=elementwise.accepts_operator)
 _RECURRENT = Rule(recurrent.lower, accepts=recurrent.accepts)
@@ -70,7 +82,7 @@ RULES: dict[type, Rule] = {
         resampling.lower_adaptive_pool, accepts=resampling.accepts_adaptive_pool
     ),
     basic.UpSample: Rule(resampling.lower_resize, accepts=resampling.accepts_resize),
-    basic.Concatenate: Rule(layout.lower_concatenate, Work.COPY),
+    basic.Concatenate: Rule(layout.lower_concatenate, Work.COPY, layout.has_one_type, (ANY_TYPE,)),
     basic.Pad: Rule(layout.lower_pad, Work.COPY, layout.accepts_pad),
     basic.Roll: Rule(layout.lower_roll, Work.COPY, layout.accepts_axes),
     basic.PixelShuffle: _PIXELS,
@@ -79,9 +91,9 @@ RULES: dict[type, Rule] = {
     basic.Flatten: _RESHAPE,
     basic.Squeeze: _RESHAPE,
     basic.Unsqueeze: _RESHAPE,
-    basic.Permute: Rule(layout.lower_permute, Work.VIEW),
-    basic.Expand: Rule(layout.lower_expand, Work.VIEW),
-    basic.Flip: Rule(layout.lower_flip, Work.VIEW, layout.accepts_axes),
-    basic.Index: Rule(layout.lower_index, Work.VIEW),
-    basic.Split: Rule(layout.lower_split, Work.VIEW),
+    basic.Permute: _view(layout.lower_permute),
+    basic.Expand: _view(layout.lower_expand),
+    basic.Flip: _view(layout.lower_flip, layout.accepts_axes),
+    basic.Index: _view(layout.lower_index),
+    basic.Split: _view(layout.lower_split),
 }

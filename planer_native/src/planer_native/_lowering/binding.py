@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ import numpy as np
 from planer_core.sizes import Binding, Size
 from planer_layers_basic.engines import Use, assign_slots
 from planer_native._runtime.memory import ALIGNMENT, address_of
-from planer_native._runtime.table import Kind, Table
+from planer_native._runtime.table import Table
 
-Operations = list[tuple[Kind, list[Any]]]
-"""Records with their kinds. A field that is an array stands for its address."""
+Operations = list[list[Any]]
+"""Made by `records`. A field that is an array stands for its address."""
 Writer = Callable[..., Operations]
 
 
@@ -50,7 +51,7 @@ class SymbolicTable:
         self._indices = np.array([indices[entries[place].number] for place in places], np.intp)
         for place in places:
             entries[place] = 0
-        self._entries = np.array(entries, np.int64)
+        self._entries = np.array(array("q", entries))  # which refuses all but integers
 
     def bound(self, binding: Binding) -> Table:
         entries = self._entries.copy()
@@ -70,10 +71,10 @@ class SymbolicTable:
         for write, ends in self._rewrites:
             parts.append(fields[done : ends[0]])
             groups = [fields[start:end].tolist() for start, end in itertools.pairwise(ends)]
-            for kind, record in write(binding, *groups):
+            for record in write(binding, *groups):
                 if arrays := [each for each in record if type(each) is np.ndarray]:
                     kept += arrays
                     record = [address_of(n) if type(n) is np.ndarray else n for n in record]
-                parts.append(np.array([kind, len(record), *record], np.int64))
+                parts.append(array("q", record))
             done = ends[-1]
         return np.concatenate([*parts, fields[done:]])

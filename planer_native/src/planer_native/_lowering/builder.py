@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,22 @@ from planer_core.sizes import is_symbolic, same
 from planer_layers_basic.engines import Order, Use, View, dense_strides, with_innermost
 from planer_native._lowering.axes import MOST_AXES, Axes, image_axes
 from planer_native._lowering.binding import Rewrite, SymbolicTable, Writer
+from planer_native._runtime import records
 from planer_native._runtime.memory import Block, address_of
-from planer_native._runtime.table import Kind
 
+FLOAT32 = np.dtype(np.float32)
 NOWHERE = 0, 0
-_CROWDED_ROW, _GAP = 128, 16  # floats
+_CROWDED_ROW, _GAP = 512, 64  # bytes
 NO_VIEW = (0,) * (2 + MOST_AXES)
 
 
 def shape_of(value: Value) -> Shape:
     return value.shape  # type: ignore[return-value]  # only layers with known shapes get here
+
+
+def dtype_of(value: Value) -> np.dtype[Any]:
+    """A type that planning does not know is float32, or the run is left to NumPy."""
+    return value.dtype or FLOAT32
 
 
 def _in_buffer_zero(array: Array) -> View:
@@ -50,8 +57,9 @@ class Builder:
         self.sizes, self._firsts, self._lasts = [0], [0], [0]
         self._clock = 0
 
-    def emit(self, kind: Kind, *fields: int) -> None:
-        self._fields += kind, len(fields), *fields
+    def emit(self, operation: list[int]) -> None:
+        """Add what a function of `records` has made."""
+        self._fields += operation
         self._clock += 1
 
     def emit_for_each_size(self, write: Writer, *groups: Sequence[int]) -> None:
@@ -77,9 +85,9 @@ class Builder:
         self.kept.append(block)
         return 0, block.address
 
-    def constant(self, array: Array) -> View:
-        if array.dtype != np.float32 or not array.flags.aligned:
-            array = array.astype(np.float32)
+    def constant(self, array: Array, dtype: Any = FLOAT32) -> View:
+        if array.dtype != dtype or not array.flags.aligned:
+            array = array.astype(dtype)
         self.kept.append(array)
         return _in_buffer_zero(array)
 
@@ -89,19 +97,20 @@ class Builder:
         self._lasts.append(self._clock)
         return len(self.sizes) - 1
 
-    def new(self, shape: Shape, order: Order | None = None) -> View:
-        return View(self.buffer(4 * math.prod(shape)), 0, shape, dense_strides(shape, order))
+    def new(self, shape: Shape, order: Order | None = None, itemsize: int = 4) -> View:
+        buffer = self.buffer(itemsize * math.prod(shape))
+        return View(buffer, 0, shape, dense_strides(shape, order), itemsize)
 
-    def new_rows(self, shape: Shape, order: Order) -> View:
+    def new_rows(self, shape: Shape, order: Order, itemsize: int = 4) -> View:
         """Like `new`, with gaps between rows that would otherwise compete for a few cache sets."""
         axis = order[-1]
-        if is_symbolic(shape[axis]) or shape[axis] % _CROWDED_ROW:
-            return self.new(shape, order)
-        wider = self.new((*shape[:axis], shape[axis] + _GAP, *shape[axis + 1 :]), order)
-        return View(wider.buffer, 0, shape, wider.strides)
+        if is_symbolic(shape[axis]) or shape[axis] * itemsize % _CROWDED_ROW:
+            return self.new(shape, order, itemsize)
+        wider = *shape[:axis], shape[axis] + _GAP // itemsize, *shape[axis + 1 :]
+        return self.new(wider, order, itemsize)._replace(shape=shape)
 
     def read(self, value: Value) -> View:
-        return self.tensors.get(value) or self.constant(value.constant)
+        return self.tensors.get(value) or self.constant(value.constant, dtype_of(value))
 
     def read_dense(self, value: Value, axis: int) -> View:
         """The value with `axis` innermost. A copy that this takes serves later readers too."""
@@ -121,7 +130,9 @@ class Builder:
             if home := self.homes.get(value):
                 tensor = self.image_for(home[0]).sliced(1, home[1], shape[1])
             else:
-                tensor = self.new_rows(shape, image_axes(len(shape)).order)
+                tensor = self.new_rows(
+                    shape, image_axes(len(shape)).order, dtype_of(value).itemsize
+                )
             self._reserved[value] = tensor
         self.tensors[value] = tensor
         return tensor
@@ -130,19 +141,20 @@ class Builder:
         return x.viewed(shape) or self.reshaped(self.copied(x), shape)
 
     def copied(self, x: View, order: Order | None = None) -> View:
-        y = self.new(x.shape, order)
+        y = self.new(x.shape, order, x.itemsize)
         self.copy(x, y)
         return y
 
     def copy(self, x: View, y: View) -> None:
-        """Write x, which has y's shape, to y."""
+        """Write x, which has y's shape and size of item, to y."""
+        assert x.itemsize == y.itemsize
         if x == y or 0 in x.shape:
             return
         sizes, x_strides, y_strides, starts = _copies(x.shape, x.strides, y.strides)
         for x_start, y_start in starts:
-            source = self.place(x._replace(offset=x.offset + x_start))
-            target = self.place(y._replace(offset=y.offset + y_start))
-            self.emit(Kind.COPY, *sizes, *source, *x_strides, *target, *y_strides)
+            source = *self.place(x._replace(offset=x.offset + x_start)), *x_strides
+            target = *self.place(y._replace(offset=y.offset + y_start)), *y_strides
+            self.emit(records.copy(sizes=sizes, itemsize=x.itemsize, x=source, y=target))
 
     def table(self, external: Sequence[int]) -> SymbolicTable:
         """The finished table, in which all but the `external` buffers are in an arena."""

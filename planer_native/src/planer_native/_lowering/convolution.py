@@ -20,7 +20,7 @@ from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
-from planer_native._runtime.table import Kind
+from planer_native._runtime import records
 
 FLAT = Axis(1, 1, 1, 1, 0, 1)
 """The window along an axis that an image lacks."""
@@ -133,20 +133,28 @@ def _convolve(
 ) -> None:
     axes, groups = image_axes(len(y.shape)), fused.layer.groups
     depth, columns = x.shape[1] // groups, y.shape[1] // groups
-    stored = *builder.fixed(weights.packed), *builder.fixed(weights.bias)
+    packed, bias = builder.fixed(weights.packed), builder.fixed(weights.bias)
     geometry = *windows[0], *windows[1], *windows[2]
 
     if _may_use_winograd(builder, fused, windows):
         problem = x.shape[0], depth, columns, *geometry
         shared = builder.place(builder.new((derived(winograd.shared_size, *problem),)))
         ends = builder.view(x, axes), result(builder, y, axes, actions)
-        builder.emit_for_each_size(winograd.operations, problem, stored, shared, *ends)
+        builder.emit_for_each_size(winograd.operations, problem, packed, bias, shared, *ends)
         return
-    kind, sizes = Kind.PRODUCT, [depth, columns, groups, depth, columns]
-    if _is_depthwise(fused.layer):
-        kind, sizes = Kind.DEPTHWISE, []
     source, target = builder.view(x, axes), result(builder, y, axes, actions)
-    builder.emit(kind, *source, *geometry, *sizes, *stored, *target)
+    common: dict[str, Any] = {
+        "x": source,
+        "windows": geometry,
+        "weights": packed,
+        "bias": bias,
+        "out": target,
+    }
+    if _is_depthwise(fused.layer):
+        builder.emit(records.depthwise(**common))
+        return
+    strides = {"x_group_stride": depth, "y_group_stride": columns}
+    builder.emit(records.product(depth=depth, columns=columns, groups=groups, **strides, **common))
 
 
 class _Phase(NamedTuple):

@@ -15,8 +15,9 @@ from planer_native._lowering.products import multiply, packed
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
 from planer_native._lowering.weights import vector
+from planer_native._runtime import records
 from planer_native._runtime.memory import Block
-from planer_native._runtime.table import Function, Kind
+from planer_native._runtime.records import Function
 
 OPERATORS: dict[type, Function] = {
     Add: Function.ADD,
@@ -38,7 +39,9 @@ def apply(builder: Builder, x: View, actions: list[Action], output: Value) -> No
         builder.copy(x, y)
         x = y
     actions = fitted(builder, actions, y, axes)
-    builder.emit(Kind.ELEMENTWISE, *builder.view(x, axes), *result(builder, y, axes, actions))
+    builder.emit(
+        records.elementwise(x=builder.view(x, axes), out=result(builder, y, axes, actions))
+    )
 
 
 def along_channels(builder: Builder, values: Block, rank: int) -> View:

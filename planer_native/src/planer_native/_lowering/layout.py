@@ -24,7 +24,7 @@ from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedConv, FusedElementwise, FusedShuffle
 from planer_layers_basic.geometry import index_key, pad_amounts
 from planer_native._lowering.axes import MOST_AXES, image_axes
-from planer_native._lowering.builder import Builder, shape_of
+from planer_native._lowering.builder import Builder, dtype_of, shape_of
 
 
 def _joined_shape(parts: Sequence[Value]) -> Shape:
@@ -97,6 +97,10 @@ def joined(builder: Builder, parts: tuple[Value, ...], whole: Value | None = Non
     return y
 
 
+def has_one_type(node: Node, layer: object) -> bool:
+    return len(set(map(dtype_of, node.inputs))) == 1
+
+
 def lower_concatenate(builder: Builder, node: Node, layer: Concatenate) -> None:
     (output,), shape = node.outputs, shape_of(node.outputs[0])
     axis, tensors = layer.axis % len(shape), list(map(builder.read, node.inputs))
@@ -106,7 +110,9 @@ def lower_concatenate(builder: Builder, node: Node, layer: Concatenate) -> None:
     growing = [tensor for tensor in tensors if is_symbolic(tensor.shape[axis])]
     largest = growing[0] if growing else max(tensors, key=lambda tensor: tensor.shape[axis])
     order = largest.order() if largest.shape[axis] > 1 else None
-    builder.tensors[output] = _fill(builder, builder.new(shape, order), tensors, axis)
+    builder.tensors[output] = _fill(
+        builder, builder.new(shape, order, largest.itemsize), tensors, axis
+    )
 
 
 def _cut(builder: Builder, x: View, outputs: Sequence[Value], axis: int) -> None:

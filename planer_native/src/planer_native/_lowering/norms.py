@@ -18,8 +18,9 @@ from planer_native._lowering.elementwise import apply, channel_actions
 from planer_native._lowering.reductions import reduced
 from planer_native._lowering.steps import Action, actions_of, fitted, result, with_operand
 from planer_native._lowering.weights import vector
+from planer_native._runtime import records
 from planer_native._runtime.memory import Block
-from planer_native._runtime.table import Function, Kind, RowFunction, number
+from planer_native._runtime.records import Function, RowFunction
 
 _SHORT_ROW, _MANY_ROWS = 8, 64
 _PIECE_FLOATS = 8192  # of an image, whose moments are found while it is in the cache
@@ -43,11 +44,15 @@ def _emit_rowwise(
     """The function of one part, or of the sum of two."""
     actions = fitted(builder, list(actions), y, axes)
     builder.emit(
-        Kind.ROWWISE,
-        *builder.view(parts[0], axes),
-        *(builder.view(parts[1], axes) if parts[1:] else NO_VIEW),
-        *(how.function, number(how.eps), *builder.fixed(how.gain), *builder.fixed(how.bias)),
-        *result(builder, y, axes, actions),
+        records.rowwise(
+            x=builder.view(parts[0], axes),
+            addend=builder.view(parts[1], axes) if parts[1:] else NO_VIEW,
+            function=how.function,
+            eps=how.eps,
+            gain=builder.fixed(how.gain),
+            bias=builder.fixed(how.bias),
+            out=result(builder, y, axes, actions),
+        )
     )
 
 
@@ -146,12 +151,23 @@ def _normalizing_actions(
     piece = min(max(_PIECE_FLOATS // channels, 64), 512)
     moments = builder.new((samples, -(-pixels // piece), 3, channels))
     statistics = builder.new((samples, 3, channels))
-    for kind in Kind.MOMENTS, Kind.GROUP_STATISTICS:
+    for operation in records.moments, records.group_statistics:
         builder.emit(
-            kind,
-            *(samples, pixels, channels, groups, piece),
-            *(*builder.place(rows), *rows.strides[:2], *builder.place(moments)),
-            *(number(eps), *builder.fixed(gain), *builder.fixed(bias), *builder.place(statistics)),
+            operation(
+                samples=samples,
+                pixels=pixels,
+                channels=channels,
+                groups=groups,
+                piece_length=piece,
+                x=builder.place(rows),
+                sample_stride=rows.strides[0],
+                pixel_stride=rows.strides[1],
+                moments=builder.place(moments),
+                eps=eps,
+                gain=builder.fixed(gain),
+                bias=builder.fixed(bias),
+                statistics=builder.place(statistics),
+            )
         )
     ones = (1,) * (rank - 2)
     first = View(statistics.buffer, 0, (samples, channels, *ones), (3 * channels, 1, *ones))

@@ -13,7 +13,7 @@ from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, emit_packing, pack, packed_size
-from planer_native._runtime.table import Kind, number
+from planer_native._runtime import records
 
 _MATRIX = axes_in_order((0, 1))
 
@@ -39,13 +39,18 @@ def multiply(
     y = builder.new_rows((*x.shape[:-1], columns), axes.order)
     actions = fitted(builder, actions, y, axes)
     builder.emit(
-        Kind.PRODUCT,
-        *builder.view(x, axes),
-        *_plain_windows(axes.sizes(y.shape)),
-        *(x.shape[-1], columns, 1, 0, 0),
-        *builder.fixed(weights.packed),
-        *builder.fixed(weights.bias),
-        *result(builder, y, axes, actions),
+        records.product(
+            x=builder.view(x, axes),
+            windows=_plain_windows(axes.sizes(y.shape)),
+            depth=x.shape[-1],
+            columns=columns,
+            groups=1,
+            x_group_stride=0,
+            y_group_stride=0,
+            weights=builder.fixed(weights.packed),
+            bias=builder.fixed(weights.bias),
+            out=result(builder, y, axes, actions),
+        )
     )
     return y
 
@@ -80,13 +85,18 @@ def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
     y = builder.tensors[node.outputs[0]] = builder.new(shape)
     first = View(y.buffer, 0, (rows, columns), (columns, 1))
     builder.emit(
-        Kind.PRODUCT,
-        *builder.view(a._replace(strides=a.strides[1:]), _MATRIX),
-        *_plain_windows(_MATRIX.sizes(first.shape)),
-        *(depth, columns, groups, a.strides[0], rows * columns),
-        *builder.place(packed),
-        *NOWHERE,
-        *result(builder, first, _MATRIX),
+        records.product(
+            x=builder.view(a._replace(strides=a.strides[1:]), _MATRIX),
+            windows=_plain_windows(_MATRIX.sizes(first.shape)),
+            depth=depth,
+            columns=columns,
+            groups=groups,
+            x_group_stride=a.strides[0],
+            y_group_stride=rows * columns,
+            weights=builder.place(packed),
+            bias=NOWHERE,
+            out=result(builder, first, _MATRIX),
+        )
     )
 
 
@@ -139,16 +149,23 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
         masks.append(mask)
     masks += [None] * (2 - len(masks))
     axes = axes_in_order(tuple([a for a, n in enumerate(y.shape) if n > 1 or a >= len(grouped)]))
-    views = [
-        field for x in (q, k, v, *masks, y) for field in (builder.view(x, axes) if x else NO_VIEW)
-    ]
-    sizes = *axes.sizes(y.shape)[:4], keys, q.shape[-1], v.shape[-1]
+    added, hidden = (builder.view(x, axes) if x else NO_VIEW for x in masks)
     builder.emit(
-        Kind.ATTENTION,
-        *sizes,
-        *views,
-        number(layer.scale),
-        number(layer.empty),
-        layer.causal,
-        layer.clears,
+        records.attention(
+            heads=axes.sizes(y.shape)[:3],
+            queries=queries,
+            keys=keys,
+            key_size=q.shape[-1],
+            value_size=v.shape[-1],
+            q=builder.view(q, axes),
+            k=builder.view(k, axes),
+            v=builder.view(v, axes),
+            mask=added,
+            hidden=hidden,
+            y=builder.view(y, axes),
+            scale=layer.scale,
+            empty=layer.empty,
+            causal=layer.causal,
+            clears=layer.clears,
+        )
     )

@@ -14,7 +14,7 @@ from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.products import multiply
 from planer_native._lowering.steps import actions_of
 from planer_native._lowering.weights import Weights, cache, pack
-from planer_native._runtime.table import Kind
+from planer_native._runtime import records
 
 _ACTIVATIONS = {
     "sigmoid": Step("sigmoid"),
@@ -71,17 +71,31 @@ def lower(builder: Builder, node: Node, layer: Any) -> None:
     given = [*map(builder.read, node.inputs[1:]), zero, zero]
     outputs, cells = (builder.copied(s.broadcast((directions, samples, units))) for s in given[:2])
 
-    def sequence(tensor: View) -> tuple[int, ...]:
-        return *builder.place(tensor), *tensor.strides[:2]
+    def sequence(tensor: View) -> list[int]:
+        start, (time, sample, _) = builder.place(tensor), tensor.strides
+        return records.sequence(start=start, time_stride=time, sample_stride=sample)
 
     actions = actions_of(builder, _activations(layer) or ()) * _MOST_ACTIVATIONS
     first_backward = layer.direction != "reverse"
+    activations = []
+    for (function, a, b), _ in actions[:_MOST_ACTIVATIONS]:
+        activations += records.activation(function=function, a=a, b=b)
     builder.emit(
-        Kind.RECURRENCE,
-        *(times, samples, units, rows // units, directions, first_backward),
-        *[field for code, _ in actions[:_MOST_ACTIVATIONS] for field in code],
-        *(*builder.fixed(for_state.packed), *builder.fixed(for_state.bias)),
-        *(*sequence(drives), *sequence(y), *builder.place(outputs), *builder.place(cells)),
+        records.recurrence(
+            times=times,
+            samples=samples,
+            units=units,
+            gates=rows // units,
+            directions=directions,
+            first_backward=first_backward,
+            activations=activations,
+            weights=builder.fixed(for_state.packed),
+            bias=builder.fixed(for_state.bias),
+            drives=sequence(drives),
+            y=sequence(y),
+            first_outputs=builder.place(outputs),
+            cells=builder.place(cells),
+        )
     )
     for direction in range(directions):
         last = y.sliced(0, 0 if direction >= first_backward else times - 1, 1)

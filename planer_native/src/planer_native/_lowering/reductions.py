@@ -6,12 +6,12 @@ import math
 from collections.abc import Collection
 
 from planer_core import Node
-from planer_core.sizes import derived
 from planer_layers_basic import GlobalPool, Reduce
 from planer_layers_basic.engines import View, dense_strides
 from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import Builder, shape_of
-from planer_native._runtime.table import Function, Kind, number
+from planer_native._runtime import records
+from planer_native._runtime.records import Function
 
 _FUNCTIONS = {
     "sum": Function.ADD,
@@ -39,9 +39,16 @@ def reduced(builder: Builder, x: View, function: str, axes: Collection[int]) -> 
     while True:
         y = builder.new((outer, -(-x.shape[1] // piece), columns))
         is_last = y.shape[1] == 1
-        how = piece, _FUNCTIONS[function], derived(number, divisor if is_last else 1)
-        views = *builder.view(x, three), *builder.view(y, three)
-        builder.emit(Kind.REDUCTION, *three.sizes(x.shape), *how, *views)
+        builder.emit(
+            records.reduction(
+                sizes=three.sizes(x.shape),
+                piece_length=piece,
+                function=_FUNCTIONS[function],
+                divisor=divisor if is_last else 1,
+                x=builder.view(x, three),
+                y=builder.view(y, three),
+            )
+        )
         if is_last:
             return View(y.buffer, 0, shape, dense_strides(shape, (*kept, *along, *inner)))
         x = y

@@ -17,7 +17,8 @@ from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.convolution import FLAT, LONGEST_STEP, is_large_and_grey
 from planer_native._lowering.reductions import POOLING_MODES, reduced
 from planer_native._lowering.steps import result
-from planer_native._runtime.table import Function, Kind
+from planer_native._runtime import records
+from planer_native._runtime.records import Function
 
 _SAME_PLACE = np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32)
 
@@ -37,8 +38,16 @@ def _pool(
     counted = [
         n for w, pair in zip(windows, ends, strict=True) for n in (-pair[0], w.size + pair[1])
     ]
-    fields = *windows[0], *windows[1], *windows[2], function, divisor, *counted
-    builder.emit(Kind.POOLING, *builder.view(x, axes), *fields, *result(builder, y, axes))
+    builder.emit(
+        records.pooling(
+            x=builder.view(x, axes),
+            windows=(*windows[0], *windows[1], *windows[2]),
+            function=function,
+            divisor=divisor,
+            counted=counted,
+            out=result(builder, y, axes),
+        )
+    )
 
 
 def accepts_pool(node: Node, layer: Maxpool | Avgpool) -> bool:
@@ -93,10 +102,12 @@ def lower_resize(builder: Builder, node: Node, layer: UpSample) -> None:
         binding: Binding, shape: list[int], source: list[int], target: list[int]
     ) -> Operations:
         sized: Any = layer.bound(binding)
-        fields: list[Any] = [*source, shape[-1]]
+        taps = []
         for indices, weights in [_SAME_PLACE] * (5 - len(shape)) + resize_taps(sized, tuple(shape)):  # type: ignore[operator]
             tables = np.ascontiguousarray(indices, np.int32), np.ascontiguousarray(weights)
-            fields += indices.shape[1], 0, tables[0], 0, tables[1]
-        return [(Kind.RESAMPLING, fields + target)]
+            taps += records.taps(
+                taps=indices.shape[1], indices=(0, tables[0]), weights=(0, tables[1])
+            )
+        return [records.resampling(x=source, width=shape[-1], axes=taps, out=target)]
 
     builder.emit_for_each_size(write, x.shape, builder.view(x, axes), result(builder, y, axes))

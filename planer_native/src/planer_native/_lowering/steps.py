@@ -12,9 +12,10 @@ from planer_layers_basic.engines import View
 from planer_layers_basic.fused import Step
 from planer_native._lowering.axes import Axes
 from planer_native._lowering.builder import NO_VIEW, Builder
-from planer_native._runtime.table import Function, number
+from planer_native._runtime import records
+from planer_native._runtime.records import Function
 
-Action = tuple[tuple[int, int, int], View | None]
+Action = tuple[tuple[Function, float, float], View | None]
 """A `step` in C: its function with two numbers, and its operand."""
 
 _BINARY = {
@@ -39,7 +40,7 @@ def with_operand(function: Function, operand: View) -> Action:
 
 
 def _unary(function: Function, a: float = 0, b: float = 0) -> Action:
-    return (function, number(a), number(b)), None
+    return (function, a, b), None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -93,8 +94,8 @@ def _fitted(builder: Builder, operand: View, y: View, axis: int) -> View:
 
 def result(builder: Builder, y: View, axes: Axes, actions: Sequence[Action] = ()) -> list[int]:
     """The fields of a `result`, for actions that were `fitted`."""
-    fields = [*axes.sizes(y.shape), *builder.view(y, axes), len(actions)]
-    for code, operand in actions:
-        fields += code
-        fields += builder.view(operand, axes) if operand else NO_VIEW
-    return fields
+    steps: list[int] = []
+    for (function, a, b), operand in actions:
+        view = builder.view(operand, axes) if operand else NO_VIEW
+        steps += records.step(function=function, a=a, b=b, operand=view)
+    return records.result(sizes=axes.sizes(y.shape), y=builder.view(y, axes), steps=steps)

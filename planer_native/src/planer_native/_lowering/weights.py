@@ -13,9 +13,9 @@ from planer_layers_basic import settings
 from planer_layers_basic.engines import View
 from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NOWHERE, Builder
+from planer_native._runtime import records
 from planer_native._runtime.library import library
 from planer_native._runtime.memory import Block, block_of
-from planer_native._runtime.table import Kind
 
 cache = WeightCache()
 _MATRICES = axes_in_order((0, 1, 2, 3))
@@ -40,8 +40,8 @@ def emit_packing(
     builder: Builder, matrices: View, target: tuple[int, int], scale: tuple[int, int] = NOWHERE
 ) -> None:
     """Pack `matrices` of shape (groups, columns, channels, taps) at `target`."""
-    view = builder.view(matrices, _MATRICES)
-    builder.emit(Kind.PACK, *_MATRICES.sizes(matrices.shape), *view, *scale, *target)
+    sizes, view = _MATRICES.sizes(matrices.shape), builder.view(matrices, _MATRICES)
+    builder.emit(records.pack(sizes=sizes, weights=view, scale=scale, packed=target))
 
 
 def pack(parts: Sequence[Array], scale: Array, bias: Array) -> Weights:

@@ -8,12 +8,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering.binding import Operations
+from planer_native._runtime import records
 from planer_native._runtime.library import library
-from planer_native._runtime.table import Kind
 
 
 class Form(NamedTuple):
@@ -116,17 +116,35 @@ def shared_size(*problem: int) -> int:
 
 def operations(binding: object, problem: list[int], *fields: list[int]) -> Operations:
     """A convolution by the quickest method for its sizes, which `choose` takes."""
-    (_, depth, columns, *geometry), (stored, shared, x, y) = problem, fields
+    (_, depth, columns, *geometry), (weights, bias, shared, x, y) = problem, fields
+    common: dict[str, Any] = {
+        "x": x,
+        "windows": geometry,
+        "weights": weights,
+        "bias": bias,
+        "out": y,
+    }
     if (tiling := choose(*problem)) is None:
-        return [(Kind.PRODUCT, [*x, *geometry, depth, columns, 1, depth, columns, *stored, *y])]
-    found: Operations = []
-    for first in range(0, tiling.tiles, tiling.slab_tiles):
-        slab = first, min(first + tiling.slab_tiles, tiling.tiles)
-        how = tiling.form, tiling.shares_weights, *slab, tiling.block_tiles, tiling.slice_depth
-        record = [*x, *geometry, depth, *how, *stored, *shared, *y]
-        sharing = Kind.WINOGRAD_WEIGHTS if tiling.shares_weights else Kind.WINOGRAD_INPUTS
-        found += (sharing, record), (Kind.WINOGRAD, record)
-    return found
+        return [
+            records.product(
+                depth=depth, columns=columns, groups=1, x_group_stride=0, y_group_stride=0, **common
+            )
+        ]
+    sharing = records.winograd_weights if tiling.shares_weights else records.winograd_inputs
+    return [
+        operation(
+            channels=depth,
+            form=tiling.form,
+            shares_weights=tiling.shares_weights,
+            tiles=(first, min(first + tiling.slab_tiles, tiling.tiles)),
+            block_tiles=tiling.block_tiles,
+            slice_depth=tiling.slice_depth,
+            shared=shared,
+            **common,
+        )
+        for first in range(0, tiling.tiles, tiling.slab_tiles)
+        for operation in (sharing, records.winograd)
+    ]
 
 
 @functools.lru_cache(maxsize=256)

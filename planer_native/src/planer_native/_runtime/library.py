@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from planer_core import PluginError
+from planer_native._runtime.records import LAYOUT
 
 _FOLDER = Path(__file__).parent.parent / "_libraries"
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
@@ -22,6 +23,8 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.name = path.stem
         self._loaded = ctypes.CDLL(str(path))
+        if not hasattr(self._loaded, "planer_layout") or self.function("layout", _INT)() != LAYOUT:
+            raise PluginError(f"{path} was built from other sources: install planer-native again")
         self.lanes: int = self.function("lanes", _INT)()
         self.tile_rows: int = self.function("tile_rows", _INT)()
         self.panel: int = self.function("panel", _INT)()

@@ -1,8 +1,9 @@
-"""Aligned floats, and the arenas in which programs keep what passes between their operations."""
+"""Aligned memory, and the arenas in which programs keep what passes between their operations."""
 
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -17,18 +18,19 @@ def address_of(array: Array) -> int:
 
 
 class Block:
-    """Aligned floats that have not been set."""
+    """Aligned items that have not been set."""
 
-    def __init__(self, count: int) -> None:
-        memory = np.empty(count + ALIGNMENT // 4, np.float32)
+    def __init__(self, count: int, dtype: Any = np.float32) -> None:
+        size = count * np.dtype(dtype).itemsize
+        memory = np.empty(size + ALIGNMENT, np.uint8)
         start = address_of(memory)
-        skipped = -start % ALIGNMENT // 4
-        self.values, self.address = memory[skipped : skipped + count], start + 4 * skipped
+        skipped = -start % ALIGNMENT
+        self.values, self.address = memory[skipped : skipped + size].view(dtype), start + skipped
 
 
-def block_of(values: Array) -> Block:
-    """An aligned float32 copy, in row-major order."""
-    block = Block(values.size)
+def block_of(values: Array, dtype: Any = np.float32) -> Block:
+    """An aligned copy, in row-major order."""
+    block = Block(values.size, dtype)
     block.values.reshape(values.shape)[...] = values
     return block
 
