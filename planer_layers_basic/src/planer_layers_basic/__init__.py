@@ -48,6 +48,13 @@ from planer_layers_basic._layers.nn.patches import (
 )
 from planer_layers_basic._layers.nn.pooling import AdaptivePool, Avgpool, GlobalPool, Maxpool
 from planer_layers_basic._layers.nn.products import Attention, Einsum, MatMul
+from planer_layers_basic._layers.nn.quantized import (
+    IntegerConv,
+    IntegerDense,
+    QuantizedConv,
+    QuantizedDense,
+    with_integer_weights,
+)
 from planer_layers_basic._layers.nn.recurrent import GRU, LSTM, RNN
 from planer_layers_basic._layers.nn.resize import UpSample
 from planer_layers_basic._layers.nn.sampling import AffineGrid, GridSample
@@ -156,6 +163,8 @@ __all__ = [
     "If",
     "Index",
     "InstanceNorm",
+    "IntegerConv",
+    "IntegerDense",
     "LayerNorm",
     "LeakyReLU",
     "LogSoftmax",
@@ -174,6 +183,8 @@ __all__ = [
     "PixelUnshuffle",
     "Pow",
     "Quantize",
+    "QuantizedConv",
+    "QuantizedDense",
     "RMSNorm",
     "Random",
     "ReLU",
@@ -209,6 +220,7 @@ __all__ = [
     "Windows",
     "configure",
     "set_seed",
+    "with_integer_weights",
 ]
 
 keep_pickles(__name__, FORMER_MODULES)
