@@ -30,8 +30,12 @@ X86 = {
     "sse2": ["-mcpu=baseline"],
     "avx2": ["-mcpu=x86_64_v3"],
     "avx512": ["-mcpu=x86_64_v4", "-mprefer-vector-width=512"],
+    "avx512vnni": ["-mcpu=x86_64_v4+avx512vnni", "-mprefer-vector-width=512"],
 }
-ARM = {"neon": ["-mcpu=baseline", "-mno-outline-atomics"]}
+ARM = {
+    "neon": ["-mcpu=baseline", "-mno-outline-atomics"],
+    "neondot": ["-mcpu=baseline+dotprod", "-mno-outline-atomics"],
+}
 # The default processor has features that Node 20 and older browsers lack.
 WASM = {"wasm": ["-mcpu=mvp+simd128+mutable_globals+sign_ext"]}
 

@@ -87,7 +87,7 @@ EXPORT void planer_assist(team *t, int index) { assist(t, index); }
 
 static bool has_all(unsigned found, unsigned wanted) { return (found & wanted) == wanted; }
 
-/* The x86-64 level that the processor and the system support: 1, 3 (AVX2) or 4 (AVX-512). */
+/* The x86-64 level of the processor and the system: 1, 3 (AVX2), 4 (AVX-512) or 5 (its VNNI). */
 EXPORT int planer_x86_level(void) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
     unsigned a, b, c, d, saved;
@@ -97,6 +97,7 @@ EXPORT int planer_x86_level(void) {
     if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 1;
     if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 1;
     unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
-    return has_all(saved, SAVES_ZMM) && has_all(b, avx512) ? 4 : 3;
+    if (!has_all(saved, SAVES_ZMM) || !has_all(b, avx512)) return 3;
+    return has_all(c, bit_AVX512VNNI) ? 5 : 4;
 }
 #endif

@@ -6,7 +6,7 @@ __all__ = ["instruction_set"]
 
 
 def instruction_set() -> str:
-    """The build that runs here: "sse2", "avx2", "avx512", "neon" or "wasm".
+    """The build in use: "sse2", "avx2", "avx512", "avx512vnni", "neon", "neondot" or "wasm".
 
     It raises a PluginError if there is none for this system.
     """

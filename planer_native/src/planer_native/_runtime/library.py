@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from planer_native._runtime.records import LAYOUT
 
 _FOLDER = Path(__file__).parent.parent / "_libraries"
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
-_X86_LEVELS = {"sse2": 1, "avx2": 3, "avx512": 4}
+_X86_LEVELS = {"sse2": 1, "avx2": 3, "avx512": 4, "avx512vnni": 5}
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 
 
@@ -42,13 +43,19 @@ class Library:
         return function
 
 
+def _has_arm_dot() -> bool:
+    """Only the system knows, and NumPy has asked it."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return bool(features.get("ASIMDDP"))
+
+
 def usable_builds() -> list[Path]:
     """The installed libraries that this processor can run, with the fastest last."""
     found = {path.stem: path for path in _FOLDER.glob(f"*{_SUFFIX}")}
     if "sse2" not in found:
-        return list(found.values())
+        return [found[name] for name in sorted(found) if name != "neondot" or _has_arm_dot()]
     level = Library(found["sse2"]).function("x86_level", _INT)()
-    return [found[name] for name, needs in _X86_LEVELS.items() if needs <= level]
+    return [found[name] for name, needs in _X86_LEVELS.items() if needs <= level and name in found]
 
 
 @functools.cache
