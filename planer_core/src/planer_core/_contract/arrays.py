@@ -47,7 +47,7 @@ discover: Callable[[Any], Backend | None] = lambda array: None  # noqa: E731
 
 def is_sequence(array: Any) -> bool:
     """A sequence of arrays flows as a 0-d object array on the host, which holds a tuple."""
-    return isinstance(array, np.ndarray) and array.dtype == object
+    return isinstance(array, np.ndarray) and array.dtype.kind == "O"
 
 
 def namespace(x: Any) -> Any:
@@ -60,6 +60,8 @@ def owner(arrays: Iterable[Any]) -> Backend | None:
     """The backend of the device arrays among these; None if all are on the host."""
     found = None
     for array in arrays:
+        if type(array) is np.ndarray:
+            continue
         backend = BY_ARRAY_TYPE.get(type(array))
         if backend is None and not isinstance(array, _HOST_TYPES):
             backend = discover(array)
@@ -80,10 +82,27 @@ def forget_device_copies(arrays: Iterable[Array]) -> None:
         _device_copies.get([array], dict).clear()
 
 
-def unshared(array: Array, others: Iterable[Array]) -> Array:
-    """A host array that is writable and overlaps none of the others: a copy only if needed."""
-    if array.flags.writeable and not any(
-        isinstance(other, np.ndarray) and np.may_share_memory(array, other) for other in others
-    ):
-        return array
-    return array.copy()
+def unshared(arrays: Iterable[Array], others: Iterable[Array]) -> list[Array]:
+    """Writable host arrays that overlap neither each other nor `others`: copies only if needed."""
+    # By the array that owns their memory, or under 0 if none does. A decoder has sixty of each.
+    seen: dict[int, list[Array]] = {0: []}
+    for other in others:
+        if isinstance(other, np.ndarray):
+            seen.setdefault(_memory_of(other), []).append(other)
+    found = []
+    for array in arrays:
+        kin = seen.setdefault(memory := _memory_of(array), [])
+        rivals = kin + seen[0] if memory else [x for group in seen.values() for x in group]
+        if not array.flags.writeable or (
+            rivals and any(np.may_share_memory(array, rival) for rival in rivals)
+        ):
+            array = array.copy()
+        else:
+            kin.append(array)
+        found.append(array)
+    return found
+
+
+def _memory_of(array: Array) -> int:
+    base = array if array.base is None else array.base
+    return id(base) if type(base) is np.ndarray and base.flags.owndata else 0

@@ -22,6 +22,8 @@ from planer_core._contract.trees import contains, leaves, map_leaves, named_leav
 from planer_core._contract.weights import checked_weight, from_values, frozen, stored_size
 
 _L = TypeVar("_L", bound="Layer")
+LAST_EDIT = [object()]
+"""Holds a new object after each edit of any layer, so that most calls need not look at theirs."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ def parameter(*shape: int | Sequence[int], dtype: Any = "float32") -> Array:
     return _Declaration(np.broadcast_to(np.zeros((), dtype), tuple(map(int, sizes))))
 
 
-class Recorder(ABC):
+class Recorder:  # no ABC, since each call asks `isinstance` of each input
     """A stand-in for an array, which notes the layers applied to it."""
 
-    @abstractmethod
-    def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any: ...
+    def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any:
+        raise NotImplementedError
 
 
 class Layer(PickledByPublicName, ABC):
@@ -111,7 +113,7 @@ class Layer(PickledByPublicName, ABC):
         elif name in self._parameters:
             value = checked_weight(value, state[name], f"{type(self).__name__}.{name}")
         if isinstance(value, np.ndarray) or not name.startswith("_"):
-            state["_revision"] = self._revision + 1
+            state["_revision"], LAST_EDIT[0] = self._revision + 1, object()
         super().__setattr__(name, value)
 
     def __copy__(self: _L) -> _L:
@@ -225,7 +227,7 @@ class Layer(PickledByPublicName, ABC):
         except Exception as error:
             raise failure(self, "", [np.shape(item) for item in inputs], error) from error
         # The caller may write to the result, which must not reach the input.
-        return map_leaves(result, np.ndarray, lambda y: unshared(y, inputs))
+        return map_leaves(result, np.ndarray, lambda y: unshared([y], inputs)[0])
 
     def __repr__(self) -> str:
         try:
@@ -321,6 +323,7 @@ def _keeping_its_slice(load: Callable[..., int]) -> Callable[..., int]:
                 f"it took, and returned {count!r}"
             )
         vars(self).update(_consumed=buf[:count], _revision=self._revision + 1)
+        LAST_EDIT[0] = object()
         forget_device_copies(leaves(vars(self), np.ndarray))  # `load` may have written in place
         return int(count)
 
@@ -345,16 +348,25 @@ def held_sizes(layer: Layer) -> list[Size]:
     return [size for item in held for size in ([item] if type(item) is Size else held_sizes(item))]
 
 
-def with_sizes(layer: Layer, plain: Callable[[Size], Any]) -> Layer:
-    """The layer, or a twin with `plain(size)` in place of each symbolic size."""
-    if not held_sizes(layer):
+def sized_attributes(layer: Layer) -> dict[str, Any]:
+    """Those that hold symbolic sizes."""
+    return {
+        name: held
+        for name, held in (vars(layer).items() if layer.symbolic_sizes else ())
+        if any(type(item) is Size or held_sizes(item) for item in leaves(held, (Size, Layer)))
+    }
+
+
+def with_sizes(layer: Layer, plain: Callable[[Size], Any], sized: Any = None) -> Layer:
+    """The layer, or a twin with `plain(size)` in place of each size in its `sized` attributes."""
+    if not (sized := sized or sized_attributes(layer)):
         return layer
 
     def change(item: Any) -> Any:
         return plain(item) if type(item) is Size else with_sizes(item, plain)
 
-    twin = copy.copy(layer)
-    vars(twin).update(map_leaves(vars(layer), (Size, Layer), change))
+    twin = layer.__copy__()
+    vars(twin).update(map_leaves(sized, (Size, Layer), change))
     return twin
 
 

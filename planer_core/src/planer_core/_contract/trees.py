@@ -19,14 +19,14 @@ def map_leaves(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of the tree with each instance of `kind` changed. Named tuples keep their class."""
     if isinstance(tree, kind):
         return change(tree)
+    if not isinstance(tree, (tuple, list, dict, slice)):
+        return tree
     if isinstance(tree, dict):
         return {key: map_leaves(item, kind, change) for key, item in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        items = [map_leaves(item, kind, change) for item in tree]
-        return getattr(tree, "_make", tuple)(items) if isinstance(tree, tuple) else items
     if isinstance(tree, slice):
         return slice(*map_leaves([tree.start, tree.stop, tree.step], kind, change))
-    return tree
+    items = [change(x) if isinstance(x, kind) else map_leaves(x, kind, change) for x in tree]
+    return getattr(tree, "_make", tuple)(items) if isinstance(tree, tuple) else items
 
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -184,8 +184,9 @@ class Net(PickledByPublicName):
         """Run the graph on inputs by position or by name. A net built by hand replaces this."""
         executor = self._built()
         ordered = in_order(executor.graph, inputs, options)
-        if any(isinstance(item, Recorder) for item in ordered):
-            return basic_graphs().replay(executor.graph, ordered)
+        for item in ordered:
+            if isinstance(item, Recorder):
+                return basic_graphs().replay(executor.graph, ordered)
         try:
             return map_leaves(executor.run(ordered), np.ndarray, _as_returned)
         except LayerError as error:
@@ -325,7 +326,7 @@ def read_net(source: Any, weights: Any = None, **options: Any) -> Net:
 
 def _as_returned(result: Array) -> Any:
     """A sequence becomes a list of arrays that are the caller's own, and an absent value None."""
-    if not is_sequence(result):
+    if result.ndim or not is_sequence(result):
         return result
     return None if result[()] is None else [np.array(to_host(item)) for item in result[()]]
 

@@ -27,9 +27,9 @@ def optimizers_off(*names: str) -> tuple[str, ...]:
     return previous
 
 
-def switched_off() -> frozenset[str]:
-    listed = os.environ.get("PLANER_OPTIMIZERS_OFF", "").replace(",", " ")
-    return frozenset((*_off, *listed.split()))
+def switched_off(failed: frozenset[str] = frozenset()) -> frozenset[str]:
+    listed = os.environ.get("PLANER_OPTIMIZERS_OFF")
+    return failed.union(_off, listed.replace(",", " ").split() if listed else ())
 
 
 def explain(reason: str) -> None:

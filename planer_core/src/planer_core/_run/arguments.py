@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from planer_core._contract.errors import InputError, did_you_mean
 from planer_core._contract.graph import Graph, Value
 from planer_core._contract.layer import Recorder
@@ -29,6 +31,10 @@ def in_order(graph: Graph, inputs: tuple[Any, ...], named: Mapping[str, Any]) ->
     a value that the net holds fixed is its `repr`.
     """
     layout, errors = graph.meta.get("arguments"), []
+    if not named and len(inputs) == len(graph.inputs) and {*map(type, inputs)} == {np.ndarray}:
+        places = [*layout.values()] if isinstance(layout, dict) else []
+        if len(places) < len(inputs) or places == [*range(len(inputs))]:
+            return list(inputs)
     if isinstance(layout, dict):
         # A mapping is all the arguments by name, or else the first of them.
         as_first = inputs or ({**named},), named if inputs else {}

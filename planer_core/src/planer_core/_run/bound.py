@@ -12,7 +12,7 @@ from planer_core._contract.cache import cached_property
 from planer_core._contract.errors import printable
 from planer_core._contract.graph import Graph, Node, Value
 from planer_core._contract.guards import Binding, Guards
-from planer_core._contract.layer import Layer, held_sizes
+from planer_core._contract.layer import Layer, held_sizes, sized_attributes, with_sizes
 from planer_core._contract.sizes import Size, is_symbolic
 from planer_core._run.plan import Plan, bound_graph
 from planer_core._run.specializing import specialize
@@ -69,20 +69,24 @@ class _Steps(Plan):
     def __init__(self, graph: Graph, backend: Backend | None) -> None:
         super().__init__(graph, backend)
         self.sizes: list[Size] = []
-        self._unbound: list[int] = []
+        self._unbound: dict[int, dict[str, Any]] = {}  # no attributes, if the layer binds itself
         for index, node in enumerate(graph.nodes):
             assert node.layer is not None
-            binds_itself = node.layer.symbolic_sizes and type(node.layer).bound is not Layer.bound
-            self.sizes += (sizes := [] if binds_itself else held_sizes(node.layer))
-            self._unbound += [index] * bool(sizes or binds_itself)
+            if node.layer.symbolic_sizes and type(node.layer).bound is not Layer.bound:
+                self._unbound[index] = {}
+            elif sizes := held_sizes(node.layer):
+                self.sizes += sizes
+                self._unbound[index] = sized_attributes(node.layer)
 
     def bound(self, binding: Binding) -> BoundPlan:
         plan = object.__new__(BoundPlan)
         vars(plan).update(vars(self), _steps=self._steps.copy(), _binding=binding)
         del plan.graph
-        for index in self._unbound:
+        for index, sized in self._unbound.items():
             node, _, *places = self._steps[index]
-            plan._steps[index] = node, self._forward(node, node.layer.bound(binding)), *places
+            twin = with_sizes(node.layer, binding.value, sized) if sized else None
+            forward = self._forward(node, twin or node.layer.bound(binding))
+            plan._steps[index] = node, forward, *places
         return plan
 
 

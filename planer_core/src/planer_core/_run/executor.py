@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Value, nested_nodes
-from planer_core._contract.layer import Layer
+from planer_core._contract.layer import LAST_EDIT, Layer
 from planer_core._contract.pickling import by_public_name
 from planer_core._contract.shapes import Shape
 from planer_core._contract.trees import map_leaves
@@ -21,6 +22,8 @@ from planer_core._run.inputs import prepare
 from planer_core._run.plan import Plan
 from planer_core._run.planning import Options, Planner
 
+_options = functools.lru_cache(maxsize=16)(Options)
+
 
 class Executor:
     """Runs a graph, and plans it again when its layers or the plugins have changed."""
@@ -28,18 +31,20 @@ class Executor:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._layers: list[Layer] = [node.layer for node in nested_nodes(graph) if node.layer]
-        self._planned: tuple[int, object, Planner] | None = None
+        self._planned: tuple[object, object, int, Planner] | None = None
         self._failed: frozenset[str] = frozenset()  # optimizers whose layers raised
 
     def __reduce__(self) -> tuple[Any, ...]:
         return by_public_name(Executor), (self.graph,)
 
     def _planner(self) -> Planner:
-        revision, plugins = sum(layer._revision for layer in self._layers), registry().plugins
-        planned = self._planned
-        if planned is None or planned[0] != revision or planned[1] is not plugins:
-            self._planned = planned = revision, plugins, Planner(self.graph)
-        return planned[2]
+        edit, plugins, planned = LAST_EDIT[0], registry().plugins, self._planned
+        if planned is None or planned[0] is not edit or planned[1] is not plugins:
+            revision = sum([layer._revision for layer in self._layers])
+            holds = planned is not None and planned[1] is plugins and planned[2] == revision
+            planner = planned[3] if planned and holds else Planner(self.graph)
+            self._planned = planned = edit, plugins, revision, planner
+        return planned[3]
 
     def plan(
         self, shapes: Sequence[Shape], backend: Backend | None, profiling: bool = False
@@ -51,7 +56,7 @@ class Executor:
         return self.plan_for(inputs, backend, profiling)
 
     def plan_for(self, arrays: Sequence[Any], backend: Backend | None, profiling: bool) -> Plan:
-        options = Options(backend, switched_off() | self._failed, profiling)
+        options = _options(backend, switched_off(self._failed), profiling)
         return self._planner().plan(arrays, options)
 
     def run(self, inputs: Sequence[Any]) -> Any:

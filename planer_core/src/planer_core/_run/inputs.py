@@ -1,5 +1,6 @@
 """Takes arrays as people pass them, and says what is wrong with those that cannot work."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,20 @@ from planer_core._contract.errors import InputError, describe
 from planer_core._contract.graph import Value
 from planer_core._contract.shapes import shape_problem
 
+_shape_problem = functools.lru_cache(maxsize=256)(shape_problem)
+
 
 def prepare(given: Any, spec: Value) -> Array:
     """`given` as an array of the input's type, on the device where it was. It is never changed."""
-    if spec.dtype == object:
+    wanted = np.dtype(np.float32) if spec.dtype is None else spec.dtype
+    if wanted.kind == "O":
         return _sequence(given, spec.name)
-    on_host = owner((given,)) is None
-    array = host_array(given, spec.name) if on_host else given
+    is_array = type(given) is np.ndarray or owner((given,))
+    array = given if is_array else host_array(given, spec.name)
     if array.dtype.kind not in "biuf":
         raise InputError(f"input {spec.name!r} must hold real numbers, and holds {array.dtype}")
-    if spec.shape is not None and (problem := shape_problem(spec.shape, tuple(array.shape))):
+    if spec.shape is not None and (problem := _shape_problem((*spec.shape,), (*array.shape,))):
         raise InputError(f"input {spec.name!r}: {problem}")
-    wanted = spec.dtype or np.dtype(np.float32)
     if array.dtype == wanted:
         return array
     with np.errstate(all="ignore"):

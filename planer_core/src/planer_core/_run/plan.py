@@ -29,6 +29,7 @@ class Plan:
 
     def __init__(self, graph: Graph, backend: Backend | None = None) -> None:
         self.graph, self.backend, self._outputs = graph, backend, graph.outputs
+        self._returned = graph.results
         touched = [value for node in graph.nodes for value in (*node.inputs, *node.outputs)]
         values = dict.fromkeys([*graph.inputs, *touched, *graph.results])
         self._positions = {value: position for position, value in enumerate(values)}
@@ -89,20 +90,26 @@ class Plan:
 
     def run(self, inputs: Sequence[Array], after: _After = None) -> Any:
         """The graph's outputs. `after` is called with each node when it has run."""
-        plan, arrays, handed_out = self, inputs, list(inputs)
-        while True:
-            table = plan._table.copy()
-            _store(table, plan._inputs, arrays)
-            del arrays  # so that each is freed after its last use
-            with np.errstate(all="ignore"):
+        plan, arrays = self, inputs
+        with np.errstate(all="ignore"):
+            while True:
+                table = plan._table.copy()
+                _store(table, plan._inputs, arrays)
+                del arrays  # so that each is freed after its last use
                 plan._computed(table, after)
-            if plan._following is None:
-                break
-            arrays = [table[position] for position in plan._results]
-            plan = plan._following(arrays)
-        return map_leaves(
-            plan._outputs, Value, lambda v: plan._own(v, table[plan._positions[v]], handed_out)
-        )
+                arrays = [table[position] for position in plan._results]
+                if plan._following is None:
+                    break
+                plan = plan._following(arrays)
+        # The caller may keep and change the results.
+        if plan.backend is None:
+            results = unshared(map(_row_major, plan._returned, arrays), inputs)
+        else:
+            results = [x.copy() for x in map(plan._on_device, plan._returned, arrays)]
+        if type(plan._outputs) is tuple and plan._outputs == plan._returned:
+            return tuple(results)
+        remaining = iter(results)
+        return map_leaves(plan._outputs, Value, lambda _: next(remaining))
 
     def _computed(self, table: list[Any], after: _After) -> list[Any]:
         nodes = iter(self._nodes if after else ())
@@ -129,14 +136,9 @@ class Plan:
                 after(next(nodes))
         return table
 
-    def _own(self, value: Value, array: Array, others: list[Array]) -> Array:
-        """A result that the caller may keep and change."""
-        if self.backend is not None:
-            return self._on_device(value, array).copy()
-        if value.constant is not None:
-            return np.array(array, order="C")
-        others.append(unshared(np.asarray(array, order="C"), others))
-        return others[-1]
+
+def _row_major(value: Value, array: Array) -> Array:
+    return np.asarray(array, order="C") if value.constant is None else np.array(array, order="C")
 
 
 def bound_graph(graph: Graph, binding: Binding, given: Mapping[Value, Value] = {}) -> Graph:

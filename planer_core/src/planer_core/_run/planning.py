@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -96,8 +95,10 @@ class _Stages:
         while True:
             kinds, numbers = segment.sizes(arrays)
             given = numbers, segment, arrays, kinds[0], options
-            with suppress(Unread):
+            try:
                 return segment.variants.get((options, kinds), numbers, self._new_template, *given)
+            except Unread:
+                continue
 
     def _new_template(self, numbers: Sequence[int], *given: Any) -> Template[Plan]:
         guards = Guards(numbers)

@@ -40,13 +40,17 @@ class Segment:
 
     def sizes(self, arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...], tuple[int, ...]]:
         """What a plan must be made for exactly, and the variables that it may be bound to."""
-        shapes = [array.shape for array in arrays]
-        numbers = list(itertools.chain(*shapes))
-        read = [n for n in self._read if _is_readable(arrays[n])]
-        for position in read:
-            numbers += (arrays[position].ravel().tolist() + [0] * _MOST_READ)[:_MOST_READ]
-        kinds = [(type(array), array.dtype) for array in arrays]
-        return (tuple(read), *map(len, shapes), *kinds), tuple(numbers)
+        kinds: list[Hashable] = []
+        numbers: list[int] = []
+        for array in arrays:
+            numbers += (shape := array.shape)
+            kinds += type(array), array.dtype, len(shape)
+        read: tuple[int, ...] = ()
+        for position in self._read:
+            if _is_readable(array := arrays[position]):
+                read += (position,)
+                numbers += array.ravel().tolist() + [0] * (_MOST_READ - array.size)
+        return (read, *kinds), tuple(numbers)
 
     def specialize(
         self, arrays: Sequence[Any], read: Sequence[int], guards: Guards, is_plain: bool

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
 from abc import abstractmethod
@@ -53,7 +52,7 @@ class CompiledRun(Layer):
         return {}
 
     def bound(self, binding: Binding) -> Layer:
-        twin = copy.copy(self)
+        twin = self.__copy__()
         vars(twin)["_binding"] = binding
         return twin
 
@@ -62,14 +61,15 @@ class CompiledRun(Layer):
             value.shape, value.dtype = self._binding(own.shape), own.dtype
 
     def forward(self, x: Any) -> Any:
-        arrays = [
-            each if type(each) is np.ndarray and each.flags.aligned else np.array(each)
-            for each in (x if type(x) is list else (x,))
-        ]
-        layouts = [each.shape + each.strides for each in arrays]
-        numbers = tuple(itertools.chain(self._binding.numbers, *layouts))
-        key = self._settings(), *map(len, layouts), *[each.dtype for each in arrays]
-        return self._programs.get(key, numbers, self._template, arrays, numbers, key[0])(arrays)
+        arrays, key, numbers = [], [self._settings()], [*self._binding.numbers]
+        for each in x if type(x) is list else (x,):
+            if type(each) is not np.ndarray or not each.flags.aligned:
+                each = np.array(each)
+            arrays.append(each)
+            key += each.dtype, each.ndim
+            numbers += each.shape + each.strides
+        given = self._template, arrays, numbers, key[0]
+        return self._programs.get(tuple(key), tuple(numbers), *given)(arrays)
 
     def _template(
         self, arrays: Sequence[Array], numbers: Sequence[int], settings: Hashable

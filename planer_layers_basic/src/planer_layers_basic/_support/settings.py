@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ def _default_threads() -> int:
 
 
 _process = Settings(_default_threads(), winograd=True)
+_settings = functools.lru_cache(maxsize=16)(Settings)  # quicker than making one for each call
 _own_threads = ContextVar("planer_threads", default=0)
 _may_use_winograd = ContextVar("planer_winograd", default=True)
 
@@ -33,7 +33,7 @@ _may_use_winograd = ContextVar("planer_winograd", default=True)
 def current() -> Settings:
     """The settings in force for the caller. They may differ from one call of a net to the next."""
     threads, winograd = _process
-    return Settings(_own_threads.get() or threads, winograd and _may_use_winograd.get())
+    return _settings(_own_threads.get() or threads, winograd and _may_use_winograd.get())
 
 
 def forbid_winograd() -> None:
@@ -62,14 +62,17 @@ def configure(*, threads: int | None = None, winograd: bool | None = None) -> di
     return previous._asdict()
 
 
-@contextlib.contextmanager
-def use_threads(threads: int) -> Iterator[None]:
+class use_threads:
     """Compute on this many threads within the block, or with 0 on as many as `configure` says.
 
     Other threads and other asyncio tasks keep their own count.
     """
-    token = _own_threads.set(_checked(threads))
-    try:
-        yield
-    finally:
-        _own_threads.reset(token)
+
+    def __init__(self, threads: int) -> None:
+        self._threads = _checked(threads)
+
+    def __enter__(self) -> None:
+        self._token = _own_threads.set(self._threads)
+
+    def __exit__(self, *error: object) -> None:
+        _own_threads.reset(self._token)

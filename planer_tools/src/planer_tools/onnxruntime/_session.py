@@ -7,12 +7,13 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any, Literal
 
 from planer_core import Array, InputError, LayerError, Net, PlanerError, Value, read_net
 from planer_layers_basic.graphs import signature
+from planer_layers_basic.settings import use_threads
 from planer_tools.onnxruntime._binding import IOBinding, OrtValue
 from planer_tools.onnxruntime._description import ModelMetadata, NodeArg, metadata, node_arg
 from planer_tools.onnxruntime._options import SessionOptions
@@ -77,6 +78,15 @@ class InferenceSession:
     def _output_names(self) -> list[str]:
         return [name for name, _ in _by_name(self._output_tree, self._output_tree)]
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: self._output_names.index(name) for name in self._output_names}
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        tree = self._output_tree
+        return isinstance(tree, (tuple, list)) and all(isinstance(item, Value) for item in tree)
+
     def _described(self, side: Literal["inputs", "outputs"], names: list[str]) -> list[NodeArg]:
         entries, sizes = signature(self.net.graph, side), self.get_session_options()._sizes
         return [node_arg(name, entry, sizes) for name, entry in zip(names, entries, strict=True)]
@@ -135,31 +145,25 @@ class InferenceSession:
     ) -> list[Array]:
         """The named outputs, or all of them for None, from a dict of inputs by name."""
         inputs, outputs = self._input_names, self._output_names
-        if not isinstance(input_feed, Mapping):
+        if not isinstance(input_feed, (dict, Mapping)):  # the first is quicker to tell
             raise InputError(f"input_feed must be a dict with the keys {inputs}")
         if input_feed.keys() != set(inputs):
             raise InputError(f"the model's inputs are {inputs}, and {list(input_feed)} were given")
         if isinstance(output_names, str):
             raise InputError(f"output_names must be a list, such as [{output_names!r}], or None")
         wanted = [] if output_names is None else list(output_names)
-        if unknown := [name for name in wanted if name not in outputs]:
-            raise InputError(f"the model has no output {unknown[0]!r}: it has {outputs}")
+        for name in wanted:
+            if not (isinstance(name, str) and name in self._places):
+                raise InputError(f"the model has no output {name!r}: it has {outputs}")
         if getattr(run_options, "terminate", False):
             raise PlanerError("the run did not start, since its options have `terminate` set")
         try:
-            with self._own_threads():
-                tree = self.net(*(input_feed[name] for name in inputs))
+            with use_threads(self._threads) if self._threads else nullcontext():
+                tree = self.net(*map(input_feed.__getitem__, inputs))
         except LayerError as error:
             raise _RunError(*error.args) from error
-        results = [result for _, result in _by_name(self._output_tree, tree)]
-        return [results[outputs.index(name)] for name in wanted] if wanted else results
-
-    def _own_threads(self) -> AbstractContextManager[Any]:
-        if not self._threads:
-            return nullcontext()
-        from planer_layers_basic.settings import use_threads
-
-        return use_threads(self._threads)
+        results = list(tree) if self._is_flat else [y for _, y in _by_name(self._output_tree, tree)]
+        return [results[self._places[name]] for name in wanted] if wanted else results
 
     def run_async(
         self,
