@@ -5,6 +5,7 @@ import pickle
 import platform
 import runpy
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -18,6 +19,11 @@ THOROUGH = bool(os.environ.get("PLANER_TEST_THOROUGH"))  # as in `make check-nat
 SEEDS = "100" if THOROUGH else "4"
 on_linux_x86 = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="compiles for x86-64 Linux"
+)
+needs_runtimes = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc's runtimes")
+UNDEFINED = (
+    "alignment,array-bounds,bool,builtin,float-cast-overflow,integer-divide-by-zero,null,"
+    "pointer-overflow,shift-base,shift-exponent,signed-integer-overflow,unreachable,vla-bound"
 )
 pytestmark = pytest.mark.slow
 
@@ -42,22 +48,74 @@ def test_the_vectors_and_tiles_of_avx512_on_this_processor(tmp_path):
     check_cases(tmp_path / "wide.so")
 
 
-@on_linux_x86
-@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize("shapes", ["AVX2", "AVX512", "NEON"] if THOROUGH else ["AVX2"])
-def test_under_sanitizers(shapes, tmp_path):
+def sanitized(folder, checks, runtimes, name, *flags):
+    """The variables for a build that the wheels' compiler instruments, with gcc's runtimes."""
+    pytest.importorskip("ziglang")
+    build = runpy.run_path(str(SOURCES.parent / "hatch_build.py"))
     run(
-        *("gcc", "-std=c11", "-g", "-Wall", "-Wextra", "-Wno-psabi", "-Werror", "-shared", "-fPIC"),
-        *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-math-errno"),
-        *(f"-DSHAPES_OF={shapes}", f"-I{SOURCES}", *SOURCES.glob("*/*.c"), "-o", "checked.so"),
-        cwd=tmp_path,
+        *(*build["ZIG"], "cc", "-target", build["SYSTEMS"]["linux-x86_64"].target, "-shared"),
+        *(flag for flag in build["FLAGS"] if flag not in ("-s", "-O2", "-ffreestanding")),
+        *(*build["X86"][name], *flags, "-O0", "-g", "-Wno-psabi", "-Werror", f"-I{SOURCES}"),
+        # Asked directly, Zig would link its own runtimes, and it has none for addresses.
+        *("-fno-sanitize=undefined", "-Xclang", f"-fsanitize={checks}"),
+        *(*SOURCES.glob("*/*.c"), ROOT / "tests/support/native/canaries.c", "-o", "checked.so"),
+        cwd=folder,
     )
-    runtime = run("gcc", "-print-file-name=libasan.so", cwd=tmp_path).strip()
-    variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    check_cases(tmp_path / "checked.so", "--apart", **variables)
+    paths = [run("gcc", f"-print-file-name=lib{each}.so", cwd=folder).strip() for each in runtimes]
+    return os.environ | {
+        "PLANER_NATIVE_BUILD": str(folder / "checked.so"),
+        "LD_PRELOAD": " ".join(paths),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "TSAN_OPTIONS": "halt_on_error=1",
+        "OPENBLAS_NUM_THREADS": "1",  # whose threads meet in ways that no sanitizer sees
+    }
+
+
+def report_on(fault, variables):
+    script = (
+        "import ctypes, os, threading, numpy as np\n"
+        "c = ctypes.CDLL(os.environ['PLANER_NATIVE_BUILD'])\n"
+    )
+    command = sys.executable, "-c", script + fault
+    return subprocess.run(command, env=variables, capture_output=True, text=True).stderr
+
+
+def check_module(name, argument, variables):
+    command = sys.executable, "-m", f"support.{name}", argument
+    assert "cases passed" in run(*command, cwd=ROOT / "tests", env=variables)
+
+
+def sanitized_builds():
+    if not THOROUGH:
+        return [pytest.param(library().name, [], id=library().name)]
+    own = [pytest.param(build.stem, [], id=build.stem) for build in usable_builds()]
+    return [*own, *(pytest.param("sse2", [f"-DSHAPES_OF={s}"], id=s) for s in ("AVX512", "NEON"))]
+
+
+@on_linux_x86
+@needs_runtimes
+@pytest.mark.parametrize(("name", "flags"), sanitized_builds())
+def test_addresses_and_undefined_behaviour(name, flags, tmp_path):
+    variables = sanitized(tmp_path, f"address,{UNDEFINED}", ["asan", "ubsan"], name, *flags)
+    fault = "x = np.ones(3, 'f'); c.read_a_masked_lane(x.ctypes)"
+    assert "heap-buffer-overflow" in report_on(fault, variables)
+    check_cases(variables["PLANER_NATIVE_BUILD"], "--apart", **variables)
     # A wrong guard would show as a write out of bounds.
     cases = [many_sizes.case(seed, count=4) for seed in range(2 * int(SEEDS))]
     (tmp_path / "cases").write_bytes(pickle.dumps(cases))
-    variables |= os.environ | {"PLANER_NATIVE_BUILD": str(tmp_path / "checked.so")}
-    command = sys.executable, "-m", "support.models.many_sizes", tmp_path / "cases"
-    assert "cases passed" in run(*command, cwd=ROOT / "tests", env=variables)
+    check_module("models.many_sizes", tmp_path / "cases", variables)
+
+
+@on_linux_x86
+@needs_runtimes
+def test_the_team_has_no_races(tmp_path):
+    # ThreadSanitizer does not watch vectors of more than 16 bytes.
+    variables = sanitized(tmp_path, "thread", ["tsan"], "sse2")
+    fault = (
+        "x = np.ones(4, 'f').ctypes\n"
+        "def write(): [c.write_a_vector(x) for _ in range(100_000)]\n"
+        "threading.Thread(target=write).start(); write()"
+    )
+    assert "data race" in report_on(fault, variables)
+    check_cases(variables["PLANER_NATIVE_BUILD"], **variables)
+    check_module("native.races", SEEDS, variables)

@@ -50,9 +50,11 @@ def check(net, shapes):
 
 
 if __name__ == "__main__":
+    from support.engines import in_c
     from support.native.sanitizing import keep_buffers_apart
 
     keep_buffers_apart()
-    print(
-        sum(check(*each) for each in pickle.loads(Path(sys.argv[1]).read_bytes())), "cases passed"
-    )
+    with in_c() as calls:
+        worked = sum(check(*each) for each in pickle.loads(Path(sys.argv[1]).read_bytes()))
+    assert calls.called, "nothing ran in C"
+    print(worked, "cases passed")

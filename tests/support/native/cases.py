@@ -350,10 +350,22 @@ def shuffles(c):
     c.add(basic.Permute(c.rng.permutation(6).tolist()), x)
 
 
+def other_types(c):
+    dtype = np.dtype(c.pick("int8", "bool", "int16", "int32", "int64"))
+    shape = (*c.several(2, 1, 2, 3), *c.several(2, 1, 5, 33, 70))
+    whole = c.rng.integers(-3, 100, (2, *shape)).astype(dtype)
+    parts = c.given(whole[0]), c.given(c.pick(whole[1], np.asfortranarray(whole[1])))
+    x = c.add(basic.Concatenate(c.pick(0, 1, 3)), *parts)
+    x = c.add(basic.Flip([c.pick(0, 3)]), c.add(basic.Permute(c.rng.permutation(4).tolist()), x))
+    c.add(basic.Reshape([-1]), x)
+    for node in c.nodes:
+        node.outputs[0].dtype = dtype
+
+
 KINDS = [
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
-    *(recurrent, outer_operator, rearranging, shuffles),
+    *(recurrent, outer_operator, rearranging, shuffles, other_types),
 ]
 
 
@@ -377,7 +389,8 @@ def check(kind, seed):
             assert calls.called, "it fell back on NumPy"
     for expected, found, threaded in zip(Plan(graph).run(wide), *results, strict=True):
         where = f"{kind.__name__}, seed {seed}:\n{graph}"
-        assert found.shape == expected.shape and found.dtype == np.float32, where
+        dtype = np.float32 if expected.dtype.kind == "f" else expected.dtype
+        assert found.shape == expected.shape and found.dtype == dtype, where
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
         np.testing.assert_allclose(found, expected, 0, 1e-4 * largest, err_msg=where)
         assert found.tobytes() == threaded.tobytes(), where

@@ -153,8 +153,8 @@ def _convolve(
     if _is_depthwise(fused.layer):
         builder.emit(records.depthwise(**common))
         return
-    strides = {"x_group_stride": depth, "y_group_stride": columns}
-    builder.emit(records.product(depth=depth, columns=columns, groups=groups, **strides, **common))
+    common |= {"x_group_stride": depth, "y_group_stride": columns}
+    builder.emit(records.product(depth=depth, columns=columns, groups=groups, **common))
 
 
 class _Phase(NamedTuple):
