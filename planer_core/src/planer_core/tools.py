@@ -19,7 +19,7 @@ from planer_core._contract.graph import CONVERTING, Names, inner_graphs, nested_
 from planer_core._contract.layer import Recorder, apply, has_own_load, stored_weights
 from planer_core._contract.pattern import pattern_ops, pattern_size, unhandled_arguments
 from planer_core._contract.shapes import shape_problem
-from planer_core._contract.weights import frozen
+from planer_core._contract.weights import HALVES, LARGE, as_float32, as_halves, frozen
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
 from planer_core._files.replacing import replacing

@@ -5,8 +5,10 @@ from planer_layers_basic._engine.programs import CompiledRun, Program
 from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
 from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
+from planer_layers_basic._support.stored import Blocks, is_narrow
 
 __all__ = [
+    "Blocks",
     "CompiledRun",
     "Order",
     "Program",
@@ -14,6 +16,7 @@ __all__ = [
     "View",
     "assign_slots",
     "dense_strides",
+    "is_narrow",
     "join_runs",
     "with_additive_masks",
     "with_innermost",

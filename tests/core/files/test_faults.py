@@ -108,7 +108,7 @@ def constant(dtype, shape, values):
 @pytest.mark.parametrize(
     ("keys", "value", "cause"),
     [
-        (["format"], 3, "upgrade planer-core"),
+        (["format"], 4, "upgrade planer-core"),
         (["format"], "1", "'format' entry is malformed"),
         (["extra"], 0, "'extra' is unknown"),
         (["layers", 1, 1], "leaky_relu", "did you mean 'leakyrelu'"),

@@ -9,9 +9,37 @@ import numpy as np
 from planer_core._contract.arrays import Array
 from planer_core._contract.errors import LayerError
 
+HALVES = {"float16": np.dtype([("float16", "<f2")]), "bfloat16": np.dtype([("bfloat16", "<u2")])}
+"""The types of float32 weights that are held in 16 bits. NumPy refuses to compute with them."""
+LARGE = 1 << 15
+"""Values in a matrix that is worth holding narrowly, and only once."""
+
+
+def as_float32(array: Array) -> Array:
+    """A weight that is held in 16 bits, widened. Any other is returned as it is."""
+    if array.dtype == HALVES["bfloat16"]:
+        return np.left_shift(array["bfloat16"], 16, dtype=np.uint32).view(np.float32)
+    return array["float16"].astype(np.float32) if array.dtype.names else array
+
+
+def as_halves(array: Array) -> Array:
+    """A float32 array in the first of `HALVES` that holds every bit of it, or else as it is."""
+    if array.dtype != np.float32:
+        return array
+    for form, dtype in HALVES.items():
+        for part in array.flat[:: array.size // 61 + 1], array.reshape(-1):  # a sample is quick
+            bits = part.view(np.uint32)
+            with np.errstate(all="ignore"):
+                halves = (part if form == "float16" else bits >> 16).astype(dtype)
+            if not np.array_equal(as_float32(halves).view(np.uint32), bits):
+                break
+        else:
+            return frozen(halves.reshape(array.shape))
+    return array
+
 
 def stored_size(array: Array) -> int:
-    return int(array.size if array.dtype == np.float32 else array.size * array.itemsize)
+    return int(array.size if array.dtype == np.float32 or array.dtype.names else array.nbytes)
 
 
 def to_values(array: Array) -> Array:
@@ -47,4 +75,4 @@ def checked_weight(given: Array, declared: Array, label: str) -> Array:
     array = np.asarray(given)
     if array.shape != declared.shape:
         raise LayerError(f"{label} has shape {declared.shape}, and was given {array.shape}")
-    return frozen(array.astype(declared.dtype, copy=False))
+    return frozen(array.astype(np.float32 if declared.dtype.names else declared.dtype, copy=False))

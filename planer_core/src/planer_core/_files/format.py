@@ -1,4 +1,4 @@
-"""The structure of a document in format 1 or 2. `schema.json` says the same for other readers."""
+"""The structure of a document in format 1 to 3. `schema.json` says the same for other readers."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from planer_core._files.rows import DTYPES, read_flow, read_layer_row
 from planer_core._files.strict_json import GraphName, brief, is_count
 from planer_core._files.vector import read_up_to
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 SEQUENCE = "sequence"  # in place of an input's dtype
 MAX_JSON_BYTES = 1 << 26
 MAX_WEIGHTS = 1 << 34
@@ -102,7 +102,7 @@ def check_document(document: Any) -> None:
             f"it has format {version}, newer than the {NEWEST_FORMAT} that this Planer reads: "
             "upgrade planer-core"
         )
-    is_second = version == 2
+    is_second = version >= 2
     if odd := sorted((document.keys() ^ set(_KEYS)) - set(_OPTIONAL_KEYS if is_second else ())):
         fault = "missing" if odd[0] in _KEYS else "unknown"
         raise ModelError(f"the key {brief(odd[0])} is {fault}")
@@ -111,7 +111,7 @@ def check_document(document: Any) -> None:
     dtypes = (*DTYPES, SEQUENCE) if is_second else DTYPES
     _expect(isinstance(inputs, list) and all(_is_input(item, dtypes) for item in inputs), "inputs")
     decode_outputs(document["outputs"])
-    _check_weights(document["weights"], is_second)
+    _check_weights(document["weights"], version)
     _expect(isinstance(document.get("meta", {}), dict), "meta")
     graphs = document.get("graphs", {})
     _expect(isinstance(graphs, dict) and all(map(_is_graph, graphs.values())), "graphs")
@@ -120,16 +120,17 @@ def check_document(document: Any) -> None:
     _check_extent(document["layers"], document["flow"], graphs)
 
 
-def _check_weights(weights: Any, may_be_bytes: bool) -> None:
+def _check_weights(weights: Any, version: int) -> None:
     _expect(_has_keys(weights, "count", "dtype", "checksum", "layers"), "weights")
-    in_bytes = may_be_bytes and weights["dtype"] == "uint8"
+    in_bytes = version > 1 and weights["dtype"] == "uint8"
+    forms = [[], ["float16"], ["int8"], ["bfloat16"]][: 1 + version if in_bytes else 1]
     _expect(
         is_count(weights["count"])
         and (in_bytes or weights["dtype"] in ("float32", "float16"))
         and isinstance(weights["checksum"], str)
         and re.fullmatch("crc32:[0-9a-f]{8}", weights["checksum"]) is not None
         and isinstance(weights["layers"], dict)
-        and all(_are_spans(spans, in_bytes) for spans in weights["layers"].values()),
+        and all(_are_spans(spans, forms) for spans in weights["layers"].values()),
         "weights",
     )
     if weights["count"] > MAX_WEIGHTS:
@@ -204,8 +205,7 @@ def _is_graph(item: Any) -> bool:
     return isinstance(item["flow"], list) and all(isinstance(name, str) for name in item["inputs"])
 
 
-def _are_spans(item: Any, in_bytes: bool) -> bool:
-    forms = ([], ["float16"], ["int8"]) if in_bytes else ([],)
+def _are_spans(item: Any, forms: list[Any]) -> bool:
     return isinstance(item, list) and all(
         isinstance(span, list) and sum(map(is_count, span[:2])) == 2 and span[2:] in forms
         for span in item

@@ -37,7 +37,7 @@ def save(
     int8: bool,
     check: Callable[[Graph], float | None] | None,
 ) -> float | None:
-    """Write format 1, unless the model has something that only format 2 can hold.
+    """Write the oldest format that holds the model.
 
     `check` first sees the graph that the file would give. Its answer is returned.
     """
@@ -49,7 +49,8 @@ def save(
     has_sequences = any(item["dtype"] == SEQUENCE for item in document["inputs"])
     is_new = document["graphs"] or vector.dtype == np.uint8 or has_sequences
     if is_new or (graph.meta and basic_graphs().needs_meta(graph)):
-        document["format"] = 2
+        spans = document["weights"]["layers"].values()
+        document["format"] = 3 if any("bfloat16" in span for own in spans for span in own) else 2
     else:
         document["meta"] = {}
     text = _render(document).encode(errors="backslashreplace")  # as JSON escapes lone surrogates
@@ -69,8 +70,8 @@ def save(
 
 
 def _read_back(text: bytes, vector: Array) -> Graph:
-    values = vector if vector.dtype == np.uint8 else vector.astype(np.float32)
-    return build_model(strict_json.parse(text)[0], lambda: values).graph
+    vector.flags.writeable = False
+    return build_model(strict_json.parse(text)[0], lambda: vector).graph
 
 
 class _Writer:

@@ -56,12 +56,10 @@ def read_vector(file: IO[bytes], count: int, *dtypes: str) -> Array:
 
 
 def read_weights(file: IO[bytes], declared: Mapping[str, Any]) -> Array:
-    """The weights that a document declares, as a read-only vector of float32 or of bytes."""
+    """The weights that a document declares, as a read-only vector."""
     vector = read_vector(file, declared["count"], declared["dtype"])
     if checksum(vector) != declared["checksum"]:
         raise ModelError("its checksum is wrong: it was altered, or is from another model")
-    vector = vector.astype(np.uint8 if vector.dtype == np.uint8 else np.float32, copy=False)
-    vector.flags.writeable = False
     return vector
 
 

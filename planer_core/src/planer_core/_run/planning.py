@@ -46,6 +46,7 @@ class Planner:
         self._stages = _Stages(graph, is_fused)
         declared = [None if is_fused else value.shape for value in graph.inputs]
         if is_fused or any(all(v.constant is not None for v in n.inputs) for n in graph.nodes):
+            graph = basic_graphs().with_blocks_kept(graph) if self._stages._kernels else graph
             graph = specialize(graph, [None] * len(declared))
             for value, shape in zip(graph.inputs, declared, strict=True):
                 value.shape = shape

@@ -19,6 +19,7 @@ from planer_layers_basic._kernels.runtime.kernel import shared
 from planer_layers_basic._kernels.runtime.places import Place, channels_last
 from planer_layers_basic._kernels.runtime.schedule import Schedule
 from planer_layers_basic._support.settings import Settings
+from planer_layers_basic._support.stored import float_rows, floats
 
 # Work is counted in passes over one value, as when adding a number to it.
 _WORTH_A_THREAD = 300_000
@@ -97,8 +98,9 @@ class Builder:
         kind = projection.PackedProjection if packs else projection.PlainProjection
         kernel = shared(kind, (*x.shape[:-1], filters), depth, steps, self.threads(work, x))
         details = kind, kernel.product, kernel.steps.factor
-        packed = packings.get(arrays, lambda: kernel.pack(weights, scale, bias), details)
-        own = [] if packs else [self.schedule.constant(w.reshape(-1, depth)) for w in weights]
+        wide = map(float_rows, weights if packs else ())
+        packed = packings.get(arrays, lambda: kernel.pack([*wide], scale, bias), details)
+        own = [self.schedule.constant(floats(w).reshape(-1, depth)) for w in weights if not packs]
         y = self.add(kernel, [x, *own, *operands], packed)
         return self.reshaped(y, (*outputs, filters))
 

@@ -48,7 +48,8 @@ def dense(builder: Builder, layer: FusedDense, node: Node) -> Place:
     x = builder.place(node.inputs[0])
     order = x.order(last=len(x.shape) - 1)
     operands = builder.operands(node, order)
-    return builder.project(x.transposed(order), layer.arrays, layer.steps, operands).restored(order)
+    arrays = *layer.stored, layer.scale, layer.bias
+    return builder.project(x.transposed(order), arrays, layer.steps, operands).restored(order)
 
 
 def gate(builder: Builder, layer: FusedGate, node: Node) -> Place:

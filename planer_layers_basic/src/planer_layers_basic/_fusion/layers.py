@@ -28,6 +28,7 @@ from planer_layers_basic._layers.standard import (
 from planer_layers_basic._layers.tensor.arithmetic import Add
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Split
 from planer_layers_basic._support.arrays import cast, listed, mean, narrowed, on_axis, widened
+from planer_layers_basic._support.stored import ReadsAsFloats
 
 _Columns = tuple[tuple[int, int], ...]
 _JOIN = Concatenate(axis=1)
@@ -57,7 +58,12 @@ class Fused(Standard):
 
     def para(self) -> dict[str, Any]:
         arguments = inspect.signature(type(self).__init__).parameters.values()
-        held = [(each, getattr(self, each.name)) for each in arguments if each.name != "self"]
+        state = vars(self)  # which has narrow weights as they are
+        held = [
+            (each, state[each.name] if each.name in state else getattr(self, each.name))
+            for each in arguments
+            if each.name != "self"
+        ]
         return {each.name: given for each, given in held if repr(given) != repr(each.default)}
 
     def forward(self, x: Any) -> Any:
@@ -163,6 +169,7 @@ class FusedDense(Fused):
     """
 
     name = family = "dense"
+    weights: Any = ReadsAsFloats()
 
     def __init__(
         self,
@@ -173,6 +180,11 @@ class FusedDense(Fused):
     ) -> None:
         self.weights, self.scale, self.bias, self.steps = weights, scale, bias, steps
         self.in_features, self.out_features = weights[0].shape[1], sum(map(len, weights))
+
+    @property
+    def stored(self) -> tuple[Any, ...]:
+        """`weights` as they are held, which may be in 16 bits or in `Blocks`."""
+        return vars(self)["weights"]  # type: ignore[no-any-return]
 
     @property
     def arrays(self) -> tuple[Array, ...]:

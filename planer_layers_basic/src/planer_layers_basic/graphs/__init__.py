@@ -3,6 +3,7 @@
 from planer_layers_basic.graphs._builder import Builder as Builder
 from planer_layers_basic.graphs._capture import capture as capture
 from planer_layers_basic.graphs._capture import replay as replay
+from planer_layers_basic.graphs._compacting import with_blocks_kept as with_blocks_kept
 from planer_layers_basic.graphs._lowering import Lowered as Lowered
 from planer_layers_basic.graphs._lowering import find_converters as find_converters
 from planer_layers_basic.graphs._lowering import lower as lower

@@ -27,6 +27,7 @@ from planer_core.tools import (
     unhandled_arguments,
 )
 from planer_layers_basic.graphs._builder import Builder
+from planer_layers_basic.graphs._compacting import compact_weights
 
 _GUIDE = 'To add one, see "Write a converter" in CONTRIBUTING.md, or run `planer new-plugin NAME`.'
 _Rules = dict[Any, list[tuple[str, Converter, str | Op]]]  # by the op at which each is tried
@@ -250,6 +251,7 @@ class _Lowering:
             import logging
 
             logging.getLogger("planer").warning(fault)
+        compact_weights(graph)
         return Lowered(graph, self.values, tuple(report), faults)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Value
+from planer_core.tools import LARGE
 from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
     WHOLE,
@@ -86,6 +87,10 @@ def _sliced(b: Builder, data: Value, bounds: dict[int, list[Any]]) -> Value:
 def gather(b: Builder, data: Value, indices: Value, axis: int) -> Any:
     if indices.constant is not None and indices.shape == () and axis >= 0:
         return index(b, data, *[WHOLE] * axis, indices)
+    table = data.constant
+    is_matrix = table is not None and table.ndim == 2 and table.dtype == np.float32
+    if is_matrix and axis == 0 and indices.constant is None and b.known(data).size >= LARGE:
+        return b.add(layers.Embedding(*b.known(data).shape), indices, weights={"weight": data})
     return b.add(layers.Gather(axis), data, indices)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -167,6 +168,37 @@ def matmul_n_bits(
     return b.add(layers.Dense, x, weights=weights, in_features=K, out_features=N, bias=bool(bias))
 
 
+# What the 16 levels of bitsandbytes stand for: FP4, and then NF4, the quantiles of a normal.
+_FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4])
+_NF4 = """-1 -0.6961928 -0.52507305 -0.3949175 -0.28444138 -0.18477343 -0.09105004 0
+0.0795803 0.1609302 0.2461123 0.33791524 0.44070983 0.562617 0.72295684 1"""
+_BNB_CODES = {0: [*_FP4, *-_FP4], 1: _NF4.split()}
+
+
+@rules.by_position("MatMulBnb4", transB=1)
+def matmul_bnb4(
+    b: Builder,
+    x: Value,
+    octets: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+) -> Any:
+    """Its blocks run on from row to row, so they are cut to a size that no row's end divides."""
+    data, size = b.known(octets, "its weight").reshape(-1), math.gcd(K, block_size)
+    levels = _unpacked(b, data >> 4 | data << 4, [N, K // size, size], 4)  # high bits come first
+    codes = np.array(choice(_BNB_CODES, quant_type, "quant_type"), np.float32)
+    scales = b.known(absmax, "its absmax").reshape(-1)[np.arange(0, N * K, size) // block_size]
+    values = b.add(layers.Gather(0), codes, levels)
+    weight = reshape(b, dequantized(b, values, b.constant(scales.reshape(N, -1, 1)), None), [N, K])
+    weights = {"weight": weight}
+    return b.add(layers.Dense, x, weights=weights, in_features=K, out_features=N, bias=False)
+
+
 @rules.by_position("GatherBlockQuantized")
 def gather_blocks(
     b: Builder,
@@ -185,10 +217,15 @@ def gather_blocks(
         floats = dequantize(b, table, scales, zeros, quantize_axis, block_size, type=type)
     else:  # bytes, packed along the last axis as in MatMulNBits
         *leading, blocks = b.known(scales, "its scales").shape
-        if b.known(table, "its table").shape[-1] * 8 != blocks * block_size * bits:
-            raise UnsupportedError("the rows of its table are not whole blocks")
-        shape = [int(np.prod(leading)), blocks, block_size]
-        floats = reshape(b, _blocks(b, table, scales, zeros, shape, bits), [*leading, -1])
+        octets = b.known(table, "its table")
+        features = octets.shape[-1] * 8 // bits
+        if missing := (blocks * block_size - features) * bits // 8:
+            if blocks != -(-features // block_size):
+                raise UnsupportedError("it needs a scale for each block of its table")
+            table = b.constant(np.pad(octets, [(0, 0)] * len(leading) + [(0, missing)]))
+        floats = _blocks(b, table, scales, zeros, [math.prod(leading), blocks, block_size], bits)
+        floats = index(b, floats, "...", [None, features, None]) if missing else floats
+        floats = floats if len(leading) == 1 else reshape(b, floats, [*leading, -1])
     return b.add(layers.Gather(gather_axis), floats, indices)
 
 

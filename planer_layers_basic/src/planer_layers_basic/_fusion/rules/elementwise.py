@@ -22,6 +22,7 @@ from planer_layers_basic._fusion.layers import (
 )
 from planer_layers_basic._fusion.steps import ACTIVATIONS, FUNCTIONS, RELU, Step
 from planer_layers_basic._layers.standard import FLOAT
+from planer_layers_basic._support.stored import float_rows
 
 _TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate)
 _MOST_STEPS, _SMALL_TABLE, _SAMPLE = 12, 1 << 16, 128
@@ -82,7 +83,10 @@ def _sums_exactly(layer: Any) -> bool:
     """Whether its weights look whole, as those that count do. A factor in them would round."""
     if type(layer) is FusedElementwise:
         return False
-    weight = layer.arrays[0]
+    weight = layer.stored[0] if type(layer) is FusedDense else layer.arrays[0]
+    if len(weight) > _SAMPLE and type(layer) is FusedDense:
+        weight = weight[:: len(weight) // _SAMPLE]
+    weight = float_rows(weight)
     sample = weight.flat[:: weight.size // _SAMPLE + 1]
     return getattr(layer, "direct", False) or np.array_equal(sample, np.rint(sample))
 

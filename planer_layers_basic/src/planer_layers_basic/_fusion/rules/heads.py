@@ -166,7 +166,7 @@ def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
     if len(merged) < 2 or any(node.layer.steps for node in merged):
         return heads
     dense: list[FusedDense] = [node.layer for node in merged]
-    weights = tuple(weight for layer in dense for weight in layer.weights)
+    weights = tuple(weight for layer in dense for weight in layer.stored)
     layer = FusedDense(weights, _joined(dense, "scale", 1), _joined(dense, "bias", 0))
     shape = (*last.outputs[0].shape[:-1], layer.out_features)
     source = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name)

@@ -33,7 +33,7 @@ def _convolution(draft: Draft, match: Match) -> Call | None:
 
 def _dense(draft: Draft, match: Match) -> Call | None:
     layer: Any = match.nodes[0].layer
-    fused = FusedDense((layer.weight,), None, layer.bias)
+    fused = FusedDense((vars(layer)["weight"],), None, layer.bias)
     return Call(fused, [match["x"]]) if may_be_float32(match["x"]) else None
 
 
@@ -109,7 +109,7 @@ def _as_dense(node: Node) -> FusedDense | None:
     """The product that a fused layer computes on one pixel."""
     layer: Any = node.layer
     if type(layer) is FusedDense:
-        return layer if len(layer.weights) == 1 else None
+        return layer if len(layer.stored) == 1 else None
     conv, weight = layer.layer, layer.layer.weight
     unpadded = isinstance(conv.padding, str) or not any(map(any, conv.padding))
     if type(conv) not in ORDINARY or conv.groups > 1 or set(conv.kernel) != {1} or not unpadded:
@@ -184,7 +184,7 @@ def _on_last_axis(node: Node) -> bool:
     if any(value.shape is None for value in node.inputs):
         return False
     if type(layer) is FusedDense:
-        return len(layer.weights) == 1
+        return len(layer.stored) == 1
     return bool(layer.axis == -1 if type(layer) is FusedNorm else layer.scale is None)
 
 

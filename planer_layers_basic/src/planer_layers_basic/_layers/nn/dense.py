@@ -13,6 +13,7 @@ from planer_layers_basic._layers.standard import (
 )
 from planer_layers_basic._support.arguments import flag, integer
 from planer_layers_basic._support.arrays import cast, narrowed, widened
+from planer_layers_basic._support.stored import ReadsAsFloats
 
 
 class Biased(Standard):
@@ -39,6 +40,7 @@ class Dense(Biased):
     """
 
     family = "dense"
+    weight: Array = ReadsAsFloats()
 
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True) -> None:
         self.in_features = integer("in_features", in_features, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace, parameter
 from planer_core.sizes import broadcast_shapes, is_symbolic
 from planer_layers_basic._layers.standard import (
+    FLOAT,
     INT,
 )
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
@@ -18,6 +19,7 @@ from planer_layers_basic._layers.tensor.slicing import fitted
 from planer_layers_basic._support.arguments import choice, flag, integer, integers
 from planer_layers_basic._support.arrays import cast, listed, on_axis
 from planer_layers_basic._support.axes import axes_in, axis_in
+from planer_layers_basic._support.stored import ReadsAsFloats, float_rows, is_narrow
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -285,14 +287,16 @@ class Embedding(Rearranging):
     """
 
     family = "indexing"
+    weight: Array = ReadsAsFloats()
 
     def __init__(self, count: int, features: int) -> None:
         self.count, self.features = integer("count", count, 1), integer("features", features, 1)
         self.weight = parameter(count, features)
 
     def forward(self, x: Array) -> Array:
-        xp = namespace(x)
-        return _take(xp, self.weight, _checked(xp, x, self.count), 0)
+        xp, table = namespace(x), vars(self)["weight"]
+        rows = _checked(xp, x, self.count)
+        return float_rows(table, rows) if is_narrow(table) else _take(xp, table, rows, 0)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0], self.features)
@@ -301,7 +305,7 @@ class Embedding(Rearranging):
         return Footprint(axis=axis - 1)
 
     def _result_type(self, *inputs: Value) -> Any:
-        return self.weight.dtype
+        return FLOAT
 
 
 class NonZero(Rearranging):
