@@ -8,7 +8,6 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -26,9 +25,9 @@ LAST_EDIT = [object()]
 """Holds a new object after each edit of any layer, so that most calls need not look at theirs."""
 
 
-@dataclass(frozen=True)
 class _Declaration:
-    zeros: Array
+    def __init__(self, zeros: Array) -> None:
+        self.zeros = zeros
 
 
 def parameter(*shape: int | Sequence[int], dtype: Any = "float32") -> Array:
@@ -247,8 +246,10 @@ def _describes_another_forward(cls: type[Layer], name: str) -> bool:
     def is_concrete(forward: Any) -> bool:
         return forward is not None and not getattr(forward, "__isabstractmethod__", False)
 
-    owner = next(base for base in cls.__mro__ if name in vars(base))
-    heirs = (base for base in cls.__mro__ if issubclass(base, owner))
+    owner = next(base for base in cls.__mro__ if name in base.__dict__)
+    if owner is Layer:  # whose attribute says nothing of any `forward`
+        return False
+    heirs = (base for base in cls.__mro__ if owner in base.__mro__)
     forwards = (getattr(base, "forward", None) for base in heirs)
     return any(is_concrete(forward) and forward is not cls.forward for forward in forwards)
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import metadata
+from functools import partial, reduce
 from typing import Any
 
 import pluggy
@@ -19,6 +18,7 @@ from planer_core._contract.converter import Converter
 from planer_core._contract.errors import InputError, PluginError, closest, describe
 from planer_core._contract.graph import Names
 from planer_core._contract.layer import Layer
+from planer_core._plugins.discovery import entry_points
 
 LAYERS, CONVERTERS = "planer.layers", "planer.converters"
 READERS, BACKENDS = "planer.readers", "planer.backends"
@@ -149,22 +149,13 @@ def _checked_converters(converters: list[Any]) -> dict[str, Converter]:
 
 
 def _discover() -> Iterator[Plugin]:
-    seen: set[str] = set()
-    for distribution in metadata.distributions():
-        try:
-            if "planer." not in (distribution.read_text("entry_points.txt") or ""):
-                continue
-            entries = [e for e in distribution.entry_points if e.group.startswith("planer.")]
-            details = distribution.metadata
-            release = details["Name"], details["Version"]
-            project = re.sub(r"[-_.]+", "-", release[0]).lower()
-        except Exception:  # one package's damaged metadata must not hide the others
-            continue
-        # The same distribution can be on the path twice; the first one is the one imported.
-        if project not in seen:
-            seen.add(project)
-            for entry in dict.fromkeys(entries):
-                yield Plugin(entry.group, entry.name, entry.value, entry.load, release)
+    for group, name, target, release in dict.fromkeys(entry_points()):
+        yield Plugin(group, name, target, partial(_imported, target), release)
+
+
+def _imported(target: str) -> Any:
+    module, _, path = target.partition(":")
+    return reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
 
 
 class Registry:
