@@ -27,8 +27,6 @@ def _obstacle(node: Node, made: Container[Value]) -> str | None:
     rule = RULES.get(type(layer))
     if rule is None or not node.outputs:
         return "it has no kernel for that"
-    if rule.work is Work.VIEW and inputs[0] not in made:
-        return ""
     given = [value for value in inputs if value not in made]
     for position, value in enumerate(inputs):
         types = rule.types[min(position, len(rule.types) - 1)]
@@ -50,7 +48,17 @@ def _obstacle(node: Node, made: Container[Value]) -> str | None:
     return None if suits else "its kernel does not suit these arguments or sizes"
 
 
+def _is_view(node: Node) -> bool:
+    return type(node.layer) in RULES and RULES[type(node.layer)].work is Work.VIEW
+
+
+def _adopts(node: Node) -> bool:
+    return _is_view(node) and _obstacle(node, ()) is None
+
+
 def _takes(node: Node, made: Container[Value]) -> bool:
+    if _is_view(node) and node.inputs[0] not in made:
+        return False  # as a result of a run, it would be a copy
     if (obstacle := _obstacle(node, made)) and node.outputs:
         explain(f"native leaves {type(node.layer).__name__} to NumPy, since {obstacle}")
     return obstacle is None
@@ -62,7 +70,7 @@ def _has_fair_size(value: Value) -> bool:
 
 
 def _is_worth_a_call(nodes: Sequence[Node]) -> bool:
-    costly = [node for node in nodes if RULES[type(node.layer)].work is not Work.VIEW]
+    costly = [node for node in nodes if not _is_view(node)]
     counts = [math.prod(shape_of(node.inputs[0])) for node in costly]
     return (
         len(costly) > 2
@@ -80,4 +88,4 @@ def with_native_runs(graph: Graph, each_alone: bool = False) -> Graph:
         explain("native leaves a few small layers to NumPy, since they are not worth a call")
         return None
 
-    return join_runs(with_additive_masks(graph), _takes, wrap, each_alone)
+    return join_runs(with_additive_masks(graph), _takes, wrap, each_alone, _adopts)

@@ -13,14 +13,22 @@ def join_runs(
     takes: Callable[[Node, Container[Value]], bool],
     wrap: Callable[[Graph], Layer | None],
     singly: bool,
+    adopts: Callable[[Node], bool] = lambda node: False,
 ) -> Graph:
     """`takes(node, made)` is told what the engine makes. `wrap` may decline a run with None.
 
-    With `singly`, each node is a run of its own, so that it can be timed.
+    With `singly`, each node is a run of its own, so that it can be timed. A node that the engine
+    leaves, but `adopts`, joins a run that alone reads it.
     """
     nodes: list[Node] = []
     needed = set(graph.results)
     for others, run in reversed(_rounds(graph.nodes, takes, singly)):
+        for node in others[::-1] if run else ():
+            if node.outputs and needed.isdisjoint(node.outputs) and adopts(node):
+                others.remove(node)
+                run.insert(0, node)
+            else:
+                needed.update(node.inputs)
         made = dict.fromkeys([value for node in run for value in node.outputs])
         read = dict.fromkeys([value for node in run for value in node.inputs if value not in made])
         inputs = [value for value in read if value.constant is None]

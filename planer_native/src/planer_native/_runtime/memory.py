@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import mmap
+import sys
 import weakref
 from typing import Any
 
@@ -11,10 +15,38 @@ from planer_core import Array
 
 ALIGNMENT = 128  # bytes
 _LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice the allocation.
+_SLAB, _POOLED = 1 << 25, range(1 << 17, 1 << 22)  # bytes. NumPy gives larger ones huge pages.
+_free_ends: list[tuple[weakref.ref[mmap.mmap], int]] = []  # of slabs, each for one thread at a time
+_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def address_of(array: Array) -> int:
+    """It follows the object's header in NumPy's ABI. Each call needs many, and the public ways to
+    get one take ten times as long."""
+    if type(array) is np.ndarray and sys.implementation.name == "cpython":
+        return _pointer_at(id(array) + _HEADER).value
     return int(array.__array_interface__["data"][0])
+
+
+def _allocated(size: int) -> Array:
+    """Bytes. Linux fills huge pages six times as fast, so those of a layer's size share some."""
+    if sys.platform != "linux" or size not in _POOLED:
+        return np.empty(size, np.uint8)
+    size += -size % mmap.PAGESIZE
+    slab = None
+    with contextlib.suppress(IndexError):
+        reference, start = _free_ends.pop()
+        slab = reference()
+    if slab is None or start + size > _SLAB:
+        try:
+            slab, start = mmap.mmap(-1, _SLAB, mmap.MAP_PRIVATE), 0
+            slab.madvise(mmap.MADV_HUGEPAGE)
+        except (OSError, AttributeError):  # no room, or no huge pages
+            return np.empty(size, np.uint8)
+    _free_ends.append((weakref.ref(slab), start + size))
+    memory = np.frombuffer(slab, np.uint8, size, start)
+    weakref.finalize(memory, slab.madvise, mmap.MADV_DONTNEED, start, size).atexit = False
+    return memory
 
 
 class Block:
@@ -22,7 +54,7 @@ class Block:
 
     def __init__(self, count: int, dtype: Any = np.float32) -> None:
         size = count * np.dtype(dtype).itemsize
-        memory = np.empty(size + ALIGNMENT, np.uint8)
+        memory = _allocated(size + ALIGNMENT)
         start = address_of(memory)
         skipped = -start % ALIGNMENT
         self.values, self.address = memory[skipped : skipped + size].view(dtype), start + skipped
@@ -54,9 +86,10 @@ class Arena:
                 arena = cls._idle.pop()()
             except IndexError:
                 arena = cls()
-        if arena.block.values.size < count:
+        if (size := arena.block.values.size) < count:
             arena.block = Block(0)  # free the old memory first
-            arena.block = Block(count)
+            # Room to spare costs nothing until it is used, and new memory is slow at first.
+            arena.block = Block(max(count, min(2 * size, _LARGEST_KEPT)))
         return arena
 
     def give_back(self) -> None:
