@@ -66,7 +66,7 @@ class _Call:
     def __init__(
         self, table: Table, dtypes: Sequence[Any], sizes: Sequence[int], layouts: Sequence[Any]
     ) -> None:
-        self._table, self._sizes = table, sizes
+        self._table, self._sizes, self.nbytes = table, sizes, table.nbytes
         self._layouts = list(zip(dtypes, layouts, strict=True))
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:

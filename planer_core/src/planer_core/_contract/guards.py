@@ -62,7 +62,7 @@ class Guards:
         self.pins: list[tuple[Size, int, str]] = []
         self._substitutes: dict[int, Any] = dict(parent._substitutes) if parent else {}
         self._simplified: dict[int, Any] = {}
-        self._atom_bounds: dict[int, _Bounds] = {}
+        self._bounds: dict[int, _Bounds] = {}  # of sizes and of atoms, whose numbers differ
         self._ignores_coincidences = False
 
     def record(self, function: Callable[[], _T], ignore_coincidences: bool = False) -> _T:
@@ -144,7 +144,7 @@ class Guards:
         old_low, old_high = self.limits.get(base.number, _ANY)
         low = -_floor(-low, abs(factor))
         self.limits[base.number] = max(low, old_low), min(_floor(high, abs(factor)), old_high)
-        self._atom_bounds = {}
+        self._bounds = {}
         if not is_implied:
             self.ranges[base.number] = base
 
@@ -177,6 +177,8 @@ class Guards:
         """Limits that the size keeps wherever the guards hold. They need not be the tightest."""
         if type(size) is not Size:
             return size, size
+        if (found := self._bounds.get(size.number)) is not None:
+            return found
         low = high = 0
         for atoms, factor in size.terms.items():
             term: _Bounds = factor, factor
@@ -185,10 +187,11 @@ class Guards:
             low, high = low + term[0], high + term[1]
         base, factor, constant = _normal_form(size)
         least, most = _times(self.limits.get(base.number, _ANY), (factor, factor))
-        return max(low, least + constant), min(high, most + constant)
+        self._bounds[size.number] = found = max(low, least + constant), min(high, most + constant)
+        return found
 
     def _bounds_of_atom(self, number: int) -> _Bounds:
-        if number not in self._atom_bounds:
+        if number not in self._bounds:
             function, operands = self.pool.atoms[number]
             low, high = _ANY
             if function in (max, min):
@@ -196,8 +199,8 @@ class Guards:
             elif function is operator.floordiv and type(operands[1]) is int:
                 low, high = (_floor(end, operands[1]) for end in self.bounds(operands[0]))
             least, most = self.limits.get(self.pool.alone[number].number, _ANY)
-            self._atom_bounds[number] = max(low, least), min(high, most)
-        return self._atom_bounds[number]
+            self._bounds[number] = max(low, least), min(high, most)
+        return self._bounds[number]
 
     def conditions(self, text: Any = repr) -> Iterator[str]:
         """Each guard as Python writes it, given the text for a size."""

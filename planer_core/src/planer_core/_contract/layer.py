@@ -21,8 +21,9 @@ from planer_core._contract.trees import contains, leaves, map_leaves, named_leav
 from planer_core._contract.weights import checked_weight, from_values, frozen, stored_size
 
 _L = TypeVar("_L", bound="Layer")
+_HOLDERS = Size, PickledByPublicName  # `isinstance` is slow for Layer itself, as for any ABC
 LAST_EDIT = [object()]
-"""Holds a new object after each edit of any layer, so that most calls need not look at theirs."""
+"""Holds a new object after each edit of a layer in a net, so that few calls look at theirs."""
 
 
 class _Declaration:
@@ -112,7 +113,9 @@ class Layer(PickledByPublicName, ABC):
         elif name in self._parameters:
             value = checked_weight(value, state[name], f"{type(self).__name__}.{name}")
         if isinstance(value, np.ndarray) or not name.startswith("_"):
-            state["_revision"], LAST_EDIT[0] = self._revision + 1, object()
+            state["_revision"] = self._revision + 1
+            if "_is_in_net" in state:
+                LAST_EDIT[0] = object()
         super().__setattr__(name, value)
 
     def __copy__(self: _L) -> _L:
@@ -345,17 +348,18 @@ def stored_weights(layer: Layer) -> list[Array]:
 
 def held_sizes(layer: Layer) -> list[Size]:
     """The symbolic sizes among the attributes of a layer, and of the layers that it holds."""
-    held = leaves(vars(layer), (Size, Layer)) if layer.symbolic_sizes else ()
+    return _sizes_in(vars(layer)) if layer.symbolic_sizes else []
+
+
+def _sizes_in(tree: Any) -> list[Size]:
+    held = [x for x in leaves(tree, _HOLDERS) if isinstance(x, (Size, Layer))]
     return [size for item in held for size in ([item] if type(item) is Size else held_sizes(item))]
 
 
 def sized_attributes(layer: Layer) -> dict[str, Any]:
     """Those that hold symbolic sizes."""
-    return {
-        name: held
-        for name, held in (vars(layer).items() if layer.symbolic_sizes else ())
-        if any(type(item) is Size or held_sizes(item) for item in leaves(held, (Size, Layer)))
-    }
+    attributes = vars(layer).items() if layer.symbolic_sizes else ()
+    return {name: held for name, held in attributes if _sizes_in(held)}
 
 
 def with_sizes(layer: Layer, plain: Callable[[Size], Any], sized: Any = None) -> Layer:
@@ -364,10 +368,12 @@ def with_sizes(layer: Layer, plain: Callable[[Size], Any], sized: Any = None) ->
         return layer
 
     def change(item: Any) -> Any:
-        return plain(item) if type(item) is Size else with_sizes(item, plain)
+        if type(item) is Size:
+            return plain(item)
+        return with_sizes(item, plain) if isinstance(item, Layer) else item
 
     twin = layer.__copy__()
-    vars(twin).update(map_leaves(sized, (Size, Layer), change))
+    vars(twin).update(map_leaves(sized, _HOLDERS, change))
     return twin
 
 

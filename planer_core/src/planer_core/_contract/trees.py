@@ -10,7 +10,10 @@ def leaves(tree: Any, kind: Any) -> Iterator[Any]:
         yield tree
     elif isinstance(tree, (tuple, list, dict)):
         for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(item, kind)
+            if isinstance(item, kind):
+                yield item
+            elif isinstance(item, (tuple, list, dict, slice)):
+                yield from leaves(item, kind)
     elif isinstance(tree, slice):
         yield from leaves((tree.start, tree.stop, tree.step), kind)
 

@@ -77,6 +77,7 @@ class _Steps(Plan):
             elif sizes := held_sizes(node.layer):
                 self.sizes += sizes
                 self._unbound[index] = sized_attributes(node.layer)
+                self._unbound[index].pop("_arguments", None)  # which `forward` does not read
 
     def bound(self, binding: Binding) -> BoundPlan:
         plan = object.__new__(BoundPlan)

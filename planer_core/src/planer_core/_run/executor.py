@@ -31,6 +31,8 @@ class Executor:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._layers: list[Layer] = [node.layer for node in nested_nodes(graph) if node.layer]
+        for layer in self._layers:
+            vars(layer)["_is_in_net"] = True
         self._planned: tuple[object, object, int, Planner] | None = None
         self._failed: frozenset[str] = frozenset()  # optimizers whose layers raised
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
@@ -11,8 +12,9 @@ from planer_core._contract.guards import Binding, Guards
 from planer_core._contract.sizes import Size
 
 _T = TypeVar("_T")
-_TEMPLATES_KEPT, _BINDINGS_KEPT = 16, 8
-_BYTES_KEPT = 1 << 25  # in the arrays that bindings other than the latest hold
+_TEMPLATES_KEPT, _BINDINGS_KEPT = 16, 64
+_BYTES_KEPT = 1 << 24  # by bindings other than the latest. One without `nbytes` counts a seventh.
+_compiled = functools.lru_cache(maxsize=64)(compile)  # the segments of a net are often alike
 
 
 class Template(Generic[_T]):
@@ -43,7 +45,7 @@ class Template(Generic[_T]):
             if type(item) is Size:
                 return f"({item.text(atom_text)})"
             if type(item) is int:
-                return f"({item})"
+                return f"({item})" if item < 0 else str(item)
             names[name := f"c{len(names)}"] = item
             return name
 
@@ -62,8 +64,9 @@ class Template(Generic[_T]):
 
         for condition in self.guards.conditions(text):
             lines.append(f"if not {condition}: return None")
-        values = ", ".join(f"{number}: {text(size)}" for number, size in self._sizes.items())
-        exec("\n    ".join(["def bind(numbers):", *lines, f"return {{{values}}}"]), names)
+        values = ", ".join(f"{n}: {size.text(atom_text)}" for n, size in self._sizes.items())
+        source = "\n    ".join(["def bind(numbers):", *lines, f"return {{{values}}}"])
+        exec(_compiled(source, "<binding>", "exec"), names)
         return names["bind"]  # type: ignore[no-any-return]
 
 
@@ -76,7 +79,7 @@ class Variants(Generic[_T]):
 
     def __init__(self) -> None:
         self._templates: Sequence[tuple[Hashable, Template[_T]]] = ()
-        self._finished: dict[Hashable, _T] = {}
+        self._finished: dict[Hashable, tuple[_T, int]] = {}  # with their bytes
 
     def __len__(self) -> int:
         return len(self._templates)
@@ -89,8 +92,8 @@ class Variants(Generic[_T]):
         *given: Any,
     ) -> _T:
         """The result for these numbers. `make(*given)` is called if no template of `key` fits."""
-        if (found := self._finished.get((key, numbers))) is not None:
-            return found
+        if (known := self._finished.get((key, numbers))) is not None:
+            return known[0]
         for entry in self._templates:
             if entry[0] == key and (binding := entry[1].bind(numbers)):
                 break
@@ -100,8 +103,10 @@ class Variants(Generic[_T]):
         others = [each for each in self._templates if each is not entry]
         self._templates = entry, *others[: _TEMPLATES_KEPT - 1]
         found = entry[1].finish(binding)
-        kept = list(self._finished.items())[1 - _BINDINGS_KEPT :]
-        if sum([getattr(item, "nbytes", 0) for _, item in kept]) > _BYTES_KEPT:
-            kept = []
-        self._finished = dict([*kept, ((key, numbers), found)])
+        kept = self._finished.copy()
+        total = sum(map(operator.itemgetter(1), kept.values()))
+        while total > _BYTES_KEPT or len(kept) >= _BINDINGS_KEPT:
+            total -= kept.pop(next(iter(kept)))[1]
+        kept[key, numbers] = found, getattr(found, "nbytes", _BYTES_KEPT // 7)
+        self._finished = kept
         return found

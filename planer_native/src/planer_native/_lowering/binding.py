@@ -59,22 +59,25 @@ class SymbolicTable:
         entries[self._places] = values[self._indices]
         fields, sizes = entries[: self._length], entries[self._length :].tolist()
         starts = list(itertools.accumulate((n + -n % ALIGNMENT for n in sizes), initial=0))
-        kept = [self._kept]
+        kept, held = [self._kept], 0
         if self._rewrites:
-            fields = self._rewritten(fields, binding, kept)
-        return Table(
-            fields, np.array(starts, np.int64)[self._slots], starts[-1], self._external, kept
-        )
+            fields, held = self._rewritten(fields, binding, kept)
+        offsets = np.array(starts, np.int64)[self._slots]
+        table = Table(fields, offsets, starts[-1], self._external, kept)
+        table.nbytes += held
+        return table
 
-    def _rewritten(self, fields: Any, binding: Binding, kept: list[object]) -> Any:
-        parts, done = [], 0
+    def _rewritten(self, fields: Any, binding: Binding, kept: list[object]) -> tuple[Any, int]:
+        """The fields, and the bytes of the arrays that were made for them."""
+        parts, done, held = [], 0, 0
         for write, ends in self._rewrites:
             parts.append(fields[done : ends[0]])
             groups = [fields[start:end].tolist() for start, end in itertools.pairwise(ends)]
             for record in write(binding, *groups):
-                if arrays := [each for each in record if type(each) is np.ndarray]:
-                    kept += arrays
+                if np.ndarray in map(type, record):
+                    kept += (arrays := [each for each in record if type(each) is np.ndarray])
+                    held += sum(each.nbytes for each in arrays)
                     record = [address_of(n) if type(n) is np.ndarray else n for n in record]
                 parts.append(array("q", record))
             done = ends[-1]
-        return np.concatenate([*parts, fields[done:]])
+        return np.concatenate([*parts, fields[done:]]), held

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, Node, Shape
-from planer_core.sizes import derived
+from planer_core.sizes import derived, is_symbolic
 from planer_layers_basic import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedConv
@@ -114,6 +114,8 @@ def _in_whole_lines(
     """
     wide, (batch, channels, *sizes) = windows[2], x.shape
     width = wide.span(slice(0, wide.out))[1]
+    if is_symbolic(width - wide.size):  # a margin that may be empty would need a guard
+        width += wide.stride + 1
     lines = builder.new((batch, channels, *sizes[:-1], width), image_axes(len(x.shape)).order)
     amounts = [(0, 0)] * (len(x.shape) - 1) + [(wide.before, width - wide.before - wide.size)]
     pad_into(builder, x, lines, amounts, 0)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 
 from planer_core import Node
+from planer_core.sizes import is_symbolic
 from planer_layers_basic import GlobalPool, Reduce
 from planer_layers_basic.engines import View, dense_strides
 from planer_native._lowering.axes import axes_in_order
@@ -36,9 +37,11 @@ def reduced(builder: Builder, x: View, function: str, axes: Collection[int]) -> 
     x = builder.reshaped(x.permuted((*kept, *along, *inner)), (outer, count, columns))
     divisor, three = count if function == "mean" else 1, axes_in_order((0, 1, 2))
     piece = _PIECE_ROWS if inner else _PIECE_FLOATS
+    # A symbolic length takes two passes, even if it is short, since one plan then serves both.
+    may_end = not is_symbolic(count)
     while True:
         y = builder.new((outer, -(-x.shape[1] // piece), columns))
-        is_last = y.shape[1] == 1
+        is_last = may_end and y.shape[1] == 1
         builder.emit(
             records.reduction(
                 sizes=three.sizes(x.shape),
@@ -51,7 +54,7 @@ def reduced(builder: Builder, x: View, function: str, axes: Collection[int]) -> 
         )
         if is_last:
             return View(y.buffer, 0, shape, dense_strides(shape, (*kept, *along, *inner)))
-        x = y
+        x, may_end = y, True
 
 
 def _axes(layer: Reduce, rank: int) -> Collection[int]:

@@ -25,7 +25,7 @@ class Table:
     def __init__(
         self, fields: Array, offsets: Array, arena_size: int, external: Sequence[int], kept: object
     ) -> None:
-        self._fields, self._offsets = fields, offsets
+        self._fields, self._offsets, self.nbytes = fields, offsets, fields.nbytes
         self._external = [Call.BUFFERS + buffer for buffer in external]
         self._arena_size, self._kept = arena_size, kept
         self._arena: Arena | None = None
