@@ -198,6 +198,42 @@ def test_group_query_attention(present, step):
     check(body, inputs, tables, outputs="y, keys, values")
 
 
+@given(
+    st.sets(st.sampled_from(["ids", "bias", "sinks"])),
+    # The samples' lengths, the counts of queries and of new keys, and the size of the past.
+    st.sampled_from([([3, 3], 3, 3, 0), ([6, 4], 1, 1, 5), ([7], 3, 3, 4), ([4], 1, 0, 4)])
+    | st.tuples(st.tuples(st.integers(3, 15)), st.just(2), st.just(2), st.sampled_from([-3, -5])),
+)
+@needs_recent_runtime
+def test_further_inputs_of_group_query_attention(present, step):
+    lengths, queries, new, held = step  # a negative size is that of a windowed cache
+    batch, total = len(lengths), max(lengths)
+    given = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "k_quant_type": "NONE"}
+    given |= {"sliding_window_cache": 1, "local_window_size": 3} if held < 0 else {}
+    inputs = {name: noise(batch, new, 32, seed=n) for n, name in enumerate(("k", "v"))}
+    inputs |= {f"past{n}": noise(batch, 2, abs(held), 16, seed=n) for n in (1, 2)}
+    inputs |= {"q": noise(batch, queries, 64), "bias": noise(1, 4, queries, total)}
+    inputs |= {"last": np.int32(lengths) - 1, "total": np.array(total, np.int32)}
+    inputs |= {"ids": np.arange(batch * queries)[::-1].reshape(batch, -1) * 2, "sinks": noise(4)}
+    more = ", ".join(name if name in present else '""' for name in ("ids", "bias", "sinks"))
+    op = f"{MS}.GroupQueryAttention{attributes(**given)}"
+    body = f"y, keys, values = {op}(q, k, v, past1, past2, last, total, cos, sin, {more})"
+    if held < 0:  # the rows after the window's three are not specified
+        body += " kept = Slice(keys, zero, three, two)"
+    tables = {"cos": np.cos(noise(16, 8)), "sin": np.sin(noise(16, 8))}
+    tables |= {"zero": np.array([0]), "two": np.array([2]), "three": np.array([3])}
+    check(body, inputs, tables, outputs="y, kept" if held < 0 else "y")
+
+
+@given(st.sets(st.sampled_from(["b", "past"])), st.integers(1, 2), st.integers(1, 5), st.booleans())
+@needs_recent_runtime
+def test_causal_convolution(present, dilation, length, activates):
+    given = attributes(dilation=dilation, activation="silu" if activates else "none")
+    body = f"y, state = {MS}.CausalConvWithState{given}(x, w, {optional('b past', present)})"
+    inputs = {"x": noise(2, 4, length), "past": noise(2, 4, 2 * dilation)}
+    check(body, inputs, {"w": noise(4, 1, 3), "b": noise(4)}, outputs="y, state")
+
+
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [

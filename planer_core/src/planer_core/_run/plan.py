@@ -30,6 +30,8 @@ class Plan:
     def __init__(self, graph: Graph, backend: Backend | None = None) -> None:
         self.graph, self.backend, self._outputs = graph, backend, graph.outputs
         self._returned = graph.results
+        owned = {y for n in graph.nodes if getattr(n.layer, "owns_results", 0) for y in n.outputs}
+        self._loose = [n for n, value in enumerate(graph.results) if value not in owned]
         touched = [value for node in graph.nodes for value in (*node.inputs, *node.outputs)]
         values = dict.fromkeys([*graph.inputs, *touched, *graph.results])
         self._positions = {value: position for position, value in enumerate(values)}
@@ -101,9 +103,10 @@ class Plan:
                 if plan._following is None:
                     break
                 plan = plan._following(arrays)
-        # The caller may keep and change the results.
+        # The caller may keep and change the results. A layer that owns its results sees to that.
         if plan.backend is None:
-            results = unshared(map(_row_major, plan._returned, arrays), inputs)
+            loose = [_row_major(plan._returned[n], arrays[n]) for n in plan._loose]
+            _store(results := arrays, plan._loose, unshared(loose, inputs))
         else:
             results = [x.copy() for x in map(plan._on_device, plan._returned, arrays)]
         if type(plan._outputs) is tuple and plan._outputs == plan._returned:

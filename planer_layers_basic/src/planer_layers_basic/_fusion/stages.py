@@ -19,6 +19,7 @@ from planer_layers_basic._fusion.rules import (
     quantized,
     tidying,
 )
+from planer_layers_basic._fusion.sharing import with_merged_products, without_repeats
 
 # Formulas are found first, since the second sweep would take their layers in as steps.
 _SPELLINGS = Table(
@@ -43,12 +44,16 @@ _FUSIONS = Table(
 
 def fuse(graph: Graph, rest: Graph | None) -> Graph:
     """The graph with fused layers. Its values have their shapes, which may be symbolic."""
-    draft = Draft(graph)
-    for table in _SPELLINGS, _FUSIONS:
-        planning.get().record(functools.partial(draft.sweep, table), ignore_coincidences=True)
-    fused = mark_direct(draft.finished(), rest)
+    graph = without_repeats(_swept(graph, _SPELLINGS))
+    fused = mark_direct(with_merged_products(_swept(graph, _FUSIONS)), rest)
     for node in fused.nodes:  # engines rely on this check, and read as far as the shapes say
         shapes: list[Any] = [value.shape for value in node.inputs]
         if isinstance(node.layer, Fused) and None not in shapes:
             node.layer.output_shape(*shapes)
     return fused
+
+
+def _swept(graph: Graph, table: Table) -> Graph:
+    draft = Draft(graph)
+    planning.get().record(functools.partial(draft.sweep, table), ignore_coincidences=True)
+    return draft.finished()

@@ -14,6 +14,7 @@ import planer_layers_basic as layers
 from planer_core import UnsupportedError, Value
 from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
+    WHOLE,
     Rules,
     assumed_rank,
     call,
@@ -32,8 +33,8 @@ rules = Rules()
 _MASKED = -10000.0
 
 
-def _by_head(b: Builder, x: Value, heads: Any) -> Any:
-    split = b.add(layers.Reshape, x, shape=[0, 0, heads, -1], copy_zeros=True)
+def _by_head(b: Builder, x: Value, heads: Any, each: Any = -1) -> Any:
+    split = b.add(layers.Reshape, x, shape=[0, 0, heads, each], copy_zeros=True)
     return b.add(layers.Permute([0, 2, 1, 3]), split)
 
 
@@ -253,31 +254,57 @@ def _cache_with(b: Builder, past: Value | None, new: Value, own: Value, total: V
     """The past, grown to `total` positions if it is shorter, with `new` at the places `own`."""
     if past is None:
         return new
-    missing = b.add(layers.Clip(0), b.add(layers.Sub(), total, size(b, past, 2)))
-    grown = b.add(layers.Pad, past, padding=[[0, missing], [0, 0]])
+    # A plan decides this comparison once, and then knows that all its caches have one length.
+    grows = cast(b, b.add(layers.Compare("gt"), total, size(b, past, 2)), np.int64)
+    grown = b.add(layers.Pad, past, padding=[[0, (total - size(b, past, 2)) * grows], [0, 0]])
+    own = index(b, own, WHOLE, WHOLE, [0, size(b, new, 2), 1])  # there may be no new keys
     return b.add(layers.Scatter(2), grown, b.add(layers.Expand, own, shape=sizes(b, new)), new)
 
 
+def _evicted(b: Builder, seen: Value, capacity: Value, window: int) -> Any:
+    """How many of the positions a windowed cache has dropped. It frees all its slack at once."""
+    slack = capacity - (window - 1)
+    return b.add(layers.Div("floor"), b.add(layers.Clip(0), seen - window), slack) * slack
+
+
+def _run_from(b: Builder, x: Value, axis: int, starts: Value, count: Value) -> Any:
+    """`count` entries from each sample's start on an axis of four. The last one fills it up."""
+    places = b.add(layers.Unsqueeze([1, 2]), starts) + positions(b, count, 3 - axis)
+    places = b.add(layers.Binary("minimum"), places, size(b, x, axis) - 1)
+    shape = [size(b, starts, 0), *(count if n == axis else size(b, x, n) for n in (1, 2, 3))]
+    x = b.add(layers.Expand, x, shape=[shape[0], -1, -1, -1])
+    return b.add(layers.GatherElements(axis), x, b.add(layers.Expand, places, shape=shape))
+
+
 @rules.by_position(
-    "GroupQueryAttention", causal=1, smooth_softmax=(-1, 0), qk_output=0, sliding_window_cache=0
+    "GroupQueryAttention",
+    causal=1,
+    smooth_softmax=(-1, 0),
+    qk_output=0,
+    k_quant_type="NONE",
+    v_quant_type="NONE",
 )
 def group_query_attention(
     b: Builder,
     q: Value,
     k: Value | None,
     v: Value | None,
-    past_k: Value | None,
-    past_v: Value | None,
+    past_k: Any,
+    past_v: Any,
     last_places: Value,
     total: Value,
     cos: Any = None,
     sin: Any = None,
+    position_ids: Any = None,
+    bias: Any = None,
+    sinks: Value | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
     softcap: float = 0.0,
     local_window_size: int = -1,
+    sliding_window_cache: int = 0,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
 ) -> Any:
@@ -285,20 +312,46 @@ def group_query_attention(
     if k is None or v is None:
         q, k, v = b.add(layers.Split(counts, 1, 3), _by_head(b, q, sum(counts)), outputs=3)
     else:
-        q, k, v = (_by_head(b, x, count) for x, count in zip((q, k, v), counts, strict=True))
+        q = _by_head(b, q, num_heads)
+        k, v = (_by_head(b, x, kv_num_heads, size(b, q, 3)) for x in (k, v))
     # The new positions end at each sample's last place, except in a first prompt with padding.
     length, total = size(b, q, 2), reshape(b, cast(b, total, np.int64), [])
-    ends = b.add(layers.Add(), reshape(b, cast(b, last_places, np.int64), [-1, 1]), 1)
-    starts = b.add(layers.Clip(0), b.add(layers.Sub(), ends, length))
-    places = b.add(layers.Add(), starts, positions(b, length, 0))
+    last = reshape(b, cast(b, last_places, np.int64), [-1, 1])
+    starts = b.add(layers.Clip(0), last + (1 - length))
+    places = starts + positions(b, length, 0)
     if do_rotary:
-        q, k = (_rotated(b, x, places, cos, sin, rotary_interleaved) for x in (q, k))
+        angles = places
+        if position_ids:  # a first prompt counts on from the first of them
+            first = index(b, position_ids, [0, 1, 1], [0, 1, 1]) + positions(b, length, 0)
+            is_first = b.add(layers.Compare("eq"), length, total)
+            angles = b.add(layers.Where(), is_first, first, position_ids)
+        q = _rotated(b, q, angles, cos, sin, rotary_interleaved)
+        angles = index(b, angles, WHOLE, [0, size(b, k, 2), 1])
+        k = _rotated(b, k, angles, cos, sin, rotary_interleaved)
+    dropped = last * 0 if bias else None
+    if sliding_window_cache:
+        if not past_k or local_window_size <= 0:
+            raise UnsupportedError("a windowed cache needs a past and a local_window_size")
+        capacity = size(b, past_k, 2)
+        dropped = _evicted(b, starts, capacity, local_window_size)
+        places, total = places - dropped, capacity + length
     own = b.add(layers.Unsqueeze([1, 3]), places)
-    k, v = _cache_with(b, past_k, k, own, total), _cache_with(b, past_v, v, own, total)
+    k, v = present = _cache_with(b, past_k, k, own, total), _cache_with(b, past_v, v, own, total)
+    if sliding_window_cache:
+        shift = _evicted(b, last + 1, capacity, local_window_size) - dropped
+        present = _run_from(b, k, 2, shift, capacity), _run_from(b, v, 2, shift, capacity)
     keys = positions(b, size(b, k, 2), 0)
-    seen = b.add(layers.Compare("le"), keys, own)
+    mask = b.add(layers.Compare("le"), keys, own)
     if local_window_size >= 0:
-        near = b.add(layers.Compare("gt"), keys, b.add(layers.Sub(), own, local_window_size))
-        seen = b.add(layers.Binary("and"), seen, near)
-    y = b.add(layers.Attention(scale or None, softcap=softcap or None), q, k, v, seen)
-    return _by_position(b, y), k, v
+        near = b.add(layers.Compare("gt"), keys, own - local_window_size)
+        mask = b.add(layers.Binary("and"), mask, near)
+    if bias or sinks:
+        shifts = _run_from(b, bias, 3, dropped, size(b, k, 2)) if bias and dropped else 0.0
+        mask = b.add(layers.Where(), mask, shifts, -math.inf)
+    if sinks:  # one more key, whose score is the sink and whose value is zero
+        k, v = (b.add(layers.Pad([[0, 1], [0, 0]]), x) for x in (k, v))
+        is_sink = b.add(layers.Compare("eq"), positions(b, size(b, k, 2), 0), size(b, mask, 3))
+        mask = b.add(layers.Pad([[0, 1]]), mask)
+        mask = b.add(layers.Where(), is_sink, reshape(b, sinks, [-1, 1, 1]), mask)
+    y = b.add(layers.Attention(scale or None, softcap=softcap or None), q, k, v, mask)
+    return _by_position(b, y), *present

@@ -18,10 +18,12 @@ from planer_onnx._converters.common import (
     call,
     cast,
     choice,
+    index,
     moved_axes,
     size,
     sizes,
     swapped_last_axes,
+    weight_size,
 )
 from planer_onnx._converters.convolution import conv
 from planer_onnx._converters.elementwise import swish
@@ -79,6 +81,28 @@ def fused_conv(
 ) -> Any:
     layer = choice(_ACTIVATIONS, activation, "activation")(*activation_params)
     return b.add(layer, _plus(b, call(conv, b, x, weight, bias, **window), residual))
+
+
+@rules.by_position("CausalConvWithState", ndim=1, channels_last=0, state_window=0)
+def causal_conv(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> Any:
+    """A depthwise convolution of (batch, channels, length), and the inputs that it needs next."""
+    if past:
+        joined = b.add(layers.Concatenate(2), past, x)
+    else:
+        joined = b.add(layers.Pad, x, padding=[[(size(b, weight, 2) - 1) * dilation, 0]])
+    y = call(conv, b, joined, weight, bias, group=weight_size(b, weight, 0), dilations=[dilation])
+    functions = {"none": layers.Identity, "silu": layers.SiLU, "swish": layers.SiLU}
+    y = b.add(choice(functions, activation, "activation")(), y)
+    return y, index(b, joined, "...", [size(b, x, 2), None, None])
 
 
 @rules.by_position("FusedGemm")

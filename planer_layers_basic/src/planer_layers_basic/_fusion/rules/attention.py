@@ -175,6 +175,38 @@ def _whole(draft: Draft, match: Match) -> Call | None:
     return Call(FusedAttention(scale, layer.causal, parts=len(node.inputs)), node.inputs)
 
 
+def _unrepeated(draft: Draft, value: Any) -> Value | None:
+    """The keys or values that this has for runs of query heads, with each of them once."""
+    node: Any = draft.producer(value)
+    if node is None or len(value.shape) < 3:
+        return None
+    (*batch, heads, length, size), layer = value.shape, node.layer
+    if type(layer) is layers.Repeat:
+        is_even = isinstance(layer.repeats, int) and layer.axis in (-3, len(batch))
+        return node.inputs[0] if is_even else None
+    expand: Any = draft.producer(node.inputs[0]) if type(layer) in RESHAPING else None
+    if expand is None or type(expand.layer) is not layers.Expand:
+        return None
+    once, repeated = expand.inputs[0], expand.outputs[0].shape
+    if len(repeated) < 4 or repeated[-4] * repeated[-3] != heads:
+        return None
+    if once.shape != (*batch, repeated[-4], 1, length, size):
+        return None
+    return draft.reshaped(once, (*batch, repeated[-4], length, size))
+
+
+def _grouped(draft: Draft, match: Match) -> Call | None:
+    """Attention reads shared keys and values in place, where the model copies them."""
+    node: Any = match.nodes[0]
+    q, *repeated = node.inputs[:3]
+    if node.layer.heads or any(x.shape[-3:-2] != q.shape[-3:-2] for x in repeated):
+        return None
+    k, v = (_unrepeated(draft, x) for x in repeated)
+    if k is None or v is None or (k.shape or ())[:-1] != (v.shape or ())[:-1]:
+        return None
+    return Call(node.layer, [q, k, v, *node.inputs[3:]])
+
+
 _WEIGHTS = Op(layers.Softmax, Capture("scores")).named("softmax")
 # PyTorch's exporters clear the rows that are masked throughout.
 _CLEARED = Op(layers.Where, Op(layers.Unary, _WEIGHTS).named("test"), Capture("zero"), _WEIGHTS)
@@ -183,4 +215,5 @@ SPELLINGS: list[Rule] = [
     (Op(layers.MatMul, OneOf(_WEIGHTS, _CLEARED), Capture("v")), _spelled),
     (Op(layers.MatMul, Capture("v"), Op(layers.Permute, _WEIGHTS).named("permute")), _transposed),
     (Op(layers.Attention, ...), _whole),
+    (Op(FusedAttention, ...), _grouped),
 ]

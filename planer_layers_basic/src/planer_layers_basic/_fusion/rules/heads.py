@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, Op, Shape, Value
 from planer_core.sizes import is_symbolic
 from planer_layers_basic._fusion.draft import RESHAPING, Draft, Rule
-from planer_layers_basic._fusion.folding import changed, vector
+from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import FusedAttention, FusedDense
+from planer_layers_basic._fusion.sharing import side_by_side
 from planer_layers_basic._support.axes import span
 
 _VIEWS = (*RESHAPING, layers.Permute, layers.Index, layers.Split)
@@ -166,8 +165,7 @@ def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
     if len(merged) < 2 or any(node.layer.steps for node in merged):
         return heads
     dense: list[FusedDense] = [node.layer for node in merged]
-    weights = tuple(weight for layer in dense for weight in layer.stored)
-    layer = FusedDense(weights, _joined(dense, "scale", 1), _joined(dense, "bias", 0))
+    layer = side_by_side(dense)
     shape = (*last.outputs[0].shape[:-1], layer.out_features)
     source = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name)
     starts = itertools.accumulate((each.out_features for each in dense), initial=0)
@@ -178,13 +176,6 @@ def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
         else each
         for each, node in zip(heads, nodes, strict=True)
     ]
-
-
-def _joined(dense: Sequence[FusedDense], name: str, neutral: float) -> Any:
-    pieces = [(getattr(layer, name), layer.out_features) for layer in dense]
-    if all(piece is None for piece, _ in pieces):
-        return None
-    return vector(np.concatenate([np.full(n, neutral) if p is None else p for p, n in pieces]))
 
 
 def _lines_up(node: Node, q: _Heads, k: _Heads, v: _Heads) -> bool:

@@ -57,6 +57,15 @@ def _no_padding(draft: Draft, match: Match) -> Value | None:
     return None if any(n for _, n in named_leaves(match["pad"].layer.padding)) else match["x"]
 
 
+def _empty_parts(draft: Draft, match: Match) -> Call | None:
+    node: Any = match.nodes[0]
+    (y,) = node.outputs
+    if y.shape is None or y.dtype is None or any(x.dtype != y.dtype for x in node.inputs):
+        return None
+    parts = [x for x in node.inputs if 0 not in x.shape]
+    return Call(node.layer, parts) if 0 < len(parts) < len(node.inputs) else None
+
+
 def _permute(draft: Draft, match: Match) -> Call | Value | None:
     """Two in a row are one, and one that keeps the order is none."""
     x, rank = match["x"], len(match["x"].shape or ())
@@ -158,6 +167,7 @@ _SWAPPED = Op(layers.Permute, Op(RESHAPING, X, ...)).named("permute")
 
 RULES: list[Rule] = [
     (Op((layers.Identity, layers.Concatenate), X), lambda draft, match: match["x"]),
+    (Op(layers.Concatenate, ...), _empty_parts),
     (Op(layers.Reshape, _SWAPPED, ...), _channel_shuffle),
     (Op((*RESHAPING, layers.Expand, layers.Index), X, ...), _same_shape),
     (Op(RESHAPING, Op(RESHAPING, X, ...), ...), _two_reshapes),
