@@ -25,15 +25,18 @@ class NativeRun(CompiledRun):
 
     name = "native"
 
-    def __init__(self, graph: Graph, returned: Collection[Value] = ()) -> None:
+    def __init__(
+        self, graph: Graph, returned: Collection[Value] = (), is_heavy: bool = False
+    ) -> None:
         super().__init__(graph)
-        self._returned = frozenset(returned)
+        self._returned, self._is_heavy = frozenset(returned), is_heavy
 
     def _settings(self) -> bool:
         return settings.current().winograd
 
     def _compile(self, guards: Guards, inputs: Sequence[View], settings: Any) -> Template[Program]:
         builder = Builder(winograd=settings)
+        builder.is_heavy = self._is_heavy
         for value, view in zip(self.graph.inputs, inputs, strict=True):
             builder.tensors[value] = view._replace(buffer=builder.buffer(0))
         plan_homes(builder, self.graph.nodes)

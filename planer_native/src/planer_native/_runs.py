@@ -10,10 +10,11 @@ from planer_core import Graph, Node, Value
 from planer_core.sizes import is_symbolic
 from planer_core.tools import explain
 from planer_layers_basic.engines import join_runs, with_additive_masks
-from planer_layers_basic.fused import Fused
+from planer_layers_basic.fused import Fused, FusedDense
 from planer_native._lowering import RULES, Work
 from planer_native._lowering.axes import MOST_AXES
 from planer_native._lowering.builder import FLOAT32, dtype_of, shape_of
+from planer_native._lowering.projections import is_heavy
 from planer_native._lowering.steps import knows
 from planer_native._program import NativeRun
 
@@ -75,16 +76,18 @@ def _is_worth_a_call(nodes: Sequence[Node]) -> bool:
     return (
         len(costly) > 2
         or any(is_symbolic(count) or count >= _FEWEST_VALUES for count in counts)
+        or any(type(node.layer) is FusedDense for node in costly)  # whose `arrays` would widen
         or any(each is not None for node in costly for each in getattr(node.layer, "arrays", ()))
     )
 
 
 def with_native_runs(graph: Graph, each_alone: bool = False) -> Graph:
     """The graph with one layer for each run of those that C can do."""
+    heavy = is_heavy(graph)
 
     def wrap(run: Graph) -> NativeRun | None:
         if _is_worth_a_call(run.nodes):
-            return NativeRun(run, graph.results)
+            return NativeRun(run, graph.results, heavy)
         explain("native leaves a few small layers to NumPy, since they are not worth a call")
         return None
 

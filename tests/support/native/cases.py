@@ -14,10 +14,12 @@ import numpy as np
 
 import planer_layers_basic as basic
 from planer_core import Graph, Node, Plan, Value
+from planer_core.tools import HALVES
 from planer_layers_basic import fused, settings
+from planer_layers_basic.engines import Blocks
 from planer_layers_basic.fused import Step
 from planer_native import _runs
-from planer_native._lowering import winograd
+from planer_native._lowering import products, winograd
 from planer_native._program import NativeRun
 from support.engines import in_c
 from support.native import sanitizing
@@ -206,6 +208,32 @@ def dense(c):
     c.add_with_steps(lambda steps: fused.FusedDense(weights, scale, bias, steps), x)
 
 
+def stored_matrix(c, rows, depth):
+    """In one of the forms that C reads without packing."""
+    if form := c.pick(None, None, None, *HALVES, "float32"):
+        values = (c.normal(rows, depth) / math.sqrt(depth)).astype(np.float16)
+        values[0, :2] = np.float16([-6e-8, 3e-5])[:depth]  # subnormal
+        if form == "bfloat16":
+            return (values.astype(np.float32).view(np.uint32) >> 16).astype(HALVES[form])
+        return values.astype(HALVES.get(form, form))
+    bits, size = c.pick(4, 4, 8), c.pick(16, 32, 128)
+    grid = rows, -(-depth // size), 1
+    octets = c.rng.integers(0, 256, (*grid[:2], size * bits // 8), np.uint8)
+    zeros = c.pick(np.array(8, np.float32), np.rint(c.normal(*grid) * 4))
+    codes = c.maybe(16) if bits == 4 else None
+    return Blocks((rows, depth), bits, octets, c.normal(*grid) / 2**bits / 9, zeros, codes)
+
+
+def stored_dense(c):
+    depth = c.pick(*CHANNELS, 32, 96, 576, 1100, 2080)
+    x = c.input(*c.pick((), (1,), (2,), (7,), (3, 4), (13,), (2, 5, 3), (61,), (800,)), depth)
+    sizes = c.several(c.pick(1, 1, 3), *CHANNELS, 64, 200)
+    weights = tuple(stored_matrix(c, n, depth) for n in sizes)
+    scale, bias = c.maybe(sum(sizes)), c.maybe(sum(sizes))
+    c.add_with_steps(lambda steps: fused.FusedDense(weights, scale, bias, steps), x)
+    return mock.patch.object(products, "reads_in_place", lambda builder, layer: True)
+
+
 def matmul(c):
     batch, (rows, depth, columns) = c.several(c.pick(0, 1, 2, 3), 2, 3), c.several(3, *CHANNELS)
     a, b = ([c.pick(n, n, 1) for n in batch[c.pick(0, 0, 1) :]] for _ in range(2))
@@ -363,6 +391,7 @@ def other_types(c):
 
 
 KINDS = [
+    stored_dense,
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
     *(recurrent, outer_operator, rearranging, shuffles, other_types),

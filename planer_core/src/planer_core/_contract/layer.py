@@ -343,7 +343,7 @@ def stored_weights(layer: Layer) -> list[Array]:
     """The arrays that a file holds for this layer, in order."""
     if has_own_load(layer):
         return [] if layer._consumed is None else [layer._consumed]
-    return [getattr(layer, name) for name in layer._parameters]
+    return [vars(layer)[name] for name in layer._parameters]
 
 
 def held_sizes(layer: Layer) -> list[Size]:
@@ -384,7 +384,8 @@ def on_device(layer: Layer, backend: Backend) -> Layer:
         return on_device(item, backend) if isinstance(item, Layer) else backend._resident(item)
 
     twin = copy.copy(layer)
-    for name, held in vars(layer).items():
+    for name in vars(layer):
+        held = getattr(layer, name)  # which widens a narrow weight
         bookkeeping = name in ("_arguments", "_consumed")
         if not bookkeeping and contains(held, (np.ndarray, Layer)):
             vars(twin)[name] = map_leaves(held, (np.ndarray, Layer), move)

@@ -41,6 +41,9 @@ def _in_buffer_zero(array: Array) -> View:
 class Builder:
     """`winograd` says whether convolutions may use that method."""
 
+    is_heavy = False
+    """Whether the net is too large to hold its weights a second time, packed."""
+
     def __init__(self, winograd: bool) -> None:
         self.winograd = winograd
         self.tensors: dict[Value, View] = {}

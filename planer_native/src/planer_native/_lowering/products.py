@@ -11,6 +11,7 @@ from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedAttention, FusedDense
 from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
+from planer_native._lowering.projections import project, reads_in_place
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, emit_packing, pack, packed_size
 from planer_native._runtime import records
@@ -58,7 +59,10 @@ def multiply(
 def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
     x = builder.read_dense(node.inputs[0], -1)
     actions = actions_of(builder, layer.steps, node)
-    y = multiply(builder, x, packed(layer), layer.out_features, actions)
+    if reads_in_place(builder, layer):
+        y = project(builder, x, layer, actions)
+    else:
+        y = multiply(builder, x, packed(layer), layer.out_features, actions)
     builder.tensors[node.outputs[0]] = y
 
 
