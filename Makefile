@@ -47,6 +47,7 @@ dist: | $(UV)
 bench: $(READY)
 	$(INSTALL) .venv ncnn pnnx
 	$(BIN)/python benchmarks/speed.py $(BENCH)
+	$(BIN)/python benchmarks/limits/many_sizes.py
 
 .PHONY: check-native
 # The compiled kernels on 25 times as many shapes, and with every processor's tiles under sanitizers.

@@ -15,12 +15,13 @@ import sys
 import time
 from pathlib import Path
 
-from speed_report import ENGINES, OTHERS, OURS, REFERENCE, SHIPPED, draw, head, means, row
+from speed_report import ENGINES, OTHERS, OURS, REFERENCE, SERIES, SHIPPED, draw, head, means, row
 
 HERE = Path(__file__).parent
 NEW_SIZES = "ocr_rec", "minilm"
 START_UP = "resnet18", "ocr_rec", "magika", "minilm"
-PARTS = "warm", "sizes", "start"
+ON_ONE_THREAD = ("silero_vad",)  # as its own package runs it
+PARTS = "warm", "sizes", "series", "start"
 # The modules that each engine needs, where it may be absent.
 NEEDS = {"native": ["planer_native"], "ncnn": ["ncnn", "pnnx"]}
 ERROR_LIMIT = 3e-4
@@ -48,7 +49,7 @@ def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
                     os.killpg(pnnx.pid, signal.SIGKILL)
     able = {
         "ncnn": (folder / "ncnn" / f"{name}.ncnn.bin").exists(),
-        "pytorch": name not in SHIPPED,
+        "pytorch": name not in SHIPPED | SERIES,
     }
     return [engine for engine in engines if able.get(engine, True)]
 
@@ -56,7 +57,8 @@ def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
 def start(engine: str, name: str, options: argparse.Namespace) -> tuple[subprocess.Popen, float]:
     """A worker with its first result, and the seconds that this took."""
     script = HERE / "speed_worker.py"
-    command = [sys.executable, script, engine, name, options.folder, str(options.threads)]
+    threads = 1 if name in ON_ONE_THREAD else options.threads
+    command = [sys.executable, script, engine, name, options.folder, str(threads)]
     began = time.perf_counter()
     worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     if worker.stdout.readline() != "ready\n":
@@ -92,7 +94,7 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
                 if part == "start":
                     found[engine]["times"].append(seconds)
                 else:
-                    take_turn(worker, "new sizes", engine, found[engine])
+                    take_turn(worker, part, engine, found[engine])
                 worker.communicate()
     for figures in found.values():
         low, figures["median"], high = statistics.quantiles(figures.pop("times") * 2)
@@ -104,7 +106,7 @@ def read_options() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     installed = [e for e in ENGINES if all(map(importlib.util.find_spec, NEEDS.get(e, ())))]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*REFERENCE, *SHIPPED, *OTHERS])
+    parser.add_argument("models", nargs="*", default=[*REFERENCE, *SHIPPED, *OTHERS, *SERIES])
     parser.add_argument("--engines", nargs="+", choices=installed, default=installed)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--threads", type=int, default=cores)
@@ -127,6 +129,7 @@ def main() -> None:
         "The shipped models": ("warm", SHIPPED),
         "Other architectures": ("warm", OTHERS),
         "A new size on each call": ("sizes", NEW_SIZES),
+        "A series of calls through a session": ("series", SERIES),
         "Process start to first result": ("start", START_UP),
     }
     results = {}

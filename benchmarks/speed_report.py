@@ -31,7 +31,13 @@ OTHERS = {
     "swin_t": "Swin-T",
     "unet3d": "3-D U-Net",
 }
-LABELS = REFERENCE | SHIPPED | OTHERS
+SERIES = {
+    "minilm_queries": "MiniLM, 4 to 47 tokens",
+    "piper": "Piper, 19 to 120 phonemes",
+    "ddddocr": "ddddocr, 120 to 260 wide",
+    "silero_vad": "Silero VAD, one thread",
+}
+LABELS = REFERENCE | SHIPPED | OTHERS | SERIES
 OURS = {"numpy": "NumPy", "native": "Native"}
 ENGINES = OURS | {"onnxruntime": "ONNX Runtime", "ncnn": "ncnn", "pytorch": "PyTorch"}
 COLOURS = {"numpy": "#86b4e0", "native": "#0b4f94", "ncnn": "#e3b25c", "pytorch": "#b5b5b5"}
@@ -68,7 +74,11 @@ def row(name: str, found: dict, engines: list[str]) -> str:
         if engine not in found:
             return ""
         median, spread = found[engine]["median"], found[engine]["spread"]
-        shown = f"{median * 1e3:.1f}" if unit is None else f"{median / unit:.2f}"
+        shown = (
+            f"{median * 1e3:.{1 if median > 1e-3 else 3}f}"
+            if unit is None
+            else f"{median / unit:.2f}"
+        )
         return f"{shown} ±{spread:.0%}"
 
     unit = found[BASE]["median"] if BASE in found else None
@@ -88,9 +98,10 @@ def means(table: dict, engines: list[str]) -> str:
 def draw(results: dict[str, dict], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    reference, shipped, others, sizes, start = results
+    reference, shipped, others, sizes, series, start = results
     layout = [[reference] * 6, [shipped] * 6, [others] * 6, [sizes] * 2 + [start] * 4]
-    figure = Figure(figsize=(9.5, 9), layout="constrained")
+    layout.append([series] * 6)
+    figure = Figure(figsize=(9.5, 11), layout="constrained")
     panels = figure.subplot_mosaic(layout)
     for title, table in results.items():
         axes, names = panels[title], list(table)

@@ -1,8 +1,8 @@
 """One engine in a process of its own: `python speed_worker.py ENGINE NAME FOLDER THREADS`.
 
 It prints a line when its first result is ready. Then each line of input asks for a turn of that
-many seconds, or for "new sizes", and gets the times of the calls, the error and the peak memory as
-a line of JSON.
+many seconds, for new "sizes" or for the model's "series" of inputs. It gets the times of the calls,
+the error and the peak memory as a line of JSON.
 """
 
 import json
@@ -23,6 +23,9 @@ def load_native(stem: str, threads: int) -> Runner:
     import planer
 
     planer.configure(threads=threads)
+    if os.path.exists(f"{stem}.series.npz"):
+        session = planer.InferenceSession(stem)
+        return lambda feeds: session.run(None, feeds)
     net = planer.read_net(stem)
     return lambda feeds: net(*feeds.values())
 
@@ -36,7 +39,7 @@ def load_onnxruntime(stem: str, threads: int) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads, options.log_severity_level = threads, 3  # errors only
     session = onnxruntime.InferenceSession(f"{stem}.onnx", options, ["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
 
@@ -95,6 +98,11 @@ def other_lengths(feeds: Feeds) -> list[Feeds]:
     ]
 
 
+def series(stem: str, names: list[str]) -> list[Feeds]:
+    arrays = list(np.load(f"{stem}.series.npz").values())
+    return [dict(zip(names, arrays[n:], strict=False)) for n in range(0, len(arrays), len(names))]
+
+
 def seconds_for(run: Runner, feeds: Feeds) -> float:
     start = time.perf_counter()
     run(feeds)
@@ -108,8 +116,9 @@ def main(engine: str, name: str, folder: str, threads: str) -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         result = run(feeds)  # also warms the caches, which the other engines have had
-        if line.strip() == "new sizes":
-            times = [sum(seconds_for(run, each) for each in other_lengths(feeds)) / NEW_SIZES]
+        if (request := line.strip()) in ("sizes", "series"):
+            inputs = other_lengths(feeds) if request == "sizes" else series(stem, list(feeds))
+            times = [sum(seconds_for(run, each) for each in inputs) / len(inputs)]
         else:
             times, end = [], time.perf_counter() + float(line)
             while len(times) < 2 or time.perf_counter() < end:
