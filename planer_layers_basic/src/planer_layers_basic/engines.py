@@ -1,6 +1,5 @@
 """What an optimizer with kernels of its own shares with the NumPy engine."""
 
-from planer_layers_basic._engine.masks import with_additive_masks
 from planer_layers_basic._engine.programs import CompiledRun, Program
 from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
@@ -18,6 +17,5 @@ __all__ = [
     "dense_strides",
     "is_narrow",
     "join_runs",
-    "with_additive_masks",
     "with_innermost",
 ]

@@ -66,11 +66,12 @@ void log_softmax(float *y, const float *x, i64 count) {
     }
 }
 
-void attention_weights(float *scores, i64 stride, i64 rows, i64 count, float scale, float *sums) {
+void attention_weights(float *scores, i64 stride, i64 rows, i64 count, float scale, float *peaks,
+                       float *sums) {
     /* In two passes, so that no row waits for its own maximum. */
-    for (i64 r = 0; r < rows; r++) sums[r] = largest(scores + r * stride, count);
+    for (i64 r = 0; r < rows; r++) peaks[r] = largest(scores + r * stride, count);
     for (i64 r = 0; r < rows; r++, scores += stride) {
-        float peak = sums[r] < -FLT_MAX ? 0 : sums[r];
+        float peak = peaks[r] < -FLT_MAX ? 0 : peaks[r];
         vec sum = splat(0);
         for (i64 i = 0; i < count; i += LANES) {
             vec term = exp2_of_negative((load(scores + i) - peak) * (scale * LOG2_E));

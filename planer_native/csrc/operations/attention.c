@@ -1,12 +1,19 @@
-/* Scaled dot-product attention. A task packs one head's keys and values, and then takes a few
-   queries at a time from scores to result, so that the scores never leave the cache. */
+/* Scaled dot-product attention, in two ways.
+
+   For many queries, a task packs one head's keys and values, and then takes a few queries at a
+   time from scores to result, so that the scores never leave the cache.
+
+   For a few, packing would cost more than the arithmetic. A task then reads a piece of the keys
+   and values where they lie, for all the heads that share them, and a last round blends the
+   pieces' results. */
+#include "arithmetic/functions.h"
 #include "arithmetic/multiply.h"
 #include "arithmetic/pointwise.h"
 #include "arithmetic/rows.h"
 #include "runtime/operation.h"
 
-/* Three axes of heads, then a matrix. Rows of q and y are in one piece, as are those of the masks
-   unless they repeat along them. */
+/* Three axes of heads, then a matrix. Rows of q and y are in one piece, as are those of masks of
+   floats unless they repeat along them, and those of k and v that are read in place. */
 enum { ROW = WIDTH, COLUMN = CHANNEL };
 
 typedef struct {
@@ -17,6 +24,9 @@ typedef struct {
     number scale, empty; /* the second is the result where every score is minus infinity */
     i64 causal;
     i64 clears; /* whether weights that are NaN become zeros */
+    i64 mask_is_boolean;
+    i64 piece_length; /* of the keys that are read in place, in whole vectors; or 0 to pack them */
+    place partials;   /* for each head, query and piece: the peak, the sum and the blended values */
 } attention;
 
 enum { QUERIES_AT_ONCE = 24, FEWEST_QUERIES = 2 * QUERIES_AT_ONCE };
@@ -30,8 +40,22 @@ static i64 score_stride(const attention *a) {
     return (divide_up(a->keys, LINE_FLOATS) | 1) * LINE_FLOATS;
 }
 
+static i64 piece_count(const attention *a) { return divide_up(a->keys, a->piece_length); }
+
+/* How many heads in a row have the same keys and values. */
+static i64 sharers(const attention *a) {
+    return a->k.strides[2] || a->v.strides[2] ? 1 : a->heads[2];
+}
+
 static partition split(const void *record, i64 threads) {
     const attention *a = record;
+    if (a->piece_length) {
+        i64 floats = head_count(a) * (a->keys + LANES) * (a->key_size + a->value_size);
+        i64 pieces = head_count(a) / sharers(a) * piece_count(a);
+        partition parts = split_evenly(pieces, 1, floats * (a->queries + 1) / LANES, threads);
+        parts.scratch = a->piece_length, parts.repeats = piece_count(a) > 1;
+        return parts;
+    }
     i64 each = (a->key_size + a->value_size + 32) / 2;
     i64 cycles = head_count(a) * (a->queries + 8) * divide_up(a->keys, LANES) * each;
     partition parts =
@@ -66,64 +90,236 @@ INLINE vec mask_at(const view *v, const float *row, i64 i, i64 count) {
     return v->strides[COLUMN] ? load_some(row + i, count - i) : splat(*row);
 }
 
-/* For the query that is `r` after `at`. */
-static void add_mask(const attention *a, const task *t, const i64 *at, i64 r, float *scores,
+typedef signed char octets __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+INLINE mask booleans_at(const char *first, i64 stride, i64 count) {
+    if (stride == 1 && count >= LANES)
+        return __builtin_convertvector(*(const octets *)first, mask) != 0;
+    mask found = {0};
+    for (int i = 0; i < least(count, LANES); i++) found[i] = first[i * stride];
+    return found != 0;
+}
+
+/* For the query at `at`, and `count` keys from `first` on. */
+static void add_mask(const attention *a, const task *t, const i64 *at, i64 first, float *scores,
                      i64 count) {
     const float scale = a->scale.value;
     const view added = a->mask, hidden = a->hidden;
-    const float *shifts = pixel(t, &added, at) + r * added.strides[ROW];
+    const i64 stride = added.strides[COLUMN];
+    if (a->mask_is_boolean) {
+        const char *seen = (const char *)item_at(t, &added, at, 1) + first * stride;
+        for (i64 i = 0; i < count; i += LANES) {
+            mask kept = booleans_at(seen + i * stride, stride, count - i);
+            store(scores + i, choose(kept, load(scores + i) * scale, splat(-INFINITE)));
+        }
+        return;
+    }
+    const float *shifts = pixel(t, &added, at) + first * stride;
     const float *marks =
-        address(t, hidden.start) ? pixel(t, &hidden, at) + r * hidden.strides[ROW] : NULL;
+        address(t, hidden.start) ? pixel(t, &hidden, at) + first * hidden.strides[COLUMN] : NULL;
     for (i64 i = 0; i < count; i += LANES) {
         vec shift = mask_at(&added, shifts, i, count), sum = load(scores + i) * scale + shift;
         store(scores + i, marks ? choose(mask_at(&hidden, marks, i, count) != 0, shift, sum) : sum);
     }
 }
 
-/* The queries from `at` on. */
-static void attend(const attention *a, const task *t, const i64 *at, i64 rows) {
-    const float *keys = t->scratch, *values = keys + packed_keys(a);
-    const matrix scores = {t->scratch + packed_keys(a) + packed_values(a), score_stride(a), 1};
-    const matrix y = matrix_at(t, &a->y, at);
-    const bool masked = address(t, a->mask.start);
-    const i64 seen = a->causal ? least(at[ROW] + rows, a->keys) : a->keys;
-    float factors[QUERIES_AT_ONCE];
+/* What the scores still have to be multiplied by, once any mask is added. */
+static float remaining_scale(const attention *a, const task *t) {
+    return address(t, a->mask.start) ? 1 : a->scale.value;
+}
 
-    multiply_packed(scores, matrix_at(t, &a->q, at), rows, keys, a->key_size, a->key_size, seen,
-                    round_up(a->keys, LANES));
+/* Make the scores of the queries from `at` on, for these keys, into `attention_weights`. */
+static void weigh(const attention *a, const task *t, const i64 *at, i64 rows, range keys,
+                  matrix scores, float *peaks, float *sums) {
+    const i64 all = keys.end - keys.first;
     for (i64 r = 0; r < rows; r++) {
         float *row = scores.values + r * scores.row_stride;
-        i64 count = a->causal ? least(at[ROW] + r + 1, seen) : seen;
-        if (masked) add_mask(a, t, at, r, row, count);
-        for (i64 i = count / LANES * LANES; i < seen; i += LANES) {
+        const i64 own[] = {at[0], at[1], at[2], at[ROW] + r};
+        const i64 count = a->causal ? least(most(own[ROW] + 1 - keys.first, 0), all) : all;
+        if (address(t, a->mask.start)) add_mask(a, t, own, keys.first, row, count);
+        for (i64 i = count / LANES * LANES; i < all; i += LANES) {
             store(row + i, choose(first_lanes(count - i), load(row + i), splat(-INFINITE)));
         }
     }
-    attention_weights(scores.values, scores.row_stride, rows, round_up(seen, LANES),
-                      masked ? 1 : a->scale.value, factors);
+    attention_weights(scores.values, scores.row_stride, rows, round_up(all, LANES),
+                      remaining_scale(a, t), peaks, sums);
     for (i64 r = 0; r < rows; r++) {
-        if (a->clears && factors[r] != factors[r]) {
-            for (i64 i = 0; i < seen; i += LANES)
-                store(scores.values + r * scores.row_stride + i, splat(0));
-            factors[r] = 0;
-        }
-        factors[r] = factors[r] == 0 ? a->empty.value : 1 / factors[r];
+        if (a->clears && sums[r] != sums[r])
+            clear(scores.values + r * scores.row_stride, round_up(all, LANES));
     }
+}
+
+/* What makes blended values into the result, given the sum of their weights. */
+static float normalizer(const attention *a, float sum) {
+    return sum == 0 || (a->clears && sum != sum) ? a->empty.value : 1 / sum;
+}
+
+/* The queries from `at` on, with the first `seen` keys. */
+static void attend(const attention *a, const task *t, const i64 *at, i64 rows, i64 seen) {
+    const float *keys = t->scratch, *values = keys + packed_keys(a);
+    const matrix scores = {t->scratch + packed_keys(a) + packed_values(a), score_stride(a), 1};
+    const matrix y = matrix_at(t, &a->y, at);
+    float peaks[QUERIES_AT_ONCE], factors[QUERIES_AT_ONCE];
+
+    multiply_packed(scores, matrix_at(t, &a->q, at), rows, keys, a->key_size, a->key_size, seen,
+                    round_up(a->keys, LANES));
+    weigh(a, t, at, rows, (range){0, seen}, scores, peaks, factors);
+    for (i64 r = 0; r < rows; r++) factors[r] = normalizer(a, factors[r]);
     multiply_packed(y, scores, rows, values, seen, a->keys, a->value_size, a->value_size);
     apply_function(MULTIPLY, 0, 0, y, y, (matrix){factors, 1, 0}, rows, a->value_size);
 }
 
-static void run(const void *record, const task *t) {
-    const attention *a = record;
+static bool are_finite(const float *x, i64 count) {
+    mask spoilt = {0};
+    for (i64 i = 0; i < count; i += LANES) spoilt |= ~(absolute(load(x + i)) < INFINITE);
+    return sum_of_lanes(choose(spoilt, splat(1), splat(0))) == 0;
+}
+
+static void run_packed(const attention *a, const task *t) {
     range heads = task_rows(t, head_count(a), 1),
           queries = task_columns(t, a->queries, QUERIES_AT_ONCE);
+    float *values = t->scratch + packed_keys(a);
+    bool skips_future = false;
     for (i64 head = heads.first; head < heads.end; head++) {
         i64 at[CHANNEL];
         unravel(at, head, a->heads, ROW);
-        pack_matrix(t->scratch, transposed(matrix_at(t, &a->k, at)), a->key_size, a->keys);
-        pack_matrix(t->scratch + packed_keys(a), matrix_at(t, &a->v, at), a->keys, a->value_size);
+        if (head == heads.first || head % sharers(a) == 0) {
+            pack_matrix(t->scratch, transposed(matrix_at(t, &a->k, at)), a->key_size, a->keys);
+            pack_matrix(values, matrix_at(t, &a->v, at), a->keys, a->value_size);
+            /* A weight of 0 does not hide a value that is infinite or NaN. */
+            skips_future =
+                a->causal && are_finite(values, round_up(a->value_size, LANES) * a->keys);
+        }
         for (at[ROW] = queries.first; at[ROW] < queries.end; at[ROW] += QUERIES_AT_ONCE) {
-            attend(a, t, at, least(QUERIES_AT_ONCE, queries.end - at[ROW]));
+            i64 rows = least(QUERIES_AT_ONCE, queries.end - at[ROW]);
+            attend(a, t, at, rows, skips_future ? least(at[ROW] + rows, a->keys) : a->keys);
+        }
+    }
+}
+
+/* Lane i has the sum of the lanes of x[i]. */
+INLINE vec sums_of_lanes(vec *x) {
+    UNROLLED for (int half = LANES / 2; half; half /= 2) {
+        UNROLLED for (int n = 0; n < LANES / 2; n++) {
+            if (n >= half) continue;
+            vec own = x[n], other = x[n];
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                own[i] = i & half ? x[n + half][i] : x[n][i];
+                other[i] = i & half ? x[n + half][i ^ half] : x[n][i ^ half];
+            }
+            x[n] = own + other;
+        }
+    }
+    return x[0];
+}
+
+/* The products of q with up to LANES keys. Meanwhile it fetches as many rows of `next`. */
+INLINE vec scores_of(const float *q, const float *keys, i64 stride, i64 count, i64 size,
+                     uintptr_t next, i64 next_stride) {
+    vec sums[LANES];
+    UNROLLED for (int n = 0; n < LANES; n++) sums[n] = splat(0);
+    for (i64 c = 0; c < size; c += LANES) {
+        const vec part = load_some(q + c, size - c);
+        UNROLLED for (int n = 0; n < LANES; n++) {
+            if (n < count) sums[n] += part * load_some(keys + n * stride + c, size - c);
+            if (next) prefetch(next + (uintptr_t)(n * next_stride + c) * sizeof(float));
+        }
+    }
+    return sums_of_lanes(sums);
+}
+
+enum { BLENDED = 4 }; /* vectors at once */
+
+/* y = weights @ values, for up to BLENDED vectors of columns. It fetches as `scores_of` does. */
+INLINE void blend(float *y, const float *weights, const float *values, i64 stride, i64 count,
+                  i64 columns, uintptr_t next, i64 next_stride) {
+    vec sums[BLENDED] = {{0}};
+    for (i64 n = 0; n < count; n++) {
+        UNROLLED for (int i = 0; i < BLENDED; i++) {
+            if (i * LANES >= columns) continue;
+            sums[i] += weights[n] * load_some(values + n * stride + i * LANES, columns - i * LANES);
+            if (next) prefetch(next + (uintptr_t)(n * next_stride + i * LANES) * sizeof(float));
+        }
+    }
+    UNROLLED for (int i = 0; i < BLENDED; i++) {
+        if (i * LANES < columns) store_some(y + i * LANES, sums[i], columns - i * LANES);
+    }
+}
+
+enum { PEAK, SUM, VALUES }; /* in a partial result */
+
+static float *partial(const attention *a, const task *t, i64 query, i64 piece) {
+    return address(t, a->partials) + (query * piece_count(a) + piece) * (VALUES + a->value_size);
+}
+
+/* `query` counts through all the heads. The piece's first query fetches its values while it
+   reads the keys, and the last one fetches the next keys. */
+static void attend_to_piece(const attention *a, const task *t, i64 query, i64 piece, bool is_first,
+                            bool is_last) {
+    i64 at[CHANNEL];
+    unravel(at, query / a->queries, a->heads, ROW);
+    const i64 first = piece * a->piece_length, count = least(a->piece_length, a->keys - first);
+    const i64 k_stride = a->k.strides[ROW], v_stride = a->v.strides[ROW], size = a->key_size;
+    const float *k = pixel(t, &a->k, at) + first * k_stride;
+    const float *v = pixel(t, &a->v, at) + first * v_stride;
+    at[ROW] = query % a->queries;
+    const float *q = pixel(t, &a->q, at);
+    float *scores = t->scratch, *y = partial(a, t, query, piece);
+    for (i64 n = 0; n < count; n += LANES) {
+        const float *keys = k + n * k_stride;
+        const uintptr_t next = is_first ? (uintptr_t)(v + n * v_stride) : 0;
+        store(scores + n, count - n >= LANES && size % LANES == 0
+                              ? scores_of(q, keys, k_stride, LANES, size & -LANES, next, v_stride)
+                              : scores_of(q, keys, k_stride, count - n, size, 0, 0));
+    }
+    weigh(a, t, at, 1, (range){first, first + count}, (matrix){scores, 0, 1}, y + PEAK, y + SUM);
+    for (i64 c = 0; c < a->value_size; c += BLENDED * LANES) {
+        const i64 left = a->value_size - c;
+        const uintptr_t next = (uintptr_t)k + (uintptr_t)(count * k_stride + c) * sizeof(float);
+        float *to = y + VALUES + c;
+        if (left < BLENDED * LANES) blend(to, scores, v + c, v_stride, count, left, 0, 0);
+        else blend(to, scores, v + c, v_stride, count, BLENDED * LANES, next * is_last, k_stride);
+    }
+}
+
+static void join_pieces(const attention *a, const task *t, i64 query) {
+    i64 at[CHANNEL];
+    unravel(at, query / a->queries, a->heads, ROW);
+    at[ROW] = query % a->queries;
+    const i64 pieces = piece_count(a), size = a->value_size, stride = VALUES + size;
+    float *parts = partial(a, t, query, 0), *y = pixel(t, &a->y, at), peak = -INFINITE, sum = 0;
+    for (i64 n = 0; n < pieces; n++) {
+        if (parts[n * stride + PEAK] > peak) peak = parts[n * stride + PEAK];
+    }
+    for (float *part = parts; part < parts + pieces * stride; part += stride) {
+        const float below = part[PEAK] == peak ? 0 : part[PEAK] - peak;
+        part[PEAK] = exp2_of_negative(splat(below * (remaining_scale(a, t) * LOG2_E)))[0];
+        sum += part[PEAK] * part[SUM];
+    }
+    for (i64 c = 0; c < size; c += LANES) {
+        vec total = splat(0);
+        for (const float *part = parts; part < parts + pieces * stride; part += stride) {
+            total += part[PEAK] * load_some(part + VALUES + c, size - c);
+        }
+        store_some(y + c, total * normalizer(a, sum), size - c);
+    }
+}
+
+static void run(const void *record, const task *t) {
+    const attention *a = record;
+    if (!a->piece_length) {
+        run_packed(a, t);
+    } else if (t->round) {
+        range queries = task_rows(t, head_count(a) * a->queries, 1);
+        for (i64 query = queries.first; query < queries.end; query++) join_pieces(a, t, query);
+    } else {
+        const i64 pieces = piece_count(a), each = sharers(a) * a->queries;
+        range own = task_rows(t, head_count(a) / sharers(a) * pieces, 1);
+        for (i64 n = own.first; n < own.end; n++) {
+            for (i64 i = 0, query = n / pieces * each; i < each; i++, query++) {
+                attend_to_piece(a, t, query, n % pieces, i == 0, i == each - 1);
+                if (pieces == 1) join_pieces(a, t, query);
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Graph, Value, leaves
+from planer_core import Array, Graph, LayerError, Value, leaves
 from planer_core.sizes import Binding, Guards, Size, Template, same
 from planer_layers_basic import settings
 from planer_layers_basic.engines import CompiledRun, Program, View, dense_strides
@@ -44,6 +44,8 @@ class NativeRun(CompiledRun):
             RULES[type(node.layer)].lower(builder, node, node.layer)
         results = [_handed_out(builder, v, v in self._returned) for v in self.graph.results]
         made = {result.buffer: builder.sizes[result.buffer] for result in results}
+        if checks := bool(builder.fault_buffer):
+            made[builder.fault_buffer] = 1
         table = builder.table([*range(1, len(inputs) + 1), *made])
         # As `np.ndarray` takes them: a shape, a buffer by its position, an offset and strides.
         layouts = [
@@ -60,21 +62,33 @@ class NativeRun(CompiledRun):
         sizes = [*table.sizes, *leaves(outputs, Size)]
 
         def finish(binding: Binding) -> Program:
-            return _Call(table.bound(binding), dtypes, *binding(outputs))
+            return _Call(table.bound(binding), dtypes, checks, *binding(outputs))
 
         return Template(guards, sizes, finish)
 
 
 class _Call:
+    """If it `checks` indices, the last of its buffers is the byte that reports a bad one."""
+
     def __init__(
-        self, table: Table, dtypes: Sequence[Any], sizes: Sequence[int], layouts: Sequence[Any]
+        self,
+        table: Table,
+        dtypes: Sequence[Any],
+        checks: bool,
+        sizes: Sequence[int],
+        layouts: Sequence[Any],
     ) -> None:
+        self._checks = checks
         self._table, self._sizes, self.nbytes = table, sizes, table.nbytes
         self._layouts = list(zip(dtypes, layouts, strict=True))
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         made = [np.empty(size, np.uint8) for size in self._sizes]
+        if self._checks:
+            made[-1][0] = 0
         self._table.run(settings.current().threads, list(map(address_of, (*arrays, *made))))
+        if self._checks and made[-1][0]:
+            raise LayerError("an index is out of range")
         return [
             np.ndarray(shape, dtype, made[buffer], offset, strides)
             for dtype, (shape, buffer, offset, strides) in self._layouts

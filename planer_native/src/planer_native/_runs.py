@@ -9,8 +9,9 @@ from typing import Any
 from planer_core import Graph, Node, Value
 from planer_core.sizes import is_symbolic
 from planer_core.tools import explain
-from planer_layers_basic.engines import join_runs, with_additive_masks
+from planer_layers_basic.engines import join_runs
 from planer_layers_basic.fused import Fused, FusedDense
+from planer_native._caches import with_growing_caches
 from planer_native._lowering import RULES, Work
 from planer_native._lowering.axes import MOST_AXES
 from planer_native._lowering.builder import FLOAT32, dtype_of, shape_of
@@ -83,7 +84,7 @@ def _is_worth_a_call(nodes: Sequence[Node]) -> bool:
 
 def with_native_runs(graph: Graph, each_alone: bool = False) -> Graph:
     """The graph with one layer for each run of those that C can do."""
-    heavy = is_heavy(graph)
+    graph, heavy = with_growing_caches(graph), is_heavy(graph)
 
     def wrap(run: Graph) -> NativeRun | None:
         if _is_worth_a_call(run.nodes):
@@ -91,4 +92,4 @@ def with_native_runs(graph: Graph, each_alone: bool = False) -> Graph:
         explain("native leaves a few small layers to NumPy, since they are not worth a call")
         return None
 
-    return join_runs(with_additive_masks(graph), _takes, wrap, each_alone, _adopts)
+    return join_runs(graph, _takes, wrap, each_alone, _adopts)

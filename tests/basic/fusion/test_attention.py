@@ -192,3 +192,32 @@ def test_each_of_several_masks_keeps_its_meaning(masks, seed):
     arrays[1, ::2, 0, 1] = np.nan
     graph = check(net, *arrays, *(s.noise(30, 1 + n % 2 * 2, 3) > 0 for n in range(len(masks))))
     assert kinds(graph)["FusedAttention"] == 1
+
+
+@pytest.mark.parametrize("spelling", ["whole", "plain"])
+@pytest.mark.parametrize("copying", ["expand", "repeat", "tile"])
+@pytest.mark.parametrize("shared", [1, 2])
+def test_shared_heads_are_read_in_place(spelling, copying, shared):
+    s = Sketch()
+    q, k, v = (s.input(None, heads, None, SIZE) for heads in (3 * shared, shared, shared))
+
+    def copied(x):
+        if copying == "repeat":
+            return s.Repeat(x, repeats=3, axis=1)
+        # With the copies outermost, the heads that share do not follow each other.
+        axis, sizes = (2, [-1, -1, 3, -1, -1]) if copying == "expand" else (1, [-1, 3, -1, -1, -1])
+        x = s.Expand(s.Unsqueeze(x, axes=axis), shape=sizes)
+        return s.Reshape(x, shape=[0, 3 * shared, -1, SIZE], copy_zeros=True)
+
+    net = s.net(attend(s, q, copied(k), copied(v), True, spelling, "none"))
+    graph = check(net, s.noise(2, 3 * shared, 5, SIZE), *s.noise(2, 2, shared, 7, SIZE))
+    assert (kinds(graph) == {"FusedAttention": 1}) == (copying != "tile")
+
+
+def test_equal_layers_run_once_and_projections_merge():
+    s = Sketch()
+    x, shifts = s.input(None, WIDTH), [0.0, 0.0, 1.0]
+    masks = [s.Compare(s.Flip(x, axes=[1]), shift, relation="gt") for shift in shifts]
+    products = [s(planer.Dense(WIDTH, 5, bias=n == 1), x) for n in range(3)]
+    found = kinds(check(s.net(*masks, *products), s.noise(4, WIDTH)))
+    assert found == {"Flip": 1, "Compare": 2, "FusedDense": 1, "Split": 1}

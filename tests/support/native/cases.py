@@ -244,9 +244,9 @@ def attention(c):
     batch, shared = c.several(c.pick(0, 1, 2), 1, 2), c.pick(1, 2)
     heads, (queries, keys) = (
         shared * c.pick(1, 1, 3 - len(batch)),
-        c.several(2, 1, 5, 16, 31, 70, 130),
+        (c.pick(1, 1, 5, 16, 31, 70), c.pick(1, 5, 16, 31, 70, 130, 300)),
     )
-    size, value_size = c.several(2, 1, 7, 16, 40)
+    size, value_size = c.several(2, 1, 7, 16, 40, 64, 70)
     sides = (heads, queries, size), (shared, keys, size), (shared, keys, value_size)
     options = {"causal": c.pick(False, True), "empty": c.pick(0.0, math.nan)}
     if c.pick(False, True):
@@ -260,7 +260,21 @@ def attention(c):
     mask = c.normal(*[c.pick(n, n, 1) for n in (*batch, heads, queries, keys)[c.pick(0, 1) :]])
     masks = mask, mask > -0.5, np.where(mask > -0.5, mask, np.float32(-np.inf))
     inputs += c.pick([], [c.pick(c.given, lambda array: Value(constant=array))(c.pick(*masks))])
-    c.add(fused.FusedAttention(size**-0.5, parts=len(inputs), **options), *inputs)
+    y = c.add(fused.FusedAttention(size**-0.5, parts=len(inputs), **options), *inputs)
+    y.dtype = np.dtype(np.float32)
+
+
+def lookup(c):
+    count, width, dtype = c.pick(1, 9, 300), c.pick(*CHANNELS), c.pick("int32", "int64")
+    rows = c.rng.integers(-count, count, c.several(c.pick(1, 2, 3), 1, 3, 20)).astype(dtype)
+    if c.pick(False, True):
+        y = c.add(basic.Gather(), c.input(count, width), c.given(rows.T))
+    else:
+        layer, table = basic.Embedding(count, width), c.normal(count, width)
+        halves = (table.view(np.uint32) >> 16).astype(np.uint16).view(HALVES["bfloat16"])
+        vars(layer)["weight"] = c.pick(table, halves)
+        y = c.add(layer, c.given(rows))
+    y.dtype = np.dtype(np.float32)
 
 
 def elementwise(c):
@@ -394,7 +408,7 @@ KINDS = [
     stored_dense,
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
-    *(recurrent, outer_operator, rearranging, shuffles, other_types),
+    *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup),
 ]
 
 
@@ -409,7 +423,7 @@ def check(kind, seed):
     wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in arrays]
     with context, mock.patch.object(_runs, "_FEWEST_VALUES", 0):
         compiled = _runs.with_native_runs(graph)
-        (run,) = [node.layer for node in compiled.nodes if node.op != "mask"]
+        (run,) = [node.layer for node in compiled.nodes]
         assert type(run) is NativeRun, graph
         results = []
         for threads in 1, 3:

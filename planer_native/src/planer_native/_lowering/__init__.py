@@ -11,10 +11,12 @@ import numpy as np
 import planer_layers_basic as basic
 from planer_core import Node
 from planer_layers_basic import fused
+from planer_native._caches import Append
 from planer_native._lowering import (
     convolution,
     elementwise,
     layout,
+    lookup,
     norms,
     products,
     recurrent,
@@ -64,7 +66,11 @@ _SOFTMAX = Rule(norms.lower_softmax, accepts=norms.accepts_softmax)
 RULES: dict[type, Rule] = {
     fused.FusedConv: Rule(convolution.lower, accepts=convolution.accepts),
     fused.FusedDense: Rule(products.lower_dense),
-    fused.FusedAttention: Rule(products.lower_attention, accepts=products.accepts_attention),
+    fused.FusedAttention: Rule(
+        products.lower_attention,
+        accepts=products.accepts_attention,
+        types=(FLOATS, FLOATS, FLOATS, (FLOAT32, np.dtype(bool)), FLOATS),
+    ),
     fused.FusedElementwise: Rule(elementwise.lower_elementwise),
     fused.FusedGate: Rule(elementwise.lower_gate, accepts=elementwise.accepts_image),
     fused.FusedNorm: Rule(norms.lower_norm, accepts=norms.accepts_norm),
@@ -83,6 +89,9 @@ RULES: dict[type, Rule] = {
     ),
     basic.UpSample: Rule(resampling.lower_resize, accepts=resampling.accepts_resize),
     basic.Concatenate: Rule(layout.lower_concatenate, Work.COPY, layout.has_one_type, (ANY_TYPE,)),
+    basic.Embedding: Rule(lookup.lower_rows, Work.COPY, lookup.accepts_rows, (lookup.INDICES,)),
+    basic.Gather: Rule(lookup.lower_rows, Work.COPY, lookup.accepts_rows, (FLOATS, lookup.INDICES)),
+    Append: Rule(lookup.lower_append, Work.COPY, types=(FLOATS, FLOATS, lookup.INDICES)),
     basic.Pad: Rule(layout.lower_pad, Work.COPY, layout.accepts_pad),
     basic.Roll: Rule(layout.lower_roll, Work.COPY, layout.accepts_axes),
     basic.PixelShuffle: _PIXELS,

@@ -53,6 +53,8 @@ class Builder:
         """The concatenations that the graph has no value for, by their parts."""
         self.kept: list[object] = []
         """The owners of the memory that the table points to."""
+        self.fault_buffer = 0
+        """That of the byte which says that an index was out of range, if one can be."""
         self._fields: list[int] = []
         self._rewrites: list[Rewrite] = []
         self._reserved: dict[Value, View] = {}
@@ -87,6 +89,11 @@ class Builder:
             return NOWHERE
         self.kept.append(block)
         return 0, block.address
+
+    def fault(self) -> tuple[int, int]:
+        """The fields of the `place` of that byte."""
+        self.fault_buffer = self.fault_buffer or self.buffer(1)
+        return self.fault_buffer, 0
 
     def constant(self, array: Array, dtype: Any = FLOAT32) -> View:
         if array.dtype != dtype or not array.flags.aligned:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from planer_core import Node, Shape
-from planer_core.sizes import is_symbolic
+from planer_core.sizes import derived, is_symbolic, same, smaller
 from planer_layers_basic import MatMul
 from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedAttention, FusedDense
@@ -17,6 +17,7 @@ from planer_native._lowering.weights import Weights, cache, emit_packing, pack, 
 from planer_native._runtime import records
 
 _MATRIX = axes_in_order((0, 1))
+_FEW_QUERIES, _PIECE = 6, 128  # for which attention reads the keys in place, and how many at once
 
 
 def _plain_windows(sizes: Shape) -> tuple[int, ...]:
@@ -118,6 +119,10 @@ def _by_head(builder: Builder, x: View, heads: int) -> View:
     return x.permuted((*range(len(x.shape) - 3), -2, -3, -1))
 
 
+def _piece_length(queries: int) -> int:
+    return _PIECE * (queries <= _FEW_QUERIES)
+
+
 def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None:
     (output,), shape = node.outputs, shape_of(node.outputs[0])
     rank = len(shape)
@@ -149,10 +154,14 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
     masks: list[View | None] = []
     for given in node.inputs[3:]:
         mask = builder.read(given)
-        mask = spread(builder.dense_along(mask, -1) if mask.shape else mask, heads, queries, keys)
-        masks.append(mask)
+        mask = builder.dense_along(mask, -1) if mask.shape and given.dtype != bool else mask
+        masks.append(spread(mask, heads, queries, keys))
     masks += [None] * (2 - len(masks))
     axes = axes_in_order(tuple([a for a, n in enumerate(y.shape) if n > 1 or a >= len(grouped)]))
+    has_rows = all(same(x.strides[-1], 1) or same(x.shape[-1], 1) for x in (k, v))
+    piece = derived(_piece_length, queries) if has_rows else 0
+    pieces = smaller(piece, 1) * -(-keys // _PIECE)
+    partials = builder.new((*y.shape[:-1], pieces, 2 + v.shape[-1]))
     added, hidden = (builder.view(x, axes) if x else NO_VIEW for x in masks)
     builder.emit(
         records.attention(
@@ -171,5 +180,8 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
             empty=layer.empty,
             causal=layer.causal,
             clears=layer.clears,
+            mask_is_boolean=any(given.dtype == bool for given in node.inputs),
+            piece_length=piece,
+            partials=builder.place(partials),
         )
     )

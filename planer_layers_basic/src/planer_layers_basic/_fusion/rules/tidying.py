@@ -53,6 +53,21 @@ def _same_type(draft: Draft, match: Match) -> Value | None:
     return match["x"] if dtype is not None and dtype == match.nodes[0].outputs[0].dtype else None
 
 
+def _neutral(draft: Draft, match: Match) -> Value | None:
+    """Models add 0 to their positions, and start their masks from True."""
+    node: Any = match.nodes[0]
+    x, other, (y,) = match["x"], match["constant"].constant, node.outputs
+    if x.dtype is None or y.dtype is None or y.shape is None or x.dtype != y.dtype:
+        return None
+    if type(node.layer) is layers.Add:
+        is_neutral = x.dtype.kind == "i" and not other.any()
+    else:
+        is_neutral = (
+            node.layer.function in ("and", "bitwise_and") and x.dtype == bool and other.all()
+        )
+    return x if is_neutral and x.shape == y.shape else None
+
+
 def _no_padding(draft: Draft, match: Match) -> Value | None:
     return None if any(n for _, n in named_leaves(match["pad"].layer.padding)) else match["x"]
 
@@ -139,7 +154,7 @@ def _channel_shuffle(draft: Draft, match: Match) -> Call | None:
 
 def _lookup(draft: Draft, match: Match) -> Call | None:
     """A product with one-hot rows picks rows of the weight, and gives the bias for no class."""
-    dense, x, classes = match["dense"].layer, match["x"], match["classes"].constant
+    dense, x, classes = match["dense"].layer, match["x"], match["constant"].constant
     count = dense.in_features
     if not (
         match["equal"].layer.relation == "eq"
@@ -161,8 +176,8 @@ def _lookup(draft: Draft, match: Match) -> Call | None:
     return Call(layers.Gather(axis=0), [Value(constant=table), rows])
 
 
-_CLASSES = Capture("classes", lambda value: value.constant is not None)
-_ONE_HOT = Op(layers.Cast, Op(layers.Compare, X, _CLASSES).either_order().named("equal"))
+_CONSTANT = Capture("constant", lambda value: value.constant is not None)
+_ONE_HOT = Op(layers.Cast, Op(layers.Compare, X, _CONSTANT).either_order().named("equal"))
 _SWAPPED = Op(layers.Permute, Op(RESHAPING, X, ...)).named("permute")
 
 RULES: list[Rule] = [
@@ -173,6 +188,7 @@ RULES: list[Rule] = [
     (Op(RESHAPING, Op(RESHAPING, X, ...), ...), _two_reshapes),
     (Op((layers.Reshape, layers.Expand), X), _without_sizes),
     (Op(layers.Cast, X), _same_type),
+    (Op((layers.Add, layers.Binary), X, _CONSTANT).either_order(), _neutral),
     (Op(layers.Pad, X).named("pad"), _no_padding),
     (Op(layers.Permute, X).named("permute"), _permute),
     (Op((layers.Reduce, layers.AdaptivePool), X), _global_mean),
