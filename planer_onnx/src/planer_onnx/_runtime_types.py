@@ -25,7 +25,8 @@ class _Result(NamedTuple):
 _AS_FIRST = _Result(broadcasts=(0,))
 _LENGTHS = _Result(None, 1, code=TensorProto.INT32)
 _FAMILIES: dict[str, tuple[_Result, ...]] = {
-    "Gelu BiasGelu FastGelu QuickGelu FusedConv FusedGemm MatMulNBits RotaryEmbedding "
+    "Gelu BiasGelu FastGelu QuickGelu FusedConv FusedGemm MatMulNBits MatMulBnb4 "
+    "RotaryEmbedding "
     "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization "
     "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConv QLinearAveragePool "
     "QLinearGlobalAveragePool": (_AS_FIRST,) * 4,
