@@ -55,6 +55,7 @@ _LAZY = {
     "planer_core.lower": _GRAPHS,
     "planer_core.tools.list_plugins": "planer_tools.plugins",
     "planer_core.tools.padded_sides": _GRAPHS,
+    "planer_core.tools.replacing": "planer_tools._replacing",
     "planer_core.tools.signature": _GRAPHS,
     "planer_core.tools.with_shapes": _GRAPHS,
     # The readers of model files, for saying what to install.

@@ -14,15 +14,15 @@ from planer_core._contract.deferred import (
     assign_weights,
     default_arguments,
 )
-from planer_core._contract.errors import closest, describe, printable
+from planer_core._contract.errors import closest, describe, did_you_mean, printable
 from planer_core._contract.graph import CONVERTING, Names, inner_graphs, nested_nodes
 from planer_core._contract.layer import Recorder, apply, has_own_load, stored_weights
 from planer_core._contract.pattern import pattern_ops, pattern_size, unhandled_arguments
 from planer_core._contract.shapes import shape_problem
+from planer_core._contract.trees import contains
 from planer_core._contract.weights import HALVES, LARGE, as_float32, as_halves, frozen
 from planer_core._files.format import saved_files, weights_path
 from planer_core._files.loading import OWN_KINDS, find, kind_of, offer
-from planer_core._files.replacing import replacing
 from planer_core._files.strict_json import parse
 from planer_core._net.net import Net, read_net
 from planer_core._plugins.backends import current
@@ -38,6 +38,7 @@ from planer_core._plugins.registry import (
     registry,
     replaced_registry,
 )
+from planer_core._run.arguments import arrays_in, listed_names, unpacked
 from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.specializing import evaluate, specialize
 

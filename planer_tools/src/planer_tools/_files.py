@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from planer_core import FileError, InputError
-from planer_core.tools import replacing as replacing
 from planer_tools._errors import option
+from planer_tools._replacing import replacing as replacing
 
 _opened: ContextVar[list[Path]] = ContextVar("opened")
 _TICK_NS, _TICKS = 100, 10**6  # Windows keeps times to 100 ns, and a signature fills 0.1 s of them

@@ -1,5 +1,6 @@
 """Work on whole graphs: building them from other models, trying sizes, and rounding weights."""
 
+from planer_layers_basic.graphs._arguments import from_source_arguments as from_source_arguments
 from planer_layers_basic.graphs._builder import Builder as Builder
 from planer_layers_basic.graphs._capture import capture as capture
 from planer_layers_basic.graphs._capture import replay as replay

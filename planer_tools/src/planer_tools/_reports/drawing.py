@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from planer_core import Graph, InputError
-from planer_core.tools import default_arguments, printable, replacing, require
+from planer_core.tools import default_arguments, printable, require
 from planer_layers_basic.graphs import is_assumed, with_shapes
 from planer_tools._drawing import Diagram, Node, argument_texts, elided, shapes_text
+from planer_tools._replacing import replacing
 from planer_tools._reports.nesting import opened, shown_arguments
 from planer_tools._reports.network import to_networkx
 

@@ -15,7 +15,8 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from planer_core import Array, FileError, InputError, Shape
-from planer_core.tools import replacing, require
+from planer_core.tools import require
+from planer_tools._replacing import replacing
 
 Where: TypeAlias = tuple[slice, ...]
 """A part of an array: a start and a stop along every axis."""

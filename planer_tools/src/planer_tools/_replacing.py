@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from planer_core._contract.errors import FileError, PlanerError
+from planer_core import FileError, PlanerError
 
 
 @contextmanager
