@@ -12,6 +12,7 @@ from planer_tools._images import FORMATS
 from planer_tools._recipes.options import OPTIONS
 from planer_tools._recipes.schema import Recipe
 from planer_tools._recipes.task import options_of, task_names
+from planer_tools._tiling.sizing import BLENDS
 
 _LABELS_SHOWN = 5
 _OWN = "task:"  # keeps a task's options apart from the command's
@@ -48,6 +49,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--margin", type=widths, metavar="N|HxW", help="blend this, where tiling cannot be exact")
     add("--window", type=sizes, metavar="N|HxW", help="give the model exactly this size each time")
     add("--overlap", type=widths, metavar="N|HxW", help="of the windows (default: a quarter)")
+    add("--blend", choices=BLENDS, help="the windows' weights; the last two are MONAI's")
     add("--step", type=sizes, metavar="N|HxW", help="pad to multiples of this, and crop the result")
     add("--pad", choices=("reflect", "symmetric", "edge", "constant"), help="default: reflect")
 

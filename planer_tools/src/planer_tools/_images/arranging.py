@@ -58,6 +58,15 @@ class Inlet:
             return self._stated
         return usual_axes(rank, 1 in spatial_axes(self._graph, self._position, rank))
 
+    def axes_for(self, image: Image) -> str:
+        """The model's axes for a named image."""
+        axes = self.axes(self.rank or 4)
+        if self._stated or not image.keeps_order:
+            return axes
+        spatial = spatial_letters(axes)
+        ordered = sorted(spatial, key=(image.axes + spatial).index)
+        return axes.replace(spatial, "".join(ordered))
+
     @property
     def takes_pictures(self) -> bool:
         return {"Y", "X"} <= set(self.axes(self.rank or 4))
@@ -116,13 +125,16 @@ class Inlet:
 
     def arranged(self, image: Image) -> Image:
         """A named image as N, C and the model's spatial axes. N holds all of its other axes."""
-        axes = self.axes(self.rank or 4)
+        axes = self.axes_for(image)
         if not self.takes_pictures:
             raise InputError(
                 f"the model takes {self.rank} axes, not pictures: give a .npy file, or name them "
                 f"as in {option('model_axes', 'NYX')}"
             )
-        spatial = spatial_letters(axes)
+        spatial, count = spatial_letters(axes), self._channels(self._usual or (None,) * len(axes))
+        may_be_channels = image.keeps_order and not set(image.axes) & set("CS")
+        if may_be_channels and "T" not in spatial and image.sizes.get("T", 1) == count != 1:
+            image = replace(image, axes=image.axes.replace("T", "C"))
         channel = "S" if "S" in image.axes else "C"
         letters = _with_depth(image, spatial)
         stack = {

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from planer_core import Array, InputError, PluginError, hookimpl
-from planer_core.tools import registry
+from planer_core.tools import registry, require
 from planer_tools._errors import option
 from planer_tools._images.image import Image
 from planer_tools._tiling.storage import Where
@@ -60,6 +60,14 @@ def format_of(suffix: str) -> Format | None:
     if not isinstance(found := plugin.call("planer_format"), Format):
         raise PluginError(f"{plugin.label} gave {found!r:.60}, which is not a Format")
     return found
+
+
+def reader_library(module: str, purpose: str, distribution: str | None = None) -> Any:
+    """As `require`, but only this file fails: a folder of photographs may hold a video too."""
+    try:
+        return require(module, purpose, distribution)
+    except PluginError as error:
+        raise InputError(str(error)) from error
 
 
 def check_single(series: int | None) -> None:

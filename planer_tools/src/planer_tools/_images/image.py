@@ -47,6 +47,8 @@ class Image:
         metadata: What else a format keeps, such as a place on the map. A result inherits it.
         no_data: The value that marks a missing pixel.
         indices: For a picture with a palette, the same one before its colours were looked up.
+        keeps_order: Whether a model that names no axes gets the spatial ones in this order, and
+            may take T for its channels, as programs that read NIfTI do.
     """
 
     pixels: Any
@@ -60,6 +62,7 @@ class Image:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     no_data: float | None = None
     indices: Image | None = None
+    keeps_order: bool = False
 
     @property
     def shape(self) -> Shape:

@@ -134,18 +134,22 @@ def create_picture(path: Path, image: Image) -> Iterator[Writer]:
     pixels = np.empty(image.shape, image.pixels.dtype)
     yield pixels.__setitem__
     pixels = pixels.reshape(sizes["Y"], sizes["X"], *[count] * (count > 1))
+    deepest = 65535 if name == "PNG" and count == 1 else 255
+    levels = as_levels(pixels, image, f"{name} picture", deepest)
+    pillow().fromarray(levels).save(path, name, quality=95)
+
+
+def as_levels(pixels: Array, image: Image, name: str, deepest: int) -> Array:
+    """A plane of this image as whole numbers, for a kind of file that holds up to `deepest`."""
     limits = image.metadata.get("range")
     limits = None if pixels.dtype == bool else limits
     if pixels.dtype.kind in "iu" and limits is None:  # labels keep their values
-        deepest = 65535 if name == "PNG" and count == 1 else 255
         top = max(pixels.max(), image.white or 0)  # fewer bits would make a dark picture bright
         if pixels.min() < 0 or top > deepest:
             advice = f"write .npy or .tif, or give {option('range')}"
-            raise InputError(f"its depth or its labels do not fit a {name} picture: {advice}")
-        pixels = pixels.astype(np.min_scalar_type(top))
-    else:
-        pixels = _to_bytes(pixels.astype(np.float32), limits)
-    pillow().fromarray(pixels).save(path, name, quality=95)
+            raise InputError(f"its depth or its labels do not fit a {name}: {advice}")
+        return pixels.astype(np.min_scalar_type(top))
+    return _to_bytes(pixels.astype(np.float32), limits)
 
 
 def _to_bytes(pixels: Array, limits: Any) -> Array:

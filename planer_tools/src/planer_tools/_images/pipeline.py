@@ -101,7 +101,7 @@ class Pipeline:
         """Write the outputs that `out` names, and return the others. See `write_image`."""
         inputs = list(map(_prepared, images, self.inlets, self._ports))
         tiling = self._tiling(inputs)
-        is_constant = self._sizing.pad == "constant" and self._sizing.fill is not None
+        is_constant = self._sizing.padding == "constant" and self._sizing.fill is not None
         pairs = zip(inputs, self._ports, strict=True) if is_constant else ()
         fills = [_constant(x, port, self._sizing.fill) if x.axes else 0 for x, port in pairs]
         run = TiledRun(self.net, list(map(_filled, inputs)), tiling, fills)
@@ -180,7 +180,7 @@ def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
     stages = ending_in_depth(stages)
     image = _with_nan_in_gaps(image) if dtype.kind == "f" else replace(image, no_data=None)
     image = inlet.arranged(image) if is_named else inlet.laid_out(image)
-    axes = inlet.axes(inlet.rank or 4) if is_named else image.axes
+    axes = inlet.axes_for(image) if is_named else image.axes
     if image.white and dtype.kind == "f" and not is_scaled:
         # After the stages that only move values, since one may have to resize bytes as bytes.
         stages.insert(moves, {"kind": "std", "value": image.white})

@@ -192,7 +192,8 @@ def _crop(image: Image, stage: Stage) -> Image:
     spare = [before - after for before, after in zip(old, size, strict=True)]
     if min(spare) < 0 and "fill" not in stage:
         raise InputError(f"it is {old[0]}x{old[1]}, too small to crop {size[0]}x{size[1]}")
-    corner = [round(n / 2) if n > 0 else -(-n // 2) for n in spare]
+    halve = math.floor if stage.get("floor") else round  # as transformers or torchvision does
+    corner = [halve(n / 2) if n > 0 else -(-n // 2) for n in spare]
     fill = np.array(_listed(stage.get("fill", 0))) * (image.white or 1)
     if len(fill) not in (1, x.shape[1]):
         raise InputError(
@@ -341,7 +342,7 @@ _KINDS = {
     "depth": _Kind(_depth, {"value": _BITS}),
     "scale": _Kind(functools.partial(_per_channel, np.multiply), {"value": _NUMBERS}),
     "resize": _Kind(_resize, {"value": _SIZES, "method": _METHODS, "rounded": _FLAG, "fit": _FITS}),
-    "crop": _Kind(_crop, {"value": _SIZES, "fill": _NUMBERS}),
+    "crop": _Kind(_crop, {"value": _SIZES, "fill": _NUMBERS, "floor": _FLAG}),
     "normalize": _Kind(_normalize, _STATISTICS),
     "mean": _Kind(functools.partial(_per_channel, np.subtract), {"value": _NUMBERS}),
     "std": _Kind(functools.partial(_per_channel, np.divide), {"value": _DIVISORS}),

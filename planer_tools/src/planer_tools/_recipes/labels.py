@@ -27,6 +27,8 @@ def read_labels(path: Path) -> list[str]:
     except ModelError as error:
         raise InputError(f"{path} is not a list of labels: {error}") from None
     if isinstance(names, dict):
+        names = names.get("id2label", names)  # the config.json of a Hugging Face model
+    if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(n, (str, int, float)) for n in names):
         raise InputError(f"{path} must hold a JSON list of labels, or labels by class number")

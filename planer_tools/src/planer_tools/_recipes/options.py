@@ -23,13 +23,13 @@ _STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "normalize_over": ("normalize", "over", ("minmax", "percentile", "standard")),
     "percentiles": ("normalize", "percentiles", ("percentile",)),
 }
-_SIZING = ("tile", "margin", "window", "overlap", "step", "pad")
+_SIZING = ("tile", "margin", "window", "overlap", "blend", "step", "pad")
 _AS_THEY_ARE = ("description", "license", "select", "labels", "logits", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
     "scale": ("depth",),
     "normalize": ("mean", "std"),
-    **dict.fromkeys(("tile", "margin"), ("window", "overlap")),
+    **dict.fromkeys(("tile", "margin"), ("window", "overlap", "blend")),
     **dict.fromkeys(("window", "overlap"), ("tile", "margin")),
     "step": ("minimum",),
     "pad": ("fill",),

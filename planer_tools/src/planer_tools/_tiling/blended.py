@@ -10,6 +10,7 @@ from planer_core import Array, Graph, InputError, Net, UnsupportedError
 from planer_tools._tiling.frame import Frame
 from planer_tools._tiling.growth import Tracks, growth, known_strides, output_shapes, output_tracks
 from planer_tools._tiling.layout import Cut, Index, Layout, Track, cut_axis, overlap_of
+from planer_tools._tiling.weighted import WeightedLayout, profile
 
 _NOT_AN_IMAGE = "the net cannot be tiled, even with a margin: its outputs are not all images"
 
@@ -38,13 +39,17 @@ def window_layout(
     windows: Mapping[int, int],
     overlaps: Mapping[int, int],
     blend: bool = True,
+    weights: str | None = None,
 ) -> Layout:
-    """Tiles of exactly this size, on a frame that is padded where they need it."""
+    """Tiles of exactly this size, on a frame that is padded where they need it.
+
+    `weights` names one of MONAI's blends.
+    """
     one = frame.resized(windows)
     shapes = output_shapes(net, graph, one)
     longer = {axis: window for axis, window in windows.items() if window < frame.shape[axis]}
     outputs = output_tracks(net, graph, one, shapes) if longer else []
-    strides = known_strides(graph, one) if longer else {}
+    strides = known_strides(graph, one) if longer and not weights else {}
     cuts, lengths = [], dict(windows)
     for axis, window in longer.items():
         tracks = _along(outputs, axis)
@@ -66,6 +71,12 @@ def window_layout(
         tracks = [replace(track, length=track.length + track.pixels(rest)) for track in tracks]
         cuts.append(Cut(axis, [*range(0, rest, stride), rest], window, tracks))
         lengths[axis] += rest
+    if weights and longer:
+        profiles = [
+            {t.axis: profile(weights, one.shape[axis], t.length) for axis, t in tracks.items()}
+            for tracks in outputs
+        ]
+        return WeightedLayout(frame.resized(lengths), cuts, profiles)
     return Layout(frame.resized(lengths), cuts, blend)
 
 

@@ -25,6 +25,7 @@ class TiledRun:
     Attributes:
         sample: That tile's result.
         shapes: The whole outputs' shapes, without their padding.
+        kept: Where those lie in the padded outputs.
     """
 
     def __init__(
@@ -36,8 +37,8 @@ class TiledRun:
         self.sample = self._tile(next(self._layout.indices()))
         self._first = flatten(self.sample)
         self._edges = [self._layout.edges(k, y.shape) for k, y in enumerate(self._first)]
-        self._kept = [self._unpadded(k) for k in range(len(self._first))]
-        self.shapes = [tuple(storage.sizes(kept)) for kept in self._kept]
+        self.kept = [self._unpadded(k) for k in range(len(self._first))]
+        self.shapes = [tuple(storage.sizes(kept)) for kept in self.kept]
         self.dtypes = [y.dtype for y in self._first]
         is_blended = self._layout.blend and any(cut.axis for cut in self._layout.cuts)
         self._seams = [Disagreement(self._layout, k) for k in range(len(self._first) * is_blended)]
@@ -63,7 +64,7 @@ class TiledRun:
     def _tile(self, index: Index) -> Any:
         tiles, windows = [], self._layout.window(index, self._tiling.halo)
         for x, where, fill in zip(self._inputs, windows, self._fills, strict=True):
-            padding = Padding(tuple(x.shape), where, self._tiling.sizing.pad)
+            padding = Padding(tuple(x.shape), where, self._tiling.sizing.padding)
             tiles.append(padding.added(storage.read(x, padding.inside), fill))
         return run_on_host(self._net, tiles)
 
@@ -83,7 +84,7 @@ class TiledRun:
                 position = layout.position(output, index, result.ndim)
                 where, inner = [], []
                 for edges, k, kept in zip(
-                    self._edges[output], position, self._kept[output], strict=True
+                    self._edges[output], position, self.kept[output], strict=True
                 ):
                     start, stop = max(edges[k], kept.start), min(edges[k + 1], kept.stop)
                     where.append(slice(start - kept.start, stop - kept.start))

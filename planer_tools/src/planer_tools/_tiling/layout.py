@@ -4,6 +4,7 @@ All tiles have one shape, so the net plans once. Tile `k` owns block `k` of each
 tiles are blended, it also adds a fading tail to the start of block `k + 1`.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -83,13 +84,24 @@ class Layout:
     """The tiles of a frame. `tile` is the frame of each one."""
 
     def __init__(self, frame: Frame, cuts: Sequence[Cut], blend: bool = False) -> None:
-        self.frame, self.blend = frame, blend
+        self.blend = blend
+        self._arrange(frame, cuts)
+
+    def _arrange(self, frame: Frame, cuts: Sequence[Cut]) -> None:
+        self.frame = frame
         self.cuts = [cut for cut in cuts if len(cut.starts) > 1]
         self.tile = frame.resized({cut.axis: cut.window for cut in self.cuts})
         self.count = math.prod(len(cut.starts) for cut in self.cuts)
-        self._seams = [
-            [cut.seams(track, blend and cut.axis != 0) for track in cut.tracks] for cut in self.cuts
-        ]
+        self._seams = [[self._seams_of(cut, track) for track in cut.tracks] for cut in self.cuts]
+
+    def _seams_of(self, cut: Cut, track: Track) -> list[tuple[int, int]]:
+        return cut.seams(track, self.blend and cut.axis != 0)
+
+    def for_batch(self, length: int, cuts: Sequence[Cut]) -> "Layout":
+        """The same tiles for each piece of a batch."""
+        layout = copy.copy(self)
+        layout._arrange(self.frame.resized({0: length}), [*cuts, *self.cuts])
+        return layout
 
     def indices(self) -> Iterator[Index]:
         """Every tile, each after all those that add to its block."""
@@ -123,14 +135,10 @@ class Layout:
 
     def pieces(self, output: int, index: Index, result: Array) -> Pieces:
         """What one result adds to each block, starting at the block's first corner."""
+        self._check(output, result)
         pieces: Pieces = {(): result}
         for cut, seams, k in zip(self.cuts, self._seams, index, strict=True):
             track = cut.tracks[output]
-            if not result.ndim or result.shape[track.axis] != cut.length_in_tile(track):
-                raise UnsupportedError(
-                    f"the net cannot be tiled: a tile gave shape {result.shape}, where "
-                    f"{cut.length_in_tile(track)} was expected along axis {track.axis}"
-                )
             (start, fade_in), (stop, fade_out) = seams[output][k : k + 2]
             offset = track.pixels(cut.starts[k])
             split = {}
@@ -142,6 +150,15 @@ class Layout:
                     split[(*block, k + 1)] = _faded(tail, track.axis, 1 - _ramp(fade_out))
             pieces = split
         return pieces
+
+    def _check(self, output: int, result: Array) -> None:
+        for cut in self.cuts:
+            track = cut.tracks[output]
+            if not result.ndim or result.shape[track.axis] != cut.length_in_tile(track):
+                raise UnsupportedError(
+                    f"the net cannot be tiled: a tile gave shape {result.shape}, where "
+                    f"{cut.length_in_tile(track)} was expected along axis {track.axis}"
+                )
 
     def blended_parts(self, output: int, index: Index, result: Array) -> dict[int, list[Array]]:
         """For each cut, the parts of a result that fade in and that fade out."""

@@ -28,7 +28,7 @@ def lazy_result(net: Net, inputs: Sequence[Any], tiling: Tiling, blank: TiledRun
 
     It uses only Dask's protocol for collections, which holds with `array.query-planning` too.
     """
-    layout, mode, inputs = tiling.layout, tiling.sizing.pad, list(map(da.asarray, inputs))
+    layout, mode, inputs = tiling.layout, tiling.sizing.padding, list(map(da.asarray, inputs))
     pickled = cloudpickle.dumps((net, layout))
     token = tokenize(pickled, mode, *(x.name for x in inputs))
     # The net is one task that every tile depends on, so Dask moves it to each worker once.
@@ -63,7 +63,7 @@ def lazy_result(net: Net, inputs: Sequence[Any], tiling: Tiling, blank: TiledRun
         with_graph, arguments = like.__dask_postpersist__()
         whole = with_graph(tasks | blocks, *arguments)
         is_cropped = whole.shape != blank.shapes[output]
-        arrays.append(whole[tuple(map(slice, blank.shapes[output]))] if is_cropped else whole)
+        arrays.append(whole[blank.kept[output]] if is_cropped else whole)
     return rebuild(blank.sample, arrays)
 
 

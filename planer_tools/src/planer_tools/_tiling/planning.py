@@ -57,8 +57,7 @@ def plan(
     if frame.spatial and frame.followers[0] and frame.shape[0] > (batch or 1):
         count = batch or max(1, batch_pixels // math.prod(layout.tile.sides))
         cuts = planner.batch(layout.tile, frame.shape[0], min(count, frame.shape[0]), is_stack)
-        whole = layout.frame.resized({0: frame.shape[0]})
-        layout = Layout(whole, [*cuts, *layout.cuts], layout.blend)
+        layout = layout.for_batch(frame.shape[0], cuts)
     return Tiling(planner.graph, frame, layout, sizing, planner.inexact, halo)
 
 
@@ -67,6 +66,10 @@ def _halo(frame: Frame, sizing: Sizing) -> dict[int, int]:
     if not frame.spatial or tuple(sizing.along("window", frame.spatial).values()) == frame.sides:
         return {}
     rims = sizing.along("halo", frame.spatial)
+    if sizing.weights:  # MONAI centres an image that is smaller than its window
+        for axis, window in sizing.along("window", frame.spatial).items():
+            spare = (window - frame.shape[axis]) // 2
+            rims[axis] = max(rims.get(axis, 0), spare - spare % frame.unit(axis))
     return {axis: rim + -rim % frame.unit(axis) for axis, rim in rims.items() if rim}
 
 
@@ -137,6 +140,9 @@ class _Planner:
             frame = frame.resized({axis: one.shape[axis] for axis in whole})
         self.inexact = "the net sees one window at a time"
         overlaps = self.sizing.along("overlap", frame.spatial)
+        if weights := self.sizing.weights:
+            overlaps = overlaps or {axis: -(-window // 4) for axis, window in windows.items()}
+            return window_layout(self.net, self.graph, frame, windows, overlaps, weights=weights)
         if halo and not overlaps:
             overlaps = {axis: min(2 * halo[axis], window - 1) for axis, window in windows.items()}
             return window_layout(self.net, self.graph, frame, windows, overlaps, blend=False)

@@ -31,6 +31,7 @@ def run_tiled(
     overlap: int | Sequence[int] | None = None,
     step: int | Sequence[int] | None = None,
     pad: str | None = None,
+    blend: str | None = None,
 ) -> Any:
     """What `net(x)` gives, computed a tile at a time. Sizes are one number, or one for each axis.
 
@@ -50,6 +51,7 @@ def run_tiled(
         step: The multiple to pad the sides to. The default is the recipe's, or else the one that
             the net needs. The padding is at the far ends, and is cropped from the result.
         pad: "reflect" (unless the recipe names another), "symmetric", "edge" or "constant".
+        blend: "gaussian" or "constant", to place, pad and weigh the windows as MONAI does.
     """
     if not isinstance(net, Net):
         raise InputError(f"run_tiled takes a Net, not {type(net).__name__}: use read_net first")
@@ -65,7 +67,9 @@ def run_tiled(
         stated |= {"step": step, "minimum": None}
     if pad is not None:
         stated["pad"] = pad
-    sizing = Sizing(tile if window is None else None, margin, window, overlap, **stated)
+    sizing = Sizing(
+        tile if window is None else None, margin, window, overlap, blend=blend, **stated
+    )
     if sizing.tile is None and window is None:
         raise InputError("tile must be a whole number, or one for each spatial axis; got None")
     if select is not None:

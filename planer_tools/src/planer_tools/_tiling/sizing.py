@@ -10,6 +10,7 @@ from planer_core import InputError
 Sizes: TypeAlias = int | Sequence[int] | None
 
 PAD_MODES = ("reflect", "symmetric", "edge", "constant")
+BLENDS = ("linear", "gaussian", "constant")
 _LEAST = {"tile": 1, "margin": 0, "window": 1, "overlap": 0, "step": 1, "minimum": 0, "halo": 0}
 
 
@@ -28,6 +29,8 @@ class Sizing:
         fill: The stored value that constant padding stands for. Without it, the net gets 0.
         halo: The rim of the net's input whose results are unreliable. The image is padded by it,
             and windows drop it where they would otherwise be blended.
+        blend: How windows are joined. "linear", the default, fades across the middle of an
+            overlap. The others place, pad and weigh them as MONAI's modes of these names do.
     """
 
     tile: Sizes = None
@@ -39,6 +42,7 @@ class Sizing:
     pad: str | None = None
     fill: float | None = None
     halo: Sizes = None
+    blend: str | None = None
 
     def __post_init__(self) -> None:
         for name in _LEAST:
@@ -51,6 +55,19 @@ class Sizing:
             raise InputError("a window takes the place of tile and margin: give it an overlap")
         if self.window is None and self.overlap is not None:
             raise InputError("overlap needs a window; tiles take a margin")
+        if self.blend is not None and self.blend not in BLENDS:
+            raise InputError(f"blend must be one of {', '.join(BLENDS)}; got {self.blend!r:.60}")
+        if self.window is None and self.blend is not None:
+            raise InputError("blend needs a window")
+
+    @property
+    def weights(self) -> str | None:
+        """The blend, if it is one of MONAI's."""
+        return None if self.blend == "linear" else self.blend
+
+    @property
+    def padding(self) -> str:
+        return self.pad or ("constant" if self.weights else "reflect")
 
     def along(self, name: str, axes: Sequence[int]) -> dict[int, int]:
         """One of the sizes for each of these axes, or nothing if it was not given."""
