@@ -28,6 +28,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--model-axes", metavar="NYXC", help="the axes that the model takes")
 
     add = parser.add_argument_group("preparing the input, in this order").add_argument
+    add("--pixel-size", type=numbers, metavar="UM", help="the model's: rescale calibrated files")
+    add("--zoom", type=numbers, metavar="F", help="rescale by this instead, and the result back")
     add("--bgr", action=switch, help="reverse the colour channels")
     add("--scale", type=numbers, metavar="F", help="multiply (default: pictures become 0 to 1)")
     add("--resize", type=sizes, metavar="N|HxW", help="resize the shorter side, or to this size")

@@ -6,7 +6,6 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,14 +16,13 @@ from planer_tools._cli import options, recipe
 from planer_tools._cli.console import Progress, say
 from planer_tools._errors import explain
 from planer_tools._files import files_opened, protect_inputs, protect_unnamed, sign_results
-from planer_tools._images import name_and_suffix
+from planer_tools._recipes.jobs import Input, Job, find_inputs, output_format, plan_jobs
 from planer_tools._recipes.options import changed, spelled_out, stored_recipe
 from planer_tools._recipes.pictures import PictureTask
 from planer_tools._recipes.predictor import chosen_task
 from planer_tools._recipes.schema import task_in
-from planer_tools._recipes.tables import TABLE_SUFFIXES, Row, table_text, write_table
+from planer_tools._recipes.tables import TABLE_SUFFIXES, Table, is_table, new_table, table_text
 from planer_tools._recipes.task import Task
-from planer_tools._tasks.jobs import Input, Job, find_inputs, output_format, plan_jobs
 
 _SKIPPED_SHOWN = 10
 
@@ -45,8 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     output, given = arguments.output, recipe.given_options(arguments)
     with files_opened() as protected:
         net = read_net(arguments.model, arguments.weights)
-    is_table = f".{name_and_suffix(Path(output or ''))[1]}" in TABLE_SUFFIXES
-    table = [Path(output)] if is_table else []
+    table = [Path(output)] if is_table(output) else []
     destination, file_format = None if table else output, None
     given = spelled_out(given)
     known = changed(net, {} if arguments.raw else stored_recipe(net), given)
@@ -80,9 +77,10 @@ def run(arguments: argparse.Namespace) -> int:
     protect_unnamed(results, Path(output or ""))
     _mention(skipped, arguments.recursive)
 
-    rows, failed = _run_jobs(task, jobs, arguments)
-    if table and failed < len(jobs):
-        write_table(table[0], rows, task.columns)
+    with new_table(task.columns) as rows:
+        failed = _run_jobs(task, jobs, arguments, rows)
+        if table and failed < len(jobs):
+            rows.write(table[0])
     if output and not arguments.quiet and failed < len(jobs):
         written = results if len(jobs) == 1 else [output]
         tally = f" ({len(jobs) - failed} of {len(jobs)} inputs)" if len(jobs) > 1 else ""
@@ -106,15 +104,15 @@ def _stops_all(error: Exception) -> bool:
     return isinstance(error, (FileError, PluginError)) and not isinstance(error, MissingFileError)
 
 
-def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace) -> tuple[list[Row], int]:
-    """The rows of the table, and the number of jobs that failed."""
+def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace, rows: Table) -> int:
+    """The number of jobs that failed."""
 
     def report(position: int, done: int = 0, tiles: int = 0) -> None:
         status = f"[{position + 1}/{len(jobs)}] {jobs[position].label}"
         status += f": tile {done} of {tiles}" if tiles > 1 else ""
         progress.report((position + done / (tiles or 1)) / len(jobs), status)
 
-    rows, failed = [], 0
+    failed = 0
     with use_backend(arguments.backend), Progress("", arguments.quiet) as progress:
         for position, job in enumerate(jobs):
             report(position)
@@ -124,7 +122,7 @@ def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace) -> tup
                     task.write(job.result, *job.sources)
                     sign_results(task.files(job.result))
                 elif arguments.output:
-                    rows += _rows(task, job, lambda _: None)
+                    rows.add(job.rows(task))
                 else:
                     if sys.stderr.isatty():  # the bar would run into a streamed text
                         progress.clear()
@@ -136,19 +134,7 @@ def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace) -> tup
                     raise
                 failed += 1
                 say(f"planer: error: {printable(job.label)}: {explain(error)}")
-    return rows, failed
-
-
-def _rows(task: Task, job: Job, hear: Callable[[str], object]) -> list[Row]:
-    """A text makes one row, and `hear` gets its pieces as they come."""
-    rows, pieces = [], []
-    for item in task.rows(*job.sources):
-        if isinstance(item, str):
-            hear(item)
-            pieces.append(item)
-        else:
-            rows.append({"file": job.label, **item})
-    return rows + [{"file": job.label, "text": "".join(pieces)}] * bool(pieces)
+    return failed
 
 
 def _show(task: Task, job: Job, is_alone: bool) -> None:
@@ -160,7 +146,7 @@ def _show(task: Task, job: Job, is_alone: bool) -> None:
         print(heading + text, end="", flush=True)
         heard.append(piece)
 
-    rows = _rows(task, job, stream)
+    rows = job.rows(task, stream)
     text = table_text(rows[:-1] if heard else rows)
     if heard:
         print()

@@ -38,6 +38,23 @@ def reordered(image: Image, axes: str) -> Image:
     return replace(image, pixels=regrouped(image.pixels, groups), axes=axes)
 
 
+def unstacked(image: Image) -> Image:
+    """A result with the axes of its file in place of N. One channel stays only if that had some."""
+    if "N" not in image.axes or not image.source_axes:
+        return image
+    whole = reordered(image, "N" + image.axes.replace("N", ""))
+    stack, source = image.stack or {"N": whole.shape[0]}, image.source_axes.replace("S", "C")
+    axes = "".join(stack) + whole.axes[1:]
+    whole = replace(
+        whole, pixels=np.asarray(whole).reshape(*stack.values(), *whole.shape[1:]), axes=axes
+    )
+    kept = [a for a, n in whole.sizes.items() if n > 1 or a in source]
+    places = {a: k for k, a in enumerate(source)}
+    beside_the_plane = places.get("Y", 0) - 0.5
+    whole = reordered(whole, "".join(sorted(kept, key=lambda a: places.get(a, beside_the_plane))))
+    return replace(whole, pixels=np.asarray(whole), stack={})
+
+
 class Inlet:
     """One of a graph's inputs, with the axes that its recipe may state."""
 
@@ -124,6 +141,10 @@ class Inlet:
         return replace(image, pixels=x, axes=self.axes(len(x.shape)))
 
     def arranged(self, image: Image) -> Image:
+        """A named image, stacked and with the model's channels."""
+        return self._with_channels(self.stacked(image), "S" in image.axes)
+
+    def stacked(self, image: Image) -> Image:
         """A named image as N, C and the model's spatial axes. N holds all of its other axes."""
         axes = self.axes_for(image)
         if not self.takes_pictures:
@@ -145,16 +166,16 @@ class Inlet:
         groups = [
             [letters.index(a) for a in each if a in letters] for each in (stack, channel, *spatial)
         ]
-        arranged = replace(
+        return replace(
             image,
             pixels=regrouped(image.pixels, groups),
             axes=f"NC{spatial}",
             stack={**image.stack} if list(stack) == ["N"] else stack,
             source_axes=image.source_axes or letters,
         )
-        return self._with_channels(arranged, axes, is_colour=channel == "S")
 
-    def _with_channels(self, image: Image, axes: str, is_colour: bool) -> Image:
+    def _with_channels(self, image: Image, is_colour: bool) -> Image:
+        axes = self.axes_for(image)
         x, own = image.pixels, image.shape[1] - image.has_alpha
         usual = self._usual if len(self._usual or ()) == len(axes) else None
         wanted = self._channels(usual or (None,) * len(axes)) or own

@@ -27,12 +27,13 @@ from planer_tools._images.stages import (
     is_per_pixel,
     staged,
 )
+from planer_tools._images.zooming import Zoom, resized
 from planer_tools._tiling.blocks import Progress, TiledRun
 from planer_tools._tiling.frame import Frame
 from planer_tools._tiling.planning import Tiling, plan
 from planer_tools._tiling.results import captured
 from planer_tools._tiling.sizing import Sizing
-from planer_tools._tiling.storage import Where
+from planer_tools._tiling.storage import Where, scratch_array
 
 _BATCH_PIXELS = 1 << 18  # four slices of 256x256
 
@@ -70,8 +71,16 @@ class Pipeline:
     """
 
     def __init__(
-        self, net: Net, inputs: Sequence[Port], outputs: Sequence[Port], sizing: Sizing
+        self,
+        net: Net,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        sizing: Sizing,
+        zoom: Zoom | None = None,
     ) -> None:
+        if zoom and any(stage["kind"] == "resize" for port in inputs for stage in port.stages):
+            raise InputError(f"{option('resize')} would undo {option(zoom.name)}: use one of them")
+        self._zoom = zoom
         self.net, self._graph, self._sizing = net, captured(net), sizing
         self.outputs = [name or "output" for name, _ in named_leaves(self._graph.outputs)]
         self._ports, self._finishing = inputs, outputs
@@ -97,9 +106,14 @@ class Pipeline:
         out: Mapping[str, Path] | None = None,
         limits: Any = None,
         progress: Progress | None = None,
+        lazy: bool = False,
     ) -> dict[str, Image]:
-        """Write the outputs that `out` names, and return the others. See `write_image`."""
-        inputs = list(map(_prepared, images, self.inlets, self._ports))
+        """Write the outputs that `out` names, and return the others. See `write_image`.
+
+        With `lazy`, a large result waits in a temporary file, and is read in parts.
+        """
+        factors = self.zoom_factors(images)
+        inputs = list(map(_prepared, images, self.inlets, self._ports, itertools.repeat(factors)))
         tiling = self._tiling(inputs)
         is_constant = self._sizing.padding == "constant" and self._sizing.fill is not None
         pairs = zip(inputs, self._ports, strict=True) if is_constant else ()
@@ -112,10 +126,11 @@ class Pipeline:
             for k, (port, path) in enumerate(zip(self._finishing, paths, strict=True)):
                 raw = _described(run, k, lead, port)
                 # Stages that need the whole result wait for it, and so do all after them.
-                early = list(itertools.takewhile(is_per_pixel, port.stages))
+                early = [] if factors else list(itertools.takewhile(is_per_pixel, port.stages))
                 result, late = _finished(raw, early), port.stages[len(early) :]
-                if path is None or late:
-                    result = replace(result, pixels=np.empty(result.shape, result.pixels.dtype))
+                if path is None or late or factors:
+                    make: Any = scratch_array if lazy or path or factors else np.empty
+                    result = replace(result, pixels=make(result.shape, result.pixels.dtype))
                     write, held[k] = result.pixels.__setitem__, (result, late)
                 elif _has_gaps(path, result, lead):
                     marked = replace(result, no_data=np.nan if _is_float(result) else None)
@@ -127,14 +142,25 @@ class Pipeline:
                 writers[output](where, block)
         results = {}
         for k, (result, late) in held.items():
-            result = _finished(result, late)
+            result = _finished(resized(result, {a: 1 / f for a, f in factors.items()}), late)
             if (path := paths[k]) is None:
-                results[self.outputs[k]] = replace(result, pixels=np.asarray(result))
+                pixels = result.pixels if lazy else np.asarray(result)
+                results[self.outputs[k]] = replace(result, pixels=pixels)
             else:
                 write_image(path, result, range=limits)
         if message := run.warning():
             warnings.warn(message, stacklevel=2)
         return results
+
+    def zoom_factors(self, images: Sequence[Image]) -> dict[str, float]:
+        """How much longer the net sees each axis. The first picture decides for all."""
+        if self._zoom is None:
+            return {}
+        for image, inlet in zip(images, self.inlets, strict=True):
+            if inlet.takes_pictures:
+                stacked = inlet.stacked(image) if image.axes else inlet.laid_out(image)
+                return self._zoom.factors(stacked)
+        raise InputError(f"{option(self._zoom.name)} is for a model that takes pictures")
 
     def _tiling(self, inputs: Sequence[Image]) -> Tiling:
         spatial = [[x.axes.index(axis) for axis in spatial_letters(x.axes)] for x in inputs]
@@ -168,7 +194,7 @@ def _check_fixed_size(image: Image, declared: Sequence[int | None] | None) -> No
         )
 
 
-def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
+def _prepared(image: Image, inlet: Inlet, port: Port, zoom: Mapping[str, float]) -> Image:
     """The image as the net takes it."""
     stages, is_named = list(port.stages), bool(image.axes)
     dtype = inlet.spec.dtype or np.dtype(np.float32)
@@ -180,13 +206,17 @@ def _prepared(image: Image, inlet: Inlet, port: Port) -> Image:
     stages = ending_in_depth(stages)
     image = _with_nan_in_gaps(image) if dtype.kind == "f" else replace(image, no_data=None)
     image = inlet.arranged(image) if is_named else inlet.laid_out(image)
+    if zoom and inlet.takes_pictures:
+        if dtype.kind == "f" or dtype == np.uint8:  # other integers are labels
+            image = replace(image, pixels=each_value(image.pixels, lambda x: x.astype(np.float32)))
+        image = resized(image, zoom)
     axes = inlet.axes_for(image) if is_named else image.axes
     if image.white and dtype.kind == "f" and not is_scaled:
         # After the stages that only move values, since one may have to resize bytes as bytes.
         stages.insert(moves, {"kind": "std", "value": image.white})
     image = _finished(image, stages)
     are_levels = not stages[moves:] or stages[-1]["kind"] == "depth"
-    if image.white and dtype.kind != "f" and _is_float(image) and are_levels:
+    if (image.white or zoom) and dtype.kind != "f" and _is_float(image) and are_levels:
         image = replace(image, pixels=mapped(image.pixels, np.rint))
     return reordered(image, axes) if axes else image
 

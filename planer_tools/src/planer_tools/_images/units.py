@@ -8,19 +8,20 @@ class Spellings(NamedTuple):
     ngff: str
     ome: str
     imagej: tuple[str, ...]  # the first is the one that is written
+    metres: float | None = None
 
 
 _MU = "\N{MICRO SIGN}"
 _UNITS = [
-    Spellings("angstrom", "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}", ("A",)),
-    Spellings("picometer", "pm", ("pm",)),
-    Spellings("nanometer", "nm", ("nm",)),
-    Spellings("micrometer", f"{_MU}m", ("um", "micron")),
-    Spellings("millimeter", "mm", ("mm",)),
-    Spellings("centimeter", "cm", ("cm",)),
-    Spellings("meter", "m", ("m",)),
-    Spellings("kilometer", "km", ("km",)),
-    Spellings("inch", "in", ("inch",)),
+    Spellings("angstrom", "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}", ("A",), 1e-10),
+    Spellings("picometer", "pm", ("pm",), 1e-12),
+    Spellings("nanometer", "nm", ("nm",), 1e-9),
+    Spellings("micrometer", f"{_MU}m", ("um", "micron"), 1e-6),
+    Spellings("millimeter", "mm", ("mm",), 0.001),
+    Spellings("centimeter", "cm", ("cm",), 0.01),
+    Spellings("meter", "m", ("m",), 1),
+    Spellings("kilometer", "km", ("km",), 1000),
+    Spellings("inch", "in", ("inch",), 0.0254),
     Spellings("nanosecond", "ns", ("ns",)),
     Spellings("microsecond", f"{_MU}s", ("us", "usec")),
     Spellings("millisecond", "ms", ("ms", "msec")),
@@ -36,6 +37,12 @@ def _find(unit: str) -> Spellings | None:
     if len(unit) > 2:  # a word, such as Micrometres. In a symbol, case matters
         unit = unit.lower().replace("metre", "meter").replace("inches", "inch").removesuffix("s")
     return next((each for each in _UNITS if unit in (each.ngff, each.ome, *each.imagej)), None)
+
+
+def ratio(unit: str, other: str) -> float | None:
+    """How many of the other unit of length this one is."""
+    ours, its = (found and found.metres for found in map(_find, (unit, other)))
+    return ours / its if ours and its else None
 
 
 def for_ngff(unit: str) -> str:

@@ -24,6 +24,7 @@ _STAGE_KEYS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "percentiles": ("normalize", "percentiles", ("percentile",)),
 }
 _SIZING = ("tile", "margin", "window", "overlap", "blend", "step", "pad")
+_ZOOMS = ("pixel_size", "zoom")
 _AS_THEY_ARE = ("description", "license", "select", "labels", "logits", "top", "range", "format")
 # What an option displaces in a recipe, besides its own kind.
 _DISPLACES = {
@@ -36,7 +37,7 @@ _DISPLACES = {
 }
 OPTIONS = (
     *("axes", "channels", "model_axes", *_INPUT_STAGES, *_STAGE_KEYS),
-    *(*_SIZING, *_OUTPUT_STAGES, *_AS_THEY_ARE),
+    *(*_ZOOMS, *_SIZING, *_OUTPUT_STAGES, *_AS_THEY_ARE),
 )
 
 
@@ -83,6 +84,9 @@ def changed(net: Net, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     if given.get("apply") or given.get("threshold", False) is not False:
         made.pop("range", None)  # it was for the values that these replace
     made |= {key: given[key] for key in _AS_THEY_ARE if key in given}
+    if "pixel_size" in given:
+        made.pop("zoom", None)
+    made |= {key: {} if given[key] is False else given[key] for key in _ZOOMS if key in given}
     if "axes" in given:
         made["file_axes"] = given["axes"]
     made["inputs"] = [_input(port, given) for port in made.get("inputs") or [{}]]

@@ -11,10 +11,11 @@ from planer_core.tools import Names
 from planer_layers_basic.graphs import with_shapes
 from planer_tools._errors import option
 from planer_tools._images import Image, Pipeline, Port, name_and_suffix, open_image, write_npz
-from planer_tools._images.arranging import Inlet
+from planer_tools._images.arranging import Inlet, unstacked
 from planer_tools._images.image import UNNAMED
 from planer_tools._images.opening import channel_names
 from planer_tools._images.stages import Stage, staged
+from planer_tools._images.zooming import Zoom
 from planer_tools._recipes.labels import names_of_classes
 from planer_tools._recipes.options import output_position
 from planer_tools._recipes.task import Task
@@ -34,8 +35,9 @@ class PictureTask(Task):
     takes = "pictures"
 
     def predict(self, *inputs: Any) -> Any:
-        arrays = (image.pixels for image in self.run(*inputs).values())
-        return map_leaves(self.net.graph.outputs, Value, lambda _: next(arrays))
+        keeps_axes = self.given.get("keep_axes")
+        found = (unstacked(y) if keeps_axes else y.pixels for y in self.run(*inputs).values())
+        return map_leaves(self.net.graph.outputs, Value, lambda _: next(found))
 
     @property
     def writes_outputs(self) -> bool:
@@ -68,10 +70,13 @@ class PictureTask(Task):
         """The pictures with the axes and channels that the recipe gives, and no stage applied."""
         if len(inputs) != len(self._inputs):
             raise InputError(f"the net takes {len(self._inputs)} input(s), and got {len(inputs)}")
-        return list(map(self._open, inputs, self._inputs, self._pipeline.inlets))
+        images = map(self._open, inputs, self._pipeline.inlets)
+        return list(map(self._picked, images, self._inputs, self._pipeline.inlets))
 
     def planes(self, *inputs: Any, stages: Sequence[Stage] = ()) -> Image:
         """One picture as NCYX after these stages, for a task that calls the net itself."""
+        if self._zoom:
+            raise InputError(f"this task sizes a picture itself: drop {option(self._zoom.name)}")
         [image], inlet = self.opened(*inputs), Inlet(self.net.graph, 0, "NCYX")
         image = inlet.arranged(image) if image.axes else inlet.laid_out(image)
         if len(image.shape) != 4:
@@ -104,6 +109,11 @@ class PictureTask(Task):
             return [_nth(ports, output_position(self.whole, self.recipe["select"]) or 0)]
         return ports
 
+    @property
+    def _zoom(self) -> Zoom | None:
+        values = self.recipe.get("zoom"), self.recipe.get("pixel_size")
+        return Zoom(*values) if any(values) else None
+
     @cached_property
     def _pipeline(self) -> Pipeline:
         named = {"channels": self.recipe.get("labels", ())}  # a map has a channel for each class
@@ -113,10 +123,16 @@ class PictureTask(Task):
             inputs=[Port(**port) for port in self._inputs],
             outputs=[Port(**named | _nth(self._finishing, n)) for n in range(count)],
             sizing=Sizing(**self.recipe.get("sizing", {})),
+            zoom=self._zoom,
         )
 
-    def _open(self, source: Any, port: dict[str, Any], inlet: Inlet) -> Image:
-        has_pictures = any(each.takes_pictures for each in self._pipeline.inlets)
+    @property
+    def _has_pictures(self) -> bool:
+        return any(inlet.takes_pictures for inlet in self._pipeline.inlets)
+
+    def _open(self, source: Any, inlet: Inlet) -> Image:
+        """With its axes, and all of its channels."""
+        has_pictures = self._has_pictures
         if has_pictures and not inlet.takes_pictures:  # axes and channels are for the others
             return open_image(source)
         is_picture = getattr(getattr(source, "dtype", None), "name", "") in ("uint8", "uint16")
@@ -131,7 +147,10 @@ class PictureTask(Task):
         is_ambiguous = not image.axes or set(image.axes) & set(UNNAMED)
         if axes is None and is_ambiguous and len(usual) == len(image.shape) > 0:
             image = open_image(image, axes=usual)
-        channels = port.get("channels", [])
+        return image
+
+    def _picked(self, image: Image, port: dict[str, Any], inlet: Inlet) -> Image:
+        channels = port.get("channels", []) * (inlet.takes_pictures or not self._has_pictures)
         if channels and (self.given.get("channels") is not None or _can_pick(image, channels)):
             return open_image(image, channels=channels)
         if _names_conflict(channels, image.channels):

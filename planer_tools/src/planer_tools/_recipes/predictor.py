@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from planer_core import InputError, Net, PluginError
 from planer_core.tools import registry
 from planer_tools._errors import option
 from planer_tools._files import protect_inputs, protect_unnamed, sign_results
-from planer_tools._images import FORMATS, name_and_suffix
+from planer_tools._images import FORMATS, is_image, name_and_suffix
 from planer_tools._recipes.classes import Classes
+from planer_tools._recipes.jobs import Input, Job, find_inputs, output_format, plan_jobs
 from planer_tools._recipes.options import changed, stored_recipe
 from planer_tools._recipes.pictures import PictureTask
 from planer_tools._recipes.schema import task_in
+from planer_tools._recipes.tables import TABLE_SUFFIXES, is_table, new_table
 from planer_tools._recipes.task import AUTO, TASKS, Task, task_named, task_of
 from planer_tools._tiling import narrowed
 
@@ -29,7 +32,11 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     The result is what `planer run` writes to `.npy`, in the structure of the net's outputs. A
     detector gives its `Detections`, and `top=K` gives the best classes as a list of dicts. With
     `out`, the path of a picture, array or Zarr folder, the result is written there instead, along
-    with its axes and calibration.
+    with its axes and calibration; a table's path gets the rows. `keep_axes=True` gives an Image
+    with the axes of the file, in place of the net's batch.
+
+    A list of pictures gives a list of results, and a folder gives a dict of them by path. Their
+    `out` is a folder, or one table.
 
     `options` are the flags of `planer run`, as in `channels="DAPI", threshold=0.5`. Each replaces
     its own part of the recipe, and `raw=True` ignores the recipe. A plugin's task has its own
@@ -41,22 +48,94 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
         raise InputError(f"series must be an int, and is {options['series']!r:.60}")
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out must be the path of a file, not {type(out).__name__}")
-    if out is None:
-        found = chosen_task(net, options, raw=raw).predict(*pictures)
-        if not isinstance(found, Iterator):
-            return found
-        pieces = list(found)
-        return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces
-    path = Path(os.fsdecode(out))
-    if (suffix := name_and_suffix(path)[1]) not in FORMATS:
-        raise InputError(f"cannot write {path}: its suffix must be one of {', '.join(FORMATS)}")
+    path, is_many = Path(os.fsdecode(out or "")), len(pictures) == 1 and _is_many(pictures[0])
+    destination = None if out is None or is_table(path) else os.fsdecode(out)
+    suffix = None if out is None else "table"
+    if destination and is_many:
+        usual = options.get("format") or ({} if raw else stored_recipe(net)).get("format")
+        suffix = output_format(destination, options.get("format"), usual) or "npy"
+    elif destination and (suffix := name_and_suffix(path)[1]) not in FORMATS:
+        known = [*FORMATS, *(each[1:] for each in TABLE_SUFFIXES)]
+        raise InputError(f"cannot write {path}: its suffix must be one of {', '.join(known)}")
     task = chosen_task(net, options, suffix, raw=raw)
-    files, named = task.files(path), () if task.takes == "text" else pictures
-    protect_inputs([Path(p) for p in named if isinstance(p, (str, os.PathLike))], files)
+    jobs = [Job(list(pictures), path if destination else None)]
+    if is_many := is_many and task.takes != "text":
+        found = _listed(pictures[0], destination)
+        count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
+        jobs = plan_jobs(found, count, destination, suffix)
+    if out is not None:
+        return _write(task, jobs, path)
+    results = []
+    for job in jobs:
+        with _naming(job, len(jobs)):
+            results.append(_joined(task.predict(*job.sources)))
+    if not is_many or task.takes == "files" or count > 1:
+        return results[0]
+    if isinstance(pictures[0], (list, tuple)):
+        return results
+    return {job.sources[0]: result for job, result in zip(jobs, results, strict=True)}
+
+
+def _is_many(source: Any) -> bool:
+    """A list of numbers is one array, and a Zarr folder is one picture."""
+    if isinstance(source, (list, tuple)):
+        return all(
+            isinstance(each, (str, os.PathLike)) or hasattr(each, "size") or hasattr(each, "shape")
+            for each in source
+        ) and not any(getattr(each, "shape", None) == () for each in source)
+    return (
+        isinstance(source, (str, os.PathLike))
+        and os.path.isdir(source)
+        and not is_image(Path(source))
+    )
+
+
+def _listed(source: Any, destination: str | None) -> list[Input]:
+    if not isinstance(source, (list, tuple)):
+        return find_inputs([Path(source)], False, destination)[0]
+    paths = [Path(each) if isinstance(each, (str, os.PathLike)) else None for each in source]
+    return [
+        Input(path or each, Path(path.name if path else str(k)), False)
+        for k, (path, each) in enumerate(zip(paths, source, strict=True))
+    ]
+
+
+def _joined(found: Any) -> Any:
+    if not isinstance(found, Iterator):
+        return found
+    pieces = list(found)
+    return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces
+
+
+def _write(task: Task, jobs: list[Job], path: Path) -> None:
+    sources = [] if task.takes == "text" else [each for job in jobs for each in job.sources]
+    files = [file for job in jobs if job.result for file in task.files(job.result)]
+    named = [Path(each) for each in sources if isinstance(each, (str, os.PathLike))]
+    protect_inputs(named, files or [path])
     protect_unnamed(files, path)
-    task.write(path, *pictures)
-    sign_results(files)
-    return None
+    with new_table(task.columns) as table:
+        for position, job in enumerate(jobs):
+            with _naming(job, len(jobs)):
+                if job.result:
+                    task.write(job.result, *job.sources)
+                    sign_results(task.files(job.result))
+                else:
+                    table.add(
+                        [row | {"file": job.label or str(position)} for row in job.rows(task)]
+                    )
+        if is_table(path):
+            table.write(path)
+
+
+@contextmanager
+def _naming(job: Job, count: int) -> Iterator[None]:
+    """An error says which of several files it is about."""
+    try:
+        yield
+    except InputError as error:
+        if count > 1 and job.label:
+            raise InputError(f"{job.label}: {error}") from error
+        raise
 
 
 def chosen_task(
@@ -65,7 +144,7 @@ def chosen_task(
     """The task that the recipe or the options name, or else one that fits. See `Task.result`."""
     if raw and "recipe" in net.meta:  # a task could read it
         net = Net.from_graph(replace(net.graph, meta={}))
-    recipe = changed(net, stored_recipe(net), {k: v for k, v in options.items() if k != "series"})
+    recipe = changed(net, stored_recipe(net), {**options, "series": None, "keep_axes": None})
     if options.get("margin") is not None and "tile" not in recipe["sizing"]:
         raise InputError(f"{option('margin')} needs {option('tile')}")
     used = narrowed(net, recipe["select"]) if "select" in recipe else net

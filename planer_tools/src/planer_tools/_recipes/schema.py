@@ -8,6 +8,7 @@ from typing import Any
 
 from planer_core import InputError
 from planer_tools._images import FORMATS, Port
+from planer_tools._images.zooming import MOST_ZOOM
 from planer_tools._recipes.task import task_named
 from planer_tools._tiling import Sizing
 
@@ -31,6 +32,15 @@ def _is_list(value: Any, test: Callable[[Any], object], length: int | None = Non
 
 def _is_range(value: Any) -> bool:
     return value == "auto" or (_is_list(value, _is_number, 2) and value[0] != value[1])
+
+
+def _within(low: float, high: float) -> Callable[[Any], bool]:
+    """One number, or one for each axis."""
+
+    def holds(value: Any) -> bool:
+        return _is_number(value) and low <= value <= high
+
+    return lambda value: holds(value) or (_is_list(value, holds) and len(value) > 0)
 
 
 def _is_axes(value: Any) -> bool:
@@ -63,6 +73,8 @@ _RULES: dict[str, _Rule] = {
     "license": _TEXT,
     "file_axes": ("different letters, as in TZCYX", _is_axes),
     "inputs": _PORTS,
+    "pixel_size": ("micrometres above 0", _within(1e-12, math.inf)),
+    "zoom": (f"from 1/{MOST_ZOOM} to {MOST_ZOOM}", _within(1 / MOST_ZOOM, MOST_ZOOM)),
     "sizing": ("a dict", _builds(Sizing)),
     "select": _TEXT,
     "outputs": _PORTS,

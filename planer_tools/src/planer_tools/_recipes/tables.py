@@ -3,10 +3,13 @@
 import csv
 import itertools
 import json
+import pickle
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -45,21 +48,54 @@ def _cell(cell: Any, style: str) -> str:
     return text if text.startswith(" ") else f" {text}"
 
 
-def write_table(path: Path, rows: list[Row], columns: Sequence[str]) -> None:
-    """Write by the suffix. A CSV file has its header even if nothing was found."""
-    columns = list(dict.fromkeys(itertools.chain(["file"], columns, *rows)))
-    make_parent(path)
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        if path.suffix.lower() == ".csv":
-            cells = ([row.get(column, "") for column in columns] for row in rows)
-            csv.writer(file).writerows(map(_inert, line) for line in [columns, *cells])
-        elif path.suffix.lower() == ".json":
-            file.write(json.dumps(rows, indent=2, ensure_ascii=False, default=_plain) + "\n")
-        else:
-            file.write(table_text(rows))
+class Table:
+    """Rows wait in a temporary file until all columns are known, so any number of them fits."""
+
+    def __init__(self, spool: IO[bytes], columns: Sequence[str]) -> None:
+        self._spool, self._parts, self._columns = spool, 0, dict.fromkeys(["file", *columns])
+
+    def add(self, rows: list[Row]) -> None:
+        if rows:
+            self._columns |= dict.fromkeys(itertools.chain(*dict.fromkeys(map(tuple, rows))))
+            pickle.dump(rows, self._spool)
+            self._parts += 1
+
+    def write(self, path: Path) -> None:
+        """Write by the suffix. A CSV file has its header even if nothing was found."""
+        self._spool.seek(0)
+        parts = (pickle.load(self._spool) for _ in range(self._parts))
+        rows = itertools.chain.from_iterable(parts)
+        make_parent(path)
+        with (
+            replacing(path) as scratch,
+            scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            if path.suffix.lower() == ".csv":
+                cells = (map(row.get, self._columns) for row in rows)
+                lines = itertools.chain([self._columns], cells)
+                csv.writer(file).writerows(map(_inert, line) for line in lines)
+            elif path.suffix.lower() == ".json":
+                file.writelines(_json_list(rows))
+            else:
+                file.writelines(map(table_text, parts))
+
+
+@contextmanager
+def new_table(columns: Sequence[str]) -> Iterator[Table]:
+    with tempfile.SpooledTemporaryFile(1 << 20) as spool:
+        yield Table(spool, columns)
+
+
+def is_table(path: Any) -> bool:
+    return Path(path or "").suffix.lower() in TABLE_SUFFIXES
+
+
+def _json_list(rows: Iterable[Row]) -> Iterator[str]:
+    before = "["
+    for row in rows:
+        yield before + json.dumps([row], indent=2, ensure_ascii=False, default=_plain)[1:-2]
+        before = ","
+    yield "[]\n" if before == "[" else "\n]\n"
 
 
 def _plain(cell: Any) -> Any:

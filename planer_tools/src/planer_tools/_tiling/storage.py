@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import sys
+import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ Where: TypeAlias = tuple[slice, ...]
 """A part of an array: a start and a stop along every axis."""
 
 _ZARR_CHUNK_SIDE = 512
+_SCRATCH_BYTES_IN_MEMORY = 1 << 26
 
 
 def sizes(where: Where) -> Shape:
@@ -85,6 +87,17 @@ class FileArray:
         for run in self._runs(where, block):
             run[:] = np.frombuffer(self._file.read(len(run)), np.uint8)
         return block
+
+
+def scratch_array(shape: Shape, dtype: np.dtype[Any]) -> Any:
+    """Zeros, in a temporary file if they are many."""
+    if (size := math.prod(shape) * dtype.itemsize) <= _SCRATCH_BYTES_IN_MEMORY:
+        return np.zeros(shape, dtype)
+    check_space(Path(tempfile.gettempdir()), shape, dtype)
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the array)
+    file.truncate(size)
+    weakref.finalize(array := FileArray(file, 0, shape, dtype), file.close)
+    return array
 
 
 def check_space(folder: Path, shape: Shape, dtype: np.dtype[Any]) -> None:

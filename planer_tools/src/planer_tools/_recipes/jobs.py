@@ -1,15 +1,17 @@
-"""Which files `planer run` reads, and where each result goes."""
+"""Which files `planer run` and `predict` read, and where each result goes."""
 
 import glob
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from planer_core import InputError, MissingFileError
 from planer_core.tools import Names
 from planer_tools._images import FORMATS, is_image, name_and_suffix
+from planer_tools._recipes.tables import Row
+from planer_tools._recipes.task import Task
 
 # As in a.h5 and a.7z. A number or a version, as in results.2 and results.v2, names a folder.
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)\d?[^\W\d_][^\W_]*", re.IGNORECASE)
@@ -31,7 +33,18 @@ class Job(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ", ".join(map(str, self.sources))
+        return ", ".join(str(each) for each in self.sources if isinstance(each, (str, Path)))
+
+    def rows(self, task: Task, hear: Callable[[str], object] = len) -> list[Row]:
+        """A text makes one row, and `hear` gets its pieces as they come."""
+        rows, pieces, named = [], [], {"file": self.label}
+        for item in task.rows(*self.sources):
+            if isinstance(item, str):
+                hear(item)
+                pieces.append(item)
+            else:
+                rows.append(named | item)
+        return rows + [named | {"text": "".join(pieces)}] * bool(pieces)
 
 
 def find_inputs(
