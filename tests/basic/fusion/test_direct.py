@@ -5,6 +5,7 @@ import pytest
 
 import planer
 from planer_core import Graph, Layer, Value
+from planer_layers_basic.fused import FusedConv
 from support.engines import on_each_engine
 from support.fusion import Sketch, fused_graph
 
@@ -81,6 +82,21 @@ def test_an_ordinary_network_is_left_alone():
     y = s.Flatten(s.GlobalPool(s.UpSample(s.Div(y, 2.0), size=s.sizes(x, 4)[2:])))
     length = s.Unary(s.Reduce(s.Mul(y, y), function="sum", axes=1), function="sqrt")
     assert marks(s.net(s.Div(y, length))) == [False, False]
+
+
+@pytest.mark.parametrize("function", ["ceil", "round", "exp"])
+@pytest.mark.parametrize("in_next_segment", [False, True])
+def test_an_encoder_is_direct_if_durations_are_rounded_from_it(function, in_next_segment):
+    s = Sketch()
+    hidden = s(planer.Conv1d(32, 32, 3), s.input())
+    scores = s(planer.Dense(56, 56), s.Softmax(hidden))
+    if in_next_segment:
+        count = s.Cast(s.Reduce(scores, function="max"), dtype="int64")
+        scores = s(planer.Dense(32, 2), s.Permute(s.UpSample(scores, size=[count]), axes=[0, 2, 1]))
+    sound = s(planer.Conv1d(32, 32, 3), hidden)
+    net = s.net(s.Unary(scores, function=function), sound)
+    layers = [node.layer for node in fused_graph(net, SHAPE[:3]).nodes]
+    assert next(x.direct for x in layers if type(x) is FusedConv) == (function != "exp")
 
 
 def test_designed_weights_keep_zeros_exact_in_a_direct_call():

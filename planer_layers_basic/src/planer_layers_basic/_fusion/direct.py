@@ -2,7 +2,8 @@
 
 Winograd's algorithm mixes the pixels of a tile, so where a result should be exactly zero, or a
 whole number, it is off by a little. A trained network does not notice that. A mask, a count or the
-argument of a square root does.
+argument of a square root does. So does synthesised speech, whose phase adds up the errors of the
+encoder that decides its durations.
 """
 
 from __future__ import annotations
@@ -20,11 +21,12 @@ from planer_layers_basic._fusion.layers import Fused, FusedConv, FusedElementwis
 from planer_layers_basic._layers.nn.conv import Convolution
 
 _EPSILON = 1e-3  # a bias this small only guards a root or a division
+_ROUNDING = "floor", "ceil", "trunc", "round"
 # Functions that jump, or have no bounded slope, at zero or at whole numbers.
 _ABRUPT = {
     *("sqrt", "rsqrt", "reciprocal", "rdiv", "log", "log2", "log10", "asin", "acos", "acosh"),
-    *("atanh", "sign", "copysign", "atan2", "floor", "ceil", "trunc", "round", "frac"),
-    *("not", "and", "or", "xor", "any", "all"),
+    *("atanh", "sign", "copysign", "atan2", "frac", "not", "and", "or", "xor", "any", "all"),
+    *_ROUNDING,
 }
 _DECIDING = (
     *(layers.Compare, layers.Mod, layers.NonZero, layers.ArgMax, layers.ArgMin),
@@ -48,13 +50,16 @@ def mark_direct(graph: Graph, rest: Graph | None) -> Graph:
     if rest is not None:
         later = _delicate_values(rest)
         delicate = {ours for ours, v in zip(graph.results, rest.inputs, strict=True) if v in later}
-    nodes = []
+    nodes, rounded = [], set()
+    if any(_is_sequence_conv(node.layer) and not node.layer.direct for node in graph.nodes):  # type: ignore[union-attr]
+        rounded = _rounded_values(graph, rest)
     for node in reversed(graph.nodes):
         layer, reached = node.layer, not delicate.isdisjoint(node.outputs)
         if isinstance(layer, Fused):
             reached = _through_steps(layer, node.inputs[layer.parts :], reached, delicate)
             if reached and _keeps_zeros(layer):
                 delicate.update(node.inputs[: layer.parts])
+            reached = reached or (_is_sequence_conv(layer) and node.outputs[0] in rounded)
             if reached and type(layer) is FusedConv and not layer.direct:
                 node = Node.of(changed(layer, direct=True), node.inputs, node.outputs, node.name)
         elif type(layer) is layers.If or type(layer) is layers.Loop:
@@ -69,6 +74,26 @@ def mark_direct(graph: Graph, rest: Graph | None) -> Graph:
             delicate.update(node.inputs)
         nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
+
+
+def _is_sequence_conv(layer: Any) -> bool:
+    return type(layer) is FusedConv and len(layer.layer.kernel) == 1
+
+
+def _rounded_values(graph: Graph, rest: Graph | None = None) -> set[Value]:
+    """Those on whose contents a rounding depends, however distantly."""
+    rounded: set[Value] = set()
+    if rest is not None:
+        later = _rounded_values(rest)
+        rounded = {ours for ours, v in zip(graph.results, rest.inputs, strict=True) if v in later}
+    for node in reversed(graph.nodes):
+        layer: Any = node.layer
+        rounds = getattr(layer, "function", None) in _ROUNDING or (
+            isinstance(layer, Fused) and any(step.op in _ROUNDING for step in layer.steps)
+        )
+        if rounds or not (layer.reads_shapes_only or rounded.isdisjoint(node.outputs)):
+            rounded.update(node.inputs)
+    return rounded
 
 
 def _is_abrupt_within(layer: Any) -> bool:
