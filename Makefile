@@ -43,9 +43,9 @@ dist: | $(UV)
 	printf '%s\n' --no-index "--find-links ." "planer-tools[images]" planer-layers-detection \
 		$(if $(NATIVE_SYSTEMS),planer-native) > $(DIST)/requirements.txt
 
-# BENCH takes the names of models, and options.
+# BENCH takes the names of models, and options such as `--groups sizes start` or `--engines`.
 bench: $(READY)
-	$(INSTALL) .venv ncnn pnnx
+	$(if $(findstring ncnn,$(BENCH)),$(INSTALL) .venv ncnn pnnx)
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 	$(BIN)/python benchmarks/limits/many_sizes.py
 

@@ -1,6 +1,8 @@
-"""Planer against ONNX Runtime, ncnn and PyTorch eager: time, new sizes, start-up and memory.
+"""Planer against ONNX Runtime, and on request ncnn and PyTorch: time, start-up and memory.
 
 Each engine has its own process, since idle threads spin, and they take turns on the same cores.
+Models are written once and then reused. A run replaces its own rows in `speed.json`, and the chart
+is drawn once that has every group.
 """
 
 import argparse
@@ -21,12 +23,20 @@ HERE = Path(__file__).parent
 NEW_SIZES = "ocr_rec", "minilm"
 START_UP = "resnet18", "ocr_rec", "magika", "minilm"
 ON_ONE_THREAD = ("silero_vad",)  # as its own package runs it
-PARTS = "warm", "sizes", "series", "start"
+# Each group's title, how it is measured, and its models.
+GROUPS = {
+    "reference": ("The reference networks", "warm", REFERENCE),
+    "shipped": ("The shipped models", "warm", SHIPPED),
+    "others": ("Other architectures", "warm", OTHERS),
+    "sizes": ("A new size on each call", "sizes", NEW_SIZES),
+    "series": ("A series of calls through a session", "series", SERIES),
+    "start": ("Process start to first result", "start", START_UP),
+}
 # The modules that each engine needs, where it may be absent.
 NEEDS = {"native": ["planer_native"], "ncnn": ["ncnn", "pnnx"]}
 ERROR_LIMIT = 3e-4
 PATIENCE = 150  # seconds for pnnx, which does not finish on ESRGAN
-PAUSE = 0.25  # seconds in which the last engine's threads stop spinning
+PAUSE = 0.15  # seconds in which the last engine's threads stop spinning
 
 
 def prepare(name: str, engines: list[str], folder: Path) -> list[str]:
@@ -66,12 +76,10 @@ def start(engine: str, name: str, options: argparse.Namespace) -> tuple[subproce
     return worker, time.perf_counter() - began
 
 
-def take_turn(worker: subprocess.Popen, request: object, engine: str, figures: dict) -> None:
+def take_turn(worker: subprocess.Popen, request: object, figures: dict) -> None:
     time.sleep(PAUSE)
     print(request, file=worker.stdin, flush=True)
     report = json.loads(worker.stdout.readline())
-    if engine in OURS and not report["error"] <= ERROR_LIMIT:
-        sys.exit(f"{ENGINES[engine]} is wrong: error {report['error']:.1e}")
     figures |= {**report, "times": figures["times"] + report["times"]}
 
 
@@ -84,7 +92,7 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
         workers = {engine: start(engine, name, options)[0] for engine in engines}
         for _ in range(options.turns):
             for engine, worker in workers.items():
-                take_turn(worker, options.seconds, engine, found[engine])
+                take_turn(worker, options.seconds, found[engine])
         for worker in workers.values():
             worker.communicate()
     else:
@@ -94,7 +102,7 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
                 if part == "start":
                     found[engine]["times"].append(seconds)
                 else:
-                    take_turn(worker, part, engine, found[engine])
+                    take_turn(worker, part, found[engine])
                 worker.communicate()
     for figures in found.values():
         low, figures["median"], high = statistics.quantiles(figures.pop("times") * 2)
@@ -107,12 +115,14 @@ def read_options() -> argparse.Namespace:
     installed = [e for e in ENGINES if all(map(importlib.util.find_spec, NEEDS.get(e, ())))]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*REFERENCE, *SHIPPED, *OTHERS, *SERIES])
-    parser.add_argument("--engines", nargs="+", choices=installed, default=installed)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    usual = [engine for engine in installed if engine in (*OURS, "onnxruntime")]
+    parser.add_argument("--engines", nargs="+", choices=installed, default=usual)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--convert", action="store_true", help="convert the ONNX files again")
     parser.add_argument("--threads", type=int, default=cores)
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.4, help="length of a turn")
-    parser.add_argument("--starts", type=int, default=9, help="process starts for each model")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.3, help="length of a turn")
+    parser.add_argument("--starts", type=int, default=7, help="process starts for each model")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
     return parser.parse_args()
 
@@ -123,29 +133,31 @@ def main() -> None:
     # As `pip install` does and an editable install may not, so that start-up is a user's.
     for source in HERE.parent.glob("planer_*/src"):
         compileall.compile_dir(source, quiet=1)
-    engines = {name: prepare(name, options.engines, options.folder) for name in options.models}
-    tables = {
-        "The reference networks": ("warm", REFERENCE),
-        "The shipped models": ("warm", SHIPPED),
-        "Other architectures": ("warm", OTHERS),
-        "A new size on each call": ("sizes", NEW_SIZES),
-        "A series of calls through a session": ("series", SERIES),
-        "Process start to first result": ("start", START_UP),
-    }
-    results = {}
-    for title, (part, members) in tables.items():
-        names = [name for name in members if name in engines and part in options.parts]
-        if names:
-            print(f"\n### {title}\n\n{head(options.engines)}")
-            results[title] = table = {}
-            for name in names:
-                table[name] = measure(part, name, engines[name], options)
-                print(row(name, table[name], options.engines), flush=True)
-            print(means(table, options.engines))
-    (options.folder / "speed.json").write_text(json.dumps(results, indent=1))
-    if len(results) == len(tables) and "onnxruntime" in options.engines:
-        draw(results, options.folder / "speed.png")
+    chosen = {g: [n for n in GROUPS[g][2] if n in options.models] for g in options.groups}
+    names = dict.fromkeys(name for members in chosen.values() for name in members)
+    engines = {name: prepare(name, options.engines, options.folder) for name in names}
+    if options.convert:
+        command = [sys.executable, HERE / "speed_models.py", "--convert", options.folder, *names]
+        subprocess.run(command, check=True)
+    record = options.folder / "speed.json"
+    results, wrong = json.loads(record.read_text()) if record.exists() else {}, []
+    for group in filter(chosen.get, chosen):
+        (title, part, _), table = GROUPS[group], {}
+        print(f"\n### {title}\n\n{head(options.engines)}")
+        for name in chosen[group]:
+            table[name] = found = measure(part, name, engines[name], options)
+            print(row(name, found, options.engines), flush=True)
+            errors = {engine: found.get(engine, {}).get("error", 0) for engine in OURS}
+            wrong += [f"{name} on {e}" for e, error in errors.items() if not error <= ERROR_LIMIT]
+        print(means(table, options.engines))
+        results[title] = results.get(title, {}) | table
+        record.write_text(json.dumps(results, indent=1))
+    titles = [title for title, *_ in GROUPS.values()]
+    if results.keys() >= set(titles) and "onnxruntime" in options.engines:
+        draw({title: results[title] for title in titles}, options.folder / "speed.png")
         print(f"\nChart: {options.folder / 'speed.png'}")
+    if wrong:
+        sys.exit(f"the error is above {ERROR_LIMIT}: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

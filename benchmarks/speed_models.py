@@ -1,4 +1,7 @@
-"""Writes a benchmark network's files for every engine: `python speed_models.py NAME FOLDER`."""
+"""Writes a benchmark network's files for every engine: `python speed_models.py NAME FOLDER`.
+
+`python speed_models.py --convert FOLDER NAME...` writes only Planer's again.
+"""
 
 import contextlib
 import importlib.util
@@ -133,16 +136,20 @@ def write_onnx(name: str, folder: Path) -> dict[str, np.ndarray]:
     return {"x": x.numpy()}
 
 
+def convert(name: str, folder: Path) -> None:
+    import planer
+
+    source = folder / f"{name}{'.free' * (name in reference_models.MODELS)}.onnx"
+    planer.read_net(source).save(folder / name)
+
+
 def write(name: str, folder: Path) -> None:
     import onnxruntime
-
-    import planer
 
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         feeds = write_onnx(name, folder)
-    source = folder / f"{name}{'.free' * (name in reference_models.MODELS)}.onnx"
-    planer.read_net(source).save(folder / name)
+    convert(name, folder)
     session = onnxruntime.InferenceSession(folder / f"{name}.onnx")
     np.savez(folder / f"{name}.expected.npz", *session.run(None, feeds))
     np.savez(folder / f"{name}.feeds.npz", **feeds)
@@ -159,5 +166,10 @@ def write_ncnn(name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for_ncnn = "--ncnn" in sys.argv and importlib.util.find_spec("pnnx")
-    (write_ncnn if for_ncnn else write)(sys.argv[1], Path(sys.argv[2]).resolve())
+    first, place, *others = sys.argv[1:]
+    if first == "--convert":
+        for each in others:
+            convert(each, Path(place))
+    else:
+        for_ncnn = "--ncnn" in others and importlib.util.find_spec("pnnx")
+        (write_ncnn if for_ncnn else write)(first, Path(place).resolve())
