@@ -1,8 +1,7 @@
 """Hugging Face models as people call them: inputs by name, and caches in and out."""
 
 import copy
-import runpy
-from pathlib import Path
+import inspect
 
 import numpy as np
 import pytest
@@ -16,8 +15,9 @@ from support.accuracy import NETWORK, assert_matches
 from support.conversion import convert
 
 transformers = pytest.importorskip("transformers")
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
-CACHE = EXAMPLE["CACHE"]
+# Newer releases of transformers have renamed this argument, and the result of the same name.
+IS_NEW = "cache" in inspect.signature(transformers.GPT2Model.forward).parameters
+CACHE = "cache" if IS_NEW else "past_key_values"
 SMALL = {"vocab_size": 30, "bos_token_id": 0, "eos_token_id": 0, "attn_implementation": "eager"}
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 
@@ -174,16 +174,6 @@ def test_a_mask_brings_no_condition_and_is_padded_as_in_transformers():
     for length in 6, 4:
         inputs = {"input_ids": tokens(2, 6), "attention_mask": encoding(2, length).attention_mask}
         assert_same_results(net(**inputs), model(**inputs))
-
-
-@pytest.mark.parametrize("build", [lambda: gpt2("sdpa"), windowed], ids=["gpt2", "windowed"])
-def test_the_example_generates_what_transformers_does(build, tmp_path):
-    model = build()
-    net, empty = EXAMPLE["convert"](model, tmp_path / "net")
-    for prompt in [3], [5, 9, 2, 7]:
-        expected = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
-        assert len(expected.unique()) > len(prompt) + 1
-        assert EXAMPLE["generate"](net, empty, prompt, 8, 0) == expected[0].tolist()
 
 
 def test_a_cache_with_more_state_is_left_out_or_refused(frontend):

@@ -35,6 +35,7 @@ _LAZY = {
     "read_image": "planer_tools",
     "write_image": "planer_tools",
     "run_tiled": "planer_tools",
+    "generate": "planer_text",
     "InferenceSession": "planer_tools.onnxruntime",
     "torch2planer": "planer_torch",
     "Detector": "planer_layers_detection",
@@ -83,6 +84,7 @@ def _lazy(name: str) -> _Any:
 if TYPE_CHECKING:
     from planer_layers_basic import *  # noqa: F403
     from planer_layers_detection import Detector as Detector
+    from planer_text import generate as generate
     from planer_tools import predict as predict
     from planer_tools import read_image as read_image
     from planer_tools import run_tiled as run_tiled

@@ -36,6 +36,23 @@ def _may_skip_mask(original: Any, padding_mask: Any, *args: Any, **kwargs: Any) 
     return padding_mask is None and original(padding_mask, *args, **kwargs)
 
 
+def _attention(original: Any, module: Any, *tensors: Any, **options: Any) -> Any:
+    """The original asks whether there are several queries, even where no answer would matter."""
+    usual = {"is_causal": getattr(module, "is_causal", True)}
+    given = usual | {key: value for key, value in options.items() if value is not None}
+    if len(tensors) != 4 or "softcap" in given or (tensors[3] is None and given["is_causal"]):
+        return original(module, *tensors, **options)
+    query, key, value, mask = tensors
+    if (bias := given.get("position_bias")) is not None:
+        library = sys.modules[original.__module__]
+        mask = library.create_position_bias_mask(bias, mask, False, query, key)
+    is_grouped = getattr(module, "num_key_value_groups", 1) > 1
+    mixed = F.scaled_dot_product_attention(
+        query, key, value, mask, scale=given.get("scaling"), enable_gqa=is_grouped
+    )
+    return mixed.transpose(1, 2).contiguous(), None
+
+
 # Each is called with the function that it replaces, and then with that function's arguments.
 _WITHOUT_BRANCHES: dict[tuple[str, str], Any] = {
     ("masking_utils", "prepare_padding_mask"): _padded_mask,
@@ -54,6 +71,10 @@ def same_ops_at_each_step(model: nn.Module, given: list[Any]) -> Iterator[None]:
             if original := getattr(owner, name, None):
                 replaced = functools.partial(replacement, original)
                 stack.enter_context(mock.patch.object(owner, name, replaced))
+        modeling = sys.modules.get("transformers.modeling_utils")
+        if functions := getattr(modeling, "ALL_ATTENTION_FUNCTIONS", None):
+            attention = functools.partial(_attention, functions["sdpa"])
+            stack.enter_context(mock.patch.dict(functions._local_mapping, sdpa=attention))
         for cache in filter(caches.cross_attention_layers, given):
             hook = _CrossAttention(cache).before_attention
             for module in filter(_projects_encoder_states, model.modules()):

@@ -1,10 +1,27 @@
-"""Models of transformers that take text or speech."""
+"""Models of transformers that take text or speech. planer-text runs them by `meta["text"]`."""
 
 from planer_core import Net, UnsupportedError
+from planer_torch._sources.hf import decoders, sentences, speech
 from planer_torch._sources.hf.repository import Repository
 
 
 def convert(repository: Repository) -> Net:
+    fits, config = repository.fits, repository.config
+    if fits("CTC"):
+        return speech.with_ctc(repository)
+    if fits("SPEECH_SEQ_2_SEQ"):
+        return speech.with_decoder(repository)
+    if fits("SEQUENCE_CLASSIFICATION"):
+        return sentences.classifier(repository)
+    if repository.file("modules.json"):  # whatever class it was trained from
+        return sentences.embedder(repository)
+    if fits("SEQ_TO_SEQ_CAUSAL_LM") or fits("CAUSAL_LM"):
+        return decoders.language_model(repository)
+    is_bare = fits("MASKED_LM") or fits("TEXT_ENCODING") or not config.architectures
+    if is_bare and type(config) in repository.transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+        return sentences.embedder(repository)
     raise UnsupportedError(
-        f"{repository.name} takes no pictures: convert a callable that builds it"
+        f"hf: has no task for {', '.join(config.architectures or [config.model_type])}. For text "
+        "and speech it takes decoders, encoder-decoders, CTC models, sentence embedders and "
+        "sequence classifiers: convert a callable that builds any other model"
     )
