@@ -1,7 +1,7 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
 FOLDERS := planer_core planer_layers_basic planer_layers_detection planer_torch planer_onnx planer_native \
-	planer_bioimageio planer_tools
+	planer_bioimageio planer_tools planer_text
 PROJECTS := $(FOLDERS:%=%/pyproject.toml)
 DIST ?= dist
 BIN := .venv/bin
@@ -37,7 +37,8 @@ lint: $(READY)
 WHEEL := .venv-uv/bin/pip wheel -q -w $(DIST)
 dist: | $(UV)
 	$(WHEEL) ./planer_core ./planer_layers_basic "./planer_tools[images]"
-	$(WHEEL) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx ./planer_bioimageio
+	$(WHEEL) --no-deps ./planer_layers_detection ./planer_torch ./planer_onnx ./planer_bioimageio \
+		./planer_text
 	for system in $(NATIVE_SYSTEMS); do \
 		PLANER_NATIVE_SYSTEM=$$system $(WHEEL) --no-deps ./planer_native || exit; done
 	printf '%s\n' --no-index "--find-links ." "planer-tools[images]" planer-layers-detection \

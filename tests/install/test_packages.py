@@ -15,7 +15,7 @@ from support.accuracy import NETWORK, assert_matches
 from support.environments import EVERYTHING, ROOT, RUNNING, run
 
 FOLDERS = ["planer_core", "planer_layers_basic", "planer_layers_detection", "planer_tools"]
-EXTRA_FOLDERS = ["planer_bioimageio", "planer_native", "planer_onnx", "planer_torch"]
+EXTRA_FOLDERS = ["planer_bioimageio", "planer_native", "planer_onnx", "planer_text", "planer_torch"]
 BUILDING = ("hatchling", "packaging", "pathspec", "trove-classifiers", "tomlkit", "ziglang")
 
 CONVERT_RESNETS = """

@@ -23,6 +23,7 @@ _FRAMES_PER_TIMESTAMP = 2
 class Speech(Task):
     """The transcript of a sound file, or of an array of samples."""
 
+    suffixes = ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "au", "caf", "w64")
     options = {  # noqa: RUF012
         "language": Option(str, "the language spoken, such as fr (default: it is detected)"),
         "translate": Option(bool, "write English, whatever the language spoken", False),

@@ -37,6 +37,7 @@ def description(net: Net, task: str) -> dict[str, Any]:
 class TextTask(Task):
     """Takes texts, or with `file` the files that hold them."""
 
+    suffixes = ("txt",)
     options = {"file": Option(bool, "the inputs are text files", False)}  # noqa: RUF012
 
     def __post_init__(self) -> None:

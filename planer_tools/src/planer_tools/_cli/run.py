@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     found, skipped = [Input(text, Path("text"), False) for text in arguments.inputs], list[Path]()
     if task.takes != "text":
         paths = list(map(Path, arguments.inputs))
-        found, skipped = find_inputs(paths, arguments.recursive, destination)
+        found, skipped = find_inputs(paths, arguments.recursive, destination, task.suffixes)
         protected += [item.path for item in found]
     count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
     jobs = plan_jobs(found, count, destination, file_format)
@@ -124,9 +124,7 @@ def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace, rows: 
                 elif arguments.output:
                     rows.add(job.rows(task))
                 else:
-                    if sys.stderr.isatty():  # the bar would run into a streamed text
-                        progress.clear()
-                    _show(task, job, is_alone=len(jobs) == 1)
+                    _show(task, job, progress, is_alone=len(jobs) == 1)
             except BrokenPipeError:
                 raise
             except Exception as error:
@@ -137,10 +135,13 @@ def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace, rows: 
     return failed
 
 
-def _show(task: Task, job: Job, is_alone: bool) -> None:
+def _show(task: Task, job: Job, progress: Progress, is_alone: bool) -> None:
     heard: list[str] = []
 
     def stream(piece: str) -> None:
+        if not heard and sys.stderr.isatty():  # the bar would run into the text
+            progress.clear()
+            task.progress = lambda *_: None
         heading = "" if heard or is_alone else f"{printable(job.label)}\n"
         text = re.sub(r"[^\n\t]+", lambda part: printable(part[0]), piece)
         print(heading + text, end="", flush=True)

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,9 +48,13 @@ class Job(NamedTuple):
 
 
 def find_inputs(
-    given: list[Path], recursive: bool, destination: str | None
+    given: list[Path], recursive: bool, destination: str | None, suffixes: Sequence[str] = ()
 ) -> tuple[list[Input], list[Path]]:
-    """The files to read, and what the folders hold besides."""
+    """The files to read, and what the folders hold besides. See `Task.suffixes`."""
+
+    def is_taken(path: Path) -> bool:
+        return path.suffix.lower()[1:] in suffixes if suffixes else is_image(path)
+
     paths = [path for pattern in given for path in _matches(pattern)]
     if len(paths) == 1 and not paths[0].exists():
         raise MissingFileError(f"{paths[0]}: no such file or folder")
@@ -60,10 +64,11 @@ def find_inputs(
             found.append(Input(path, Path(path.name), False))
             continue
         contents = list(_contents(path, recursive, destination and Path(destination).resolve()))
-        images = [item for item in contents if is_image(item)]
+        images = [item for item in contents if is_taken(item)]
         if not images:
             hint = "" if recursive else " (--recursive looks in its subfolders)"
-            raise InputError(f"{path} holds no pictures or .npy files{hint}")
+            kinds = ", ".join(f".{suffix}" for suffix in suffixes) or "pictures or .npy"
+            raise InputError(f"{path} holds no {kinds} files{hint}")
         found += [Input(item, item.relative_to(path), True) for item in images]
         skipped += sorted(set(contents).difference(images))
     return found, skipped

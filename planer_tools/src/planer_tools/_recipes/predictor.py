@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from planer_core import InputError, Net, PluginError
+from planer_core import InputError, Net, PluginError, leaves
 from planer_core.tools import registry
 from planer_tools._errors import option
 from planer_tools._files import protect_inputs, protect_unnamed, sign_results
@@ -60,7 +60,7 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     task = chosen_task(net, options, suffix, raw=raw)
     jobs = [Job(list(pictures), path if destination else None)]
     if is_many := is_many and task.takes != "text":
-        found = _listed(pictures[0], destination)
+        found = _listed(pictures[0], destination, task)
         count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
         jobs = plan_jobs(found, count, destination, suffix)
     if out is not None:
@@ -90,9 +90,9 @@ def _is_many(source: Any) -> bool:
     )
 
 
-def _listed(source: Any, destination: str | None) -> list[Input]:
+def _listed(source: Any, destination: str | None, task: Task) -> list[Input]:
     if not isinstance(source, (list, tuple)):
-        return find_inputs([Path(source)], False, destination)[0]
+        return find_inputs([Path(source)], False, destination, task.suffixes)[0]
     paths = [Path(each) if isinstance(each, (str, os.PathLike)) else None for each in source]
     return [
         Input(path or each, Path(path.name if path else str(k)), False)
@@ -108,7 +108,9 @@ def _joined(found: Any) -> Any:
 
 
 def _write(task: Task, jobs: list[Job], path: Path) -> None:
-    sources = [] if task.takes == "text" else [each for job in jobs for each in job.sources]
+    sources = [each for job in jobs for each in job.sources]
+    if task.takes == "text":  # a string is no name there
+        sources = list(leaves(sources, os.PathLike))
     files = [file for job in jobs if job.result for file in task.files(job.result)]
     named = [Path(each) for each in sources if isinstance(each, (str, os.PathLike))]
     protect_inputs(named, files or [path])
@@ -121,7 +123,7 @@ def _write(task: Task, jobs: list[Job], path: Path) -> None:
                     sign_results(task.files(job.result))
                 else:
                     table.add(
-                        [row | {"file": job.label or str(position)} for row in job.rows(task)]
+                        [row | {"file": row["file"] or str(position)} for row in job.rows(task)]
                     )
         if is_table(path):
             table.write(path)
