@@ -31,6 +31,7 @@ _GRAPHS = f"{_BASIC}.graphs"
 _LAZY = {
     "configure": _BASIC,
     "predict": "planer_tools",
+    "quantize": "planer_tools",
     "set_recipe": "planer_tools",
     "read_image": "planer_tools",
     "write_image": "planer_tools",
@@ -86,6 +87,7 @@ if TYPE_CHECKING:
     from planer_layers_detection import Detector as Detector
     from planer_text import generate as generate
     from planer_tools import predict as predict
+    from planer_tools import quantize as quantize
     from planer_tools import read_image as read_image
     from planer_tools import run_tiled as run_tiled
     from planer_tools import set_recipe as set_recipe

@@ -38,7 +38,7 @@ from planer_core._plugins.registry import (
     registry,
     replaced_registry,
 )
-from planer_core._run.arguments import arrays_in, listed_names, unpacked
+from planer_core._run.arguments import arrays_in, in_order, listed_names, unpacked
 from planer_core._run.executor import Executor, run_on_backend
 from planer_core._run.specializing import evaluate, specialize
 

@@ -2,6 +2,7 @@
 
 from planer_tools._errors import option
 from planer_tools._images import Format, Image, Scale, read_image, write_image
+from planer_tools._quantizing import quantize
 from planer_tools._recipes.options import set_recipe
 from planer_tools._recipes.pictures import PictureTask
 from planer_tools._recipes.predictor import chosen_task, predict
@@ -23,6 +24,7 @@ __all__ = [
     "option",
     "predict",
     "profile",
+    "quantize",
     "read_image",
     "run_tiled",
     "set_recipe",

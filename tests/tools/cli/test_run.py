@@ -10,7 +10,7 @@ import pytest
 import tifffile
 
 import planer
-from planer_tools._cli import console
+from planer_tools import _console as console
 from support.accuracy import assert_matches
 from support.models.small_nets import UNet, chain, seeded
 from support.other_systems import needs_links

@@ -13,6 +13,7 @@ from planer_layers_basic.graphs._narrowing import is_weight as is_weight
 from planer_layers_basic.graphs._narrowing import narrowed as narrowed
 from planer_layers_basic.graphs._pieces import in_pieces as in_pieces
 from planer_layers_basic.graphs._rounding import check_rounding as check_rounding
+from planer_layers_basic.graphs._rounding import result_error as result_error
 from planer_layers_basic.graphs._shapes import checked_shapes as checked_shapes
 from planer_layers_basic.graphs._shapes import is_assumed as is_assumed
 from planer_layers_basic.graphs._shapes import with_shapes as with_shapes

@@ -37,7 +37,7 @@ def check_rounding(graph: Graph, int8: bool, example: Any, stored: Graph) -> flo
             return None
         cause = "the net draws random numbers" if is_random else "it needs an example input"
         raise ModelError(f"the error of int8 weights cannot be measured: {cause}")
-    error = _error(results)
+    error = result_error(results)
     if not error <= _LIMITS[form]:
         raise ModelError(
             f"{form} weights change the result for {'the example' if example else 'noise'} by "
@@ -62,8 +62,11 @@ def _noise(graph: Graph) -> Iterator[list[Array]]:
         yield list(map(draw, shapes, (np.dtype(value.dtype or "f4") for value in inputs)))
 
 
-def _error(results: list[tuple[list[Array], list[Array]]]) -> float:
-    """For the worst output: `max|change| / max|value|`, or the share of labels that changed."""
+def result_error(results: list[tuple[list[Array], list[Array]]]) -> float:
+    """For the worst output: `max|change| / max|value|`, or the share of labels that changed.
+
+    Each item is the outputs of one call: ours, and the exact ones.
+    """
     if any([y.shape for y in ours] != [y.shape for y in exact] for ours, exact in results):
         return math.inf
     errors = [0.0]

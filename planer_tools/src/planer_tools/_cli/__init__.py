@@ -13,7 +13,7 @@ from contextvars import copy_context
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from planer_tools._cli.console import say
+from planer_tools._console import say
 from planer_tools._errors import explain, in_command
 
 _COMMANDS = {

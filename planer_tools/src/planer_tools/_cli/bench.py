@@ -9,7 +9,7 @@ from typing import Any
 from planer_core import InputError, read_net, use_backend
 from planer_layers_basic.graphs import with_shapes
 from planer_tools._cli import options
-from planer_tools._cli.console import Progress
+from planer_tools._console import Progress
 from planer_tools._drawing import shapes_text
 from planer_tools._tasks.timing import random_input, time_calls
 

@@ -18,15 +18,18 @@ from planer_core.tools import (
     saved_files,
 )
 from planer_tools._cli import options, recipe
-from planer_tools._cli.console import Progress, say
+from planer_tools._console import Progress, say
 from planer_tools._files import files_opened, protect_inputs
 from planer_tools._images import open_image
+from planer_tools._quantizing import check_budget, quantize
+from planer_tools._quantizing.examples import example_files, read_examples
 from planer_tools._recipes.options import set_recipe, spelled_out
 from planer_tools._recipes.predictor import chosen_task
 from planer_tools._tasks.timing import random_input
 
 _CHECKPOINT_SUFFIXES = {"pth", "safetensors", "ckpt", "bin"}
 _SOURCES = "planer.sources"
+_SHAPE = re.compile(r"\d[\dxX, ]*(:\w+)?")
 _FOR_SOURCES = ("checkpoint", "key", "frontend", "float16", "int8", "quiet")
 
 
@@ -47,15 +50,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--float16", action="store_true", help="store the weights at half the size")
     add("--int8", action="store_true", help="round the weights to a quarter of the size")
+    add(
+        "--max-error",
+        type=float,
+        metavar="1e-3",
+        help="compute in integers wherever that is quicker, within this error on the examples",
+    )
+    add(
+        "--example",
+        dest="examples",
+        action="append",
+        metavar="FILE_OR_FOLDER",
+        help="real input to measure an error on, or an .npy file in place of --shape",
+    )
     add("-q", "--quiet", action="store_true", help="show no progress")
     add = parser.add_argument_group("PyTorch sources").add_argument
     add(
         "--shape",
-        "--example",
         dest="examples",
         action="append",
-        metavar="1x3x224x224|FILE.npy",
-        help="an example input, such as 1x3x224x224, 1x16:int64 or x.npy; one for each input",
+        metavar="1x3x224x224",
+        help="an input's shape, such as 1x3x224x224 or 1x16:int64; one for each input",
     )
     add(
         "--arg",
@@ -97,14 +112,16 @@ def run(arguments: argparse.Namespace) -> None:
     is_file = _is_file(arguments.source)
     if arguments.key is not None and (is_file or not arguments.checkpoint):
         raise InputError("--key is for the --checkpoint of a module:callable source")
-    read = *(arguments.examples or ()), arguments.checkpoint, arguments.labels
+    traced, measured = _sorted_examples(arguments)
+    files = [file for path in measured for file in example_files(path)]
+    read = *traced, *files, arguments.checkpoint, arguments.labels
     inputs = [Path(given) for given in read if given]
     if is_file:
         inputs += model_files(arguments.source, arguments.checkpoint)
     protect_inputs(inputs, written)
 
     given = spelled_out(recipe.given_options(arguments))
-    examples = tuple(map(_example, arguments.examples or ()))
+    examples = tuple(map(_example, traced))
     with Progress(f"converting {arguments.source}", arguments.quiet):
         with files_opened() as opened:
             net = (_from_file if is_file else _from_source)(arguments, examples)
@@ -112,6 +129,12 @@ def run(arguments: argparse.Namespace) -> None:
         set_recipe(net, {} if arguments.raw else None, **given)
         if given:
             chosen_task(net, {}).check()
+    if measured:
+        with Progress("reading the examples", arguments.quiet), files_opened() as opened:
+            calls = read_examples(net, measured, _note)
+        protect_inputs(opened, written)
+        net = quantize(net, calls, arguments.max_error, quiet=arguments.quiet)
+    with Progress(f"writing {name}", arguments.quiet):
         error = net.save(name, float16=arguments.float16, int8=arguments.int8, example=examples)
     if error is not None and not arguments.quiet:
         flag, subject = "int8" if arguments.int8 else "float16", "example" if examples else "noise"
@@ -121,6 +144,22 @@ def run(arguments: argparse.Namespace) -> None:
         figures = f"{len(net.layers)} layers, {megabytes:.1f} MB"
         figures += ", with a recipe" * ("recipe" in net.meta)
         say(f"wrote {' and '.join(map(str, written))} ({figures})")
+
+
+def _sorted_examples(arguments: argparse.Namespace) -> tuple[list[str], list[Path]]:
+    """Those that a PyTorch source is captured with, and those that `--max-error` is measured on."""
+    given = arguments.examples or []
+    if arguments.max_error is None:
+        return given, []
+    check_budget(arguments.max_error)
+    if arguments.float16 or arguments.int8:
+        raise InputError("--max-error chooses the types itself: leave out --float16 and --int8")
+    shapes = [text for text in given if _SHAPE.fullmatch(text) and not os.path.exists(text)]
+    paths = [Path(text) for text in given if text not in shapes]
+    if not paths:
+        raise InputError("--max-error needs real input to measure on: add --example FILE_OR_FOLDER")
+    arrays = [[f for f in example_files(path) if f.suffix.lower() == ".npy"] for path in paths]
+    return shapes or [str(files[0]) for files in arrays if files], paths
 
 
 def _example(text: str) -> Array:
@@ -165,7 +204,8 @@ def _from_file(arguments: argparse.Namespace, examples: tuple[Array, ...]) -> Ne
             f"{path} holds weights but no graph: "
             f"planer convert MODULE:CALLABLE --checkpoint {path} --shape 1x3x224x224"
         )
-    if (arguments.int8 or arguments.float16) and path.suffix.lower() not in (".pt", ".pt2"):
+    is_rounded = arguments.int8 or arguments.float16 or arguments.max_error
+    if is_rounded and path.suffix.lower() not in (".pt", ".pt2"):
         examples = ()  # they only measure the rounding
     given = {"example": examples, "frontend": arguments.frontend, "weights": arguments.checkpoint}
     given = {key: value for key, value in given.items() if value}

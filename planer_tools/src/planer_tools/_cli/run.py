@@ -13,7 +13,7 @@ from pathlib import Path
 from planer_core import FileError, InputError, MissingFileError, PluginError, read_net, use_backend
 from planer_core.tools import model_files, printable
 from planer_tools._cli import options, recipe
-from planer_tools._cli.console import Progress, say
+from planer_tools._console import Progress, say
 from planer_tools._errors import explain
 from planer_tools._files import files_opened, protect_inputs, protect_unnamed, sign_results
 from planer_tools._recipes.jobs import Input, Job, find_inputs, output_format, plan_jobs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ LONGEST_ROW = 46_000
 """Two rows of this Euclidean length, once rounded, have a product that fits an int32."""
 MOST_TERMS = 1 << 16
 """Of one sum. With more, rounding could lengthen a row too much, or 8-bit products overflow."""
-_SMALLEST_SCALE = 2.0**-126
+_SMALLEST_SCALE, _TINY = 2.0**-126, 2.0**-30
 
 
 def _level_type(bits: Any) -> Any:
@@ -78,9 +78,15 @@ def centred(weight: Array, zero_point: Array, dtype: Any = np.float32) -> Array:
     return values
 
 
+def float_levels(weight: Array, dtype: Any = np.float32) -> Array:
+    """The weights of a QuantizedDense or QuantizedConv as floats, with tiny ones for the codes."""
+    levels, middle = cast(weight, dtype), float(np.iinfo(weight.dtype).min) + 0.5
+    return namespace(weight).where(levels < middle + 1, (levels - middle) * _TINY, levels)
+
+
 def _scaled_product(layer: Any, x: Array) -> Array:
     wide = rounded_input(layer, widened(x))
-    weight = centred(layer.weight, None, wide.dtype) * on_axis(layer.scale, 0, layer.weight.ndim)
+    weight = float_levels(layer.weight, wide.dtype) * on_axis(layer.scale, 0, layer.weight.ndim)
     product = float_product(layer, weight)
     vars(product)["bias"] = layer.bias
     return narrowed(product.forward(wide), x)
@@ -111,6 +117,9 @@ class QuantizedDense(Dense):
     Each row of x is rounded on a grid of its own. With 8 bits, its range and 0 span 256 levels.
     With 16, it is scaled to a Euclidean length of 46,000, or to a largest value of 32,767 if that
     is less. NaN and infinity stay as they are.
+
+    The two lowest integers stand for weights that were rounded to zero: the lowest for a negative
+    one, and the next for a positive one. So an infinite input keeps the sign of each product.
 
     Args:
         in_features, out_features, bias: As in Dense.
@@ -221,10 +230,12 @@ class IntegerConv(_AnyRank):
     output_shape, footprint = Conv2d.output_shape, Conv2d.footprint
 
 
-def with_integer_weights(layer: Any, bits: int) -> Layer | None:
+def with_integer_weights(
+    layer: Any, bits: int, rounding: Callable[[Array], Array] = np.rint
+) -> Layer | None:
     """A QuantizedDense or QuantizedConv for a Dense or an ordinary convolution, or else None.
 
-    No weight is rounded to zero, so that an infinite input keeps the sign of its product.
+    `rounding` takes the scaled weights as (out, terms), and rounds each of them up or down.
     """
     if type(layer) not in (Dense, *ORDINARY):
         return None
@@ -232,12 +243,15 @@ def with_integer_weights(layer: Any, bits: int) -> Layer | None:
     tops = np.abs(rows).max(1)
     if rows.shape[1] > MOST_TERMS or not np.isfinite(tops).all():
         return None
-    scale = tops / np.iinfo(_level_type(bits)).max
+    limits = np.iinfo(_level_type(bits))
+    scale = tops / (limits.max - 1)
     if bits == 16:
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
         scale = np.maximum(scale, lengths / LONGEST_ROW)
     scale = np.maximum(scale, _SMALLEST_SCALE).astype(np.float32)
-    levels = np.rint(rows / scale[:, None])
+    levels = rounding(np.clip(rows / scale[:, None], 1 - limits.max, limits.max - 1))
+    vanished = (levels == 0) & (rows != 0)
+    levels[vanished] = limits.min + (rows[vanished] > 0)
     others = {"bits": bits, "bias": layer.bias is not None}
     made: Any
     if type(layer) is Dense:
@@ -247,7 +261,7 @@ def with_integer_weights(layer: Any, bits: int) -> Layer | None:
         made = QuantizedConv(
             layer.in_channels, layer.out_channels, layer.kernel, layer.stride, **others
         )
-    made.weight = np.where(levels == 0, np.sign(rows), levels).reshape(layer.weight.shape)
+    made.weight = levels.reshape(layer.weight.shape)
     made.scale = scale
     if layer.bias is not None:
         made.bias = layer.bias
