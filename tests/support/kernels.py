@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from planer_core import Graph, Node, Plan, Value
 from planer_layers_basic import settings
-from planer_layers_basic._engine import builder, products, rules
+from planer_layers_basic._engine import rules, schedule
 from planer_layers_basic._engine.chains import Chain, make_chains
 from planer_layers_basic._kernels.conv import depthwise, im2col, winograd
 from planer_layers_basic._kernels.ops import (
@@ -21,7 +21,7 @@ from planer_layers_basic._kernels.ops import (
     resampling,
     steps,
 )
-from planer_layers_basic._kernels.runtime import blas, kernel
+from planer_layers_basic._kernels.runtime import blas
 from planer_layers_basic.fused import Step
 from support.accuracy import assert_matches
 
@@ -43,7 +43,7 @@ def small_bands(draw):
     """Gives small arrays the seams, threads and choices of kernel that large ones have."""
     band, either = draw(st.sampled_from([300, 5000, 100_000])), st.sampled_from([0, 10**9])
     banded = im2col, depthwise, winograd, projection, pixelwise, norms, attention, resampling
-    threaded = im2col, depthwise, resampling, builder, products
+    threaded = im2col, depthwise, resampling, attention, schedule
     changes = [
         *((module, "_BAND", band) for module in banded),
         *((module, "_WORTH_A_THREAD", 0) for module in threaded),
@@ -63,7 +63,6 @@ def small_bands(draw):
         (product, "_SMALL", 100 * band),
         (product, "_DEEPEST", draw(st.sampled_from([64, 1024]))),
         (blas, "favours_small_products", mock.Mock(return_value=draw(st.booleans()))),
-        (kernel, "_in_use", {}),
     ]
     with ExitStack() as stack:
         for change in changes:

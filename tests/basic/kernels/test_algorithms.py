@@ -63,8 +63,8 @@ def check_kernel(data, family, kernel=None):
     vars(layer)["bias"] = None
     fused = FusedConv(layer, sketch.noise(len(bias)), bias, len(parts), tuple(data.draw(any_steps)))
 
-    def choose(geometry, form, steps, now, block):
-        return kernel(geometry, steps, now.threads)
+    def choose(geometry, form, steps, winograd, block, threads):
+        return kernel(geometry, steps, threads)
 
     with mock.patch.object(products, "choose", choose if kernel else products.choose):
         sketch.check(sketch.add(fused, *parts))

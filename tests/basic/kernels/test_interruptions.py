@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import planer
 from planer_layers_basic import settings
-from planer_layers_basic._kernels.runtime import kernel, memory, workers
+from planer_layers_basic._kernels.runtime import memory, workers
 from support.accuracy import assert_matches
 from support.engines import was_interrupted
 
@@ -75,10 +75,9 @@ def test_the_call_after_an_interrupt_is_right():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("earlier_calls", [0, 1], ids=["planning", "recording"])
-def test_an_interrupt_spoils_no_plan(earlier_calls, monkeypatch):
+def test_an_interrupt_spoils_no_plan(earlier_calls):
     expected = small_net()(B)
     for at in itertools.count(step=41):
-        monkeypatch.setattr(kernel, "_in_use", {})
         net = small_net()
         for _ in range(earlier_calls):
             net(A)

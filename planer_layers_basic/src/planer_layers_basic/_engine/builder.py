@@ -1,89 +1,133 @@
-"""Builds a chain's schedule: keeps track of where values are, and adds the common kernels."""
+"""Outlines a chain's schedule in symbolic sizes: its views, and the common kernels."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from planer_core import Array, Node, Shape, Value
+import numpy as np
+
+from planer_core import Array, Graph, Layer, Node, Shape, Value
+from planer_core.sizes import derived, held_sizes, same
 from planer_layers_basic._engine.dense_blocks import dense_blocks
+from planer_layers_basic._engine.formulas import BINDING, Formulas, Later
+from planer_layers_basic._engine.schedule import Launch, Outline
+from planer_layers_basic._engine.views import Order, View, dense_strides
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._kernels.conv.convolution import packings
 from planer_layers_basic._kernels.ops import projection
-from planer_layers_basic._kernels.ops.layouts import contiguous
-from planer_layers_basic._kernels.ops.pixelwise import Calling, Stepping
-from planer_layers_basic._kernels.ops.resampling import Summing, mean_of_runs
-from planer_layers_basic._kernels.runtime.kernel import shared
-from planer_layers_basic._kernels.runtime.places import Place, channels_last
-from planer_layers_basic._kernels.runtime.schedule import Schedule
+from planer_layers_basic._kernels.ops.pixelwise import Elementwise, SmallFunction, copying
+from planer_layers_basic._kernels.ops.resampling import PixelSums, mean_of_runs, run_count
+from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Launcher, Layout, Packed
+from planer_layers_basic._kernels.runtime.memory import FLOAT, ITEM
 from planer_layers_basic._support.settings import Settings
 from planer_layers_basic._support.stored import float_rows, floats
 
 # Work is counted in passes over one value, as when adding a number to it.
-_WORTH_A_THREAD = 300_000
 _MULTIPLICATIONS_IN_A_PASS = 6
 _PASSES_IN_A_STEP = 8  # counting the fetch of its input from another core
-_FEW_PIXELS = 128
 
 
 class Builder:
-    """A value's place has the value's own axes. Kernels get them as they lie in memory."""
+    """A value's view has the value's own axes. Kernels get them as they lie in memory.
 
-    def __init__(self, nodes: Sequence[Node], settings: Settings) -> None:
-        self.schedule, self.settings = Schedule(), settings
-        self.add, self.dense_blocks = self.schedule.add, dense_blocks(nodes)
-        self.places: dict[Value, Place] = {}
-        self._copies: dict[Place, Place] = {}
+    Comparing a symbolic size adds a guard, and each guard that fails costs a new outline. So
+    whatever depends on how large an array is belongs in a kernel, which gets plain integers.
+    """
 
-    def place(self, value: Value) -> Place:
-        if value not in self.places:
-            self.places[value] = self.schedule.constant(value.constant)
-        return self.places[value]
+    def __init__(self, graph: Graph, inputs: Sequence[View], settings: Settings) -> None:
+        self.settings, self.dense_blocks = settings, dense_blocks(graph.nodes)
+        self.formulas = Formulas()
+        self.views: dict[Value, View] = {}
+        self._copies: dict[str, View] = {}
+        self._sizes: list[int] = []
+        self._constants: dict[int, Array] = {}
+        self._launches: list[Launch] = []
+        self._orders = [view.order() for view in inputs]
+        for value, view, order in zip(graph.inputs, inputs, self._orders, strict=True):
+            self.views[value] = self._new(view.shape, order)
 
-    def contiguous(self, place: Place) -> Place:
-        if place.contiguous:
-            return place
-        if place not in self._copies:
-            self._copies[place] = contiguous(self.schedule, place, self.settings.threads)
-        return self._copies[place]
+    def _new(self, shape: Shape, order: Order | None = None) -> View:
+        self._sizes.append(math.prod(shape))
+        return View(len(self._sizes) - 1, 0, shape, dense_strides(shape, order))
 
-    def with_runs(self, place: Place) -> Place:
+    def constant(self, array: Array) -> View:
+        view = self._new(array.shape)
+        self._constants[view.buffer] = np.require(array, FLOAT, "CA").reshape(-1)
+        return view
+
+    def add(
+        self,
+        kernel: Later,
+        reads: Sequence[View],
+        shape: Shape,
+        pack: Callable[[Any], Packed] = lambda kernel: NO_WEIGHTS,
+        work: float = math.inf,
+    ) -> View:
+        """Launch a kernel on its inputs and its epilogue's, and return its result of this shape.
+
+        The kernel's last argument is left out: the number of threads, which is 1 for little `work`.
+        """
+        out, add = self._new(shape), self.formulas.add
+        layouts = tuple(map(_layout, (*reads, out)))
+        launcher = add(Later(_launchers, kernel.function, kernel.arguments, layouts))
+        rearranged = {
+            x.buffer for x in reads if not (same(x.size, self._sizes[x.buffer]) and x.is_dense())
+        }
+        buffers = [x.buffer for x in reads]
+        self._launches.append(Launch(launcher, add(work), buffers, out.buffer, rearranged, pack))
+        return out
+
+    def finish(self, results: Sequence[Value]) -> Outline:
+        add, threads = self.formulas.add, self.settings.threads
+        views = [(view.buffer, add(_layout(view))) for view in map(self.view, results)]
+        sizes = list(map(add, self._sizes))
+        return Outline(threads, sizes, self._orders, self._constants, self._launches, views)
+
+    def view(self, value: Value) -> View:
+        if value not in self.views:
+            self.views[value] = self.constant(value.constant)
+        return self.views[value]
+
+    def contiguous(self, x: View) -> View:
+        if x.is_dense():
+            return x
+        if (key := repr(x)) not in self._copies:  # a symbolic size has no hash
+            self._copies[key] = self.add(Later(copying, x.shape), [x], x.shape)
+        return self._copies[key]
+
+    def with_runs(self, x: View) -> View:
         """With a contiguous last axis."""
-        return place if place.has_runs else self.contiguous(place)
+        return x if x.strides[-1:] == (1,) != x.shape[-1:] else self.contiguous(x)
 
-    def reshaped(self, place: Place, shape: Shape) -> Place:
-        return place.reshaped(shape) or self.reshaped(self.contiguous(place), shape)
+    def reshaped(self, x: View, shape: Shape) -> View:
+        return x.viewed(shape) or self.contiguous(x)._replace(
+            shape=shape, strides=dense_strides(shape)
+        )
 
-    def image(self, value: Value) -> Place:
+    def image(self, value: Value) -> View:
         """With its channels as the last axis, wherever they are in memory."""
-        place = self.place(value)
-        return place.transposed(channels_last(len(place.shape)))
+        x = self.view(value)
+        return x.permuted(channels_last(len(x.shape)))
 
-    def operands(self, node: Node, order: Sequence[int]) -> list[Place]:
-        """Those of a fused layer's steps, broadcast to its result with the axes in this order."""
+    def operands(self, node: Node, order: Sequence[int]) -> list[View]:
+        """Those of a fused layer's epilogue, broadcast to its result with axes in this order."""
         layer: Any = node.layer
-        shape: Any = node.outputs[0].shape
-        places = (self.place(value) for value in node.inputs[layer.parts :])
-        moved = (place.broadcast(shape).transposed(order) for place in places)
-        return [place if place.repeats else self.with_runs(place) for place in moved]
+        views = map(self.view, node.inputs[layer.parts :])
+        moved = (x.broadcast(result_shape(node)).permuted(order) for x in views)
+        return [x if _repeats(x) else self.with_runs(x) for x in moved]
 
-    def threads(self, work: float, x: Place) -> int:
-        """For a kernel that can follow the lanes of the one that wrote `x`."""
-        worth_it = work > _WORTH_A_THREAD or self.schedule.is_divided(x)
-        return self.settings.threads if worth_it else 1
-
-    def steps(self, x: Place, steps: tuple[Step, ...], operands: Sequence[Place] = ()) -> Place:
-        shape = x.shape
-        x, *operands = as_matrices([x, *operands])
-        threads = self.threads(_PASSES_IN_A_STEP * x.size * len(steps), x)
-        y = self.add(shared(Stepping, x.shape, steps, threads), [x, *operands])
-        return self.reshaped(y, shape)
+    def steps(self, x: View, steps: tuple[Step, ...], operands: Sequence[View] = ()) -> View:
+        reads, work = as_matrices([x, *operands]), _PASSES_IN_A_STEP * x.size * len(steps)
+        shape = reads[0].shape
+        y = self.add(Later(Elementwise, shape, steps), reads, shape, work=work)
+        return self.reshaped(y, x.shape)
 
     def project(
-        self, x: Place, arrays: Sequence[Array], steps: tuple[Step, ...], operands: Sequence[Place]
-    ) -> Place:
+        self, x: View, arrays: Sequence[Array], steps: tuple[Step, ...], operands: Sequence[View]
+    ) -> View:
         """`arrays` are a product's weights, each (filters, depth, 1...), its scale and its bias."""
         *weights, scale, bias = arrays
         *outputs, depth = x.shape
@@ -93,47 +137,77 @@ class Builder:
             operands = merged
         else:
             x = self.reshaped(x, (*outputs, depth))
-        work = filters * (depth * (1 + rows / _MULTIPLICATIONS_IN_A_PASS) + 4 * rows)
-        packs = projection.worth_packing(rows, depth * filters)
+        count = filters * depth
+        work = count + rows * (count // _MULTIPLICATIONS_IN_A_PASS + 4 * filters)
+        packs = projection.worth_packing(rows, count)
         kind = projection.PackedProjection if packs else projection.PlainProjection
-        kernel = shared(kind, (*x.shape[:-1], filters), depth, steps, self.threads(work, x))
-        details = kind, kernel.product, kernel.steps.factor
-        wide = map(float_rows, weights if packs else ())
-        packed = packings.get(arrays, lambda: kernel.pack([*wide], scale, bias), details)
-        own = [self.schedule.constant(floats(w).reshape(-1, depth)) for w in weights if not packs]
-        y = self.add(kernel, [x, *own, *operands], packed)
+
+        def pack(kernel: Any) -> Packed:
+            wide, details = map(float_rows, weights), (kind, kernel.product, kernel.epilogue.factor)
+            return packings.get(arrays, lambda: kernel.pack(wide, scale, bias), details)
+
+        own = [self.constant(floats(w).reshape(-1, depth)) for w in weights if not packs]
+        shape = (*x.shape[:-1], filters)
+        y = self.add(Later(kind, shape, depth, steps), [x, *own, *operands], shape, pack, work)
         return self.reshaped(y, (*outputs, filters))
 
-    def average(self, x: Place, *centres: Place) -> Place:
+    def average(self, x: View, *centres: View) -> View:
         """(samples, channels) from (samples, ..., channels).
 
         Given a centre for each, it is the mean deviations, and beside them their mean squares.
         """
         samples, *sizes, channels = x.shape
-        shape = samples, math.prod(sizes), channels
+        shape, threads = (samples, math.prod(sizes), channels), self.settings.threads
         x = self.reshaped(self.with_runs(x), shape)
-        work = x.size * (4 if centres else 1)
-        threads = self.threads(work, x) if x.size > _FEW_PIXELS * channels else 1
-        kernel = shared(Summing, shape, (Step("sub"),) * len(centres), threads)
-        runs = self.add(kernel, [x, *(self.by_channel(each, shape) for each in centres)])
-        means = samples, runs.shape[-1]
-        if runs.shape[1] == 1:
-            return self.reshaped(runs, means)
-        return self.add(Calling(means, functools.partial(mean_of_runs, shape[1])), [runs])
+        reads = [x, *(self.by_channel(each, shape) for each in centres)]
+        kernel = Later(PixelSums, shape, (Step("sub"),) * len(centres), threads)
+        count, width = derived(run_count, *shape, threads), channels * (1 + len(centres))
+        runs = self.add(kernel, reads, (samples, count, width), work=x.size * (4 if centres else 1))
+        return self.add(Later(SmallFunction, mean_of_runs, (shape[1],)), [runs], (samples, width))
 
-    def by_channel(self, values: Place, shape: Shape) -> Place:
+    def by_channel(self, values: View, shape: Shape) -> View:
         """(samples, channels), broadcast to an image of this shape."""
         sizes = values.shape[0], *[1] * (len(shape) - 2), values.shape[1]
         return self.reshaped(values, sizes).broadcast(shape)
 
 
-def _merged(places: Sequence[Place]) -> list[Place] | None:
-    """The places with their leading axes as one, if all allow it."""
-    found = [p.reshaped((math.prod(p.shape[:-1]), *(p.shape[-1:] or [1]))) for p in places]
-    merged = [place for place in found if place is not None]
-    return merged if len(merged) == len(places) else None
+def result_shape(node: Node) -> Shape:
+    return node.outputs[0].shape  # type: ignore[return-value]  # a chain's shapes are all known
 
 
-def as_matrices(places: Sequence[Place]) -> Sequence[Place]:
-    """Places of one shape with as few axes as they allow, so that their bands can be even."""
-    return _merged(places) or places
+def channels_last(rank: int) -> Order:
+    """The order in which the kernels keep the axes of (batch, channels, ...)."""
+    return 0, *range(2, rank), 1
+
+
+def with_plain_sizes(layer: Layer) -> Layer | Later:
+    """The layer as an argument of a kernel."""
+    return Later(layer.bound, BINDING) if held_sizes(layer) else layer
+
+
+def _layout(x: View) -> Layout:
+    """Kernels find repeats by their stride of 0, which an axis of size 1 therefore gets too."""
+    axes = zip(x.shape, x.strides, strict=True)
+    return x.shape, ITEM * x.offset, tuple([0 if same(n, 1) else ITEM * step for n, step in axes])
+
+
+def _launchers(
+    make: Callable[..., Kernel], arguments: Sequence[Any], layouts: Sequence[Layout]
+) -> Callable[[int], Launcher]:
+    return functools.cache(lambda threads: Launcher(make(*arguments, threads), layouts))
+
+
+def _repeats(x: View) -> bool:
+    return any(same(step, 0) and n != 1 for n, step in zip(x.shape, x.strides, strict=True))
+
+
+def _merged(views: Sequence[View]) -> list[View] | None:
+    """The views with their leading axes as one, if all allow it."""
+    found = [x.viewed((math.prod(x.shape[:-1]), *(x.shape[-1:] or [1]))) for x in views]
+    merged = [x for x in found if x is not None]
+    return merged if len(merged) == len(views) else None
+
+
+def as_matrices(views: Sequence[View]) -> Sequence[View]:
+    """Views of one shape with as few axes as they allow, so that their bands can be even."""
+    return _merged(views) or views

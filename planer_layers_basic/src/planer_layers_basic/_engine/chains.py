@@ -6,18 +6,16 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any
 
-from planer_core import Array, Graph, Node, Shape, Value
-from planer_core.sizes import Binding, Guards, Template, bound_graph, is_symbolic
+from planer_core import Graph, Node, Value
+from planer_core.sizes import Guards, Template, is_symbolic
 from planer_layers_basic._engine.builder import Builder
 from planer_layers_basic._engine.masks import with_additive_masks
 from planer_layers_basic._engine.programs import CompiledRun, Program
 from planer_layers_basic._engine.rules import RULES
 from planer_layers_basic._engine.runs import join_runs
+from planer_layers_basic._engine.schedule import Schedule
 from planer_layers_basic._engine.views import View
-from planer_layers_basic._kernels.ops.layouts import in_memory_order
 from planer_layers_basic._kernels.runtime.memory import FLOAT
-from planer_layers_basic._kernels.runtime.places import Place
-from planer_layers_basic._kernels.runtime.schedule import Schedule
 from planer_layers_basic._support import settings
 
 
@@ -34,34 +32,14 @@ class Chain(CompiledRun):
         return settings.current()
 
     def _compile(self, guards: Guards, inputs: Sequence[View], settings: Any) -> Template[Program]:
-        symbolic = self.graph
-
-        def finish(binding: Binding) -> Program:
-            graph, schedules = bound_graph(symbolic, binding), list[Schedule]()
-
-            def run(inputs: Sequence[Array]) -> Any:
-                arrays, orders = zip(*map(in_memory_order, inputs), strict=True)
-                if not schedules:
-                    schedules.append(_schedule(graph, settings, orders, arrays))
-                return schedules[0](arrays)
-
-            return run
-
-        return Template(guards, (), finish)
-
-
-def _schedule(
-    graph: Graph, now: settings.Settings, orders: Sequence[Shape], arrays: Sequence[Array]
-) -> Schedule:
-    builder = Builder(graph.nodes, now)
-    for value, order, array in zip(graph.inputs, orders, arrays, strict=True):
-        builder.places[value] = builder.schedule.input(array.shape).restored(order)
-    for node in graph.nodes:
-        made = RULES[type(node.layer)].add(builder, node.layer, node)
-        places = [made] if isinstance(made, Place) else made
-        builder.places.update(zip(node.outputs, places, strict=True))
-    builder.schedule.finish([builder.places[value] for value in graph.results])
-    return builder.schedule
+        builder = Builder(self.graph, inputs, settings)
+        for node in self.graph.nodes:
+            made = RULES[type(node.layer)].add(builder, node.layer, node)
+            views = [made] if isinstance(made, View) else made
+            builder.views.update(zip(node.outputs, views, strict=True))
+        outline, formulas = builder.finish(self.graph.results), builder.formulas
+        sizes = formulas.sizes.values()
+        return Template(guards, sizes, lambda bound: Schedule(outline, formulas.evaluate(bound)))
 
 
 def make_chains(graph: Graph, singly: bool) -> Graph:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 from planer_core import Node, Shape
-from planer_layers_basic._engine.builder import Builder
+from planer_layers_basic._engine.builder import Builder, channels_last, result_shape
+from planer_layers_basic._engine.formulas import Later
+from planer_layers_basic._engine.views import View, with_innermost
 from planer_layers_basic._fusion.layers import FusedAttention, FusedConv, FusedDense, FusedGate
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._kernels.conv.choice import Form, choose
 from planer_layers_basic._kernels.conv.convolution import Weights, packed
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.ops.attention import Attending
-from planer_layers_basic._kernels.runtime.kernel import shared
-from planer_layers_basic._kernels.runtime.places import Place, channels_last
-
-_WORTH_A_THREAD = 1 << 20  # multiplications
+from planer_layers_basic._kernels.ops.attention import Attention
 
 
-def convolution(builder: Builder, layer: FusedConv, node: Node) -> Place:
-    conv, first = layer.layer, builder.place(node.inputs[0]).shape
+def convolution(builder: Builder, layer: FusedConv, node: Node) -> View:
+    conv, first = layer.layer, builder.view(node.inputs[0]).shape
     plain = layer.parts == conv.groups == math.prod(conv.kernel) == math.prod(conv.stride) == 1
     if plain and not conv._transposed and conv.padding == ((0, 0),) * len(conv.kernel):
         order = channels_last(len(first))
@@ -31,28 +30,27 @@ def convolution(builder: Builder, layer: FusedConv, node: Node) -> Place:
     return convolved(builder, node, geometry, form, Weights(*layer.arrays))
 
 
-def convolved(builder: Builder, node: Node, whole: Geometry, form: Form, weights: Weights) -> Place:
+def convolved(builder: Builder, node: Node, whole: Geometry, form: Form, weights: Weights) -> View:
     """For a fused layer whose first inputs are the parts of the channels of `whole`."""
     layer: Any = node.layer
     parts = [builder.with_runs(builder.image(value)) for value in node.inputs[: layer.parts]]
     geometry = whole._replace(parts=tuple([part.shape[-1] for part in parts]))
-    order, settings = channels_last(len(parts[0].shape)), builder.settings
-    if getattr(layer, "direct", False):
-        settings = settings._replace(winograd=False)
-    kernel = shared(choose, geometry, form, layer.steps, settings, builder.dense_blocks.get(node))
+    winograd = builder.settings.winograd and not getattr(layer, "direct", False)
+    kernel = Later(choose, geometry, form, layer.steps, winograd, builder.dense_blocks.get(node))
+    order, shape = channels_last(len(parts[0].shape)), (*geometry.outputs, geometry.filters)
     reads = [*parts, *builder.operands(node, order)]
-    return builder.add(kernel, reads, packed(kernel, weights)).restored(order)
+    return builder.add(kernel, reads, shape, functools.partial(packed, weights)).restored(order)
 
 
-def dense(builder: Builder, layer: FusedDense, node: Node) -> Place:
-    x = builder.place(node.inputs[0])
-    order = x.order(last=len(x.shape) - 1)
+def dense(builder: Builder, layer: FusedDense, node: Node) -> View:
+    x = builder.view(node.inputs[0])
+    order = with_innermost(x.order(), len(x.shape) - 1)
     operands = builder.operands(node, order)
     arrays = *layer.stored, layer.scale, layer.bias
-    return builder.project(x.transposed(order), arrays, layer.steps, operands).restored(order)
+    return builder.project(x.permuted(order), arrays, layer.steps, operands).restored(order)
 
 
-def gate(builder: Builder, layer: FusedGate, node: Node) -> Place:
+def gate(builder: Builder, layer: FusedGate, node: Node) -> View:
     x = builder.with_runs(builder.image(node.inputs[0]))
     order, factors = channels_last(len(x.shape)), builder.average(x)
     for product in layer.squeeze, layer.excite:
@@ -61,9 +59,9 @@ def gate(builder: Builder, layer: FusedGate, node: Node) -> Place:
     return builder.steps(x, (Step("mul"), *layer.steps), operands).restored(order)
 
 
-def attention(builder: Builder, layer: FusedAttention, node: Node) -> Place:
-    q, k, v, *masks = map(builder.place, node.inputs)
-    result: Any = node.outputs[0].shape
+def attention(builder: Builder, layer: FusedAttention, node: Node) -> View:
+    q, k, v, *masks = map(builder.view, node.inputs)
+    result = result_shape(node)
     if layer.heads is None:
         heads: Shape = result[:-2] or (1,)
     else:
@@ -73,17 +71,16 @@ def attention(builder: Builder, layer: FusedAttention, node: Node) -> Place:
     # Query heads that share their keys and values get an axis of their own.
     groups = max(_head_count(k), _head_count(v))
     split = (*heads[:-1], groups, heads[-1] // groups)
-    sizes = q.shape[-2], k.shape[-2], v.shape[-1]
+    sizes = q.shape[-2], k.shape[-2], q.shape[-1], v.shape[-1]
     masks = [mask.broadcast((*heads, *sizes[:2])) for mask in masks]
-    reads = [_grouped(builder, place, split) for place in (q, k, v, *masks)]
+    reads = [_grouped(builder, x, split) for x in (q, k, v, *masks)]
     rank = len(split)
     order = tuple(range(rank + 2))
     if layer.heads is not None:  # the heads of each query follow each other
         order = (*order[: rank - 2], rank, rank - 2, rank - 1, rank + 1)
-    work = math.prod(heads) * sizes[0] * sizes[1] * (q.shape[-1] + sizes[2])
-    threads = builder.settings.threads if work > _WORTH_A_THREAD else 1
     options = float(layer.scale), layer.causal, layer.empty == 0, layer.clears
-    y = builder.add(shared(Attending, split, sizes, order, options, threads), reads)
+    shape = tuple((*split, sizes[0], sizes[3])[axis] for axis in order)
+    y = builder.add(Later(Attention, split, sizes, order, options), reads, shape)
     return builder.reshaped(y, result)
 
 
@@ -93,18 +90,18 @@ def attention_fits(layer: FusedAttention, node: Node) -> bool:
     return layer.heads is not None or k == v or 1 in (k, v)
 
 
-def _by_head(builder: Builder, x: Place, columns: tuple[int, int], count: int) -> Place:
+def _by_head(builder: Builder, x: View, columns: tuple[int, int], count: int) -> View:
     """(..., heads, length, size) from (..., length, features)."""
-    x, rank = builder.with_runs(x).sliced(-1, slice(*columns)), len(x.shape)
+    x, rank = builder.with_runs(x).sliced(-1, columns[0], columns[1] - columns[0]), len(x.shape)
     x = builder.reshaped(x, (*x.shape[:-1], count, x.shape[-1] // count))
-    return x.transposed([*range(rank - 2), rank - 1, rank - 2, rank])
+    return x.permuted([*range(rank - 2), rank - 1, rank - 2, rank])
 
 
-def _head_count(x: Place) -> int:
+def _head_count(x: View) -> int:
     return x.shape[-3] if len(x.shape) > 2 else 1
 
 
-def _grouped(builder: Builder, x: Place, split: Shape) -> Place:
+def _grouped(builder: Builder, x: View, split: Shape) -> View:
     """With the leading axes `split`, from 1 head, one for each group, or all of them."""
     count = _head_count(x)
     groups = min(count, split[-2])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from planer_core import Node
 from planer_layers_basic._engine import products, shapes, values
 from planer_layers_basic._engine.builder import Builder
+from planer_layers_basic._engine.views import View
 from planer_layers_basic._fusion import layers as fused
-from planer_layers_basic._kernels.runtime.places import Place
 from planer_layers_basic._layers.nn.activations import Softmax
 from planer_layers_basic._layers.nn.pooling import Avgpool, GlobalPool, Maxpool
 from planer_layers_basic._layers.nn.resize import UpSample
@@ -30,7 +30,7 @@ class Rule(NamedTuple):
     A layer starts a chain only if its result has `fewest` values. Any layer can continue one.
     """
 
-    add: Callable[[Builder, Any, Node], Place | list[Place]]
+    add: Callable[[Builder, Any, Node], View | list[View]]
     fits: Callable[[Any, Node], bool] = lambda layer, node: True
     fewest: float = 0
 
@@ -49,9 +49,9 @@ RULES: dict[type, Rule] = {
     Softmax: Rule(
         values.softmax, lambda layer, node: -_rank(node) <= layer.axis < _rank(node), _SMALL
     ),
-    Maxpool: Rule(shapes.pool, shapes.pool_fits),
-    Avgpool: Rule(shapes.pool, shapes.pool_fits),
-    UpSample: Rule(shapes.resize, shapes.resize_fits),
+    Maxpool: Rule(shapes.resample, shapes.pool_fits),
+    Avgpool: Rule(shapes.resample, shapes.pool_fits),
+    UpSample: Rule(shapes.resample, shapes.resize_fits),
     GlobalPool: Rule(
         shapes.global_pool,
         lambda layer, node: layer.mode == "average" and _rank(node) > 2,

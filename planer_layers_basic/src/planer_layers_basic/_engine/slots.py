@@ -11,7 +11,7 @@ from planer_core.sizes import larger, planning
 
 
 class Use(NamedTuple):
-    """So many bytes, which are needed from one time to another, both included."""
+    """So much memory, which is needed from one time to another, both included."""
 
     first: int
     last: int

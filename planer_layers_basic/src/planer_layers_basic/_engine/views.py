@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,10 @@ class View(NamedTuple):
 
     def permuted(self, axes: Sequence[int]) -> View:
         return self._with([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def restored(self, axes: Sequence[int]) -> View:
+        """Undoes `permuted(axes)`."""
+        return self.permuted([axes.index(axis) for axis in range(len(axes))])
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
@@ -77,6 +82,15 @@ class View(NamedTuple):
                 left //= size
             stride *= size
         return self._with(shape, strides[::-1])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def is_dense(self) -> bool:
+        """Whether it is row-major, without gaps."""
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(_equal(stride, dense) or size == 1 for size, stride, dense in axes)
 
     def is_dense_along(self, axis: int) -> bool:
         return self.strides[axis] == 1 or self.shape[axis] == 1

@@ -34,8 +34,8 @@ class ConvKernel(Kernel):
 
     def __post_init__(self) -> None:
         self.shape = (*self.geometry.outputs, self.geometry.filters)
-        self.ending = ready(self.steps, True)
-        self.step_input_count = self.ending.input_count
+        self.epilogue = ready(self.steps, True)
+        self.step_input_count = self.epilogue.input_count
         self.set_up(self.geometry, self.threads)
 
     @abstractmethod
@@ -50,7 +50,7 @@ class ConvKernel(Kernel):
         """Add the bias to `y`, which stands for this band of the output, and take the steps."""
         if bias is not None:
             by_channel(tape, np.add, y, bias, y)
-        self.ending.take(tape, y, y, [x[band] for x in io.step_inputs])
+        self.epilogue.take(tape, y, y, [x[band] for x in io.step_inputs])
 
     def padded_size(self, band: Band) -> int:
         spans = (axis.span(at)[1] for axis, at in zip(self.geometry.axes, band[1:], strict=True))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Literal
 
@@ -12,7 +11,6 @@ from planer_layers_basic._kernels.conv.geometry import DenseBlock, Geometry, und
 from planer_layers_basic._kernels.conv.im2col import Im2col
 from planer_layers_basic._kernels.conv.winograd_matrices import POINTS, TAPS
 from planer_layers_basic._kernels.ops.steps import Step
-from planer_layers_basic._support.settings import Settings
 
 Form = Literal["ordinary", "transposed", "scaling"]
 
@@ -33,11 +31,12 @@ def choose(
     geometry: Geometry,
     form: Form,
     steps: tuple[Step, ...],
-    settings: Settings,
+    may_use_winograd: bool,
     block: DenseBlock | None,
+    threads: int,
 ) -> ConvKernel:
     """The algorithms that many nets do without are imported when they are chosen."""
-    common = geometry, steps, settings.threads
+    common = geometry, steps, threads
     if form == "scaling":
         return Scaling(*common)
     if form == "transposed":
@@ -46,7 +45,7 @@ def choose(
         return Transposed(*common)
     if 1 < geometry.groups == geometry.channels == geometry.filters:
         return Depthwise(*common)
-    m = _tile_size(geometry, block) if settings.winograd else None
+    m = _tile_size(geometry, block) if may_use_winograd else None
     if m is None:
         return Im2col(*common)
     from planer_layers_basic._kernels.conv import winograd
@@ -57,7 +56,6 @@ def choose(
     return winograd.Light(*common, m, block)
 
 
-@functools.lru_cache(maxsize=256)
 def _tile_size(geometry: Geometry, block: DenseBlock | None) -> int | None:
     """None where direct convolution is quicker."""
     judged = undilated(geometry)

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from planer_core import Array, Shape, WeightCache
+from planer_core import Array, WeightCache
 from planer_layers_basic._kernels.conv import portable
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.choice import Form, choose
 from planer_layers_basic._kernels.conv.geometry import Geometry
-from planer_layers_basic._kernels.ops.layouts import contiguous, in_memory_order
+from planer_layers_basic._kernels.ops.pixelwise import copying
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.kernel import Packed, shared
-from planer_layers_basic._kernels.runtime.places import channels_last
-from planer_layers_basic._kernels.runtime.schedule import Schedule
+from planer_layers_basic._kernels.runtime.kernel import Packed
+from planer_layers_basic._kernels.runtime.tape import as_base
 from planer_layers_basic._support import settings
 
-_SCHEDULES_KEPT = 4  # for the weights of a layer that is called directly
+_PACKINGS_KEPT = 2  # for the weights of a layer that is called directly
 
 packings = WeightCache(weak=True)
 """Shared between plans and layers, and gone with the last plan that uses them."""
-_schedules = WeightCache()  # gone with the weights
+_recent = WeightCache()  # gone with the weights
 
 
 class Weights(NamedTuple):
@@ -35,9 +33,9 @@ class Weights(NamedTuple):
     bias: Array
 
 
-def packed(kernel: ConvKernel, weights: Weights) -> Packed:
+def packed(weights: Weights, kernel: ConvKernel) -> Packed:
     """The weights as the kernel needs them."""
-    filters, factor = kernel.geometry.filters, kernel.ending.factor
+    filters, factor = kernel.geometry.filters, kernel.epilogue.factor
 
     def pack() -> Packed:
         scale = np.ones(filters, np.float32) if weights.scale is None else weights.scale
@@ -55,21 +53,15 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
             y += bias.reshape(-1, *[1] * len(geometry.axes))
         return y
     form: Form = "transposed" if transposed else "ordinary"
-    (x, order), now = in_memory_order(x), settings.current()
-    recent: deque[tuple[Hashable, Schedule]]
-    recent = _schedules.get((weight, bias), lambda: deque(maxlen=_SCHEDULES_KEPT), form)
-    key = geometry, order, now
-    schedule = dict(recent.copy()).get(key)  # a copy, since another thread may add to it
-    if schedule is None:
-        kernel = shared(choose, geometry, form, (), now, None)
-        schedule = _alone(kernel, packed(kernel, Weights(weight, None, bias)), x.shape, order)
-        recent.append((key, schedule))
+    threads, winograd = settings.current()
+    kernel = choose(geometry, form, (), winograd, None, threads)
+    weights = packed(Weights(weight, None, bias), kernel)
+    recent: deque[Packed] = _recent.get((weight, bias), lambda: deque(maxlen=_PACKINGS_KEPT))
+    if weights not in recent:
+        recent.append(weights)
+    image = np.moveaxis(x, 1, -1)
+    if not (image.flags.c_contiguous and image.flags.aligned):
+        planes = np.moveaxis(as_base(np.require(x, None, "CA")), 1, -1)
+        image = copying(image.shape, threads).run(planes, image.shape)
     with np.errstate(all="ignore"):  # an uneven tile may overflow before it is computed directly
-        return schedule([x])[0]
-
-
-def _alone(kernel: ConvKernel, weights: Packed, shape: Shape, order: Shape) -> Schedule:
-    schedule, last = Schedule(), channels_last(len(shape))
-    x = contiguous(schedule, schedule.input(shape).restored(order).transposed(last), kernel.threads)
-    schedule.finish([schedule.add(kernel, [x], weights).restored(last)])
-    return schedule
+        return np.moveaxis(kernel.run(as_base(image), kernel.shape, weights), -1, 1)

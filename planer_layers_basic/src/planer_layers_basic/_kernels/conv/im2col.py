@@ -52,7 +52,7 @@ class Im2col(ConvKernel, Banded):
         columns = self.product.column_ranges(threads if by_filters else 1)
         if len(columns) > 1:
             self.divide(geometry.outputs, small_map, 1)
-            self.lanes = None
+            self.shares = None
         else:
             self.divide(geometry.outputs, most, threads)
         self.bands = [(*band, at) for at in columns for band in self.bands]

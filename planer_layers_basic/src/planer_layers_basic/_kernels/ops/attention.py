@@ -14,6 +14,7 @@ from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
 from planer_layers_basic._kernels.runtime.tape import Tape
 
 _BAND = 2 * memory.CACHED  # scores
+_WORTH_A_THREAD = 1 << 20  # multiplications
 _FEWEST_QUERIES = 64  # that a fetch of the keys and values should serve
 # Where a row's exponentials have a sum in this range, none overflowed and none of note was lost.
 _LEAST_SUM, _LARGEST_SUM = 2.0**-24, 2.0**80
@@ -47,11 +48,11 @@ def _for_rows_of(length: int, least: float, clears: bool = False) -> functools.p
     return functools.partial(_exponentials, np.ones(length, np.float32), least, clears)
 
 
-class Softmaxing(Banded):
+class RowSoftmax(Banded):
     """The softmax of each row of a matrix."""
 
     def __init__(self, shape: Shape, threads: int) -> None:
-        self.shape, self._exponentials = shape, _for_rows_of(shape[1], least=0.0)
+        self._exponentials = _for_rows_of(shape[1], least=0.0)
         self.divide(shape[:1], _BAND // shape[1], threads, pixelwise=True)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
@@ -61,24 +62,26 @@ class Softmaxing(Banded):
         tape(np.divide, y, sums[:, None], y)
 
 
-class Attending(Banded):
+class Attention(Banded):
     """Its inputs are q, k and v, (..., length, size), and any masks, (..., queries, keys).
 
     They may have any strides that leave their last axis contiguous, and all have the leading axes
     `heads`. The result is (..., queries, size) with its axes in memory in this `order`.
+    `sizes` counts the queries, the keys, and the features of a key and of a value.
     """
 
     def __init__(
         self,
         heads: Shape,
-        sizes: tuple[int, int, int],
+        sizes: tuple[int, int, int, int],
         order: Shape,
         options: tuple[float, bool, bool, bool],
         threads: int,
     ) -> None:
-        (queries, keys, size), (self._scale, causal, empty_is_zero, clears) = sizes, options
-        self.shape = tuple((*heads, queries, size)[axis] for axis in order)
-        self._back = np.argsort(order).tolist()
+        (queries, keys, *widths), (self._scale, causal, empty_is_zero, clears) = sizes, options
+        work = math.prod(heads) * queries * keys * sum(widths)
+        threads = threads if work > _WORTH_A_THREAD else 1
+        self._back = [order.index(axis) for axis in range(len(order))]
         self._exponentials = _for_rows_of(keys, float(empty_is_zero), clears)
         self._future = _future(queries, keys) if causal else None
         self.bands = bands((*heads, queries), max(_BAND // keys, _FEWEST_QUERIES), threads)

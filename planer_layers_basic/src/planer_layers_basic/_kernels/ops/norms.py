@@ -18,7 +18,7 @@ _BAND = 2 * memory.CACHED
 _sums_of_products = getattr(np, "vecdot", functools.partial(np.einsum, "ij,ij->i"))  # NumPy 1
 
 
-class RowNormalizing(Banded):
+class RowNorm(Banded):
     """Layer norm, or if not `centred` RMS norm, of the last axis of one input or a sum of two."""
 
     def __init__(
@@ -28,7 +28,7 @@ class RowNormalizing(Banded):
         self.step_input_count, width = self._steps.input_count, shape[-1]
         self._shares = memory.constant(np.full(width, 1 / width, np.float32))
         self._ones = memory.constant(np.ones(width, np.float32))
-        # Sums of squares stand in for variances, so the gain and epsilon take up the width.
+        # It sums squares without dividing them, so the gain and epsilon take up the width.
         self._eps = float(eps * width)
         self.divide(shape[:-1], _BAND // width, threads, pixelwise=True)
 

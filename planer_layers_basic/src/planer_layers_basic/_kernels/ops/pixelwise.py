@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.ops.steps import Step, ready
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.bands import ONE_LANE, Band
+from planer_layers_basic._kernels.runtime.bands import UNDIVIDED, Band
 from planer_layers_basic._kernels.runtime.kernel import Banded, Kernel, Operands
 from planer_layers_basic._kernels.runtime.tape import Tape, Task
 
@@ -16,11 +18,11 @@ _COPIED_BAND = 4 * memory.CACHED
 _FEW_CHANNELS = 4
 
 
-class Stepping(Banded):
+class Elementwise(Banded):
     """Steps, and nothing before them."""
 
     def __init__(self, shape: Shape, steps: tuple[Step, ...], threads: int) -> None:
-        self.shape, self._steps = shape, ready(steps)
+        self._steps = ready(steps)
         self.step_input_count = self._steps.input_count
         self.divide(shape, _BAND, threads, pixelwise=True)
 
@@ -28,7 +30,7 @@ class Stepping(Banded):
         self._steps.take(tape, io.x[band], io.out[band], [x[band] for x in io.step_inputs])
 
 
-class Joining(Banded):
+class Concatenation(Banded):
     """Copies each input, of any strides, to its own range along one axis of the result.
 
     The ranges may have steps where the axis is the last. With one input, it changes the layout.
@@ -41,8 +43,8 @@ class Joining(Banded):
             self.divide(shape[:-1], _COPIED_BAND // shape[-1], threads, pixelwise=True)
         else:
             self.divide(shape, _COPIED_BAND, threads)
-            if self.lanes and len(self.lanes.starts) > 1 and axis == 0:
-                self.lanes = self.lanes._replace(local=False)
+            if self.shares and len(self.shares.starts) > 1 and axis == 0:
+                self.shares = self.shares._replace(local=False)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         before, after = band[: self._axis], band[self._axis + 1 :]
@@ -54,6 +56,12 @@ class Joining(Banded):
                 _copy(tape, x[(*before, own, *after)], target)
 
 
+def copying(shape: Shape, threads: int) -> Concatenation:
+    """As the first kernel of a schedule, a copy fills the time that the threads take to wake."""
+    threads = threads if math.prod(shape) > memory.CACHED else 1
+    return Concatenation(shape, len(shape) - 1, (range(shape[-1]),), threads)
+
+
 def _copy(tape: Tape, source: Array, out: Array) -> None:
     """NumPy's inner loop follows the output, so a picture's few planes go one at a time."""
     if 1 < out.shape[-1] <= _FEW_CHANNELS < out.size and source.strides[-1] != memory.ITEM:
@@ -63,13 +71,13 @@ def _copy(tape: Tape, source: Array, out: Array) -> None:
         tape.copy(source, out)
 
 
-class Calling(Kernel):
-    """For small arrays: `function(*inputs, out=out)`, on one thread."""
+class SmallFunction(Kernel):
+    """For small arrays: `function(*arguments, *inputs, out=out)`, on one thread."""
 
-    lanes = ONE_LANE
+    shares = UNDIVIDED
 
-    def __init__(self, shape: Shape, function: Callable[..., object]) -> None:
-        self.shape, self._function = shape, function
+    def __init__(self, function: Callable[..., object], arguments: Sequence[float], _: int) -> None:
+        self._function = partial(function, *arguments)
 
     def stages(self, io: Operands) -> list[list[Task]]:
         return [[lambda tape: tape(self._function, *io.inputs, io.out)]]

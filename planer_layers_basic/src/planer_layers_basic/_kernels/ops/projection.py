@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -42,8 +42,8 @@ class _Projection(Banded):
     may_scale = False
 
     def __init__(self, shape: Shape, depth: int, steps: tuple[Step, ...], threads: int) -> None:
-        self.shape, self.steps = shape, ready(steps, self.may_scale)
-        self.step_input_count = self.steps.input_count
+        self.epilogue = ready(steps, self.may_scale)
+        self.step_input_count = self.epilogue.input_count
         outputs, filters = shape[:-1], shape[-1]
         self.product, rows = self._product(depth, filters), math.prod(outputs)
         fewest = _FEWEST_ROWS * (1 if self.product.small else _REPACKING)
@@ -61,7 +61,7 @@ class _Projection(Banded):
     def _product(self, depth: int, filters: int) -> Product: ...
 
     @abstractmethod
-    def pack(self, weights: Sequence[Array], scale: Array, bias: Array) -> Packed: ...
+    def pack(self, weights: Iterable[Array], scale: Array, bias: Array) -> Packed: ...
 
     @abstractmethod
     def _multiply(self, tape: Tape, io: Operands, x: Array, y: Array, columns: slice) -> None: ...
@@ -72,7 +72,7 @@ class _Projection(Banded):
         self._multiply(tape, io, x.reshape(len(rows), -1), rows, columns)
         if io.bias is not None:
             by_channel(tape, np.add, rows, io.bias[:, columns], rows)
-        self.steps.take(tape, y, y, [operand[band] for operand in io.step_inputs])
+        self.epilogue.take(tape, y, y, [operand[band] for operand in io.step_inputs])
 
 
 class PackedProjection(_Projection):
@@ -81,9 +81,10 @@ class PackedProjection(_Projection):
     def _product(self, depth: int, filters: int) -> Product:
         return Product.of(depth, filters)
 
-    def pack(self, weights: Sequence[Array], scale: Array, bias: Array) -> Packed:
-        joined = np.concatenate(weights) if len(weights) > 1 else weights[0]
-        matrix, factor = joined.reshape(len(joined), -1).T, self.steps.factor
+    def pack(self, weights: Iterable[Array], scale: Array, bias: Array) -> Packed:
+        first, *others = weights
+        joined = np.concatenate([first, *others]) if others else first
+        matrix, factor = joined.reshape(len(joined), -1).T, self.epilogue.factor
         factors = np.full(len(joined), factor, np.float32) if scale is None else scale * factor
 
         def fill(columns: slice, out: Array) -> None:
@@ -106,7 +107,7 @@ class PlainProjection(_Projection):
     def _product(self, depth: int, filters: int) -> Product:
         return Product(depth, filters, width=filters, chunks=1, small=False)
 
-    def pack(self, weights: Sequence[Array], scale: Array, bias: Array) -> Packed:
+    def pack(self, weights: Iterable[Array], scale: Array, bias: Array) -> Packed:
         return Packed(*(None if x is None else memory.repeated(x) for x in (scale, bias)))
 
     def _multiply(self, tape: Tape, io: Operands, x: Array, y: Array, columns: slice) -> None:

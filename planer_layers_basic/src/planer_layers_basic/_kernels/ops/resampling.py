@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.ops.steps import Step, ready
 from planer_layers_basic._kernels.runtime import memory
-from planer_layers_basic._kernels.runtime.bands import Band, inputs_of, length
+from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length, shares
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
 from planer_layers_basic._kernels.runtime.tape import Tape, assign
 from planer_layers_basic._support.arrays import along
@@ -21,11 +20,14 @@ from planer_layers_basic._support.windows import Axis
 _BAND = 500_000  # values read
 _WORTH_A_PRODUCT = 2 * memory.LINE  # contiguous values that share a weight
 _LONGEST_SUM = 512  # pixels; a longer sum in float32 would lose digits
+_FEW_PIXELS = 128  # that one thread sums alone
 _AVERAGED_BAND = 4 * memory.CACHED
 _WORTH_A_THREAD = 100_000  # values read
 
 
 class _Resampling(Banded):
+    shape: Shape  # of the result
+
     def _divide(self, reads: int, threads: int) -> None:
         """For a result each of whose values `reads` so many."""
         threads = threads if math.prod(self.shape) * reads > _WORTH_A_THREAD else 1
@@ -33,11 +35,12 @@ class _Resampling(Banded):
 
 
 class Pooling(_Resampling):
-    """The maximum or the sum of each window, one axis at a time."""
+    """Each window's maximum, one axis at a time, or its sum over `divisors`: one, or by pixel."""
 
-    def __init__(self, shape: Shape, axes: Sequence[Axis], function: Any, threads: int) -> None:
+    def __init__(self, shape: Shape, axes: Sequence[Axis], divisors: Any, threads: int) -> None:
         self.axes, self.shape = axes, (shape[0], *(axis.out for axis in axes), shape[-1])
-        self._function = function
+        self._function = np.maximum if divisors is None else np.add
+        self._divisors = memory.constant(np.array(1 if divisors is None else divisors, np.float32))
         self._divide(math.prod(axis.stride for axis in axes), threads)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
@@ -53,6 +56,9 @@ class Pooling(_Resampling):
             within = axis._replace(size=length(inside), before=inside.start, out=shape[position])
             _pool(tape, self._function, source, position, within, pooled)
             source = pooled
+        if self._function is np.add:
+            divisors = self._divisors[band[1:]] if self._divisors.ndim else self._divisors
+            tape(np.divide, target, divisors, target)
 
 
 def _pool(tape: Tape, function: Any, x: Array, position: int, axis: Axis, out: Array) -> None:
@@ -120,25 +126,33 @@ def _take(x: Array, indices: Array, axis: int, out: Array) -> None:
     x.take(indices, axis, out, "clip")  # the default mode would go through a buffer
 
 
-class Summing(Banded):
+def _summed_bands(shape: Shape, threads: int) -> tuple[Sequence[Band], dict[int, int]]:
+    """The bands, and for the first pixel of each, and for the end, how many runs come before."""
+    samples, pixels, channels = shape
+    threads = threads if samples * pixels > _FEW_PIXELS else 1
+    found, runs = bands((samples, pixels), _AVERAGED_BAND // channels, threads), {0: 0}
+    for _, part in found:
+        runs[part.stop] = runs[part.start] - (-length(part) // _LONGEST_SUM)
+    return found, runs
+
+
+def run_count(samples: int, pixels: int, channels: int, threads: int) -> int:
+    return _summed_bands((samples, pixels, channels), threads)[1][pixels]
+
+
+class PixelSums(Banded):
     """From (samples, pixels, channels) to the sums of runs of pixels, (samples, runs, channels).
 
-    A single run is divided, to give the mean. `centring` is empty, or the step that subtracts a
-    centre. The sums are then of deviations, and as many channels again hold their squares'.
+    `centring` is empty, or the step that subtracts a centre. The sums are then of deviations, and
+    as many channels again hold their squares'. The runs depend on the `most` threads there may be.
     """
 
-    def __init__(self, shape: Shape, centring: tuple[Step, ...], threads: int) -> None:
-        samples, self._pixels, channels = shape
+    def __init__(self, shape: Shape, centring: tuple[Step, ...], most: int, threads: int) -> None:
         self._centring = ready(centring) if centring else None
         self.step_input_count = len(centring)
-        self._ones = memory.constant(np.ones(min(self._pixels, _LONGEST_SUM), np.float32))
-        self.divide(shape[:2], _AVERAGED_BAND // channels, threads, pixelwise=True)
-        parts = [part for sample, part in self.bands if not sample.start]
-        *starts, runs = itertools.accumulate(
-            (-(-length(part) // _LONGEST_SUM) for part in parts), initial=0
-        )
-        self._first_run = {part.start: run for part, run in zip(parts, starts, strict=True)}
-        self.shape = samples, runs, channels * (2 if centring else 1)
+        self._ones = memory.constant(np.ones(min(shape[1], _LONGEST_SUM), np.float32))
+        self.bands, self._first_run = _summed_bands(shape, most)
+        self.shares = shares(shape[:2], self.bands, threads, pixelwise=True)
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         x, sums = io.x[band], io.out[band[0], self._first_run[band[1].start] :]
@@ -150,8 +164,6 @@ class Summing(Banded):
             self._sum(tape, deviations, sums[..., channels:])
         else:
             self._sum(tape, x, sums)
-        if self.shape[1] == 1:
-            tape(np.divide, sums, float(self._pixels), sums)
 
     def _sum(self, tape: Tape, x: Array, sums: Array) -> None:
         whole, rest = divmod(x.shape[1], _LONGEST_SUM)

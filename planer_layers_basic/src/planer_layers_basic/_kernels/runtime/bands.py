@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -37,7 +36,6 @@ def equal_parts(total: int, largest: int, search: int) -> int:
     return next((count for count in range(fewest, search * fewest) if total % count == 0), 0)
 
 
-@functools.lru_cache(maxsize=256)
 def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     """Bands of at most `largest` cells that cover `shape`, each contiguous in C order.
 
@@ -60,25 +58,25 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     ]
 
 
-class Lanes(NamedTuple):
+class Shares(NamedTuple):
     """A kernel's tasks as equally many for each thread, in order.
 
-    `starts` says where each lane begins, as a share of the result. The lanes are `local` if each
-    reads only that same share of the kernel's inputs.
+    `starts` says where each share begins, as a fraction of the result. They are `local` if each
+    reads only that same part of the kernel's inputs.
     """
 
     starts: tuple[float, ...]
     local: bool
 
 
-ONE_LANE = Lanes((0.0,), local=True)
+UNDIVIDED = Shares((0.0,), local=True)
 
 
-def lanes(shape: Shape, parts: Sequence[Band], threads: int, pixelwise: bool) -> Lanes | None:
+def shares(shape: Shape, parts: Sequence[Band], threads: int, pixelwise: bool) -> Shares | None:
     """Of the `bands` of this shape. Unless `pixelwise`, a band may read all of its samples."""
     count = min(threads, len(parts))
     if count == 1:
-        return ONE_LANE
+        return UNDIVIDED
     if len(parts) % count:
         return None
     starts, cells = [], math.prod(shape)
@@ -88,7 +86,7 @@ def lanes(shape: Shape, parts: Sequence[Band], threads: int, pixelwise: bool) ->
             start = start * size + part.start
         starts.append(start)
     whole_samples = not any(start % (cells // shape[0]) for start in starts)
-    return Lanes(tuple(start / cells for start in starts), pixelwise or whole_samples)
+    return Shares(tuple(start / cells for start in starts), pixelwise or whole_samples)
 
 
 class Overlap(NamedTuple):

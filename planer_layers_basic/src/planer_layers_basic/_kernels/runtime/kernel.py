@@ -1,25 +1,26 @@
-"""What every kernel offers, and the arrays that it is given."""
+"""What every kernel offers, the arrays that it is given, and how it is launched."""
 
 from __future__ import annotations
 
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime.bands import Band, Lanes, bands, lanes
-from planer_layers_basic._kernels.runtime.memory import FLOAT
-from planer_layers_basic._kernels.runtime.places import Place
+from planer_layers_basic._kernels.runtime.bands import Band, Shares, bands, shares
+from planer_layers_basic._kernels.runtime.memory import FLOAT, empty
 from planer_layers_basic._kernels.runtime.tape import BoundReplay, Replay, Tape, Task, as_base
-from planer_layers_basic._kernels.runtime.workers import Stages
+from planer_layers_basic._kernels.runtime.workers import Stages, run_stages
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
 _OFTEN = 16  # equal layers, for which recording pays even within one call
+
+Layout = tuple[Shape, int, Shape]
+"""An operand's shape, and in bytes its offset and its strides."""
 
 
 @dataclass(eq=False)
@@ -52,56 +53,26 @@ class Operands(NamedTuple):
 
 
 class Kernel(ABC):
-    """It holds no weights, so equal layers can share it, and its recordings."""
+    """One algorithm, set up for one shape. It holds no weights, so equal layers can share it."""
 
-    shape: Shape
-    """Of the result."""
     step_input_count = workspace_size = carryover_size = 0
     continues = False
     """Whether its carryover is that of the last kernel that had one."""
     starts_early = False
     """Whether its first stage reads only weights, and so can overlap the kernel before it."""
-    lanes: Lanes | None = None
+    shares: Shares | None = None
     """Only a kernel of one stage has them."""
-    _replays: tuple[object, list[list[Replay]]] | None = None
-    _task_count = _direct_runs = 0
 
     @abstractmethod
     def stages(self, io: Operands) -> list[list[Task]]:
         """The tasks that fill `io.out`."""
 
-    def bind(
-        self, buffers: list[Array], places: Sequence[Place], weights: Packed, again: bool
-    ) -> tuple[Stages, bool]:
-        """The stages, ready to run, and whether they are recorded.
-
-        The places are the inputs, the result, and any workspace and carryover. Each starts where
-        its buffer does. Unless the schedule runs `again`, recording is seldom worth its time.
-        """
-        arrays = [*buffers, weights.weight, weights.bias]
-        worth_recording = again or self._direct_runs >= _OFTEN
-        if not worth_recording or self._task_count > _LONGEST_RECORDING:
-            stages = self.stages(self._operands(arrays, places))
-            self._task_count, self._direct_runs = sum(map(len, stages)), self._direct_runs + 1
-            return [[partial(_run_directly, task) for task in tasks] for tasks in stages], False
-        layouts = [place[1:3] for place in places], weights.weight is None, weights.bias is None
-        known, replays = self._replays or (None, [])
-        if known != layouts:
-            bases = [None if array is None else as_base(array) for array in arrays]
-            stages = self.stages(self._operands(bases, places))
-            replays = [[Replay(task, bases) for task in tasks] for tasks in stages]
-            self._replays = layouts, replays
-        return [[BoundReplay(r, arrays) for r in stage] for stage in replays], True
-
-    def _operands(self, arrays: list[Array], places: Sequence[Place]) -> Operands:
-        views = [
-            np.ndarray(place.shape, FLOAT, buffer, 0, place.strides)
-            for buffer, place in zip(arrays, places, strict=False)
-        ]
-        carryover = views.pop() if self.carryover_size else None
-        workspace = views.pop() if self.workspace_size else None
-        out, cut = views.pop(), len(views) - self.step_input_count
-        return Operands(views[:cut], views[cut:], out, arrays[-2], arrays[-1], workspace, carryover)
+    def run(self, x: Array, shape: Shape, weights: Packed = NO_WEIGHTS) -> Array:
+        """Its result of this shape for a single input, outside any schedule."""
+        out, workspace = empty(shape), empty((self.workspace_size,))
+        io = Operands([x], [], out, weights.weight, weights.bias, workspace, None)
+        run_stages(_direct(self.stages(io)))
+        return out
 
 
 class Banded(Kernel):
@@ -110,9 +81,9 @@ class Banded(Kernel):
     bands: Sequence[Band]
 
     def divide(self, shape: Shape, largest: int, threads: int, pixelwise: bool = False) -> None:
-        """Set the `bands` and `lanes`, for the leading axes of the result that have this shape."""
+        """Set the `bands` and `shares`, for the leading axes of the result that have this shape."""
         self.bands = bands(shape, largest, threads)
-        self.lanes = lanes(shape, self.bands, threads, pixelwise)
+        self.shares = shares(shape, self.bands, threads, pixelwise)
 
     @abstractmethod
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
@@ -122,16 +93,42 @@ class Banded(Kernel):
         return [[partial(self.compute, io, band) for band in self.bands]]
 
 
-def _run_directly(task: Task) -> None:
-    task(Tape())
+class Launcher:
+    """A kernel whose inputs and result have these layouts. Equal layers share its recordings."""
+
+    def __init__(self, kernel: Kernel, layouts: Sequence[Layout]) -> None:
+        self.kernel, self.layouts = kernel, layouts
+        self._replays: dict[tuple[bool, bool], list[list[Replay]]] = {}
+        self._task_count = self._direct_runs = 0
+
+    def bind(self, buffers: list[Array], weights: Packed, again: bool) -> tuple[Stages, bool]:
+        """The stages, ready to run, and whether they are recorded.
+
+        There is a buffer for each layout, and then any workspace and carryover. Unless the
+        schedule runs `again`, recording is seldom worth its time.
+        """
+        arrays = [*buffers, weights.weight, weights.bias]
+        if not (again or self._direct_runs >= _OFTEN) or self._task_count > _LONGEST_RECORDING:
+            stages = self._stages(arrays)
+            self._task_count, self._direct_runs = sum(map(len, stages)), self._direct_runs + 1
+            return _direct(stages), False
+        if (key := (weights.weight is None, weights.bias is None)) not in self._replays:
+            bases = [None if array is None else as_base(array) for array in arrays]
+            self._replays[key] = [[Replay(t, bases) for t in ts] for ts in self._stages(bases)]
+        return [[BoundReplay(r, arrays) for r in stage] for stage in self._replays[key]], True
+
+    def _stages(self, arrays: list[Array]) -> list[list[Task]]:
+        *reads, out = [
+            np.ndarray(shape, FLOAT, buffer, offset, strides)
+            for (shape, offset, strides), buffer in zip(self.layouts, arrays, strict=False)
+        ]
+        cut, rest = len(reads) - self.kernel.step_input_count, arrays[len(self.layouts) :]
+        workspace = rest[0] if self.kernel.workspace_size else None
+        carryover = rest[-3] if self.kernel.carryover_size else None
+        io = Operands(reads[:cut], reads[cut:], out, rest[-2], rest[-1], workspace, carryover)
+        return self.kernel.stages(io)
 
 
-_K = TypeVar("_K", bound=Kernel)
-_in_use = weakref.WeakValueDictionary[Hashable, Any]()
-
-
-def shared(make: Callable[..., _K], *arguments: Hashable) -> _K:
-    """`make(*arguments)`, or the same kernel as long as any plan still uses it."""
-    key = make, arguments
-    kernel: _K = _in_use.get(key) or _in_use.setdefault(key, make(*arguments))
-    return kernel
+def _direct(stages: list[list[Task]]) -> Stages:
+    # Each task makes its own tape, which would otherwise hold on to scratch that has been replaced.
+    return [[lambda task=task: task(Tape()) for task in tasks] for tasks in stages]  # type: ignore[misc]
