@@ -49,6 +49,18 @@ bench: $(READY)
 	$(if $(findstring ncnn,$(BENCH)),$(INSTALL) .venv ncnn pnnx)
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 	$(BIN)/python benchmarks/limits/many_sizes.py
+	$(if $(BENCH),,$(MAKE) bench-quantize)
+
+.PHONY: bench-quantize check-quantize
+# Nets from planer.quantize beside ONNX Runtime and OpenVINO. MODELS takes names and options.
+bench-quantize: $(READY)
+	$(INSTALL) .venv openvino
+	$(INSTALL) .venv --no-deps ultralytics
+	$(BIN)/python benchmarks/quantized_speed.py $(MODELS)
+
+# A trained ResNet50 and MiniLM keep their budgets on inputs that were not among the examples.
+check-quantize: $(READY)
+	$(BIN)/python benchmarks/quantized_accuracy.py
 
 .PHONY: check-native
 # The compiled kernels on 25 times as many shapes, and with every processor's tiles under sanitizers.

@@ -50,24 +50,30 @@ def from_timm(name: str, folder: Path) -> Path:
         import torch
 
         torch.manual_seed(0)
-        model = timm.create_model(name)
-        # Statistics that fit the weights, so that the output follows the input.
-        with torch.no_grad():
-            for layer in model.modules():
-                if isinstance(layer, torch.nn.BatchNorm2d):
-                    layer.momentum = None
-                    layer.weight.uniform_(0.3, 0.8)
-                    layer.bias.uniform_(0.1, 0.5)
-            model.train()(torch.randn(8, 3, 224, 224))
-        folder.mkdir(parents=True, exist_ok=True)
-        example = (torch.randn(1, 3, 224, 224),)
-        torch.onnx.export(model.eval(), example, path, dynamo=False, input_names=["x"])
+        exported(timm.create_model(name), torch.randn(8, 3, 224, 224), path)
     return path
 
 
-def feeds(name: str) -> dict[str, np.ndarray]:
+def exported(model, batch, path: Path) -> Path:
+    """With statistics that fit the weights, so that the output follows the input."""
+    import torch
+
+    with torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.reset_running_stats()
+                layer.momentum = None
+                layer.weight.uniform_(0.3, 0.8)
+                layer.bias.uniform_(0.1, 0.5)
+        model.train()(batch)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.onnx.export(model.eval(), (batch[:1],), path, dynamo=False, input_names=["x"])
+    return path
+
+
+def feeds(name: str, seed: int = 0) -> dict[str, np.ndarray]:
     """The inputs by name, in the file's order."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     if name == "magika":
         return {"bytes": rng.integers(0, 256, (1, 2048), np.int32)}
     if name == "minilm":
@@ -79,5 +85,6 @@ def feeds(name: str) -> dict[str, np.ndarray]:
     import skimage.data
 
     batch, _, height, width = shapes[name]
-    page = np.tile(skimage.data.page(), (4, 2))[:height, :width].astype(np.float32) / 127.5 - 1
+    page = np.roll(skimage.data.page(), (-19 * seed, -37 * seed), (0, 1))
+    page = np.tile(page, (4, 2))[:height, :width].astype(np.float32) / 127.5 - 1
     return {"x": np.tile(page, (batch, 3, 1, 1))}

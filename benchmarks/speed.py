@@ -110,8 +110,15 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
     return found
 
 
-def read_options() -> argparse.Namespace:
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    parser.add_argument("--threads", type=int, default=cores)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.3, help="length of a turn")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
+
+
+def read_options() -> argparse.Namespace:
     installed = [e for e in ENGINES if all(map(importlib.util.find_spec, NEEDS.get(e, ())))]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*REFERENCE, *SHIPPED, *OTHERS, *SERIES])
@@ -119,11 +126,8 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--engines", nargs="+", choices=installed, default=usual)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--convert", action="store_true", help="convert the ONNX files again")
-    parser.add_argument("--threads", type=int, default=cores)
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.3, help="length of a turn")
+    add_timing_options(parser)
     parser.add_argument("--starts", type=int, default=7, help="process starts for each model")
-    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench")
     return parser.parse_args()
 
 

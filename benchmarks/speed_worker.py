@@ -44,6 +44,15 @@ def load_onnxruntime(stem: str, threads: int) -> Runner:
     return lambda feeds: session.run(None, feeds)
 
 
+def load_openvino(stem: str, threads: int) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # it then sends no statistics
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    model = openvino.Core().compile_model(f"{stem}.onnx", "CPU", settings)
+    return lambda feeds: model(feeds).to_tuple()
+
+
 def load_pytorch(stem: str, threads: int) -> Runner:
     import torch
 
