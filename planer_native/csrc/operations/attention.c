@@ -52,7 +52,8 @@ static partition split(const void *record, i64 threads) {
     if (a->piece_length) {
         i64 floats = head_count(a) * (a->keys + LANES) * (a->key_size + a->value_size);
         i64 pieces = head_count(a) / sharers(a) * piece_count(a);
-        partition parts = split_evenly(pieces, 1, floats * (a->queries + 1) / LANES, threads);
+        i64 cycles = floats * (a->queries + 1) / LANES + floats / sharers(a); /* and the fetching */
+        partition parts = split_evenly(pieces, 1, cycles, threads);
         parts.scratch = a->piece_length, parts.repeats = piece_count(a) > 1;
         return parts;
     }
@@ -91,6 +92,7 @@ INLINE vec mask_at(const view *v, const float *row, i64 i, i64 count) {
 }
 
 typedef signed char octets __attribute__((vector_size(LANES), aligned(1), may_alias));
+typedef uint64_t eight_flags __attribute__((aligned(1), may_alias));
 
 INLINE mask booleans_at(const char *first, i64 stride, i64 count) {
     if (stride == 1 && count >= LANES)
@@ -175,6 +177,20 @@ static bool are_finite(const float *x, i64 count) {
     return sum_of_lanes(choose(spoilt, splat(1), splat(0))) == 0;
 }
 
+/* How many of the keys the queries from `at` on need: those after them get no weight. */
+static i64 keys_needed(const attention *a, const task *t, const i64 *at, i64 rows) {
+    const i64 end = a->causal ? least(at[ROW] + rows, a->keys) : a->keys;
+    if (!a->mask_is_boolean || a->mask.strides[COLUMN] != 1) return end;
+    i64 needed = 1;
+    for (i64 r = rows - 1; r >= 0; r--) {
+        const char *seen = (const char *)item_at(t, &a->mask, at, 1) + r * a->mask.strides[ROW];
+        i64 count = end;
+        while (count - 8 >= needed && !*(const eight_flags *)(seen + count - 8)) count -= 8;
+        needed = most(needed, count);
+    }
+    return needed;
+}
+
 static void run_packed(const attention *a, const task *t) {
     range heads = task_rows(t, head_count(a), 1),
           queries = task_columns(t, a->queries, QUERIES_AT_ONCE);
@@ -187,12 +203,12 @@ static void run_packed(const attention *a, const task *t) {
             pack_matrix(t->scratch, transposed(matrix_at(t, &a->k, at)), a->key_size, a->keys);
             pack_matrix(values, matrix_at(t, &a->v, at), a->keys, a->value_size);
             /* A weight of 0 does not hide a value that is infinite or NaN. */
-            skips_future =
-                a->causal && are_finite(values, round_up(a->value_size, LANES) * a->keys);
+            skips_future = (a->causal || a->mask_is_boolean) &&
+                           are_finite(values, round_up(a->value_size, LANES) * a->keys);
         }
         for (at[ROW] = queries.first; at[ROW] < queries.end; at[ROW] += QUERIES_AT_ONCE) {
             i64 rows = least(QUERIES_AT_ONCE, queries.end - at[ROW]);
-            attend(a, t, at, rows, skips_future ? least(at[ROW] + rows, a->keys) : a->keys);
+            attend(a, t, at, rows, skips_future ? keys_needed(a, t, at, rows) : a->keys);
         }
     }
 }

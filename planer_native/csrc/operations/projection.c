@@ -13,15 +13,18 @@ typedef struct {
     result out;
 } projection;
 
-enum { SLICE_DEPTH = 1024, TALLEST_BLOCK = 768, BYTES_IN_A_CYCLE = 6 };
+enum { SLICE_DEPTH = 1024, TALLEST_BLOCK = 768, BYTES_IN_A_CYCLE = 6, SHORTEST_STREAM = 60000 };
 
 static partition split(const void *record, i64 threads) {
     const projection *p = record;
     const i64 rows = pixel_count(p->out.sizes), columns = p->out.sizes[CHANNEL];
     const i64 each = p->row_bytes / BYTES_IN_A_CYCLE + rows * (p->depth + 8) / (2 * LANES);
     const i64 cycles = columns * each + result_cycles(&p->out), tasks = task_count(cycles, threads);
-    if (rows <= p->few_rows)
-        return (partition){1, least(tasks, divide_up(columns, LINE_FLOATS)), cycles, 0, 0};
+    if (rows <= p->few_rows) { /* each task has to get the stream of weights going anew */
+        const i64 parts = least(tasks, round_up(cycles / SHORTEST_STREAM + 1, threads));
+        return (partition){1, least(parts, divide_up(columns, LINE_FLOATS)), cycles,
+                           stored_scratch(p->depth), 0};
+    }
     /* A part of the rows packs each panel again, so there are as few as keep the threads busy. */
     const i64 panels = divide_up(columns, PANEL);
     i64 row_parts = divide_up(rows, TALLEST_BLOCK);
@@ -74,7 +77,7 @@ static void run_by_panels(const projection *p, const task *t, const stored *w, r
 
 static void run(const void *record, const task *t) {
     const projection *p = record;
-    const stored w = {p->form,   p->depth, p->row_bytes, bytes_at(t, p->values), p->block_shift,
+    const stored w = {p->form, p->out.sizes[CHANNEL], p->depth, p->row_bytes, bytes_at(t, p->values), p->block_shift,
                       p->blocks, address(t, p->scales), address(t, p->zeros), address(t, p->codes),
                       p->zero_mask};
     const runs even = even_runs(&p->out, &p->x);
@@ -90,7 +93,7 @@ static void run(const void *record, const task *t) {
         matrix y = matrix_of(t, &p->out.y, &b);
         multiply_stored(&w, own.first, own.end - own.first, pixel(t, &p->x, b.at),
                         p->x.strides[b.axis], b.rows, bias ? bias + own.first : NULL, y.values,
-                        y.row_stride);
+                        y.row_stride, t->scratch);
         apply_steps(t, &p->out, 0, &p->out.y, &b);
         row += b.rows;
     }
