@@ -1,5 +1,7 @@
 """Large weights that are quantised in blocks give ONNX Runtime's results, and are never widened."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
@@ -58,6 +60,45 @@ def test_products(bits, size, depth, zeros, rows):
     check(f"y = {MS}.MatMulNBits{given}(x, w, s{rest})", {"x": noise(1, rows, depth)}, constants)
 
 
+@needs_recent_runtime
+@pytest.mark.parametrize("rows", [1, 2, 19])
+@pytest.mark.parametrize(("size", "depth", "rest"), [(32, 96, ""), (128, 300, ', z, "", b')])
+def test_an_input_is_rounded_where_the_file_allows_it(size, depth, rest, rows):
+    blocks = -(-depth // size)
+    constants = {"w": octets(ROWS, blocks, size // 2), "s": noise(ROWS * blocks), "b": noise(ROWS)}
+    constants["z"] = octets(ROWS, -(-blocks // 2))
+    given = attributes(K=depth, N=ROWS, block_size=size, accuracy_level=4)
+    check(f"y = {MS}.MatMulNBits{given}(x, w, s{rest})", {"x": noise(1, rows, depth)}, constants)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("rows", [1, 14])
+@pytest.mark.parametrize("value", [0, np.inf, np.nan, 1e-30, 1e30])
+def test_the_engines_agree_on_extreme_values(level, rows, value):
+    x = np.zeros((rows, 96), np.float32)
+    x[0, 40] = value
+    given = attributes(K=96, N=ROWS, block_size=32, accuracy_level=level)
+    constants = {"w": octets(ROWS, 3, 16), "s": noise(ROWS * 3)}
+    model = make_model(f"y = {MS}.MatMulNBits{given}(x, w, s)", {"x": x}, constants, domains=[MS])
+    plain, *others = on_each_engine(planer.read_net(model.SerializeToString()), x)
+    for found in others:
+        np.testing.assert_allclose(found, plain, 1e-4, 1e-6 * value if np.isfinite(value) else 0)
+
+
+def test_four_bit_weights_stay_small_in_memory():
+    pytest.importorskip("planer_native")
+    constants = {"w": octets(1024, 32, 16), "s": noise(1024 * 32)}
+    body = f"y = {MS}.MatMulNBits<K = 1024, N = 1024, block_size = 32, accuracy_level = 4>(x, w, s)"
+    content = make_model(body, {"x": (x := noise(1, 1024))}, constants, domains=[MS])
+    content = content.SerializeToString()
+    planer.read_net(content)(x)  # so that imports are not counted
+    tracemalloc.start()
+    (net := planer.read_net(content))(x)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert net and held < 2.5 * len(content)
+
+
 @pytest.mark.parametrize("kind", [0, 1])
 @pytest.mark.parametrize(("depth", "size"), [(128, 64), (96, 64), (75, 16)])
 def test_bitsandbytes(kind, depth, size):
@@ -95,3 +136,10 @@ def test_a_table_that_is_stored_twice_is_held_once():
     net = planer.read_net(model.SerializeToString())
     assert_matches(net(ids), table[ids] @ table.T)
     assert np.shares_memory(*(layer.weight for layer in net.layers.values()))
+
+
+def test_quantising_may_state_its_precision():
+    x, body = noise(40), "y = QuantizeLinear<precision = 1>(x, s, z)"
+    model = make_model(body, {"x": x}, {"s": np.float32(0.37), "z": np.int8(3)}, opset=23)
+    found = planer.read_net(model.SerializeToString())(x)
+    np.testing.assert_array_equal(found, np.rint(x / np.float32(0.37)) + 3)

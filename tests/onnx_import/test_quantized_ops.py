@@ -242,9 +242,11 @@ def test_quantized_embedding_with_its_norm():
     check(body, inputs, constants, 1e-5, outputs="y, n")
 
 
-def test_reordered_blocks_are_refused():
+def test_reordered_blocks():
     constants = {"w": levels(5, 2, 8), "s": noise(5, 2), "order": np.int32([0, 1] * 16)}
     body = f'y = {MS}.MatMulNBits<K = 32, N = 5, block_size = 16>(x, w, s, "", order)'
+    check(body, {"x": noise(2, 32)}, constants, 1e-5)
+    constants["order"][0] = 1
     with pytest.raises(planer.UnsupportedError, match="g_idx"):
         open_model(make_model(body, {"x": noise(2, 32)}, constants, domains=[MS]))
 

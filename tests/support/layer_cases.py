@@ -488,6 +488,7 @@ def quantization():
     )
     yield case(basic.Dequantize(-1, 4), in_blocks, levels, np.int8(5), (2, 3, 3))
     yield case(basic.Calibrate(), None, SIGNAL)
+    yield case(basic.RoundBlocks(4), None, SIGNAL)
     octets = np.uint8([0x2F, 0x87, 0x01])
     yield case(
         basic.Unpack([5], signed=True), lambda x: torch.tensor([-1, 2, 7, -8, 1]).char(), octets

@@ -87,6 +87,7 @@ from planer_layers_basic._layers.tensor.quantization import (
     Calibrate,
     Dequantize,
     Quantize,
+    RoundBlocks,
     Unpack,
 )
 from planer_layers_basic._layers.tensor.reductions import Accumulate, ArgMax, ArgMin, Reduce, TopK
@@ -193,6 +194,7 @@ __all__ = [
     "Require",
     "Reshape",
     "Roll",
+    "RoundBlocks",
     "Scatter",
     "SequenceOp",
     "SetArrayIndex",

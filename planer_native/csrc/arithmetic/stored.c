@@ -1,6 +1,7 @@
 #include "arithmetic/stored.h"
 
-#include "arithmetic/integers.h"
+#include "arithmetic/rounded.h"
+#include "arithmetic/shuffles.h"
 
 typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
 typedef uint16_t half_word __attribute__((aligned(1), may_alias));
@@ -40,6 +41,14 @@ INLINE mask spread_nibbles(const uint8_t *from) {
     return __builtin_convertvector(in_place * (vec)((127 - shifts) << 23), mask);
 }
 
+/* What the low four bits of each lane stand for. */
+INLINE vec code_of(const stored *w, bits levels) {
+    if (LANES != 8) return picked(w->codes, (mask)(levels & 15), 16);
+    const mask which = (mask)(levels & 7);
+    return choose((mask)(levels << 28) < 0, picked(w->codes + 8, which, 8),
+                  picked(w->codes, which, 8));
+}
+
 typedef struct {
     const uint8_t *values;
     const float *scales, *zeros;
@@ -67,9 +76,7 @@ INLINE vec widen(const stored *w, int form, stored_row row, i64 k, int within) {
     return __builtin_ia32_permvarsf512(table, spread_nibbles(from));
 #else
     if (form == NIBBLES) return (to_floats((bits)spread_nibbles(from) & 15) - zero) * scale;
-    vec levels;
-    UNROLLED for (int i = 0; i < LANES; i++) levels[i] = w->codes[from[i / 2] >> i % 2 * 4 & 15];
-    return (levels - zero) * scale;
+    return (code_of(w, (bits)spread_nibbles(from)) - zero) * scale;
 #endif
 }
 
@@ -81,19 +88,6 @@ INLINE vec widen_end(const stored *w, int form, stored_row row, i64 k) {
     uint16_t rest[LANES] = {0};
     ROLLED for (int i = 0; i < count; i++) rest[i] = ((const half_word *)row.values)[k + i];
     return widen(w, form, (stored_row){(const uint8_t *)rest, NULL, NULL}, 0, 0);
-}
-
-/* Lane c has the sum of the lanes of x[c]. */
-INLINE quad sums_of_four(const vec *x) {
-    quad q[W_ROWS] = {0};
-    UNROLLED for (int c = 0; c < W_ROWS; c++) {
-        UNROLLED for (int i = 0; i < LANES; i += 4)
-            q[c] += (quad){x[c][i], x[c][i + 1], x[c][i + 2], x[c][i + 3]};
-    }
-#define FOLDED(a, b)                                                                               \
-    (__builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7))
-    const quad low = FOLDED(q[0], q[1]), high = FOLDED(q[2], q[3]);
-    return FOLDED(low, high);
 }
 
 INLINE void store_results(float *y, quad found, const float *bias, i64 columns) {
@@ -159,16 +153,6 @@ static void dot_rows(const stored *given, i64 first, i64 columns, const float *x
     FOR_ITS_FORM(&w, TILES)
 }
 
-#define FOUR(F, i, size) F(i, size), F(i + 1, size), F(i + 2, size), F(i + 3, size)
-#if LANES == 4
-#define ALL_LANES(F, size) FOUR(F, 0, size)
-#elif LANES == 8
-#define ALL_LANES(F, size) FOUR(F, 0, size), FOUR(F, 4, size)
-#else
-#define ALL_LANES(F, size) FOUR(F, 0, size), FOUR(F, 4, size), FOUR(F, 8, size), FOUR(F, 12, size)
-#endif
-#define EVERY_OTHER(i, first) 2 * (i) + first
-
 /* A single row of x cannot share the cost of widening, so it meets the levels as they are. Each
    lane takes a 32-bit word of them. A level is masked where it lies within a half of its word,
    and x is scaled to make up for that. The zero and the scale then apply once for each word. */
@@ -187,9 +171,8 @@ INLINE void spread_row(float *spread, int form, const float *x, i64 depth, float
         UNROLLED for (int round = 1; round < levels; round *= 2) {
             UNROLLED for (int n = 0; n < levels; n++) before[n] = v[n];
             UNROLLED for (int n = 0; n < levels / 2; n++) {
-                const vec a = before[2 * n], b = before[2 * n + 1];
-                v[n] = __builtin_shufflevector(a, b, ALL_LANES(EVERY_OTHER, 0));
-                v[n + levels / 2] = __builtin_shufflevector(a, b, ALL_LANES(EVERY_OTHER, 1));
+                v[n] = evens(before[2 * n], before[2 * n + 1]);
+                v[n + levels / 2] = odds(before[2 * n], before[2 * n + 1]);
             }
         }
         UNROLLED for (int n = 0; n < levels; n++) {
@@ -200,74 +183,74 @@ INLINE void spread_row(float *spread, int form, const float *x, i64 depth, float
     }
 }
 
-/* Lane i has `from[which[i]]`, which is one of the first `count`. It may read a whole vector. */
-INLINE vec picked(const float *from, mask which, int count) {
-#if defined(__AVX512F__) && LANES == 16 && defined(__clang__)
-    return (void)count, __builtin_ia32_permvarsf512(load(from), which);
-#elif defined(__AVX2__) && LANES == 8
-    if (count > 4) return __builtin_ia32_permvarsf256(load(from), which);
-    const quad four = *(const quad *)from; /* which is twice as quick on AMD's processors */
-    return __builtin_ia32_vpermilvarps256(__builtin_shufflevector(four, four, 0, 1, 2, 3, 0, 1, 2, 3),
-                                          which);
-#else
-    vec x;
-    UNROLLED for (int i = 0; i < LANES; i++) x[i] = from[count > 1 ? which[i] : 0];
-    return x;
-#endif
-}
-
 INLINE vec level_at(const stored *w, int form, bits words, int level) {
     const int shift = shift_of(form, level);
     words >>= level * bits_of(form) - shift;
-    if (form != CODES) return to_floats(words & ((1u << bits_of(form)) - 1) << shift);
-    if (LANES != 8) return picked(w->codes, (mask)(words & 15), 16);
-    const mask which = (mask)(words & 7);
-    return choose((mask)(words << 28) < 0, picked(w->codes + 8, which, 8),
-                  picked(w->codes, which, 8));
+    return form == CODES ? code_of(w, words) : to_floats(words & ((1u << bits_of(form)) - 1) << shift);
+}
+
+/* The sums of `(level - zero) * x` in each word. `zero` serves unless `spread_row` has applied it. */
+INLINE vec dot_spread(const stored *w, int form, bits words, const vec *zero, const float *spread) {
+    const int levels = 32 / bits_of(form);
+    vec sum = load(spread + levels * LANES);
+    if (zero) sum *= *zero;
+    UNROLLED for (int n = 0; n < levels; n++)
+        sum += level_at(w, form, words, n) * load(spread + n * LANES);
+    return sum;
+}
+
+/* The same for NIBBLES, from the planes of a rounded row. */
+INLINE vec dot_rounded(bits words, vec zero, const float *planes, i64 plane) {
+    sums sum = dot_nibbles((sums){0}, low_nibbles(words), load_bits(planes + EVEN * plane));
+    sum = dot_nibbles(sum, high_nibbles(words), load_bits(planes + ODD * plane));
+    return (nibble_total(sum) - zero * load(planes + SHARES * plane)) * load(planes + SCALES * plane);
 }
 
 /* The products of W_ROWS rows from `first` on. It reads up to a vector beyond each. */
-INLINE void dot_words(vec *totals, const stored *w, int form, bool has_zeros, i64 first,
-                      mask which, const float *spread) {
+INLINE quad dot_words(const stored *w, int form, bool is_rounded, bool has_zeros, i64 first,
+                      mask which, const float *x) {
     const int levels = 32 / bits_of(form), most_blocks = LANES * levels / span_of(form);
     const stored_row row = row_of(w, form, first);
-    uintptr_t upcoming = (uintptr_t)row.values + W_ROWS * w->row_bytes + AHEAD;
     const uint8_t *values = row.values;
-    UNROLLED for (int c = 0; c < W_ROWS; c++) totals[c] = splat(0);
+    const i64 plane = plane_length(w->depth);
+    const vec shared_zero = splat(*w->zeros);
+    uintptr_t upcoming = (uintptr_t)values + W_ROWS * w->row_bytes + AHEAD;
+    vec totals[W_ROWS] = {0};
     ROLLED for (i64 k = 0; k < w->depth; k += LANES * levels) {
-        const i64 block = k >> w->block_shift;
         UNROLLED for (int i = 0; i < W_ROWS * LANES * 4; i += 64) prefetch(upcoming + i);
         UNROLLED for (int c = 0; c < W_ROWS; c++) {
             const bits words = load_bits(values + c * w->row_bytes);
-            const i64 own = block + c * w->blocks;
-            vec sum = load(spread + levels * LANES);
-            if (has_zeros) sum *= picked(row.zeros + own, which, most_blocks);
-            UNROLLED for (int n = 0; n < levels; n++)
-                sum += level_at(w, form, words, n) * load(spread + n * LANES);
-            totals[c] += sum * picked(row.scales + own, which, most_blocks);
+            const i64 block = (k >> w->block_shift) + c * w->blocks;
+            const vec zero = has_zeros ? picked(row.zeros + block, which, most_blocks) : shared_zero;
+            const vec sum = is_rounded ? dot_rounded(words, zero, x, plane)
+                                       : dot_spread(w, form, words, has_zeros ? &zero : NULL, x);
+            totals[c] += sum * picked(row.scales + block, which, most_blocks);
         }
-        upcoming += W_ROWS * LANES * 4, values += LANES * 4, spread += (levels + 1) * LANES;
+        upcoming += W_ROWS * LANES * 4, values += LANES * 4;
+        x += is_rounded ? LANES : (levels + 1) * LANES;
     }
+    return sums_of_four(totals);
 }
 
-INLINE void dot_levels(const stored *given, int form, bool has_zeros, i64 first, i64 columns,
-                       const float *x, const float *bias, float *y, float *spread) {
+INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_zeros, i64 first,
+                       i64 columns, const float *x, const float *bias, float *y, float *scratch) {
     const stored w = *given;
     const i64 inner_rows = w.rows - divide_up(LANES, w.blocks); /* which may be read beyond */
+    const float *prepared = is_rounded ? planes_of(x, w.depth) : scratch;
     mask which;
-    UNROLLED for (int i = 0; i < LANES; i++) which[i] = (i64)i * 32 / bits_of(form) >> w.block_shift;
-    spread_row(spread, form, x, w.depth, has_zeros ? 1 : *w.zeros);
+    UNROLLED for (int i = 0; i < LANES; i++)
+        which[i] = (int32_t)((i64)i * 32 / bits_of(form) >> w.block_shift);
+    if (!is_rounded) spread_row(scratch, form, x, w.depth, has_zeros ? 1 : *w.zeros);
     for (i64 c = 0; c < columns; c += W_ROWS) {
         const float *shifts = bias ? bias + c : NULL;
         if (first + c + W_ROWS <= inner_rows) {
-            vec totals[W_ROWS];
             const uintptr_t next = (first + c + W_ROWS) * w.blocks * sizeof(float) + AHEAD / 4;
             ROLLED for (i64 i = 0; i < W_ROWS * w.blocks * 4; i += 64) {
                 prefetch((uintptr_t)w.scales + next + i);
                 if (has_zeros) prefetch((uintptr_t)w.zeros + next + i);
             }
-            dot_words(totals, &w, form, has_zeros, first + c, which, spread);
-            const quad found = sums_of_four(totals), spoilt = found - found;
+            const quad found = dot_words(&w, form, is_rounded, has_zeros, first + c, which, prepared);
+            const quad spoilt = found - found;
             store_results(y + c, found, shifts, columns - c);
             /* Only the widened weights tell an infinite result from NaN. */
             if ((spoilt[0] + spoilt[2]) + (spoilt[1] + spoilt[3]) == 0) continue;
@@ -277,36 +260,15 @@ INLINE void dot_levels(const stored *given, int form, bool has_zeros, i64 first,
 }
 
 void multiply_stored(const stored *w, i64 first, i64 columns, const float *x, i64 x_stride,
-                     i64 rows, const float *bias, float *y, i64 y_stride, float *scratch) {
-#define LEVELS(form)                                                                               \
-    (w->zero_mask ? dot_levels(w, form, true, first, columns, x, bias, y, scratch)                 \
-                  : dot_levels(w, form, false, first, columns, x, bias, y, scratch))
+                     i64 rows, bool is_rounded, const float *bias, float *y, i64 y_stride,
+                     float *scratch) {
+#define LEVELS(form, rounded)                                                                      \
+    (w->zero_mask ? dot_levels(w, form, rounded, true, first, columns, x, bias, y, scratch)        \
+                  : dot_levels(w, form, rounded, false, first, columns, x, bias, y, scratch))
     if (rows > 1 || w->form <= FLOAT16)
         dot_rows(w, first, columns, x, x_stride, rows, bias, y, y_stride);
-    else w->form == OCTETS ? LEVELS(OCTETS) : w->form == NIBBLES ? LEVELS(NIBBLES) : LEVELS(CODES);
-}
-
-#define UPPER(i, size) ((i) & (size) ? LANES + (i) - (size) : (i))
-#define LOWER(i, size) ((i) & (size) ? LANES + (i) : (i) + (size))
-
-/* In each square of `2 * size`, exchange the two corners that are off the diagonal. */
-#define EXCHANGE(x, size)                                                                          \
-    UNROLLED for (int r = 0; r < LANES; r++) {                                                     \
-        if (r & size) continue;                                                                    \
-        vec a = x[r], b = x[r + size];                                                             \
-        x[r] = __builtin_shufflevector(a, b, ALL_LANES(UPPER, size));                              \
-        x[r + size] = __builtin_shufflevector(a, b, ALL_LANES(LOWER, size));                       \
-    }
-
-INLINE void transpose_square(vec *x) {
-    EXCHANGE(x, 1)
-    EXCHANGE(x, 2)
-#if LANES >= 8
-    EXCHANGE(x, 4)
-#endif
-#if LANES == 16
-    EXCHANGE(x, 8)
-#endif
+    else if (w->form == NIBBLES) is_rounded ? LEVELS(NIBBLES, true) : LEVELS(NIBBLES, false);
+    else w->form == OCTETS ? LEVELS(OCTETS, false) : LEVELS(CODES, false);
 }
 
 INLINE void pack_panel(float *panel, const stored *w, int form, i64 first, i64 columns, i64 start,

@@ -16,9 +16,11 @@ typedef struct {
     i64 zero_mask; /* 0 if all blocks share one zero, and else -1 */
 } stored;
 
-/* y = x @ weights[first : first + columns].T + bias, for a few rows of x. `bias` may be NULL. */
+/* y = x @ weights[first : first + columns].T + bias, for a few rows of x. `bias` may be NULL.
+   If x `is_rounded`, its rows are those of rounded.h. */
 void multiply_stored(const stored *w, i64 first, i64 columns, const float *x, i64 x_stride,
-                     i64 rows, const float *bias, float *y, i64 y_stride, float *scratch);
+                     i64 rows, bool is_rounded, const float *bias, float *y, i64 y_stride,
+                     float *scratch);
 
 /* The floats of scratch that this takes. */
 INLINE i64 stored_scratch(i64 depth) { return round_up(depth, 8 * LANES) / 4 * 5; }

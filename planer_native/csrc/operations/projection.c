@@ -1,6 +1,5 @@
 /* A product with weights that were not packed beforehand, so that memory holds them only once. */
-#include "arithmetic/multiply.h"
-#include "arithmetic/stored.h"
+#include "arithmetic/rounded.h"
 #include "operations/result.h"
 
 /* Up to `few_rows` rows of x meet the weights as they lie. For more, each task packs one panel
@@ -8,6 +7,7 @@
 typedef struct {
     view x;
     i64 few_rows;
+    i64 is_rounded; /* whether the rows of x are those of rounded.h, and the weights NIBBLES */
     i64 form, depth, row_bytes, block_shift, blocks, zero_mask;
     place values, scales, zeros, codes, bias;
     result out;
@@ -46,7 +46,12 @@ static void multiply_run(const projection *p, const task *t, multiplication *m, 
     m->y_stride = m->addend_stride = y.row_stride;
     m->bias = bias && !start ? bias + b->channels.first : NULL;
     m->addend = start ? y.values : NULL;
-    multiply(m);
+    if (p->is_rounded) {
+        m->x = planes_of(m->x - start, p->depth) + start / 8;
+        multiply_nibbles(m, p->depth);
+    } else {
+        multiply(m);
+    }
     if (start + m->depth == p->depth) apply_steps(t, &p->out, 0, &p->out.y, b);
 }
 
@@ -66,7 +71,8 @@ static void run_by_panels(const projection *p, const task *t, const stored *w, r
                                 .weights = t->scratch,
                                 .upcoming = (const float *)(upcoming & ~(uintptr_t)3),
                                 .upcoming_count = share / 4};
-            pack_stored(t->scratch, w, c, m.columns, start, start + m.depth);
+            (p->is_rounded ? pack_nibbles : pack_stored)(t->scratch, w, c, m.columns, start,
+                                                         start + m.depth);
             for (i64 row = rows.first; row < rows.end; row += m.rows) {
                 block b = block_from(&p->out, even, row, rows.end, own);
                 multiply_run(p, t, &m, &b, start);
@@ -77,9 +83,10 @@ static void run_by_panels(const projection *p, const task *t, const stored *w, r
 
 static void run(const void *record, const task *t) {
     const projection *p = record;
-    const stored w = {p->form, p->out.sizes[CHANNEL], p->depth, p->row_bytes, bytes_at(t, p->values), p->block_shift,
-                      p->blocks, address(t, p->scales), address(t, p->zeros), address(t, p->codes),
-                      p->zero_mask};
+    const stored w = {p->form,        p->out.sizes[CHANNEL], p->depth,
+                      p->row_bytes,   bytes_at(t, p->values), p->block_shift,
+                      p->blocks,      address(t, p->scales), address(t, p->zeros),
+                      address(t, p->codes), p->zero_mask};
     const runs even = even_runs(&p->out, &p->x);
     const i64 rows = pixel_count(p->out.sizes);
     if (rows > p->few_rows) {
@@ -92,8 +99,8 @@ static void run(const void *record, const task *t) {
         block b = block_from(&p->out, even, row, rows, own);
         matrix y = matrix_of(t, &p->out.y, &b);
         multiply_stored(&w, own.first, own.end - own.first, pixel(t, &p->x, b.at),
-                        p->x.strides[b.axis], b.rows, bias ? bias + own.first : NULL, y.values,
-                        y.row_stride, t->scratch);
+                        p->x.strides[b.axis], b.rows, p->is_rounded, bias ? bias + own.first : NULL,
+                        y.values, y.row_stride, t->scratch);
         apply_steps(t, &p->out, 0, &p->out.y, &b);
         row += b.rows;
     }

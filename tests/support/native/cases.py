@@ -208,30 +208,43 @@ def dense(c):
     c.add_with_steps(lambda steps: fused.FusedDense(weights, scale, bias, steps), x)
 
 
-def stored_matrix(c, rows, depth):
+def stored_matrix(c, rows, depth, has_nibbles=False):
     """In one of the forms that C reads without packing."""
-    if form := c.pick(None, None, None, *HALVES, "float32"):
+    if not has_nibbles and (form := c.pick(None, None, None, *HALVES, "float32")):
         values = (c.normal(rows, depth) / math.sqrt(depth)).astype(np.float16)
         values[0, :2] = np.float16([-6e-8, 3e-5])[:depth]  # subnormal
         if form == "bfloat16":
             return (values.astype(np.float32).view(np.uint32) >> 16).astype(HALVES[form])
         return values.astype(HALVES.get(form, form))
     bits, size = c.pick(4, 4, 8), c.pick(16, 32, 128)
+    bits, size = (4, c.pick(32, 32, 64, 256)) if has_nibbles else (bits, size)
     grid = rows, -(-depth // size), 1
     octets = c.rng.integers(0, 256, (*grid[:2], size * bits // 8), np.uint8)
     zeros = c.pick(np.array(8, np.float32), np.rint(c.normal(*grid) * 4))
-    codes = c.maybe(16) if bits == 4 else None
+    codes = c.maybe(16) if bits == 4 and not has_nibbles else None
     return Blocks((rows, depth), bits, octets, c.normal(*grid) / 2**bits / 9, zeros, codes)
 
 
-def stored_dense(c):
+def stored_dense(c, rounds=False):
     depth = c.pick(*CHANNELS, 32, 96, 576, 1100, 2080)
-    x = c.input(*c.pick((), (1,), (2,), (7,), (3, 4), (13,), (2, 5, 3), (61,), (800,)), depth)
+    x = c.input(
+        *c.pick((), (1,), (1, 1), (2,), (7,), (3, 4), (13,), (2, 5, 3), (61,), (800,)), depth
+    )
     sizes = c.several(c.pick(1, 1, 3), *CHANNELS, 64, 200)
-    weights = tuple(stored_matrix(c, n, depth) for n in sizes)
+    weights = tuple(stored_matrix(c, n, depth, rounds) for n in sizes)
     scale, bias = c.maybe(sum(sizes)), c.maybe(sum(sizes))
+    if rounds:  # far from ties, which float64 could decide otherwise
+        block, values = c.pick(32, 32, 64, 256), c.inputs[x]
+        levels = c.rng.integers(-126, 127, x.shape) + c.rng.uniform(-0.4, 0.4, x.shape)
+        levels[..., ::block] = c.pick(127, -127)
+        values[...] = levels * c.normal(*x.shape)[..., np.arange(depth) // block] / 99
+        x = c.add(basic.RoundBlocks(block), x)
     c.add_with_steps(lambda steps: fused.FusedDense(weights, scale, bias, steps), x)
     return mock.patch.object(products, "reads_in_place", lambda builder, layer: True)
+
+
+def rounded_dense(c):
+    return stored_dense(c, rounds=True)
 
 
 def matmul(c):
@@ -405,7 +418,7 @@ def other_types(c):
 
 
 KINDS = [
-    stored_dense,
+    *(stored_dense, rounded_dense),
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
     *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup),

@@ -20,6 +20,7 @@ from planer_native._runtime.memory import Block, address_of
 FLOAT32 = np.dtype(np.float32)
 NOWHERE = 0, 0
 _CROWDED_ROW, _GAP = 512, 64  # bytes
+_LONGEST_CROWDED = 1 << 16  # Longer rows are logits, whose gaps would cost a copy.
 NO_VIEW = (0,) * (2 + MOST_AXES)
 
 
@@ -51,6 +52,8 @@ class Builder:
         """For a value that is to be concatenated: the whole, and its first channel there."""
         self.wholes: dict[tuple[Value, ...], Value] = {}
         """The concatenations that the graph has no value for, by their parts."""
+        self.rounded: set[Value] = set()
+        """The values whose rows are followed by their integers."""
         self.kept: list[object] = []
         """The owners of the memory that the table points to."""
         self.fault_buffer = 0
@@ -114,7 +117,8 @@ class Builder:
     def new_rows(self, shape: Shape, order: Order, itemsize: int = 4) -> View:
         """Like `new`, with gaps between rows that would otherwise compete for a few cache sets."""
         axis = order[-1]
-        if is_symbolic(shape[axis]) or shape[axis] * itemsize % _CROWDED_ROW:
+        size = shape[axis] * itemsize
+        if is_symbolic(size) or size % _CROWDED_ROW or size > _LONGEST_CROWDED:
             return self.new(shape, order, itemsize)
         wider = *shape[:axis], shape[axis] + _GAP // itemsize, *shape[axis + 1 :]
         return self.new(wider, order, itemsize)._replace(shape=shape)

@@ -61,7 +61,7 @@ def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
     x = builder.read_dense(node.inputs[0], -1)
     actions = actions_of(builder, layer.steps, node)
     if reads_in_place(builder, layer):
-        y = project(builder, x, layer, actions)
+        y = project(builder, x, layer, actions, node.inputs[0] in builder.rounded)
     else:
         y = multiply(builder, x, packed(layer), layer.out_features, actions)
     builder.tensors[node.outputs[0]] = y

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Graph
+from planer_core import Graph, Node
 from planer_core.tools import LARGE, as_halves
+from planer_layers_basic import RoundBlocks
 from planer_layers_basic.engines import Blocks, View, is_narrow, with_innermost
 from planer_layers_basic.fused import FusedDense
 from planer_native._lowering.axes import axes_in_order
@@ -73,7 +74,25 @@ def stored_fields(builder: Builder, matrix: Any) -> dict[str, Any]:
     }
 
 
-def project(builder: Builder, x: View, layer: FusedDense, actions: list[Action]) -> View:
+def accepts_rounding(node: Node, layer: RoundBlocks) -> bool:
+    return layer.block % _NIBBLE_SPAN == 0
+
+
+def lower_rounding(builder: Builder, node: Node, layer: RoundBlocks) -> None:
+    """Each row is followed by its integers, as `rounded.h` has them."""
+    x = builder.read_dense(node.inputs[0], -1)
+    *rows, depth = x.shape
+    axes = axes_in_order(with_innermost(x.order(), len(rows)))
+    room = builder.new_rows((*rows, (depth + 127) // 128 * 192), axes.order)
+    y = builder.tensors[node.outputs[0]] = room._replace(shape=x.shape)
+    builder.rounded.add(node.outputs[0])
+    views = {"x": builder.view(x, axes), "y": builder.view(y, axes)}
+    builder.emit(records.block_rounding(sizes=axes.sizes(x.shape), **views, block=layer.block))
+
+
+def project(
+    builder: Builder, x: View, layer: FusedDense, actions: list[Action], is_rounded: bool
+) -> View:
     """The product of x, whose rows are dense, as one operation for each of the weights."""
     last = len(x.shape) - 1
     axes = axes_in_order(with_innermost(x.order(), last))
@@ -87,11 +106,14 @@ def project(builder: Builder, x: View, layer: FusedDense, actions: list[Action])
     for weight in layer.stored:
         columns = last, start, len(weight)
         own = [(code, operand and operand.sliced(*columns)) for code, operand in actions]
+        fields = stored_fields(builder, weight)
+        in_integers = is_rounded and fields["form"] == WeightForm.NIBBLES
         builder.emit(
             records.projection(
                 x=builder.view(x, axes),
-                few_rows=_FEW_ROWS,
-                **stored_fields(builder, weight),
+                few_rows=1 if in_integers else _FEW_ROWS,
+                is_rounded=in_integers,
+                **fields,
                 bias=builder.place(bias.sliced(0, *columns[1:])) if bias else NOWHERE,
                 out=result(builder, y.sliced(*columns), axes, own),
             )

@@ -10,6 +10,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import UnsupportedError, Value
+from planer_core.tools import LARGE
 from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
     WHOLE,
@@ -91,6 +92,7 @@ def quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     saturate: int = 1,  # bears on 8-bit floats alone, which are refused
+    precision: int = 0,  # of the division: float32, or a narrower float, which is computed as that
     type: str | None = None,
 ) -> Any:
     bits, holder = choice(NARROW, type, "type") if type else (None, None)
@@ -159,11 +161,21 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # the least precision that will do; float32 is the most
+    accuracy_level: int = 0,  # the least precision that will do for x, of which 4 is int8
 ) -> Any:
-    if groups and not np.array_equal(b.known(groups)[:K], np.arange(K) // block_size):
-        raise UnsupportedError("its g_idx reorders the blocks: quantise the model without that")
+    if groups and not np.array_equal(owners := b.known(groups)[:K], np.arange(K) // block_size):
+        order = np.argsort(owners, kind="stable")  # which brings each block's values together
+        if not np.array_equal(owners[order], np.arange(K) // block_size):
+            raise UnsupportedError("its g_idx makes blocks of unequal sizes")
+        digits = np.unpackbits(b.known(octets).reshape(N, -1), 1, bitorder="little")
+        digits = digits.reshape(N, -1, bits)
+        digits[:, :K] = digits[:, order]
+        octets = b.constant(np.packbits(digits, bitorder="little"))
+        x = b.add(layers.Gather(-1), x, order)
     weight = _blocks(b, octets, scales, zeros, [N, -(-K // block_size), block_size], bits)
+    # As in ONNX Runtime, but only where integers are quicker than floats.
+    if accuracy_level == 4 and bits <= 4 and block_size >= 32 and K * N >= LARGE:
+        x = b.add(layers.RoundBlocks(block_size), x)
     weights = {"weight": index(b, weight, "...", [None, K, None]), "bias": bias}
     return b.add(layers.Dense, x, weights=weights, in_features=K, out_features=N, bias=bool(bias))
 

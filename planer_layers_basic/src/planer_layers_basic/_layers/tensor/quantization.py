@@ -17,7 +17,7 @@ from planer_layers_basic._layers.standard import (
 )
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import flag, integer, integers
-from planer_layers_basic._support.arrays import cast, listed, on_axis, take, widened
+from planer_layers_basic._support.arrays import cast, listed, narrowed, on_axis, take, widened
 from planer_layers_basic._support.axes import axis_in
 
 
@@ -170,6 +170,40 @@ class Calibrate(Standard):
         if inputs[0].dtype == FLOAT:
             for value, dtype in zip(outputs, map(np.dtype, ("uint8", "float32")), strict=False):
                 value.dtype = dtype
+
+
+class RoundBlocks(ShapeKeeping):
+    """Rounds each block of the last axis to the nearest 127th of its largest magnitude.
+
+    A block with a NaN or an infinity becomes NaN. Engines multiply the result by 4-bit weights in
+    integers.
+
+    Args:
+        block: The values in a block. The last one may have fewer.
+    """
+
+    family = "arithmetic"
+    _cost = 4
+
+    def __init__(self, block: int = 32) -> None:
+        self.block = integer("block", block, 1)
+
+    def forward(self, x: Array) -> Array:
+        xp, values = namespace(x), widened(x)
+        if not x.ndim:
+            raise LayerError("it takes an array with at least one axis")
+        if not x.size:
+            return narrowed(values, x)
+        *rows, depth = x.shape
+        block = min(self.block, depth)
+        if spare := -depth % block:
+            values = xp.concatenate([values, xp.zeros((*rows, spare), dtype=values.dtype)], -1)
+        values = values.reshape(*rows, -1, block)
+        scale = xp.maximum(xp.max(xp.abs(values), axis=-1, keepdims=True), 2.0**-100) / 127
+        return narrowed((xp.rint(values / scale) * scale).reshape(*rows, -1)[..., :depth], x)
+
+    def _mixed(self, rank: int) -> Sequence[int]:
+        return (rank - 1,)
 
 
 class Unpack(Rearranging):
