@@ -8,13 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planer
-from planer_core import Builder, Value
+from planer_core import Builder, Plan, Value
+from planer_layers_basic._engine import chains
 from planer_layers_basic._engine.chains import Chain
 from planer_layers_basic._engine.dense_blocks import dense_blocks
 from planer_layers_basic._kernels.ops import pixelwise, product, resampling
 from planer_layers_basic._kernels.runtime import kernel, workers
 from planer_layers_basic.settings import use_threads
 from support.accuracy import assert_matches
+from support.fusion import Sketch
 
 
 def filled(layer, rng):
@@ -251,6 +253,34 @@ def inverted_residuals(count):
             block = builder.add(filled(layer, rng), block)
         y = builder.add(planer.Add(), y, block)
     return planer.Net.from_graph(builder.graph([x], y))
+
+
+def test_sizes_share_an_outline_and_equal_layers_a_kernel():
+    net, x = inverted_residuals(3), np.ones((1, 24, 20, 60), "float32")
+    with (
+        mock.patch.object(chains, "Builder", wraps=chains.Builder) as outline,
+        mock.patch.object(kernel, "Launcher", wraps=kernel.Launcher) as launcher,
+    ):
+        for width in range(2, 60):
+            launcher.reset_mock()
+            net(x[..., :width].copy())
+            assert launcher.call_count <= 6  # for 9 layers and a copy
+    assert outline.call_count == 1
+
+
+@pytest.mark.parametrize("value", [0, -2.5])
+def test_margins_that_follow_from_sizes_stay_within_a_chain(value):
+    s = Sketch()
+    x = s.input(1, 3, None, None)
+    y = s(planer.UpSample(4), s(planer.Maxpool(4), s(planer.Conv2d(3, 5, 3), x)))
+    gaps = [s.Sub(s.Size(x, axis=axis), s.Size(y, axis=axis)) for axis in (2, 3)]
+    padded = s.Pad(y, padding=[[gaps[0], 0], [0, gaps[1]]], value=value)
+    net = s.net(s(planer.Conv2d(8, 2, 3), s.Concatenate(x, padded, axis=1)))
+    assert [type(node.layer) for node in planned(net.graph, (1, 3, 8, 8))] == [Chain]
+    for sides in (8, 8), (9, 8), (8, 11), (14, 15), (12, 16), (5, 4):
+        x = np.random.default_rng(0).standard_normal((1, 3, *sides), np.float32)
+        for _ in range(3):
+            assert_matches(net(x), Plan(net.graph).run([x]))
 
 
 def test_a_new_size_neither_packs_nor_records():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from planer_layers_basic._kernels.conv.convolution import packings
 from planer_layers_basic._kernels.ops import projection
 from planer_layers_basic._kernels.ops.pixelwise import Elementwise, SmallFunction, copying
 from planer_layers_basic._kernels.ops.resampling import PixelSums, mean_of_runs, run_count
-from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Kernel, Launcher, Layout, Packed
+from planer_layers_basic._kernels.runtime.kernel import NO_WEIGHTS, Launchers, Layout, Packed
 from planer_layers_basic._kernels.runtime.memory import FLOAT, ITEM
 from planer_layers_basic._support.settings import Settings
 from planer_layers_basic._support.stored import float_rows, floats
@@ -72,7 +71,7 @@ class Builder:
         """
         out, add = self._new(shape), self.formulas.add
         layouts = tuple(map(_layout, (*reads, out)))
-        launcher = add(Later(_launchers, kernel.function, kernel.arguments, layouts))
+        launcher = add(Later(Launchers, kernel.function, kernel.arguments, layouts))
         rearranged = {
             x.buffer for x in reads if not (same(x.size, self._sizes[x.buffer]) and x.is_dense())
         }
@@ -189,12 +188,6 @@ def _layout(x: View) -> Layout:
     """Kernels find repeats by their stride of 0, which an axis of size 1 therefore gets too."""
     axes = zip(x.shape, x.strides, strict=True)
     return x.shape, ITEM * x.offset, tuple([0 if same(n, 1) else ITEM * step for n, step in axes])
-
-
-def _launchers(
-    make: Callable[..., Kernel], arguments: Sequence[Any], layouts: Sequence[Layout]
-) -> Callable[[int], Launcher]:
-    return functools.cache(lambda threads: Launcher(make(*arguments, threads), layouts))
 
 
 def _repeats(x: View) -> bool:

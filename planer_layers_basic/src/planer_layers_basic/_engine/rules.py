@@ -14,6 +14,7 @@ from planer_layers_basic._fusion import layers as fused
 from planer_layers_basic._layers.nn.activations import Softmax
 from planer_layers_basic._layers.nn.pooling import Avgpool, GlobalPool, Maxpool
 from planer_layers_basic._layers.nn.resize import UpSample
+from planer_layers_basic._layers.tensor.padding import Pad
 from planer_layers_basic._layers.tensor.shapes import Flatten, Permute, Reshape, Squeeze, Unsqueeze
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Index, Split
 
@@ -58,6 +59,7 @@ RULES: dict[type, Rule] = {
         math.inf,
     ),
     Concatenate: Rule(shapes.concatenate, fewest=math.inf),
+    Pad: Rule(shapes.pad, shapes.pad_fits, math.inf),
     Split: Rule(shapes.split, fewest=math.inf),
     Index: Rule(shapes.index, shapes.index_fits, math.inf),
     Permute: Rule(shapes.permute, fewest=math.inf),

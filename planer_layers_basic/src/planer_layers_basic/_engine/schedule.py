@@ -29,7 +29,7 @@ _arena = memory.PerThread()  # all nets share it; its views are the bound stages
 class Launch(NamedTuple):
     """One use of a kernel, for all sizes. Buffers are given by their numbers."""
 
-    launcher: int  # the formula of a function that makes it for a number of threads
+    launchers: int  # the formula of its `Launchers`
     work: int  # the formula of its passes over one value
     reads: list[int]
     out: int
@@ -62,10 +62,10 @@ class Schedule:
         self._launches: list[tuple[Launcher, list[int], Packed]] = []
         self._groups: list[list[int]] = []
         written, written_size, before = set[int](), 0, None  # of the latest group
-        for time, (make, work, reads, out, rearranged, pack) in enumerate(outline.launches):
+        for time, (launchers, work, reads, out, rearranged, pack) in enumerate(outline.launches):
             may_follow = before != UNDIVIDED and not written.isdisjoint(reads)
             worth_it = may_follow or values[work] > _WORTH_A_THREAD
-            launcher = values[make](outline.threads if worth_it else 1)
+            launcher = values[launchers][outline.threads if worth_it else 1]
             kernel, buffers, shares = launcher.kernel, [*reads, out], launcher.kernel.shares
             if kernel.workspace_size:
                 buffers.append(len(sizes))

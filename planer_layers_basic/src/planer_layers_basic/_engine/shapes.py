@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Layer, Node, Shape
-from planer_core.sizes import is_symbolic
+from planer_core.sizes import derived, is_symbolic, same
 from planer_layers_basic._engine.builder import (
     Builder,
     channels_last,
@@ -25,8 +25,10 @@ from planer_layers_basic._kernels.ops.pixelwise import Concatenation
 from planer_layers_basic._kernels.ops.resampling import Pooling, Resizing
 from planer_layers_basic._layers.nn.pooling import Avgpool, GlobalPool, Maxpool
 from planer_layers_basic._layers.nn.resize import UpSample
+from planer_layers_basic._layers.tensor.padding import Pad
 from planer_layers_basic._layers.tensor.shapes import Permute
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Index, Split
+from planer_layers_basic._support.arrays import resized
 from planer_layers_basic._support.axes import spread
 
 
@@ -64,8 +66,9 @@ def _pieces(x: View, axis: int, node: Node) -> list[View]:
 
 def _join(builder: Builder, parts: list[View], axis: int, ranges: Any, step: int = 1) -> View:
     """In the layout of the largest part. `ranges` has each part's start and stop in the result."""
-    growing = [part for part in parts if is_symbolic(part.shape[axis])]
-    largest = growing[0] if growing else max(parts, key=lambda part: part.shape[axis])
+    stored = [part for part in parts if not all(same(step, 0) for step in part.strides)] or parts
+    growing = [part for part in stored if is_symbolic(part.shape[axis])]
+    largest = growing[0] if growing else max(stored, key=lambda part: part.shape[axis])
     order = with_innermost(largest.order(), axis) if step > 1 else largest.order()
     total = sum(part.shape[axis] for part in parts)
     shape = tuple(total if n == axis else largest.shape[n] for n in order)
@@ -79,6 +82,30 @@ def concatenate(builder: Builder, layer: Concatenate, node: Node) -> View:
     parts = list(map(builder.view, node.inputs))
     axis = layer.axis % len(parts[0].shape)
     return _join(builder, parts, axis, _spans([part.shape for part in parts], axis))
+
+
+def pad(builder: Builder, layer: Pad, node: Node) -> View:
+    """Margins that follow from sizes, as in a U-Net, are mostly 0, which is worth one guard."""
+    x, fill = builder.view(node.inputs[0]), builder.constant(np.array(layer.value))
+    amounts = layer._amounts(len(x.shape))
+    if not derived(_has_margins, *itertools.chain(*amounts)):
+        return x
+    for axis, pair in enumerate(amounts):
+        if not same(sum(pair), 0):
+            shapes = (resized(x.shape, axis, count) for count in pair)
+            before, after = (View(fill.buffer, 0, shape, (0,) * len(shape)) for shape in shapes)
+            parts = [before, x, after]
+            x = _join(builder, parts, axis, _spans([part.shape for part in parts], axis))
+    return x
+
+
+def _has_margins(*amounts: int) -> int:
+    return int(any(amounts))
+
+
+def pad_fits(layer: Pad, node: Node) -> bool:
+    amounts = layer._amounts(len(result_shape(node)))
+    return layer.mode == "constant" and all(count >= 0 for pair in amounts for count in pair)
 
 
 def shuffle(builder: Builder, layer: FusedShuffle, node: Node) -> list[View]:

@@ -3,32 +3,31 @@
 Its error follows the largest pixel of the tile, and direct convolution's the largest of the window.
 They differ where a tile is uneven: beside a blank region, a mark for no data, a NaN or an infinity.
 A pixel's size is taken from its energy, the sum of its channels' squares, since NumPy finds that
-six times as fast as their maximum.
+far quicker than their maximum.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from planer_core import Array
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
-from planer_layers_basic._kernels.conv.winograd_tiles import Block, Tiles
+from planer_layers_basic._kernels.conv.winograd_tiles import Block, Pair, Tiles
 from planer_layers_basic._kernels.ops.product import Product
 from planer_layers_basic._kernels.runtime.bands import length, overlap, split
-from planer_layers_basic._kernels.runtime.memory import empty, shaped
-from planer_layers_basic._kernels.runtime.tape import Tape, einsum
+from planer_layers_basic._kernels.runtime.memory import constant, empty, shaped
+from planer_layers_basic._kernels.runtime.tape import Tape, sums_of_products
 
 _WIDEST_RATIO = 32**2  # of a tile's largest energy to that of each of its windows
 _FAINT = 1e-30  # below this energy, squares underflow
 _AT_ONCE = 192  # outputs, whose patches stay in the cache
+_FEW_CHANNELS = 48  # for which a dot product takes longer to start than to run
+_ONES = constant(np.ones(_FEW_CHANNELS, np.float32))
 
-_energies = partial(einsum, "...c,...c->...")
 
-
-class Reach:
+class BlockInput:
     """The pixels that a block of tiles reads. `product` is the one at each of their positions."""
 
     def __init__(self, tiles: Tiles, block: Block, product: Product) -> None:
@@ -53,30 +52,35 @@ class Reach:
                     yield present, depth, x[(*self.block.sample, source, *self.source)]
 
     def measure(
-        self, tape: Tape, inputs: Sequence[Array], home: Array, scratch: Array, adds: bool
+        self, tape: Tape, inputs: Sequence[Array], kept: Array, scratch: Pair, adds: bool
     ) -> Array:
-        """Each pixel's energy, in `home`. If it `adds`, that holds the energy of other inputs."""
-        out, pieces = shaped(home, *self.shape), list(self._pieces(inputs))
-        if not adds and pieces and len(x := pieces[0][2]) == len(out):
-            tape(_energies, x, x, out)
-            del pieces[0]
-        elif not adds:
+        """Each pixel's energy, in `kept`. If it `adds`, that holds the energy of other inputs."""
+        out = shaped(kept, *self.shape)
+        for images, _, x in self._pieces(inputs):
+            if not adds and len(x) == len(out):
+                _energies(tape, x, scratch.first, out)
+            else:
+                if not adds:
+                    tape.clear(out)
+                _energies(tape, x, scratch.first, own := shaped(scratch.second, *x.shape[:-1]))
+                tape(np.add, out[images], own, out[images])
+            adds = True
+        if not adds:
             tape.clear(out)
-        for images, _, x in pieces:
-            own = shaped(scratch, *x.shape[:-1])
-            tape(_energies, x, x, own)
-            tape(np.add, out[images], own, out[images])
         return out
 
-    def mend(self, energy: Array, weights: Array, bias: Array, *inputs: Array, out: Array) -> None:
-        """Correct `out`, the block's result. `weights` are the transformed ones."""
-        least, top = float(energy.min()), float(energy.max())
+    def correct(
+        self, energy: Array, weights: Array, bias: Array, *inputs: Array, out: Array
+    ) -> None:
+        """`out` is the block's result, and `weights` are the transformed ones."""
+        # These take a third of the time of `min` and `max` to start, and also find a NaN.
+        least, top = energy.item(energy.argmin()), energy.item(energy.argmax())
         if least > _FAINT and top / _WIDEST_RATIO < least:
             return
         with np.errstate(all="ignore"):
-            self._mend(energy, weights, bias, inputs, out)
+            self._correct(energy, weights, bias, inputs, out)
 
-    def _mend(
+    def _correct(
         self, energy: Array, weights: Array, bias: Array, inputs: Sequence[Array], out: Array
     ) -> None:
         sizes = np.zeros(self.padded, np.float32)
@@ -111,6 +115,15 @@ class Reach:
             results = np.empty((length(part), len(bias)), np.float32)
             product.multiply(Tape(), patches, taps, results, None, slice(0, len(bias)))
             out[tuple(indices[part] for indices in at)] = results + bias
+
+
+def _energies(tape: Tape, x: Array, scratch: Array, out: Array) -> None:
+    channels = x.shape[-1]
+    if channels > _FEW_CHANNELS or x.size > len(scratch):
+        tape(sums_of_products, x, x, out)
+        return
+    tape(np.square, x, squares := shaped(scratch, *x.shape))
+    tape(np.matmul, squares.reshape(-1, channels), _ONES[:channels], out.reshape(-1))
 
 
 def _judged(sizes: Array, m: int) -> tuple[Array, Array]:

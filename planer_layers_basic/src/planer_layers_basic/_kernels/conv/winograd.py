@@ -16,7 +16,7 @@ import numpy as np
 from planer_core import Array
 from planer_layers_basic._kernels.conv.base import ConvKernel
 from planer_layers_basic._kernels.conv.geometry import DenseBlock, Geometry
-from planer_layers_basic._kernels.conv.uneven_tiles import Reach
+from planer_layers_basic._kernels.conv.uneven_tiles import BlockInput
 from planer_layers_basic._kernels.conv.winograd_matrices import TAPS, transforms
 from planer_layers_basic._kernels.conv.winograd_tiles import Block, Pair, Tiles
 from planer_layers_basic._kernels.ops.product import Product
@@ -67,8 +67,8 @@ class _Winograd(ConvKernel):
         inputs, others = (list(map(self.tiles.view, xs)) for xs in (io.inputs, io.step_inputs))
         return io._replace(inputs=inputs, step_inputs=others, out=self.tiles.view(io.out))
 
-    def _reach(self, block: Block) -> Reach:
-        return Reach(self.tiles, block, self.product)
+    def _input_of(self, block: Block) -> BlockInput:
+        return BlockInput(self.tiles, block, self.product)
 
     def _multiply(self, tape: Tape, a: Array, weights: Array, out: Array, sums: Array) -> None:
         self.product.multiply(tape, a, weights, out, sums, slice(0, self.geometry.filters))
@@ -78,7 +78,7 @@ class _Winograd(ConvKernel):
     ) -> None:
         band = self.tiles.band(block)
         self.tiles.transform_back(tape, results, io.bias, block, io.out[band], scratch)
-        tape(self._reach(block).mend, energy, io.weight, io.bias, *io.inputs, io.out[band])
+        tape(self._input_of(block).correct, energy, io.weight, io.bias, *io.inputs, io.out[band])
         self.finish(tape, io, io.out[band], band, None)
 
 
@@ -136,17 +136,21 @@ class Light(_Winograd):
         size = tiles.size(block.tiles * max(self.depth - known, filters))
         pixels = tiles.size(block.tiles)
         first, second, sums, kept = tape.scratch(size, size, self.product.scratch_for(size), pixels)
-        home, width = first, self.depth
+        transformed, width, scratch = first, self.depth, Pair(first, second)
         if dense:
-            kept, home, width = io.carryover[start:], io.carryover[start + pixels :], dense.total
-        inputs = tiles.by_position(home, block.tiles, width)[..., : self.depth]
+            kept, transformed, width = (
+                io.carryover[start:],
+                io.carryover[start + pixels :],
+                dense.total,
+            )
+        inputs = tiles.by_position(transformed, block.tiles, width)[..., : self.depth]
         results = tiles.by_position(second, block.tiles, filters)
         parts = zip(io.inputs, self.geometry.channel_ranges(), strict=True)
         new = [part for part, channels in parts if channels.start >= known]
-        energy = self._reach(block).measure(tape, new, kept, second, adds=self.continues)
-        tiles.transform(tape, new, block, inputs[..., known:], Pair(first, second))
+        energy = self._input_of(block).measure(tape, new, kept, scratch, adds=self.continues)
+        tiles.transform(tape, new, block, inputs[..., known:], scratch)
         self._multiply(tape, inputs, io.weight, results, sums)
-        self._back(tape, io, block, results, Pair(first, second), energy)
+        self._back(tape, io, block, results, scratch, energy)
 
 
 class Heavy(_Winograd):
@@ -186,9 +190,9 @@ class Heavy(_Winograd):
 
         def back(block: Block, start: int, tape: Tape) -> None:
             size, own = tiles.size(block.tiles * filters), results[:, start : start + block.tiles]
-            first, second, kept = tape.scratch(size, size, tiles.size(block.tiles))
-            energy = self._reach(block).measure(tape, io.inputs, kept, first, adds=False)
-            self._back(tape, io, block, own, Pair(first, second), energy)
+            *pair, kept = tape.scratch(size, size, tiles.size(block.tiles))
+            energy = self._input_of(block).measure(tape, io.inputs, kept, Pair(*pair), adds=False)
+            self._back(tape, io, block, own, Pair(*pair), energy)
 
         places = list(zip(blocks, starts, strict=True))
         at_once = _TASK // (count * self.depth * filters)

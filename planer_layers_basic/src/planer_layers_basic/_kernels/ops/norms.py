@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -12,10 +11,9 @@ from planer_layers_basic._kernels.ops.steps import Step, by_channel, ready
 from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands, Packed
-from planer_layers_basic._kernels.runtime.tape import Tape
+from planer_layers_basic._kernels.runtime.tape import Tape, sums_of_products
 
 _BAND = 2 * memory.CACHED
-_sums_of_products = getattr(np, "vecdot", functools.partial(np.einsum, "ij,ij->i"))  # NumPy 1
 
 
 class RowNorm(Banded):
@@ -51,7 +49,7 @@ class RowNorm(Banded):
             tape(np.matmul, y, self._ones, by_row)
             tape(np.divide, by_row, float(self.shape[-1]), by_row)
             tape(np.subtract, y, column, y)
-        tape(_sums_of_products, x, x, by_row)
+        tape(sums_of_products, x, x, by_row)
         tape(np.add, by_row, self._eps, by_row)
         tape(np.power, by_row, -0.5, by_row)
         tape(np.multiply, x, column, y)

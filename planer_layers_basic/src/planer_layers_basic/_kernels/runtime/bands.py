@@ -50,12 +50,8 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
             each = -(-size // count) * inner + overhead
             options.append((-(-outer * count // threads) * each, cut, count))
     _, cut, count = min(options)
-    whole = [slice(0, size) for size in shape[cut + 1 :]]
-    return [
-        (*(slice(n, n + 1) for n in index), piece, *whole)
-        for index in itertools.product(*map(range, shape[:cut]))
-        for piece in split(shape[cut], shape[cut], count)
-    ]
+    pieces = [split(size, 1) for size in shape[:cut]] + [split(shape[cut], shape[cut], count)]
+    return list(itertools.product(*pieces, *[[slice(0, size)] for size in shape[cut + 1 :]]))
 
 
 class Shares(NamedTuple):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,6 +127,16 @@ class Launcher:
         carryover = rest[-3] if self.kernel.carryover_size else None
         io = Operands(reads[:cut], reads[cut:], out, rest[-2], rest[-1], workspace, carryover)
         return self.kernel.stages(io)
+
+
+class Launchers(dict[int, Launcher]):
+    """Of the kernel `make(*arguments, threads)`, by the number of threads, made when asked for."""
+
+    def __init__(self, make: Callable[..., Kernel], arguments: Any, layouts: Any) -> None:
+        self._make, self._layouts = partial(make, *arguments), layouts
+
+    def __missing__(self, threads: int) -> Launcher:
+        return self.setdefault(threads, Launcher(self._make(threads), self._layouts))
 
 
 def _direct(stages: list[list[Task]]) -> Stages:

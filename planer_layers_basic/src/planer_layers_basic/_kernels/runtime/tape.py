@@ -89,6 +89,9 @@ def einsum(subscripts: str, first: Array, second: Array, out: Array) -> None:
     np.einsum(subscripts, first, second, out=out)
 
 
+sums_of_products = getattr(np, "vecdot", partial(einsum, "...c,...c->..."))  # NumPy 1 lacks it
+
+
 def assign(source: Any, out: Array) -> None:
     out[...] = source
 

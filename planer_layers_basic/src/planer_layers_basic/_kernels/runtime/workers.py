@@ -37,7 +37,7 @@ def _wait(unfinished: list[int], ended: SimpleQueue[None]) -> None:
 
 
 class _Job:
-    """Stages whose tasks any thread may take. A worker that comes late delays nobody."""
+    """Stages whose tasks any thread may take. Nobody waits for a worker to wake."""
 
     def __init__(self, stages: Stages) -> None:
         # For each stage: the tasks not yet taken, a countdown, and a queue that signals its end.
