@@ -11,7 +11,7 @@ import planer
 from planer_layers_basic.engines import Blocks
 from planer_layers_basic.graphs import with_blocks_kept
 from support.accuracy import assert_matches
-from support.engines import on_each_engine
+from support.engines import in_c, on_each_engine
 from support.models.onnx_models import attributes, make_model, needs_recent_runtime, noise, runtime
 
 MS, ROWS = "com.microsoft", 450
@@ -91,11 +91,12 @@ def test_four_bit_weights_stay_small_in_memory():
     body = f"y = {MS}.MatMulNBits<K = 1024, N = 1024, block_size = 32, accuracy_level = 4>(x, w, s)"
     content = make_model(body, {"x": (x := noise(1, 1024))}, constants, domains=[MS])
     content = content.SerializeToString()
-    planer.read_net(content)(x)  # so that imports are not counted
-    tracemalloc.start()
-    (net := planer.read_net(content))(x)
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    with in_c():
+        planer.read_net(content)(x)  # so that imports are not counted
+        tracemalloc.start()
+        (net := planer.read_net(content))(x)
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
     assert net and held < 2.5 * len(content)
 
 
