@@ -49,7 +49,14 @@ bench: $(READY)
 	$(if $(findstring ncnn,$(BENCH)),$(INSTALL) .venv ncnn pnnx)
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 	$(BIN)/python benchmarks/limits/many_sizes.py
+	$(if $(BENCH),,$(MAKE) bench-tokens)
 	$(if $(BENCH),,$(MAKE) bench-quantize)
+
+.PHONY: bench-tokens
+# SmolLM2 in float32, int8 and 4 bits through a session, beside ONNX Runtime. It downloads the model.
+bench-tokens: $(READY)
+	$(INSTALL) .venv huggingface_hub safetensors
+	$(BIN)/python benchmarks/tokens/tokens.py $(TOKENS)
 
 .PHONY: bench-quantize check-quantize
 # Nets from planer.quantize beside ONNX Runtime and OpenVINO. MODELS takes names and options.
