@@ -12,7 +12,7 @@ from planer_core._contract.layer import Layer
 from planer_core._contract.pattern import Op, pattern_ops
 
 # A bare word is for importers whose ops have no namespace. ONNX's domains have dots.
-_OP_NAME = re.compile(r"module::\S+|[^:\s]+::[^.:\s]+|[^.:\s]+")
+_OP_NAME = r"module::\S+|[^:\s]+::[^.:\s]+|[^.:\s]+"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def _check_targets(targets: Any) -> None:
     ):
         raise InputError("@converter(...) takes op names, Op patterns or module classes")
     for op in *targets, *pattern_ops(targets):
-        if isinstance(op, str) and not _OP_NAME.fullmatch(op):
+        if isinstance(op, str) and not re.fullmatch(_OP_NAME, op):
             raise InputError(
                 f"no op can be named {op!r}: write namespace::name without an overload, "
                 "as in 'aten::add'"

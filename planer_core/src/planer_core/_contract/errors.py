@@ -10,12 +10,12 @@ _ESCAPES = {
     for code in range(first, last + 1)
 }
 # Control codes, line breaks, changes of direction, and what XML cannot hold.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
 def printable(text: str) -> str:
     """The text with control characters escaped, so that it stays on its line."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 class PlanerError(Exception):

@@ -2,8 +2,9 @@
 
 import io
 import os
+import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from planer_core._contract.errors import InputError, ModelError
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
-_CHUNK = 1 << 18
+_CHUNK, _PART = 1 << 18, 1 << 20  # bytes of a stream, and values of a vector
 
 
 def checksum(vector: Array) -> str:
@@ -34,11 +35,13 @@ def read_up_to(file: IO[Any], limit: int) -> bytearray:
     return data
 
 
-def read_vector(file: IO[bytes], count: int, *dtypes: str) -> Array:
+def read_vector(
+    file: IO[bytes], count: int, *dtypes: str, each_part: Callable[[Array], object] = len
+) -> Array:
     """The read-only array in a `.npy` file that must hold `count` values of one of these types.
 
     The header and the file's length are checked before anything is allocated. A wrong one is a
-    ModelError.
+    ModelError. `each_part` gets the values as they arrive.
     """
     if isinstance(file, io.TextIOBase):
         raise InputError("open the weights in binary mode")
@@ -50,15 +53,30 @@ def read_vector(file: IO[bytes], count: int, *dtypes: str) -> Array:
             f"it has shape {shape}, and the graph needs {count} values: "
             "these weights are from another model"
         )
-    vector = _read_values(file, shape[0], dtype).astype(dtype.newbyteorder("<"), copy=False)
+    vector = _read_values(file, shape[0], dtype, each_part)
     vector.flags.writeable = False
     return vector
 
 
 def read_weights(file: IO[bytes], declared: Mapping[str, Any]) -> Array:
     """The weights that a document declares, as a read-only vector."""
-    vector = read_vector(file, declared["count"], declared["dtype"])
-    if checksum(vector) != declared["checksum"]:
+    sums, threads = [0], list[threading.Thread]()
+
+    def add(part: Array) -> None:
+        """On another thread, while the next part is read."""
+        if threads:
+            threads.pop().join()
+        thread = threading.Thread(target=lambda: sums.append(zlib.crc32(part, sums.pop())))
+        try:
+            thread.start()
+            threads.append(thread)
+        except RuntimeError:  # there are no threads here
+            thread.run()
+
+    vector = read_vector(file, declared["count"], declared["dtype"], each_part=add)
+    if threads:
+        threads.pop().join()
+    if f"crc32:{sums[0]:08x}" != declared["checksum"]:
         raise ModelError("its checksum is wrong: it was altered, or is from another model")
     return vector
 
@@ -82,7 +100,7 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     return shape, dtype
 
 
-def _read_values(file: Any, count: int, dtype: np.dtype[Any]) -> Array:
+def _read_values(file: Any, count: int, dtype: np.dtype[Any], each_part: Any) -> Array:
     needed = count * dtype.itemsize
     if not (hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable()):
         file = io.BytesIO(read_up_to(file, needed + 1))
@@ -94,10 +112,12 @@ def _read_values(file: Any, count: int, dtype: np.dtype[Any]) -> Array:
     if present < needed:
         raise ModelError(f"it is truncated: it has {present} of its {needed} bytes of weights")
     file.seek(start)
-    vector = np.empty(count, dtype)
-    remaining = vector.view(np.uint8).data
-    while len(remaining):
-        if not (taken := file.readinto(remaining[: 64 * _CHUNK])):  # a zip member is copied
-            raise ModelError("it was truncated while it was being read")
-        remaining = remaining[taken:]
+    vector = np.empty(count, dtype.newbyteorder("<"))
+    for first in range(0, count, _PART):
+        remaining = (part := vector[first : first + _PART]).view(np.uint8).data
+        while len(remaining):
+            if not (taken := file.readinto(remaining)):
+                raise ModelError("it was truncated while it was being read")
+            remaining = remaining[taken:]
+        each_part(part if dtype == part.dtype else part.byteswap(inplace=True))
     return vector
