@@ -176,10 +176,11 @@ def winograd_forms(c):
     stride = (*stride[:outer], *[1] * form.rank)
     make = CONVOLUTIONS[rank - 1]
     c.add_conv(make(x.shape[1], c.pick(*CHANNELS), kernel, stride, bias=False, **options), x)
+    fitting = winograd._forms  # a lone window may lose the taps that the form needs
     return mock.patch.multiple(
         winograd,
         choose=winograd.choose.__wrapped__,
-        _forms=lambda windows: [index],
+        _forms=lambda windows: [index] * (index in fitting(windows)),
         _LEAST_GAIN=0,
         _MOST_SHARED_WEIGHTS=c.pick(0, 1 << 30),
         _MOST_SHARED_INPUTS=c.pick(0, 1 << 30),

@@ -12,12 +12,13 @@ from planer_core import Array, Node, Shape
 from planer_core.sizes import derived, is_symbolic
 from planer_layers_basic import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from planer_layers_basic.engines import View
-from planer_layers_basic.fused import FusedConv
+from planer_layers_basic.fused import FusedConv, FusedDense
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering import winograd
 from planer_native._lowering.axes import image_axes
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
+from planer_native._lowering.projections import is_matrix, project
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
 from planer_native._runtime import records
@@ -50,24 +51,54 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     layer: Any = fused.layer
     x = joined(builder, node.inputs[: fused.parts])
     actions = actions_of(builder, fused.steps, node)
+    if builder.is_heavy and is_matrix(fused) and node.outputs[0] not in builder.homes:
+        _lower_unpacked(builder, node, fused, builder.dense_along(x, 1), actions)
+        return
     y = builder.image_for(node.outputs[0])
     actions = fitted(builder, actions, y, image_axes(len(y.shape)))
     if type(layer) in _TRANSPOSED:
         _lower_transposed(builder, fused, builder.dense_along(x, 1), y, actions)
         return
-    windows = _windows(layer, x.shape, y.shape)
+    windows, taps = zip(*map(_trimmed, _windows(layer, x.shape, y.shape)), strict=True)
     wide = windows[2]
     is_narrow = x.shape[1] < _FEW_CHANNELS and layer.groups == 1
     if is_narrow and wide.dilation == 1 and wide.kernel >= max(wide.stride, 2):
         x, windows = _in_whole_lines(builder, x, windows)
     elif fused.parts == 1:
         x = builder.read_dense(node.inputs[0], 1)
-    weights = cache.get(fused.arrays, lambda: _packed(fused, layer.weight), layer.groups)
+    weight = layer.weight[(..., *[slice(*ends) for ends in taps[-len(layer.kernel) :]])]
+    weights = cache.get(fused.arrays, lambda: _packed(fused, weight), (layer.groups, taps))
     if _is_better_turned(builder, fused, windows):
         turn = (*range(len(x.shape) - 2), -1, -2)
         x, y, windows = x.permuted(turn), y.permuted(turn), (windows[0], windows[2], windows[1])
         actions = [(code, operand and operand.permuted(turn)) for code, operand in actions]
     _convolve(builder, fused, weights, x, windows, y, actions)
+
+
+def _lower_unpacked(
+    builder: Builder, node: Node, fused: FusedConv, x: View, actions: list[Action]
+) -> None:
+    """As a dense layer, whose weights C reads in place."""
+    shape, weight = shape_of(node.outputs[0]), fused.layer.weight
+    order = image_axes(len(shape)).order
+    dense = FusedDense((weight.reshape(weight.shape[:2]),), scale=fused.scale, bias=fused.bias)
+    actions = [(code, b and b.broadcast(shape).permuted(order)) for code, b in actions]
+    y = project(builder, x.permuted(order), dense, actions, is_rounded=False)
+    builder.tensors[node.outputs[0]] = y.permuted([order.index(n) for n in range(len(shape))])
+
+
+def _trimmed(axis: Axis) -> tuple[Axis, tuple[int, int]]:
+    """A lone window without the taps that lie in the padding, and the range of those it keeps.
+
+    On a map of one pixel, reading the weights is all the work, and most of them are never used.
+    """
+    first, end = 0, axis.kernel
+    if not is_symbolic(axis.out, axis.before) and axis.out == 1:
+        first = min(max(axis.before, 0) // axis.dilation, end - 1)
+        if not is_symbolic(axis.size):
+            end = max(min(-(-(axis.size + axis.before) // axis.dilation), end), first + 1)
+    before = axis.before - first * axis.dilation
+    return axis._replace(kernel=end - first, before=before), (first, end)
 
 
 def _is_better_turned(builder: Builder, fused: FusedConv, windows: tuple[Axis, ...]) -> bool:

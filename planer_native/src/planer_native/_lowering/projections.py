@@ -8,9 +8,9 @@ import numpy as np
 
 from planer_core import Graph, Node
 from planer_core.tools import LARGE, as_halves
-from planer_layers_basic import RoundBlocks
+from planer_layers_basic import Conv1d, Conv2d, Conv3d, RoundBlocks
 from planer_layers_basic.engines import Blocks, View, is_narrow, with_innermost
-from planer_layers_basic.fused import FusedDense
+from planer_layers_basic.fused import FusedConv, FusedDense
 from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NOWHERE, Builder
 from planer_native._lowering.steps import Action, fitted, result, with_operand
@@ -25,9 +25,19 @@ _NIBBLE_SPAN = 32
 
 
 def is_heavy(graph: Graph) -> bool:
-    """Whether packed copies of its dense weights would cost more than the 5% that they gain."""
-    dense = [node.layer for node in graph.nodes if type(node.layer) is FusedDense]
-    return sum(layer.in_features * layer.out_features for layer in dense) > _MOST_PACKED
+    """Whether packed copies of its matrices would cost more than the 5% that they gain."""
+    layers: list[Any] = [node.layer for node in graph.nodes]
+    dense = sum(x.in_features * x.out_features for x in layers if type(x) is FusedDense)
+    return bool(dense + sum(x.layer.weight.size for x in layers if is_matrix(x)) > _MOST_PACKED)
+
+
+def is_matrix(fused: Any) -> bool:
+    """Whether this is a convolution that multiplies each pixel by one large matrix."""
+    if type(fused) is not FusedConv or type(conv := fused.layer) not in (Conv1d, Conv2d, Conv3d):
+        return False
+    is_padded = not isinstance(conv.padding, str) and any(map(any, conv.padding))
+    is_plain = {*conv.kernel, *conv.stride, conv.groups} == {1} and not is_padded
+    return is_plain and conv.weight.size >= LARGE
 
 
 def reads_in_place(builder: Builder, layer: FusedDense) -> bool:
