@@ -277,7 +277,22 @@ INLINE void pack_panel(float *panel, const stored *w, int form, i64 first, i64 c
     for (i64 c = 0; c < width; c += LANES) {
         stored_row row[LANES];
         for (int i = 0; i < LANES; i++) row[i] = row_of(w, form, first + least(c + i, columns - 1));
-        for (i64 k = start; k < end; k += LANES) {
+        i64 k = start;
+        /* Pairs of bfloat16 change places as one, which halves the shuffles. */
+        for (; form == BFLOAT16 && k + 2 * LANES <= end; k += 2 * LANES) {
+            vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                if (k % 32 == 0) prefetch((uintptr_t)row[i].values + LANES * w->row_bytes + 2 * k);
+                square[i] = (vec)load_bits(row[i].values + 2 * k);
+            }
+            transpose_square(square);
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                float *to = panel + (k - start + 2 * i) * width + c;
+                store_bits(to, (bits)square[i] << 16);
+                store_bits(to + width, (bits)square[i] & 0xffff0000u);
+            }
+        }
+        for (; k < end; k += LANES) {
             vec square[LANES], edge[LANES];
             const uint64_t byte = (uint64_t)k * bits_of(form) / 8;
             if (byte % 64 == 0) {
