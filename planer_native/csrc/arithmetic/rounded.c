@@ -1,6 +1,5 @@
 #include "arithmetic/rounded.h"
 
-#include "arithmetic/functions.h"
 #include "arithmetic/shuffles.h"
 
 INLINE vec values_at(const float *x, i64 k, i64 depth) {
@@ -19,26 +18,29 @@ INLINE float scale_of(const float *x, i64 start, i64 end) {
 
 void round_row(float *y, const float *x, i64 depth, i64 block) {
     const i64 plane = plane_length(depth);
-    float scale = 0;
+    float *planes = planes_of(y, depth), scale = 0;
+    /* In two passes, so that the processor need not wait for each scale. */
     for (i64 k = 0, next = 0; k < 8 * plane; k += GROUP) {
         if (k >= depth) scale = 0;
         else if (k == next) scale = scale_of(x, k, least(next += block, depth));
-        float *planes = planes_of(y, depth) + k / 8;
-        vec sum = splat(0);
+        *(quad *)(planes + SCALES * plane + k / 8) = scale - (quad){0};
+    }
+    for (i64 k = 0; k < 8 * plane; k += GROUP, planes += GROUP_WORDS) {
+        const vec own = splat(planes[SCALES * plane]);
+        vec sum = splat(0), pair[2];
         UNROLLED for (int i = 0; i < GROUP; i += 2 * LANES) {
-            vec pair[2];
             UNROLLED for (int n = 0; n < 2; n++) {
                 const i64 at = k + i + n * LANES;
-                pair[n] = scale > 0 ? nearest_whole(values_at(x, at, depth) / scale) : splat(0);
-                store(y + at, pair[n] * scale);
-                sum += pair[n];
+                /* The lowest byte of this sum is the rounded number. */
+                pair[n] = choose(own > 0, values_at(x, at, depth) / own, splat(0)) + 0x1.8p23f;
+                const vec whole = pair[n] - 0x1.8p23f;
+                store(y + at, whole * own);
+                sum += whole;
             }
-            store_bytes((uint8_t *)(planes + EVEN * plane) + i / 2,
-                        (bits) __builtin_convertvector(evens(pair[0], pair[1]), mask), LANES);
-            store_bytes((uint8_t *)(planes + ODD * plane) + i / 2,
-                        (bits) __builtin_convertvector(odds(pair[0], pair[1]), mask), LANES);
+            uint8_t *bytes = (uint8_t *)planes + i / 2;
+            store_bytes(bytes + 4 * EVEN * plane, (bits)evens(pair[0], pair[1]), LANES);
+            store_bytes(bytes + 4 * ODD * plane, (bits)odds(pair[0], pair[1]), LANES);
         }
-        *(quad *)(planes + SCALES * plane) = scale - (quad){0};
         *(quad *)(planes + SHARES * plane) = sum_of_lanes(sum) / GROUP_WORDS - (quad){0};
     }
 }

@@ -104,7 +104,7 @@ INLINE void dot_tile(const stored *w, int form, i64 first, i64 columns, const fl
     i64 k = 0;
     UNROLLED for (int c = 0; c < W_ROWS; c++) row[c] = row_of(w, form, first + least(c, columns - 1));
     /* The processor cannot foresee several short rows, so those after them are fetched in order. */
-    uintptr_t upcoming = (uintptr_t)w->values + (first + W_ROWS) * w->row_bytes + AHEAD;
+    uintptr_t upcoming = (uintptr_t)row[0].values + most(W_ROWS * w->row_bytes, AHEAD);
     for (; k + span <= w->depth; k += span, upcoming += step) {
         UNROLLED for (int i = 0; i < step; i += 64) prefetch(upcoming + i);
         UNROLLED for (int c = 0; c < W_ROWS; c++) {
@@ -214,7 +214,7 @@ INLINE quad dot_words(const stored *w, int form, bool is_rounded, bool has_zeros
     const uint8_t *values = row.values;
     const i64 plane = plane_length(w->depth);
     const vec shared_zero = splat(*w->zeros);
-    uintptr_t upcoming = (uintptr_t)values + W_ROWS * w->row_bytes + AHEAD;
+    uintptr_t upcoming = (uintptr_t)values + most(W_ROWS * w->row_bytes, AHEAD);
     vec totals[W_ROWS] = {0};
     ROLLED for (i64 k = 0; k < w->depth; k += LANES * levels) {
         UNROLLED for (int i = 0; i < W_ROWS * LANES * 4; i += 64) prefetch(upcoming + i);

@@ -17,6 +17,7 @@ from planer_native._runtime.table import Table
 Operations = list[list[Any]]
 """Made by `records`. A field that is an array stands for its address."""
 Writer = Callable[..., Operations]
+_LONG_TABLE = 1 << 17  # bytes
 
 
 class Rewrite(NamedTuple):
@@ -65,6 +66,8 @@ class SymbolicTable:
         offsets = np.array(starts, np.int64)[self._slots]
         table = Table(fields, offsets, starts[-1], self._external, kept)
         table.nbytes += held
+        if table.nbytes > _LONG_TABLE and not self._rewrites:
+            table.nbytes *= 16  # so that few are kept: new pages cost more than filling one in
         return table
 
     def _rewritten(self, fields: Any, binding: Binding, kept: list[object]) -> tuple[Any, int]:
