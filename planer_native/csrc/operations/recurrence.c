@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     i64 times, samples, units, gates, directions;
     i64 first_backward; /* the directions from this one on go back in time */
+    i64 is_quantized;   /* whether the outputs are rounded to bytes before they are fed back */
     activation activations[3];
     place weights, bias; /* a group for each (direction, gate) */
     sequence drives, y;
@@ -35,7 +36,7 @@ static partition split(const void *record, i64 threads) {
     i64 cycles = vectors * (r->samples + 3) * (r->units + 32) / 2;
     i64 tasks = least(task_count(cycles, threads), most(threads, task_count(cycles, 1)));
     i64 column_parts = least(divide_up(r->units, PANEL), divide_up(tasks, blocks));
-    i64 scratch = r->gates * least(r->samples, BLOCK_SAMPLES) * r->units;
+    i64 scratch = (r->gates + r->is_quantized) * least(r->samples, BLOCK_SAMPLES) * r->units;
     return (partition){blocks, column_parts, cycles, scratch, r->times - 1};
 }
 
@@ -79,6 +80,26 @@ static void finish_lstm(const state *s, const activation *activations) {
     combine(s, ADD, s->cell, keep, write);
     activate(s, &activations[2], fresh, s->cell);
     combine(s, MULTIPLY, s->y, fresh, show);
+}
+
+/* y is x, rounded to the 256 levels that fit 0 and `whole`, which has x among its `count` rows. */
+static void round_to_bytes(matrix y, matrix x, i64 rows, i64 columns, matrix whole, i64 count) {
+    vec lows = {0}, highs = {0}, zeros = {0}; /* which stay so unless a value is not finite */
+    for (i64 row = 0; row < count; row++) {
+        for (i64 c = 0; c < columns; c += LANES) {
+            vec value = load_some(whole.values + row * whole.row_stride + c, columns - c);
+            lows = at_most(lows, value), highs = at_least(highs, value), zeros += value * 0;
+        }
+    }
+    float low = -largest_lane(-lows), high = largest_lane(highs);
+    float scale = (high == low ? 1 : (high - low) / 255) + sum_of_lanes(zeros);
+    float zero = clamp(splat(-low / scale), 0, 255)[0];
+    const matrix divisor = {&scale, 0, 0}, level = {&zero, 0, 1};
+    apply_function(ROUND, 0, 0, level, level, level, 1, 1);
+    apply_function(DIVIDE, 0, 0, y, x, divisor, rows, columns);
+    apply_function(ROUND, 0, 0, y, y, y, rows, columns);
+    apply_function(CLIP, -zero, 255 - zero, y, y, y, rows, columns);
+    apply_function(MULTIPLY, 0, 0, y, y, divisor, rows, columns);
 }
 
 /* Odd rounds go backwards through the weights, and so begin with those that are in the cache. */
@@ -127,6 +148,13 @@ static void run(const void *record, const task *t) {
         s.drives[g] = part_of(t, &r->drives, time, samples.first,
                               (direction * r->gates + g) * r->units + units.first);
     }
+    if (r->is_quantized) {
+        matrix own = s.previous, rounded = {t->scratch + r->gates * s.rows * r->units, r->units, 1};
+        own.values -= units.first;
+        matrix all = {own.values - samples.first * own.row_stride, own.row_stride, 1};
+        round_to_bytes(rounded, own, s.rows, r->units, all, r->samples);
+        s.previous = (matrix){rounded.values + units.first, r->units, 1};
+    }
     feed_back(r, t, &s, direction, units);
     if (r->gates == LSTM_GATES) finish_lstm(&s, r->activations);
     else if (r->gates == GRU_GATES) finish_gru(&s, r->activations);
@@ -134,3 +162,21 @@ static void run(const void *record, const task *t) {
 }
 
 const operation recurrence_operation = {split, run};
+
+/* Rounds a quantised layer's input in the same way, in place. */
+typedef struct {
+    place values;
+    i64 count;
+} sequence_rounding;
+
+static partition one_task(const void *record, i64 threads) {
+    return split_evenly(1, 1, ((const sequence_rounding *)record)->count, threads);
+}
+
+static void round_sequence(const void *record, const task *t) {
+    const sequence_rounding *r = record;
+    const matrix all = {address(t, r->values), 0, 1};
+    round_to_bytes(all, all, 1, r->count, all, 1);
+}
+
+const operation sequence_rounding_operation = {one_task, round_sequence};

@@ -23,7 +23,7 @@ _ACTIVATIONS = {
     "hardsigmoid": Step("hard_sigmoid"),
 }
 _USUAL = {
-    **dict.fromkeys(["lengths", "peepholes", "coupled", "quantized", "projection"], False),
+    **dict.fromkeys(["lengths", "peepholes", "coupled", "projection"], False),
     "clip": None,
     "linear_before_reset": True,
 }
@@ -63,6 +63,9 @@ def _weights(layer: Any) -> tuple[Weights, Weights]:
 def lower(builder: Builder, node: Node, layer: Any) -> None:
     x, (for_input, for_state) = builder.read_dense(node.inputs[0], -1), _weights(layer)
     (directions, rows), units = layer.bias_hh.shape, layer.hidden_size
+    if is_quantized := getattr(layer, "quantized", False):
+        x = builder.copied(x)
+        builder.emit(records.sequence_rounding(values=builder.place(x), count=math.prod(x.shape)))
     drives = multiply(builder, x, for_input, directions * rows, [])
     y = builder.tensors[node.outputs[0]] = builder.new(shape_of(node.outputs[0]))
     if layer.batch_first:
@@ -88,6 +91,7 @@ def lower(builder: Builder, node: Node, layer: Any) -> None:
             gates=rows // units,
             directions=directions,
             first_backward=first_backward,
+            is_quantized=is_quantized,
             activations=activations,
             weights=builder.fixed(for_state.packed),
             bias=builder.fixed(for_state.bias),
