@@ -57,7 +57,7 @@ def skip_if_missing(report, error, node):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    failure = report.call.excinfo
+    failure = report.call.excinfo if report.failed else None
     return skip_if_missing(report, failure and failure.value, collector)
 
 
