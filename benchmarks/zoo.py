@@ -1,10 +1,15 @@
 """Converts torchvision and timm models, and checks each saved file against PyTorch.
 
-    python benchmarks/zoo.py                  # every model; then rewrites the table in docs/zoo.md
+    python benchmarks/zoo.py                  # every model
     python benchmarks/zoo.py resnet swin      # the models whose names contain one of these words
     python benchmarks/zoo.py --resume         # the models that have no matching result yet
 
-Results are kept in build/zoo, one file for each model and front end.
+Results are kept in build/zoo, one file for each model and front end, and as tables in results.md.
+
+The weights are seeded, and one calibration pass sets each norm's statistics and each layer's
+scale. A model is converted at batch 1 with `verify=False`, so that the converter's own check cannot
+hide a mistake. The saved file then runs on new inputs, at batch 2 and at a second size. The command
+fails if any result is wrong, or if a torchvision model or over a tenth of timm's do not match.
 """
 
 from __future__ import annotations
@@ -29,8 +34,7 @@ import planer
 from zoo_models import MODELS, Entry, build, images
 
 ROOT = Path(__file__).resolve().parents[1]
-RESULTS, PAGE = ROOT / "build" / "zoo", ROOT / "docs" / "zoo.md"
-MARKER = "<!-- benchmarks/zoo.py writes the rest of this page -->"
+RESULTS = ROOT / "build" / "zoo"
 LIMIT = 3e-4
 # Two inputs must move the output by far more than the limit, or a match would prove little.
 LEAST_DEPENDENCE = 30 * LIMIT
@@ -237,9 +241,7 @@ def main() -> int:
             line = f"{entry.key:44} {result.verdict:12} {result.error:.0e} {result.seconds:5} s"
             print(line, "one size" if result.held else "", result.detail, flush=True)
         results[entry.key] = result
-    # A partial run on a fresh checkout must not replace the published table with gaps.
-    if all(result_file(entry, FRONTENDS[0]).exists() for entry in MODELS):
-        PAGE.write_text(f"{PAGE.read_text().partition(MARKER)[0]}{MARKER}\n\n{tables()}")
+    (RESULTS / "results.md").write_text(tables())
     return 0 if meets_targets(results) else 1
 
 

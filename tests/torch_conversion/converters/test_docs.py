@@ -1,20 +1,17 @@
 import subprocess
 import sys
 
-import zoo_ops
 from planer_core import find_converters
-
-
-def test_list_of_ops_is_current():
-    assert zoo_ops.PAGE.read_text() == zoo_ops.page(), "run python benchmarks/zoo_ops.py"
+from support.environments import ROOT
 
 
 def test_each_pattern_is_listed():
     rules = find_converters()[0]
     patterns = [name for name, rule in rules.items() if not isinstance(rule.targets[0], str)]
-    ours = [name for name in patterns if name.startswith("basic.")]
-    assert "basic.spelled_silu" in ours
-    assert [name for name in ours if f"| `{name}` |" not in zoo_ops.PAGE.read_text()] == []
+    ours = [name.removeprefix("basic.") for name in patterns if name.startswith("basic.")]
+    assert "spelled_silu" in ours
+    manual = (ROOT / "docs" / "pytorch.md").read_text("utf-8")
+    assert [name for name in ours if f"{name}`" not in manual] == []
 
 
 def test_converters_load_without_torch():

@@ -1,4 +1,4 @@
-"""Spelled-out idioms that become one layer. docs/pytorch-ops.md shows each docstring."""
+"""Spelled-out idioms that become one layer."""
 
 from __future__ import annotations
 
