@@ -84,11 +84,29 @@ def test_blocks_that_do_not_run_are_sound(page):
                 assert (ROOT / words[0]).is_file(), where
 
 
-@each_page
-def test_links_lead_to_files(page):
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
-    links = re.findall(r'(?:\]\(|src=")(?!\w+:|#)([^)#"]+)', prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def without_blocks(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", without_blocks(target), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("C*.md")], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
+    links = re.findall(r'(?:\]\(|src=")(?!\w+:)([^)"]+)', prose)
+    assert [link for link in links if not resolves(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", without_blocks(PAGES[0]), re.MULTILINE))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 @pytest.mark.parametrize(
