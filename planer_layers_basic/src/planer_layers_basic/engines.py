@@ -4,6 +4,7 @@ from planer_layers_basic._engine.programs import CompiledRun, Program
 from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
 from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
+from planer_layers_basic._kernels.runtime.memory import address_of
 from planer_layers_basic._support.stored import Blocks, is_narrow
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Program",
     "Use",
     "View",
+    "address_of",
     "assign_slots",
     "dense_strides",
     "is_narrow",

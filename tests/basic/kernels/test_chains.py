@@ -283,18 +283,18 @@ def test_margins_that_follow_from_sizes_stay_within_a_chain(value):
             assert_matches(net(x), Plan(net.graph).run([x]))
 
 
-def test_a_new_size_neither_packs_nor_records():
+def test_a_new_size_packs_nothing_and_a_recent_one_records_nothing():
     net, x = inverted_residuals(3), np.ones((1, 24, 20, 40), "float32")
     net(x)
     with (
         mock.patch.object(product.Product, "pack") as pack,
         mock.patch.object(kernel, "Replay", wraps=kernel.Replay) as record,
     ):
-        for width in range(20, 40):
-            net(x[..., :width])
-        assert not pack.called and not record.called
-        net(x[..., :width])
-        assert record.called
+        for is_new in True, False:
+            record.reset_mock()
+            for width in [*range(20, 40)] * 2:
+                net(x[..., :width])
+            assert not pack.called and record.called == is_new
 
 
 def test_threads_wait_for_each_other_only_before_a_depthwise_layer():

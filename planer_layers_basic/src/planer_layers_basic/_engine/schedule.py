@@ -23,6 +23,7 @@ from planer_layers_basic._kernels.runtime.tape import as_base
 _WORTH_A_THREAD = 300_000  # passes over one value, as when adding a number to it
 _LARGEST_KEPT = 1 << 26  # a larger arena is given back after its call
 _LARGEST_GROUP = 1_500_000  # values written; beyond this, a wait costs less than their memory
+_RECORDED_TASK = 4000  # bytes, roughly
 _arena = memory.PerThread()  # all nets share it; its views are the bound stages of each schedule
 
 
@@ -87,6 +88,8 @@ class Schedule:
             self._groups[-1].append(time)
             written.add(out)
             before = shares
+        tasks = outline.threads * len(self._launches) + sum(sizes) // memory.CACHED
+        self.nbytes = _RECORDED_TASK * tasks  # which decides how many sizes a chain keeps
         given = {*range(len(outline.inputs)), *outline.constants}
         self._made = {buffer for buffer, _ in self._results} - given
         self._size, self._parts = self._arranged(given | self._made)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 import sys
 import weakref
@@ -12,20 +11,12 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array
+from planer_layers_basic.engines import address_of as address_of
 
 ALIGNMENT = 128  # bytes
 _LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice the allocation.
 _SLAB, _POOLED = 1 << 25, range(1 << 17, 1 << 22)  # bytes. NumPy gives larger ones huge pages.
 _free_ends: list[tuple[weakref.ref[mmap.mmap], int]] = []  # of slabs, each for one thread at a time
-_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
-
-
-def address_of(array: Array) -> int:
-    """It follows the object's header in NumPy's ABI. Each call needs many, and the public ways to
-    get one take ten times as long."""
-    if type(array) is np.ndarray and sys.implementation.name == "cpython":
-        return _pointer_at(id(array) + _HEADER).value
-    return int(array.__array_interface__["data"][0])
 
 
 def _allocated(size: int) -> Array:

@@ -42,6 +42,8 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     They are cut along the axis that lets the threads finish soonest.
     """
     options, largest = [], max(largest, 1)
+    if len(shape) == 1:
+        return list(zip(split(shape[0], largest, threads)))
     overhead = min(largest, math.prod(shape)) / _OVERHEAD
     for cut, size in enumerate(shape):
         outer, inner = math.prod(shape[:cut]), math.prod(shape[cut + 1 :])

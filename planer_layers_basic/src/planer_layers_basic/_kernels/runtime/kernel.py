@@ -96,25 +96,28 @@ class Banded(Kernel):
 class Launcher:
     """A kernel whose inputs and result have these layouts. Equal layers share its recordings."""
 
-    def __init__(self, kernel: Kernel, layouts: Sequence[Layout]) -> None:
-        self.kernel, self.layouts = kernel, layouts
+    def __init__(self, kernel: Kernel, layouts: Sequence[Layout], threads: int) -> None:
+        self.kernel, self.layouts, self._threads = kernel, layouts, threads
         self._replays: dict[tuple[bool, bool], list[list[Replay]]] = {}
-        self._task_count = self._direct_runs = 0
+        self._direct_runs = 0
 
     def bind(self, buffers: list[Array], weights: Packed, again: bool) -> tuple[Stages, bool]:
         """The stages, ready to run, and whether they are recorded.
 
-        There is a buffer for each layout, and then any workspace and carryover. Unless the
-        schedule runs `again`, recording is seldom worth its time.
+        There is a buffer for each layout, and then any workspace and carryover. A recording pays
+        if the schedule runs `again`, and at once where each thread has a single task: threads that
+        start together would only queue for the GIL.
         """
         arrays = [*buffers, weights.weight, weights.bias]
-        if not (again or self._direct_runs >= _OFTEN) or self._task_count > _LONGEST_RECORDING:
-            stages = self._stages(arrays)
-            self._task_count, self._direct_runs = sum(map(len, stages)), self._direct_runs + 1
-            return _direct(stages), False
         if (key := (weights.weight is None, weights.bias is None)) not in self._replays:
             bases = [None if array is None else as_base(array) for array in arrays]
-            self._replays[key] = [[Replay(t, bases) for t in ts] for ts in self._stages(bases)]
+            stages = self._stages(bases)
+            counts = list(map(len, stages))
+            pays = again or self._direct_runs >= _OFTEN or 1 < max(counts) <= self._threads
+            if not pays or sum(counts) > _LONGEST_RECORDING:
+                self._direct_runs += 1
+                return _direct(stages), False
+            self._replays[key] = [[Replay(task, bases) for task in tasks] for tasks in stages]
         return [[BoundReplay(r, arrays) for r in stage] for stage in self._replays[key]], True
 
     def _stages(self, arrays: list[Array]) -> list[list[Task]]:
@@ -136,7 +139,7 @@ class Launchers(dict[int, Launcher]):
         self._make, self._layouts = partial(make, *arguments), layouts
 
     def __missing__(self, threads: int) -> Launcher:
-        return self.setdefault(threads, Launcher(self._make(threads), self._layouts))
+        return self.setdefault(threads, Launcher(self._make(threads), self._layouts, threads))
 
 
 def _direct(stages: list[list[Task]]) -> Stages:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -19,12 +21,21 @@ LINE = 16  # values in a cache line
 HUGE_PAGE = 1 << 19  # values in 2 MB
 CACHED = 1 << 16  # values that stay in a core's cache beside a few temporaries
 ROW = 4096  # NumPy is fast only on long inner loops, so values by channel are repeated to this
+_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """It follows the object's header in NumPy's ABI. Each call needs many, and the public ways to
+    get one take ten times as long."""
+    if type(array) is np.ndarray and sys.implementation.name == "cpython":
+        return _pointer_at(id(array) + _HEADER).value
+    return int(array.__array_interface__["data"][0])
 
 
 def empty(shape: Shape, alignment: int = LINE) -> Array:
     """An array that starts on a cache line: products of misaligned ones run at half the speed."""
     raw = np.empty(math.prod(shape) + alignment, FLOAT)
-    return np.ndarray(shape, FLOAT, raw, -raw.__array_interface__["data"][0] % (ITEM * alignment))
+    return np.ndarray(shape, FLOAT, raw, -address_of(raw) % (ITEM * alignment))
 
 
 class PerThread(threading.local):
@@ -57,16 +68,12 @@ def shaped(flat: Array, *shape: int) -> Array:
     return flat[: math.prod(shape)].reshape(shape)
 
 
-def offset_in(root: Array, view: Array) -> int:
-    return int(view.__array_interface__["data"][0] - root.__array_interface__["data"][0])
-
-
 def strided(view: Array, shape: Sequence[int], strides: Sequence[int], dtype: Any = FLOAT) -> Array:
     """Like `as_strided`, but checked against the bounds of the buffer, which stays its base."""
-    if view.flags.c_contiguous:  # much quicker than finding its address
-        return np.ndarray(tuple(shape), dtype, view, 0, tuple(strides))
+    if view.flags.c_contiguous:
+        return np.ndarray(shape, dtype, view, 0, strides)
     root = view.base if isinstance(view.base, np.ndarray) else view
-    return np.ndarray(tuple(shape), dtype, root, offset_in(root, view), tuple(strides))
+    return np.ndarray(shape, dtype, root, address_of(view) - address_of(root), strides)
 
 
 def split_axis(view: Array, axis: int, size: int, step: int | None = None) -> Array:

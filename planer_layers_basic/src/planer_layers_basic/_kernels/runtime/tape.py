@@ -7,15 +7,17 @@ sleeps for as long as a whole NumPy call lasts. Replay leaves next to no Python 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime import memory
+from planer_layers_basic._kernels.runtime.memory import address_of
 
 TEMPORARY = 1 << 16  # the size of each of the two arrays that come before a task's scratch
 _SECOND = TEMPORARY + 8 * memory.LINE  # where the second starts, so as not to alias the first
@@ -97,97 +99,94 @@ def assign(source: Any, out: Array) -> None:
 
 
 Task = Callable[[Tape], None]
-_Call = tuple[Callable[..., object], tuple[Any, ...]]
-_EXTREMES = np.maximum, np.minimum
+_View = tuple[int, int, Shape, Any, int, Shape]
+"""Its position in a table, the number of its base, and its shape, type, offset and strides."""
+_EXTREMES = np.maximum, np.minimum  # which refuse `out` by position
 
 
 class _Recording(Tape):
-    """Notes the calls, and makes none."""
+    """Notes the calls, and makes none. Their arguments are positions in one table."""
 
-    def __init__(self) -> None:
-        self.calls: list[_Call] = []
+    def __init__(self, operands: Sequence[Array]) -> None:
+        self.calls: list[tuple[Callable[..., object], bool, Callable[..., Any]]] = []
+        self.table: list[Any] = []
+        self.in_operands: list[_View] = []
+        self.in_scratch: list[_View] = []
+        self._positions: dict[int, int] = {}
+        self._bases = {
+            id(x): (self.in_operands, number, address_of(x))
+            for number, x in enumerate(operands)
+            if x is not None
+        }
 
     def _reserve(self, count: int) -> Array:
-        return as_base(_scratch.reserve(count)[:count])
+        scratch = as_base(_scratch.reserve(count)[:count])
+        self._bases[id(scratch)] = self.in_scratch, 0, address_of(scratch)
+        return scratch
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
-        if isinstance(function, np.ufunc):  # which would convert its numbers on every call
-            arguments = tuple(_as_array(n) if isinstance(n, float) else n for n in arguments)
-        self.calls.append((function, arguments))
+        table, is_ufunc, chosen = self.table, type(function) is np.ufunc, []
+        for item in arguments:
+            if is_ufunc and isinstance(item, float):  # which it would convert on every call
+                item = _as_array(item, math.copysign(1, item))
+            chosen.append(position := self._positions.setdefault(id(item), len(table)))
+            if position < len(table):
+                continue
+            table.append(item)
+            if type(item) is not np.ndarray:
+                continue
+            if found := self._bases.get(id(item.base)) or self._bases.get(id(item)):
+                views, base, start = found
+                offset = address_of(item) - start
+                views.append((position, base, item.shape, item.dtype, offset, item.strides))
+            else:
+                assert not item.flags.writeable, "a kernel made a copy that replay would not renew"
+        by_position = function is assign or (is_ufunc and function not in _EXTREMES)
+        self.calls.append((function, by_position, itemgetter(*chosen)))
 
 
-def _as_array(number: float) -> Array:
+@lru_cache(maxsize=256)
+def _as_array(number: float, sign: float) -> Array:
+    """The sign tells the two zeros apart."""
     return memory.constant(np.array(number, memory.FLOAT))
 
 
-class _View(NamedTuple):
-    """Where a recorded argument is within the array that is its `base`."""
-
-    base: int
-    shape: Shape
-    dtype: np.dtype[Any]
-    offset: int
-    strides: Shape
-
-    def within(self, array: Array) -> Array:
-        return np.ndarray(self.shape, self.dtype, array, self.offset, self.strides)
-
-
 class Replay:
-    """A recorded task. Its table of arguments has constants, views of scratch, and of operands."""
+    """A task that is recorded on these operands, each of which is the base of its own views."""
 
     def __init__(self, task: Task, operands: Sequence[Array]) -> None:
-        tape = _Recording()
-        task(tape)
-        self.size = 0 if tape.memory is None else len(tape.memory)
-        bases = [*operands, tape.memory]
-        numbers = {id(base): number for number, base in enumerate(bases) if base is not None}
-        constants, in_scratch, in_operands = groups = [dict[int, Any]() for _ in range(3)]
-        for item in (item for _, arguments in tape.calls for item in arguments):
-            base = numbers.get(id(item), numbers.get(id(getattr(item, "base", None))))
-            if base is None:
-                may_change = isinstance(item, np.ndarray) and item.flags.writeable
-                assert not may_change, "a kernel made a copy that replay would not renew"
-                constants[id(item)] = item
-            else:
-                offset = memory.offset_in(bases[base], item)
-                view = _View(base, item.shape, item.dtype, offset, item.strides)
-                (in_scratch if base == len(operands) else in_operands)[id(item)] = view
-        self.constants, self.in_scratch, self.in_operands = (list(g.values()) for g in groups)
-        places = {key: place for place, key in enumerate(itertools.chain(*groups))}
-        self.calls = [
-            (function, itemgetter(*[places[id(item)] for item in arguments]))
-            for function, arguments in tape.calls
-        ]
-
-    def with_own_scratch(self, views: list[Array]) -> list[_Call]:
-        """Its calls for this thread, and for these views of the operands."""
-        fixed = _scratch.views.get(self)
-        if fixed is None:
-            buffer = _scratch.reserve(self.size)
-            own = [view.within(buffer) for view in self.in_scratch]
-            fixed = _scratch.views[self] = self.constants + own
-        table = fixed + views
-        return [_quickest(function, pick(table)) for function, pick in self.calls]
+        task(tape := _Recording(operands))
+        self.calls, self.table = tape.calls, tape.table
+        self.in_operands, self.in_scratch = tape.in_operands, tape.in_scratch
+        self.scratch_size = 0 if tape.memory is None else len(tape.memory)
+        for view in *self.in_operands, *self.in_scratch:  # which would keep their memory
+            self.table[view[0]] = None
 
 
-def _quickest(function: Callable[..., object], arguments: tuple[Any, ...]) -> _Call:
-    """Passes `out` by position where NumPy allows that."""
-    if function is assign or (isinstance(function, np.ufunc) and function not in _EXTREMES):
-        return function, arguments
-    return partial(function, out=arguments[-1]), arguments[:-1]
+def _filled(table: list[Any], views: Sequence[_View], bases: Sequence[Array]) -> list[Any]:
+    table = table.copy()
+    for position, base, shape, dtype, offset, strides in views:
+        table[position] = np.ndarray(shape, dtype, bases[base], offset, strides)
+    return table
 
 
 class BoundReplay:
-    """A recorded task, for operands that start where these arrays do."""
+    """A recorded task, for these operands and the scratch of whichever thread runs it."""
 
     def __init__(self, replay: Replay, operands: Sequence[Array]) -> None:
-        self._replay = replay
-        self._views = [view.within(operands[view.base]) for view in replay.in_operands]
+        self._replay, self._table = replay, _filled(replay.table, replay.in_operands, operands)
 
     def __call__(self) -> None:
-        calls = _scratch.views.get(self)
-        if calls is None:
-            calls = _scratch.views[self] = self._replay.with_own_scratch(self._views)
+        if (calls := _scratch.views.get(self)) is None:
+            replay = self._replay
+            table = _filled(self._table, replay.in_scratch, [_scratch.reserve(replay.scratch_size)])
+            calls = _scratch.views[self] = [
+                (function, pick(table)) if by_position else _with_out(function, pick(table))
+                for function, by_position, pick in replay.calls
+            ]
         for function, arguments in calls:
             function(*arguments)
+
+
+def _with_out(function: Callable[..., object], arguments: Sequence[Any]) -> tuple[Any, Any]:
+    return partial(function, out=arguments[-1]), arguments[:-1]
