@@ -71,7 +71,7 @@ def test_is_close_and_stays_small(network, form, tmp_path):
     ours = session.run(None, inputs)
     assert distance(ours, theirs) <= distance(theirs, runtime(original).run(None, inputs))
     fused = [node.op for node in fused_graph(session.net, inputs["x"].shape).nodes]
-    assert fused.count("conv") == body.count("Conv") and fused.count("matmul") <= 2
+    assert fused.count("integerconv") == body.count("Conv") and fused.count("matmul") <= 2
     assert "quantize" not in fused
     session.net.save(saved)
     assert saved.stat().st_size <= LARGEST_SIZE * path.stat().st_size

@@ -10,6 +10,7 @@ import planer_layers_basic
 from planer_core import Graph, Layer, hookimpl
 from planer_layers_basic._engine import optimize
 from planer_layers_basic._fusion.devices import optimize_for_device
+from planer_layers_basic._fusion.pieces import with_float_products
 from planer_layers_basic._fusion.stages import fuse
 
 planer_api = 2
@@ -29,4 +30,5 @@ def planer_fuse(graph: Graph, rest: Graph | None) -> Graph:
 
 @hookimpl
 def planer_optimize(graph: Graph, xp: Any, profiling: bool) -> Graph | None:
+    graph = with_float_products(graph)
     return optimize(graph, profiling) if xp is np else optimize_for_device(graph)

@@ -5,6 +5,7 @@ from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
 from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
 from planer_layers_basic._kernels.runtime.memory import address_of
+from planer_layers_basic._layers.nn.quantized import is_pointwise, signed_levels
 from planer_layers_basic._support.stored import Blocks, is_narrow
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "assign_slots",
     "dense_strides",
     "is_narrow",
+    "is_pointwise",
     "join_runs",
+    "signed_levels",
     "with_innermost",
 ]

@@ -1,5 +1,6 @@
 """The fused layers that optimizer plugins receive. They exist only in plans."""
 
+from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import (
     Fused,
     FusedAttention,
@@ -19,6 +20,7 @@ __all__ = [
     "FusedDense",
     "FusedElementwise",
     "FusedGate",
+    "FusedInteger",
     "FusedNorm",
     "FusedShuffle",
     "Step",

@@ -1,7 +1,7 @@
 /* Depthwise convolution, a line of the result at a time. The weights are (tap, channel). */
 #include "arithmetic/depthwise.h"
 
-#include "operations/result.h"
+#include "operations/rescaling.h"
 
 typedef struct {
     view x;
@@ -9,6 +9,17 @@ typedef struct {
     place weights, bias;
     result out;
 } depthwise;
+
+typedef struct {
+    depthwise plain;
+} float_depthwise;
+
+/* The same on bytes, with whole weights and so few taps that floats hold the sums exactly. */
+typedef struct {
+    grids x_grids; /* at most one for each sample */
+    rescaling how;
+    depthwise plain;
+} integer_depthwise;
 
 /* Long lines are cut into strips, so that the next line finds its inputs in the cache. */
 enum { STRIP_FLOATS = 16384 };
@@ -18,6 +29,12 @@ static i64 line_count(const depthwise *d) {
 }
 static i64 kernel_lines(const depthwise *d) { return d->windows[0].kernel * d->windows[1].kernel; }
 static i64 zero_count(const depthwise *d) { return round_up(d->out.sizes[CHANNEL], LINE_FLOATS); }
+
+/* The sums of bytes wait for their rescaling in the first-level cache. */
+static i64 strip_width(const depthwise *d, bool has_bytes) {
+    return round_up(STRIP_FLOATS / (has_bytes ? 4 : 1) / d->out.sizes[CHANNEL] + 1, SPAN);
+}
+static i64 totals_count(const depthwise *d) { return strip_width(d, true) * zero_count(d); }
 
 /* A span's windows share their entries in the table where they overlap. */
 static i64 table_step(const window *w) {
@@ -37,8 +54,8 @@ static partition split(const void *record, i64 threads) {
 }
 
 /* The lines of input for the output line at `at`, without the padding, and their weights. */
-static i64 find_lines(const depthwise *d, const task *t, const i64 *at, const float **lines,
-                      const float **weights) {
+static i64 find_lines(const depthwise *d, const task *t, const i64 *at, i64 itemsize,
+                      const char **lines, const float **weights) {
     const window *deep = &d->windows[0], *high = &d->windows[1];
     const i64 row_weights = d->windows[2].kernel * d->out.sizes[CHANNEL];
     range planes = taps_inside(deep, at[DEPTH]), rows = taps_inside(high, at[HEIGHT]);
@@ -47,7 +64,7 @@ static i64 find_lines(const depthwise *d, const task *t, const i64 *at, const fl
         for (i64 j = rows.first; j < rows.end; j++, count++) {
             i64 from[CHANNEL] = {at[BATCH], input_of(deep, at[DEPTH], i),
                                  input_of(high, at[HEIGHT], j), 0};
-            lines[count] = pixel(t, &d->x, from);
+            lines[count] = item_at(t, &d->x, from, itemsize);
             weights[count] = address(t, d->weights) + (i * high->kernel + j) * row_weights;
         }
     }
@@ -55,11 +72,12 @@ static i64 find_lines(const depthwise *d, const task *t, const i64 *at, const fl
 }
 
 /* Point at the pixels of the span that starts at output `first`. */
-static void fill_table(const depthwise *d, const depthwise_span *s, const float **table,
-                       const float *const *lines, i64 first, const float *zeros) {
+static void fill_table(const depthwise *d, const depthwise_span *s, const char **table,
+                       const char *const *lines, i64 first, const void *zeros) {
     const window *w = &d->windows[2];
+    const i64 stride = d->x.strides[WIDTH] * (s->has_bytes ? 1 : 4);
     for (i64 i = 0, output = first, tap = 0; i < s->inputs; i++) {
-        i64 input = input_of(w, output, tap), offset = input * d->x.strides[WIDTH];
+        i64 input = input_of(w, output, tap), offset = input * stride;
         ROLLED for (i64 line = 0; line < s->lines; line++) {
             table[line * s->inputs + i] = is_inside(w, input) ? lines[line] + offset : zeros;
         }
@@ -67,14 +85,16 @@ static void fill_table(const depthwise *d, const depthwise_span *s, const float 
     }
 }
 
-static void run(const void *record, const task *t) {
-    const depthwise *d = record;
+/* `whole` is NULL for floats. */
+INLINE void convolve(const depthwise *d, const integer_depthwise *whole, const task *t) {
     const window *w = &d->windows[2];
-    const i64 channels = d->out.sizes[CHANNEL], strip = round_up(STRIP_FLOATS / channels + 1, SPAN);
+    const i64 channels = d->out.sizes[CHANNEL], strip = strip_width(d, whole);
     const range rows = task_rows(t, line_count(d), 1), pixels = task_columns(t, w->outputs, SPAN);
     const bounds clip = leading_clip(&d->out, 0);
-    const float **lines = (const float **)(t->scratch + zero_count(d));
-    const float **weights = lines + kernel_lines(d), **table = weights + kernel_lines(d);
+    const char **lines = (const char **)(t->scratch + zero_count(d));
+    const float **weights = (const float **)(lines + kernel_lines(d));
+    const char **table = lines + 2 * kernel_lines(d);
+    float *totals = t->scratch + t->parts.scratch - (whole ? totals_count(d) : 0);
     depthwise_span s = {.table = table,
                         .weights = weights,
                         .inputs = table_inputs(w),
@@ -82,17 +102,22 @@ static void run(const void *record, const task *t) {
                         .step = table_step(w),
                         .channels = channels,
                         .bias = address(t, d->bias),
-                        .y_stride = d->out.y.strides[WIDTH],
+                        .y_stride = whole ? zero_count(d) : d->out.y.strides[WIDTH],
                         .low = clip.low,
-                        .high = clip.high};
+                        .high = clip.high,
+                        .has_bytes = whole};
     clear(t->scratch, zero_count(d));
     for (i64 start = pixels.first; start < pixels.end; start += strip) {
         block b = {{0}, WIDTH, 1, least(strip, pixels.end - start), {0, channels}};
         for (i64 row = rows.first; row < rows.end; row++) {
             unravel(b.at, row, d->out.sizes, WIDTH);
             b.at[WIDTH] = start;
-            s.lines = find_lines(d, t, b.at, lines, weights);
-            s.y = pixel(t, &d->out.y, b.at);
+            s.lines = find_lines(d, t, b.at, whole ? 1 : 4, lines, weights);
+            s.y = whole ? totals : pixel(t, &d->out.y, b.at);
+            const grid *g = whole ? grid_of(t, &whole->x_grids, row * w->outputs) : NULL;
+            i64 zero = g ? g->zero : whole ? whole->x_grids.zero : 0;
+            if (zero != s.zero) fill_bytes(t->scratch, (uint8_t)zero, 4 * zero_count(d));
+            s.zero = (float)zero;
             bool was_inside = false;
             for (i64 first = start; first < start + b.rows;
                  first += SPAN, s.y += SPAN * s.y_stride) {
@@ -106,9 +131,26 @@ static void run(const void *record, const task *t) {
                 s.outputs = start + b.rows - first;
                 convolve_span(&s);
             }
-            apply_steps(t, &d->out, clip.next_step, &d->out.y, &b);
+            unscaled made = {FLOAT_ITEMS, totals, s.y_stride, g, 0, totals, s.y_stride};
+            if (whole) rescale(t, &whole->how, &d->out, &b, &made);
+            else apply_steps(t, &d->out, clip.next_step, &d->out.y, &b);
         }
     }
 }
 
-const operation depthwise_operation = {split, run};
+static void run(const void *record, const task *t) { convolve(record, NULL, t); }
+
+static partition split_integers(const void *record, i64 threads) {
+    const depthwise *d = &((const integer_depthwise *)record)->plain;
+    partition parts = split(d, threads);
+    parts.scratch = round_up(parts.scratch, LINE_FLOATS) + totals_count(d);
+    return parts;
+}
+
+static void run_integers(const void *record, const task *t) {
+    const integer_depthwise *whole = record;
+    convolve(&whole->plain, whole, t);
+}
+
+const operation float_depthwise_operation = {split, run};
+const operation integer_depthwise_operation = {split_integers, run_integers};

@@ -19,13 +19,8 @@ static i64 tap_count(const product *p) {
     return p->windows[0].kernel * p->windows[1].kernel * p->windows[2].kernel;
 }
 
-/* Whether pixel i of the result reads pixel i of x alone, so that it needs no table. */
-static bool is_plain(const product *p) {
-    for (const window *w = p->windows; w < p->windows + 3; w++) {
-        if (w->kernel > 1 || w->stride > 1 || w->before || w->outputs > w->size) return false;
-    }
-    return true;
-}
+/* Such a product needs no table. */
+static bool is_plain(const product *p) { return is_one_to_one(p->windows); }
 
 static i64 row_cycles(const product *p) {
     return (tap_count(p) * p->depth + 8) * divide_up(p->columns, LANES) / 2 * p->groups;

@@ -1,4 +1,5 @@
 /* What Python calls. library.py declares the same functions. */
+#include "arithmetic/integers.h"
 #include "runtime/team.h"
 
 #ifdef _WIN32
@@ -32,6 +33,7 @@ EXPORT int planer_layout(void) { return LAYOUT; }
 EXPORT int planer_lanes(void) { return LANES; }
 EXPORT int planer_tile_rows(void) { return TILE_ROWS; }
 EXPORT int planer_panel(void) { return PANEL; }
+EXPORT int planer_largest_quad_weight(void) { return LARGEST_QUAD_WEIGHT; }
 
 /* The floats of scratch that each thread needs. */
 EXPORT void planer_measure(call *c) {

@@ -108,6 +108,14 @@ INLINE i64 input_of(const window *w, i64 output, i64 tap) {
 
 INLINE bool is_inside(const window *w, i64 input) { return (uint64_t)input < (uint64_t)w->size; }
 
+/* Whether pixel i of the result reads pixel i of the input alone, for the windows of three axes. */
+INLINE bool is_one_to_one(const window *windows) {
+    for (const window *w = windows; w < windows + 3; w++) {
+        if (w->kernel > 1 || w->stride > 1 || w->before || w->outputs > w->size) return false;
+    }
+    return true;
+}
+
 /* The taps of an output that are within the input. */
 INLINE range taps_inside(const window *w, i64 output) {
     i64 start = input_of(w, output, 0);

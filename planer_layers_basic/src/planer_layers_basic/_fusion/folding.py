@@ -15,7 +15,7 @@ from planer_core import Array, Layer, WeightCache
 from planer_layers_basic._layers.nn.normalization import BatchNorm
 
 _L = TypeVar("_L", bound=Layer)
-_vectors = weakref.WeakValueDictionary[bytes, Any]()
+_vectors = weakref.WeakValueDictionary[Any, Any]()
 _views = WeightCache(weak=True)
 
 
@@ -26,10 +26,10 @@ def changed(layer: _L, /, **attributes: Any) -> _L:
     return twin
 
 
-def vector(values: Array) -> Array:
-    """The values as a read-only float32 vector."""
-    data = np.asarray(values, np.float32).tobytes()
-    return _vectors.setdefault(data, np.frombuffer(data, np.float32))
+def vector(values: Array, dtype: Any = np.float32) -> Array:
+    """The values as a read-only vector."""
+    data = np.asarray(values, dtype).tobytes()
+    return _vectors.setdefault((data, np.dtype(dtype)), np.frombuffer(data, dtype))
 
 
 def view(weight: Array, *shape: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from planer_core import Graph, Layer, Node, Value, map_leaves
 from planer_core.sizes import Size, planning
 from planer_layers_basic._fusion.folding import vector
+from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import FusedDense
 from planer_layers_basic._layers.tensor.slicing import Split
 
@@ -62,12 +63,12 @@ def _state(item: Any) -> Any:
 
 def with_merged_products(graph: Graph) -> Graph:
     """One product and a split, in place of those that project one input, as to q, k and v."""
-    siblings: dict[Value, list[Any]] = {}
+    siblings: dict[tuple[Value, Hashable], list[Any]] = {}
     for node in graph.nodes:
-        if type(node.layer) is FusedDense and not node.layer.steps and node.outputs[0].shape:
-            siblings.setdefault(node.inputs[0], []).append(node)
+        if (kind := _kind_of_dense(node.layer)) and node.outputs[0].shape:
+            siblings.setdefault((node.inputs[0], kind), []).append(node)
     replaced: dict[Node, list[Node]] = {}
-    for x, group in siblings.items():
+    for (x, _), group in siblings.items():
         if 1 < len(group) <= _MOST_MERGED:
             parts, layer = [n.outputs[0] for n in group], side_by_side([n.layer for n in group])
             y, name = Value("", (*parts[0].shape[:-1], layer.out_features), x.dtype), group[0].name
@@ -78,14 +79,30 @@ def with_merged_products(graph: Graph) -> Graph:
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def side_by_side(dense: Sequence[FusedDense]) -> FusedDense:
+def _kind_of_dense(layer: Any) -> Hashable:
+    """What products must have in common to be merged. None for any layer that cannot be."""
+    if type(layer) not in (FusedDense, FusedInteger) or layer.steps:
+        return None
+    if type(layer) is FusedDense:
+        return FusedDense
+    fits = layer.is_dense and not (layer.gives_sums or layer.has_late_offset or layer.grid == "own")
+    return (layer.grid, layer.exact) if fits else None
+
+
+def side_by_side(dense: Sequence[Any]) -> Any:
     """The product whose result is the concatenation of theirs. They have no steps."""
 
-    def joined(name: str, neutral: float) -> Any:
+    def joined(name: str, neutral: float, dtype: Any = np.float32) -> Any:
         pieces = [(getattr(layer, name), layer.out_features) for layer in dense]
         if all(piece is None for piece, _ in pieces):
             return None
-        return vector(np.concatenate([np.full(n, neutral) if p is None else p for p, n in pieces]))
+        whole = np.concatenate([np.full(n, neutral) if p is None else p for p, n in pieces])
+        return vector(whole, dtype)
 
+    if type(first := dense[0]) is FusedInteger:
+        weights = tuple(weight for layer in dense for weight in layer.weights)
+        vectors = joined("zero_points", 0, np.int8), joined("offset", 0, np.int32)
+        floats = joined("scale", 1), joined("bias", 0)
+        return FusedInteger(first.layer, weights, first.grid, *vectors, *floats, exact=first.exact)
     weights = tuple(weight for layer in dense for weight in layer.stored)
     return FusedDense(weights, joined("scale", 1), joined("bias", 0))

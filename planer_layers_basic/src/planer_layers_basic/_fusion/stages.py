@@ -14,6 +14,7 @@ from planer_layers_basic._fusion.rules import (
     attention,
     elementwise,
     heads,
+    integers,
     norms,
     products,
     quantized,
@@ -28,6 +29,7 @@ _SPELLINGS = Table(
         *attention.SPELLINGS,
         *norms.SPELLINGS,
         *elementwise.SPELLINGS,
+        *integers.SPELLINGS,
     ]
 )
 _FUSIONS = Table(

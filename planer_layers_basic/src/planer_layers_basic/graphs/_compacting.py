@@ -11,6 +11,7 @@ from planer_core import Array, Graph, Node, Value, WeightCache
 from planer_core.tools import LARGE, WEIGHTS, Deferred, as_halves, frozen, nested_nodes
 from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._support.stored import Blocks
+from planer_layers_basic.graphs._integers import with_integer_products
 
 _SHORTEST_BLOCK = 16
 # Every planner of a net gets the same matrices, so that engines prepare them once.
@@ -34,6 +35,7 @@ def compact_weights(graph: Graph) -> None:
 
 def with_blocks_kept(graph: Graph) -> Graph:
     """Products and look-ups take their matrix as `Blocks`, before planning dequantises it."""
+    graph = with_integer_products(graph)
     nodes = [_holding_blocks(graph, node) or node for node in graph.nodes]
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 

@@ -15,6 +15,7 @@ from planer_native._caches import Append
 from planer_native._lowering import (
     convolution,
     elementwise,
+    integers,
     layout,
     lookup,
     norms,
@@ -25,6 +26,7 @@ from planer_native._lowering import (
     resampling,
 )
 from planer_native._lowering.builder import FLOAT32, Builder
+from planer_native._lowering.levels import Rescaling
 
 FLOATS = (FLOAT32,)
 _NUMBERS = "f4", "f2", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"
@@ -67,6 +69,8 @@ _SOFTMAX = Rule(norms.lower_softmax, accepts=norms.accepts_softmax)
 RULES: dict[type, Rule] = {
     fused.FusedConv: Rule(convolution.lower, accepts=convolution.accepts),
     fused.FusedDense: Rule(products.lower_dense),
+    fused.FusedInteger: Rule(integers.lower, accepts=integers.accepts),
+    Rescaling: Rule(integers.lower),  # which takes the place of each of those
     fused.FusedAttention: Rule(
         products.lower_attention,
         accepts=products.accepts_attention,

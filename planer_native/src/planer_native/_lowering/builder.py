@@ -54,6 +54,8 @@ class Builder:
         """The concatenations that the graph has no value for, by their parts."""
         self.rounded: set[Value] = set()
         """The values whose rows are followed by their integers."""
+        self.levels: dict[object, tuple[View, View]] = {}
+        """The levels and grids of what a product has rounded, which others may read too."""
         self.kept: list[object] = []
         """The owners of the memory that the table points to."""
         self.fault_buffer = 0

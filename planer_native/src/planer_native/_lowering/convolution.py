@@ -59,7 +59,7 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     if type(layer) in _TRANSPOSED:
         _lower_transposed(builder, fused, builder.dense_along(x, 1), y, actions)
         return
-    windows, taps = zip(*map(_trimmed, _windows(layer, x.shape, y.shape)), strict=True)
+    windows, taps = zip(*map(_trimmed, windows_of(layer, x.shape, y.shape)), strict=True)
     wide = windows[2]
     is_narrow = x.shape[1] < _FEW_CHANNELS and layer.groups == 1
     if is_narrow and wide.dilation == 1 and wide.kernel >= max(wide.stride, 2):
@@ -116,7 +116,7 @@ def _may_use_winograd(builder: Builder, fused: FusedConv, windows: tuple[Axis, .
     return builder.winograd and not fused.direct and winograd.has_form(windows)
 
 
-def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
+def windows_of(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
     bare = list(map(Axis, inputs[2:], layer.kernel, layer.stride, layer.dilation))
     padding = layer.padding
     pairs = [axis.ends(padding) for axis in bare] if isinstance(padding, str) else padding
@@ -124,14 +124,14 @@ def _windows(layer: Any, inputs: Shape, outputs: Shape) -> tuple[Axis, ...]:
     return (FLAT, FLAT, *found)[-3:]
 
 
-def _is_depthwise(layer: Any) -> bool:
+def is_depthwise(layer: Any) -> bool:
     return bool(1 < layer.groups == layer.in_channels == layer.out_channels)
 
 
 def _packed(fused: FusedConv, weight: Array) -> Weights:
     """From a weight of shape (filters, channels of a group, ...)."""
     groups, (filters, channels) = fused.layer.groups, weight.shape[:2]
-    if _is_depthwise(fused.layer):
+    if is_depthwise(fused.layer):
         return pack_depthwise(weight.reshape(filters, -1), fused.scale, fused.bias)
     return pack([weight.reshape(groups, filters // groups, channels, -1)], fused.scale, fused.bias)
 
@@ -183,8 +183,8 @@ def _convolve(
         "bias": bias,
         "out": target,
     }
-    if _is_depthwise(fused.layer):
-        builder.emit(records.depthwise(**common))
+    if is_depthwise(fused.layer):
+        builder.emit(records.float_depthwise(plain=records.depthwise(**common)))
         return
     common |= {"x_group_stride": depth, "y_group_stride": columns}
     builder.emit(records.product(depth=depth, columns=columns, groups=groups, **common))
@@ -217,7 +217,7 @@ def _lower_transposed(
     builder: Builder, fused: FusedConv, x: View, y: View, actions: list[Action]
 ) -> None:
     layer: Any = fused.layer
-    axes = _windows(layer, x.shape, y.shape)[-len(layer.kernel) :]
+    axes = windows_of(layer, x.shape, y.shape)[-len(layer.kernel) :]
     is_narrow = y.shape[1] < _FEW_CHANNELS and not any(operand for _, operand in actions)
     if is_narrow and layer.groups == 1 and all(map(_tiles_exactly, axes)):
         _lower_as_shuffle(builder, fused, x, y, actions)

@@ -34,14 +34,18 @@ def _pool(
     """A mean counts the given `padding` of the last axes."""
     x, y = builder.read_dense(node.inputs[0], 1), builder.image_for(node.outputs[0])
     axes, windows = image_axes(len(x.shape)), (FLAT, FLAT, *windows)[-3:]
+    source, geometry = builder.view(x, axes), (*windows[0], *windows[1], *windows[2])
+    if x.itemsize == 1:
+        builder.emit(records.byte_pooling(x=source, windows=geometry, out=result(builder, y, axes)))
+        return
     ends = [(0, 0), (0, 0), (0, 0), *padding][-3:]
     counted = [
         n for w, pair in zip(windows, ends, strict=True) for n in (-pair[0], w.size + pair[1])
     ]
     builder.emit(
         records.pooling(
-            x=builder.view(x, axes),
-            windows=(*windows[0], *windows[1], *windows[2]),
+            x=source,
+            windows=geometry,
             function=function,
             divisor=divisor,
             counted=counted,

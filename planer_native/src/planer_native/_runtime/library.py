@@ -29,6 +29,7 @@ class Library:
         self.lanes: int = self.function("lanes", _INT)()
         self.tile_rows: int = self.function("tile_rows", _INT)()
         self.panel: int = self.function("panel", _INT)()
+        self.largest_quad_weight: int = self.function("largest_quad_weight", _INT)()
         self.measure = self.function("measure", None, _POINTER)
         self.run = self.function("run", _INT, _POINTER)
         self.team_bytes = self.function("team_bytes", _INT, _INT)

@@ -1,14 +1,11 @@
 """Products and convolutions of 8-bit integers, whose sums are exact.
 
-They run on the float32 kernels, which hold every integer up to 2**24. Where the weights allow a
-larger sum, the input's features are cut into runs, whose sums are added as int32. Where that is not
-possible, or the weights are not constants, the sums are taken in float64.
+Stored weights with one zero point for the input become IntegerDense or IntegerConv. The sums of any
+other product are taken in floats that hold them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,16 +13,16 @@ from onnx import TensorProto
 
 import planer_layers_basic as layers
 from planer_core import Op, Value
+from planer_layers_basic.engines import signed_levels
 from planer_layers_basic.graphs import Builder
 from planer_onnx._converters.common import (
-    WHOLE,
     Rules,
     call,
     capturing,
     cast,
     from_channels_last,
-    index,
     is_constant,
+    padding,
     reshape,
     to_channels_last,
 )
@@ -34,71 +31,50 @@ from planer_onnx._converters.quantization import dequantized, dynamic_quantize, 
 
 rules = Rules()
 
-_EXACT_UP_TO = 1 << 24
-_INPUT_SPAN = 255  # an input, less its zero point, lies in a range this wide that includes 0
-_MOST_RUNS = 64
+_BYTES = np.uint8, np.int8
+_MOST_FLOAT32_TERMS = 2**24 // 255**2
 
 
-def _exact_runs(weights: Any, most: int) -> list[list[Any]] | None:
-    """The fewest slices of the features in (outputs, features, taps) that float32 sums exactly."""
-    positive, negative = np.maximum(weights, 0).sum(2), np.maximum(-weights, 0).sum(2)
-    features = weights.shape[1]
-    for count in range(1, min(most, features) + 1):
-        edges = [features * k // count for k in range(count + 1)]
-        sums = (np.add.reduceat(part, edges[:-1], 1) for part in (positive, negative))
-        if _INPUT_SPAN * int(max(each.max(initial=0) for each in sums)) <= _EXACT_UP_TO:
-            return [[start, stop, None] for start, stop in pairwise(edges)]
-    return None
+def _stored(b: Builder, x: Value, x_zero: Any, w: Value, w_zero: Any, axis: int) -> Any:
+    """The inputs and the weights of an integer layer, if it can be one. `axis` is w's outputs."""
+    if not is_constant(w) or not (w_zero is None or is_constant(w_zero)) or x.dtype not in _BYTES:
+        return None
+    weight = np.moveaxis(b.known(w), axis, 0)
+    zero = np.zeros(1, weight.dtype) if w_zero is None else b.known(w_zero)
+    x_zero = x_zero or b.constant(0, x.dtype)
+    if x_zero.shape not in ((), (1,)) or zero.shape not in ((), (1,), weight.shape[:1]):
+        return None
+    if weight.dtype not in _BYTES or zero.dtype != weight.dtype or not weight.size:
+        return None
+    zero = np.broadcast_to(zero, len(weight))
+    return (x, x_zero), {"weight": signed_levels(weight), "zero_point": signed_levels(zero)}
 
 
-def _sums(
-    b: Builder,
-    x: Value,
-    runs: list[list[Any]] | None,
-    product: Callable[[Value, list[Any]], Value],
-    before: Any,
-) -> Value:
-    """Adds up `product` for each run of the axis of x that comes after the index `before`."""
-    if runs is None:
-        return product(cast(b, x, np.float64), WHOLE)
-    if len(runs) == 1:
-        return product(x, WHOLE)
-    parts = (cast(b, product(index(b, x, before, run), run), np.int32) for run in runs)
-    total: Value = b.add(layers.Add(), *parts)
-    return total
+def _matmul_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any) -> Any:
+    if len(w.shape or ()) == 2 and (found := _stored(b, x, x_zero, w, w_zero, 1)):
+        layer = layers.IntegerDense(*found[1]["weight"].shape[::-1])
+        return b.add(layer, *found[0], weights=found[1])
+    terms = (x.shape or (None,))[-1]
+    wide = np.float32 if type(terms) is int and terms <= _MOST_FLOAT32_TERMS else np.float64
+    x = cast(b, dequantized(b, x, None, x_zero, axis=-2), wide)
+    return b.add(layers.MatMul(), x, dequantized(b, w, None, w_zero, axis=-1))
 
 
-def _centred(b: Builder, weight: Value, zero: Value | None, trailing_axes: int) -> Any:
-    offsets = b.known(zero or b.constant(0)).reshape(-1, *[1] * trailing_axes)
-    return b.known(weight).astype(np.int16) - offsets
-
-
-def _are_stored(weight: Value, zero: Value | None) -> bool:
-    return is_constant(weight) and (zero is None or is_constant(zero))
-
-
-def _matmul_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any) -> Value:
-    def product(part: Value, run: list[Any]) -> Any:
-        rows = w if run is WHOLE else index(b, w, run)
-        return b.add(layers.MatMul(), part, dequantized(b, rows, None, w_zero, axis=-1))
-
-    runs = None
-    if _are_stored(w, w_zero) and len(w.shape or ()) == 2:
-        runs = _exact_runs(_centred(b, w, w_zero, 0).T[..., None], _MOST_RUNS)
-    return _sums(b, dequantized(b, x, None, x_zero, axis=-2), runs, product, "...")
-
-
-def _conv_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any, **window: Any) -> Value:
-    def product(part: Value, run: list[Any]) -> Any:
-        filters = w if run is WHOLE else index(b, w, WHOLE, run)
-        return call(conv, b, part, dequantized(b, filters, None, w_zero, axis=0), None, **window)
-
-    runs = None
-    if _are_stored(w, w_zero):
-        weights = _centred(b, w, w_zero, len(w.shape or ()) - 1)
-        most = _MOST_RUNS if window.get("group", 1) == 1 else 1
-        runs = _exact_runs(weights.reshape(*weights.shape[:2], -1), most)
-    return _sums(b, dequantized(b, x, None, x_zero), runs, product, WHOLE)
+def _conv_sums(b: Builder, x: Value, w: Value, x_zero: Any, w_zero: Any, **window: Any) -> Any:
+    if 2 < len(w.shape or ()) < 6 and (found := _stored(b, x, x_zero, w, w_zero, 0)):
+        (filters, channels, *kernel), groups = found[1]["weight"].shape, window.get("group", 1)
+        layer = layers.IntegerConv(
+            channels * groups,
+            filters,
+            window.get("kernel_shape") or kernel,
+            window.get("strides") or 1,
+            padding=padding(window.get("auto_pad", "NOTSET"), window.get("pads")),
+            dilation=window.get("dilations") or 1,
+            groups=groups,
+        )
+        return b.add(layer, *found[0], weights=found[1])
+    x = cast(b, dequantized(b, x, None, x_zero), np.float64)
+    return call(conv, b, x, dequantized(b, w, None, w_zero, axis=0), None, **window)
 
 
 def _or_as_floats(op: str, *names: str) -> tuple[str, Op]:

@@ -13,6 +13,7 @@ from planer_core import Array, Capture, Layer, Match, Node, Op, Value
 from planer_core.sizes import held_sizes
 from planer_layers_basic._fusion.draft import Call, Draft, Rule, number_in
 from planer_layers_basic._fusion.folding import changed, followed_by, norm_as_affine, vector, view
+from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import (
     FusedConv,
     FusedDense,
@@ -24,7 +25,7 @@ from planer_layers_basic._fusion.steps import ACTIVATIONS, FUNCTIONS, RELU, Step
 from planer_layers_basic._layers.standard import FLOAT
 from planer_layers_basic._support.stored import float_rows
 
-_TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate)
+_TAKE_STEPS = (FusedConv, FusedDense, FusedElementwise, FusedNorm, FusedGate, FusedInteger)
 _MOST_STEPS, _SMALL_TABLE, _SAMPLE = 12, 1 << 16, 128
 _BY_CLASS = {kind: (op, names) for op, (kind, names) in ACTIVATIONS.items()}
 # The step for a running result that is the first input, and for one that is the second.
@@ -45,6 +46,8 @@ def may_be_float32(*values: Value) -> bool:
 def _open_end(draft: Draft, y: Value) -> Any:
     """The fused node that makes `y`, if it can take another step in its place."""
     node = draft.sole(y, *_TAKE_STEPS)
+    if node and getattr(node.layer, "gives_sums", False):
+        return None
     return node if node and len(node.layer.steps) < _MOST_STEPS else None
 
 
@@ -74,6 +77,8 @@ def _channels(layer: Layer, rank: int) -> tuple[int, int] | None:
             return layer.layer.out_channels, layer.layer._rank
         case FusedDense(steps=()):
             return layer.out_features, 0
+        case FusedInteger(steps=(), has_late_offset=False):
+            return layer.out_features, layer.trailing_axes
         case FusedElementwise(steps=()) if layer.scale is not None and rank:
             return len(layer.scale), rank - 2
     return None
@@ -81,6 +86,10 @@ def _channels(layer: Layer, rank: int) -> tuple[int, int] | None:
 
 def _sums_exactly(layer: Any) -> bool:
     """Whether its weights look whole, as those that count do. A factor in them would round."""
+    if type(layer) is FusedInteger:  # whose scale stays apart from the weights
+        return (
+            layer.exact and layer.grid != "call" and any(v is not None for v in layer.arrays[-2:])
+        )
     if type(layer) is FusedElementwise:
         return False
     weight = layer.stored[0] if type(layer) is FusedDense else layer.arrays[0]
@@ -179,7 +188,7 @@ def _operator(draft: Draft, match: Match) -> Call | None:
         if y.constant is not None:
             continue
         end = _open_end(draft, y)
-        time = draft.time(end) if end else 0
+        time = (type(end.layer) is FusedInteger, draft.time(end)) if end else (False, 0)
         if (number := number_in(operand, y)) is not None:
             return with_steps(draft, y, [Step(op, (number,))])
         # Where shapes are unknown, only a sum is likely to have operands of one shape.
@@ -188,7 +197,8 @@ def _operator(draft: Draft, match: Match) -> Call | None:
             options.append((time, y, op, operand))
     if not options:
         return None
-    # Of two layers that meet here, the later one takes the step.
+    # Of two layers that meet here, the later one takes the step. Integers come first, whose
+    # operands can stay in bytes.
     _, y, op, operand = max(options, key=lambda option: option[0])
     return with_steps(draft, y, [Step(op)], [operand])
 

@@ -9,6 +9,7 @@ from planer_core import Capture, Match, Node, OneOf, Op, Value
 from planer_core.sizes import is_symbolic
 from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule
 from planer_layers_basic._fusion.folding import changed, view
+from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import (
     FusedConv,
     FusedDense,
@@ -20,6 +21,7 @@ from planer_layers_basic._fusion.layers import (
 from planer_layers_basic._fusion.rules.elementwise import may_be_float32
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
+from planer_layers_basic._layers.nn.quantized import is_pointwise
 from planer_layers_basic._support.exactness import has_plain_weights
 
 
@@ -42,6 +44,8 @@ def _padded(draft: Draft, match: Match) -> Call | None:
     fused: Any = node.layer
     layer, zeros = fused.layer, pad.mode == "constant" and pad.value == 0
     if not zeros or type(layer) not in ORDINARY or isinstance(layer.padding, str):
+        return None
+    if getattr(fused, "grid", None) == "own" and is_pointwise(layer):  # whose grids would change
         return None
     if fused.parts > 1 or len(node.inputs[0].shape or ()) != layer._rank + 2:
         return None
@@ -218,7 +222,7 @@ _GATE = OneOf(_EXCITED, Op(layers.Expand, _EXCITED, ...).named("expand"))
 RULES: list[Rule] = [
     (Op(CONVOLUTIONS, X), _convolution),
     (Op(layers.Dense, X), _dense),
-    (Op(FusedConv, Op(layers.Pad, X).named("pad"), ...), _padded),
+    (Op((FusedConv, FusedInteger), Op(layers.Pad, X).named("pad"), ...), _padded),
     (Op((FusedConv, FusedElementwise, FusedShuffle), ...), _concatenated),
     (Op(layers.ChannelShuffle, X).named("shuffle"), _shuffle),
     (Op(layers.Split, Op(FusedShuffle, ...).named("shuffle")), _split_shuffle),

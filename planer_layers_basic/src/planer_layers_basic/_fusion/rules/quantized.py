@@ -13,7 +13,8 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Capture, Layer, Match, Op, Value, WeightCache
 from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
-from planer_layers_basic._fusion.folding import changed, vector, view
+from planer_layers_basic._fusion.folding import changed, followed_by, vector, view
+from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import FusedDense
 from planer_layers_basic._fusion.rules.elementwise import with_steps
 from planer_layers_basic._fusion.steps import Step
@@ -23,7 +24,7 @@ from planer_layers_basic._layers.tensor.quantization import level_range
 _transposes = WeightCache(weak=True)
 
 
-class _Store(layers.Quantize):
+class Store(layers.Quantize):
     """A Quantize whose input is whole and in range already. It goes if nothing needs its type."""
 
     name = "quantize"
@@ -31,7 +32,7 @@ class _Store(layers.Quantize):
 
 def _store_of(draft: Draft, value: Value) -> Any:
     node = draft.producer(value)
-    return node if node is not None and type(node.layer) is _Store else None
+    return node if node is not None and type(node.layer) is Store else None
 
 
 def _is_one_grid(grid: Sequence[Value]) -> bool:
@@ -47,13 +48,27 @@ def _less(draft: Draft, minuend: Value, zero: Value) -> Value:
     return draft.add(layers.Sub(), draft.add(layers.Cast("float32"), minuend), zero)
 
 
+def _divided(draft: Draft, y: Value, scale: Value) -> Value:
+    """Integers that stand for a product of floats take the division into their own scale."""
+    node, divisor = draft.sole(y, FusedInteger), number_in(scale) or 0
+    if node is None or node.layer.exact or not 2**-40 < divisor < 2**40:
+        return _then(draft, layers.Div(), y, scale)
+    if any(step.op != "clip" for step in node.layer.steps):
+        return _then(draft, layers.Div(), y, scale)
+    steps = tuple(Step("clip", tuple(n / divisor for n in s.args)) for s in node.layer.steps)
+    layer = changed(
+        node.layer, steps=steps, **followed_by(node.layer, np.float64([1 / divisor]), None)
+    )
+    return draft.add(layer, *node.inputs, shape=y.shape, name=node.name)
+
+
 def _quantize(draft: Draft, match: Match) -> Call | None:
     layer: Any = match.nodes[0].layer
     y, zero, *scale = match.nodes[0].inputs
     dtype: Any = zero.dtype
     if y.dtype != FLOAT or not y.shape or not _is_one_grid([zero, *scale]) or dtype.itemsize > 2:
         return None
-    y = _then(draft, layers.Div(), y, *scale) if scale else y
+    y = _divided(draft, y, *scale) if scale else y
     y = _then(draft, layers.Unary("round"), y)
     ends = [Value(constant=np.array(end, FLOAT)) for end in level_range(dtype, layer.bits)]
     low, high = (_less(draft, end, zero) for end in ends)
@@ -62,7 +77,7 @@ def _quantize(draft: Draft, match: Match) -> Call | None:
     else:
         y = _then(draft, layers.Binary("maximum"), y, low)
         y = _then(draft, layers.Binary("minimum"), y, high)
-    return Call(_Store(bits=layer.bits), [y, zero])
+    return Call(Store(bits=layer.bits), [y, zero])
 
 
 def _dequantize(draft: Draft, match: Match) -> Value | None:

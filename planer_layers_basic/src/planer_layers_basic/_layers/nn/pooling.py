@@ -12,6 +12,7 @@ from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.nn.sliding import Sliding
 from planer_layers_basic._layers.standard import (
     Standard,
+    kept_type,
 )
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, optional_sizes
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
@@ -123,6 +124,8 @@ class Maxpool(_SlidingPool):
         super().__init__(kernel, stride, padding, dilation, ceil_mode, partial)
         self.indices = choice("indices", indices, _NUMBERINGS)
         self.result_count = 2 if indices else 1
+
+    _result_type = kept_type
 
     def forward(self, x: Array) -> Any:
         windows = self._geometry(x.shape)

@@ -70,6 +70,13 @@ def float_product(layer: Any, weight: Array) -> Any:
     return twin
 
 
+def signed_levels(levels: Array) -> Array:
+    """Bytes as read-only int8. Unsigned ones lose 128, as their zero point must too."""
+    levels = (levels ^ 128).view(np.int8) if levels.dtype == np.uint8 else levels.view()
+    levels.flags.writeable = False
+    return levels
+
+
 def centred(weight: Array, zero_point: Array, dtype: Any = np.float32) -> Array:
     """Integer weights less the zero point of each row, if there is one."""
     values = weight.astype(dtype)

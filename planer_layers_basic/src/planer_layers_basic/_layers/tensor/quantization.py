@@ -42,8 +42,9 @@ def _levels(xp: Any, x: Array, zero: Array, scale: Array | None, bounds: tuple[i
     return xp.clip(y, *bounds, out=y)
 
 
-def _own_grid(xp: Any, x: Array) -> tuple[Array, Array]:
+def grid_of_call(x: Array) -> tuple[Array, Array]:
     """The zero point and the scale, as float vectors of one, that fit x and 0 into a byte."""
+    xp = namespace(x)
     none = xp.zeros(1, dtype=x.dtype)
     low = xp.minimum(none, xp.min(x)) if x.size else none
     high = xp.maximum(none, xp.max(x)) if x.size else none
@@ -51,11 +52,16 @@ def _own_grid(xp: Any, x: Array) -> tuple[Array, Array]:
     return xp.rint(xp.clip(-low / scale, 0, 255)), scale
 
 
+def levels_of_call(x: Array) -> tuple[Array, Array]:
+    """The levels of x on the grid that Calibrate gives, less its zero point, and its scale."""
+    zero, scale = grid_of_call(x)
+    return _levels(namespace(x), x, zero, scale, (0, 255)) - zero, scale
+
+
 def rounded_to_bytes(x: Array) -> Array:
     """What Quantize and then Dequantize make of x, on the grid that Calibrate gives."""
-    xp = namespace(x)
-    zero, scale = _own_grid(xp, x)
-    return (_levels(xp, x, zero, scale, (0, 255)) - zero) * scale
+    levels, scale = levels_of_call(x)
+    return levels * scale
 
 
 class _OnGrid(ShapeKeeping):
@@ -157,7 +163,7 @@ class Calibrate(Standard):
     result_count = 2
 
     def forward(self, x: Array) -> tuple[Array, Array]:
-        zero, scale = _own_grid(namespace(x), widened(x))
+        zero, scale = grid_of_call(widened(x))
         return cast(zero, np.uint8).reshape(()), scale.reshape(())
 
     def output_shape(self, *shapes: Shape) -> list[Shape]:

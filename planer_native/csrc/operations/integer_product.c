@@ -1,0 +1,286 @@
+/* Convolution of integers, with a row for each output pixel. A matrix product is the case of one tap.
+
+   The windows of a block of rows are copied side by side, unless they already lie that way. Raw
+   levels are multiplied, and the terms of both zero points are taken off the sums. */
+#include "arithmetic/integer_multiply.h"
+#include "operations/rescaling.h"
+
+typedef struct {
+    view x;
+    i64 itemsize; /* unsigned bytes, or int16 */
+    grids x_grids;
+    view floats;  /* if its grids may lack finite values: what x was rounded from, */
+    place stored; /* and the weights as their layer has them */
+    window windows[3];
+    i64 depth, columns, groups; /* the channels that one group reads and writes */
+    i64 form;
+    place weights;
+    /* An int32 for each column, of which `zero_points` may be NULL. Each ends with a spare vector. */
+    place column_sums, offsets, zero_points;
+    place late_offsets; /* or NULL: floats, which become offsets when divided by the whole scale */
+    rescaling how;
+    result out;
+} integer_product;
+
+/* The sums of a block's rows and a strip of columns stay in the first-level cache. */
+enum { BLOCK_ROWS = 72, BLOCK_BYTES = 1 << 18, STRIP = 64, LINE = 64 };
+
+static i64 value_count(const integer_product *p) {
+    return p->windows[0].kernel * p->windows[1].kernel * p->windows[2].kernel * p->depth;
+}
+
+static i64 level_bytes(const integer_product *p) { return p->form == QUADS ? 1 : 2; }
+static i64 word_count(const integer_product *p) {
+    return divide_up(value_count(p) * level_bytes(p), 4);
+}
+
+/* An odd number of lines, so that rows do not compete for cache sets. The last one is spare. */
+static i64 copied_stride(const integer_product *p) {
+    return ((divide_up(4 * word_count(p), LINE) + 1) | 1) * LINE;
+}
+
+static i64 tallest_block(const integer_product *p) {
+    return least(BLOCK_ROWS, most(BLOCK_BYTES / copied_stride(p) / 12, 1) * 12);
+}
+
+static bool reads_in_place(const integer_product *p) {
+    return is_one_to_one(p->windows) && p->itemsize == level_bytes(p) &&
+           p->depth * p->itemsize % 4 == 0 && !p->zero_points.offset;
+}
+
+static partition split(const void *record, i64 threads) {
+    const integer_product *p = record;
+    const i64 rows = pixel_count(p->out.sizes), panels = p->groups * divide_up(p->columns, PANEL);
+    const i64 vectors = p->groups * divide_up(p->columns, LANES);
+    const i64 cycles = (rows + 4) * vectors * (word_count(p) + 4) / 2 + result_cycles(&p->out);
+    const i64 tasks = task_count(cycles, threads), tiles = divide_up(rows, TILE_ROWS);
+    i64 row_parts = least(divide_up(rows, tallest_block(p)), tasks);
+    /* Few weights are cheap to read again, and each thread then keeps to its own pixels. */
+    if (word_count(p) * vectors * LANES <= 32768) row_parts = most(row_parts, least(tasks, tiles / 4));
+    if (row_parts > 1) row_parts = round_up(row_parts, least(threads, row_parts));
+    /* Each part of the columns copies its rows again. */
+    i64 column_parts = least(panels, divide_up(tasks, row_parts));
+    if (!reads_in_place(p) && p->groups == 1)
+        column_parts = least(column_parts, most(p->columns / 256, divide_up(threads, row_parts)));
+    if (row_parts % threads && column_parts > threads) column_parts -= column_parts % threads;
+    row_parts = least(most(row_parts, least(tasks, threads) / column_parts), tiles);
+    i64 copies = reads_in_place(p) ? 0 : tallest_block(p) * copied_stride(p) / 4;
+    return (partition){row_parts, column_parts, cycles, BLOCK_ROWS * STRIP + copies, 0};
+}
+
+/* In pieces of `size` bytes, of which the last may overlap the one before it. */
+#define COPY_IN_PIECES_OF(size)                                                                    \
+    if (count >= size) {                                                                           \
+        typedef uint8_t narrow __attribute__((vector_size(size), aligned(1), may_alias));          \
+        typedef int16_t wide __attribute__((vector_size(2 * size), aligned(1), may_alias));        \
+        ROLLED for (i64 next = 0; next < count; next += size) {                                    \
+            i64 i = least(next, count - size);                                                     \
+            narrow some = *(const narrow *)(from + i);                                             \
+            if (widens) *(wide *)(to + 2 * i) = __builtin_convertvector(some, wide);               \
+            else *(narrow *)(to + i) = some;                                                       \
+        }                                                                                          \
+        return;                                                                                    \
+    }
+
+/* `count` bytes, or that many of `padding` if `from` is NULL. It may write a vector more. */
+INLINE void copy_levels(uint8_t *to, const uint8_t *from, i64 count, bits padding, bool widens) {
+    if (!from) {
+        ROLLED for (i64 i = 0; i < count << widens; i += 4 * LANES) store_bits(to + i, padding);
+        return;
+    }
+    if (LANES == 16 && !widens) COPY_IN_PIECES_OF(64)
+    if (LANES == 16 || (LANES == 8 && !widens)) COPY_IN_PIECES_OF(32)
+    COPY_IN_PIECES_OF(16)
+    COPY_IN_PIECES_OF(8)
+    COPY_IN_PIECES_OF(2)
+    COPY_IN_PIECES_OF(1)
+}
+
+/* Copy the windows of a block, a line of the result at a time. Each ends with a vector of zeros. */
+INLINE void copy_windows_as(const integer_product *p, const task *t, range rows, i64 group,
+                            uint32_t zero, uint8_t *copies, bool widens) {
+    const window d = p->windows[0], h = p->windows[1], w = p->windows[2];
+    const i64 tap = p->depth * p->itemsize, step = p->x.strides[WIDTH] * p->itemsize;
+    const i64 stride = copied_stride(p), whole = w.dilation == 1 && step == tap ? w.kernel : 1;
+    const bits padding = zero * (widens ? 0x00010001u : 0x01010101u) + (bits){0};
+    for (i64 row = rows.first, count; row < rows.end; row += count, copies += count * stride) {
+        i64 at[CHANNEL], done = 0;
+        unravel(at, row, p->out.sizes, CHANNEL);
+        count = least(rows.end - row, w.outputs - at[WIDTH]);
+        for (i64 i = 0; i < d.kernel; i++) {
+            for (i64 j = 0; j < h.kernel; j++, done += w.kernel * tap << widens) {
+                i64 from[CHANNEL] = {at[BATCH], input_of(&d, at[DEPTH], i),
+                                     input_of(&h, at[HEIGHT], j), 0};
+                const uint8_t *line = NULL;
+                if (is_inside(&d, from[DEPTH]) && is_inside(&h, from[HEIGHT]))
+                    line = (uint8_t *)item_at(t, &p->x, from, p->itemsize) + group * tap;
+                for (i64 r = 0, input = input_of(&w, at[WIDTH], 0); r < count;
+                     r++, input += w.stride) {
+                    uint8_t *to = copies + r * stride + done;
+                    if (whole == w.kernel && line && input >= 0 && input + whole <= w.size) {
+                        copy_levels(to, line + input * step, whole * tap, padding, widens);
+                        continue;
+                    }
+                    for (i64 k = 0, n = input; k < w.kernel; k++, n += w.dilation) {
+                        const uint8_t *levels = line && is_inside(&w, n) ? line + n * step : NULL;
+                        copy_levels(to + (k * tap << widens), levels, tap, padding, widens);
+                    }
+                }
+            }
+        }
+        for (i64 r = 0; r < count; r++) store_bits(copies + r * stride + done, (bits){0});
+    }
+}
+
+static void copy_windows(const integer_product *p, const task *t, range rows, i64 group,
+                         uint32_t zero, uint8_t *copies) {
+    if (p->itemsize < level_bytes(p)) copy_windows_as(p, t, rows, group, zero, copies, true);
+    else copy_windows_as(p, t, rows, group, zero, copies, false);
+}
+
+static uint32_t sum_of_levels(const integer_product *p, const uint8_t *row) {
+    sums total = {0};
+    for (i64 i = 0, end = 4 * word_count(p); i < end; i += 4 * LANES) {
+        if (p->form == QUADS) total = dot_bytes(total, load_bits(row + i), 0x01010101u + (bits){0});
+        else total = dot_pairs(total, load_bits(row + i), 0x00010001u + (bits){0});
+    }
+    uint32_t sum = 0;
+    UNROLLED for (int i = 0; i < LANES; i++) sum += total[i];
+    return sum;
+}
+
+static void subtract_products(uint32_t *totals, const uint32_t *by_row, i64 rows,
+                              const uint32_t *by_column, i64 columns) {
+    for (i64 c = 0; c < columns; c += LANES) {
+        const bits factors = load_bits(by_column + c);
+        for (i64 r = 0; r < rows; r++)
+            store_bits(totals + r * STRIP + c, load_bits(totals + r * STRIP + c) - factors * by_row[r]);
+    }
+}
+
+static const uint8_t *panel_at(const integer_product *p, const task *t, i64 group, i64 column) {
+    i64 before = (group * round_up(p->columns, LANES) + column) * word_count(p);
+    return (const uint8_t *)bytes_at(t, p->weights) + before * weight_bytes_per_word(p->form);
+}
+
+/* One of QuantizedDense's weights, whose two lowest integers are tiny numbers of either sign. */
+static float weight_at(const integer_product *p, const task *t, i64 channel, i64 k, i64 tap) {
+    const i64 i = channel * value_count(p) + k * (value_count(p) / p->depth) + tap;
+    const void *stored = bytes_at(t, p->stored);
+    const bool is_short = p->form == SHORT_PAIRS;
+    const float level = is_short ? ((const int16_t *)stored)[i] : ((const int8_t *)stored)[i];
+    const float middle = is_short ? -32767.5f : -127.5f;
+    return level < middle + 1 ? level - middle : level;
+}
+
+/* Add the products of the NaNs and infinities in a row's window, as floats would have them. */
+static void add_non_finite(const integer_product *p, const task *t, i64 row, i64 group,
+                           range columns, float *totals) {
+    i64 at[CHANNEL], tap[CHANNEL];
+    const i64 kernel[CHANNEL] = {1, p->windows[0].kernel, p->windows[1].kernel, p->windows[2].kernel};
+    unravel(at, row, p->out.sizes, CHANNEL);
+    for (i64 index = 0; index < pixel_count(kernel); index++) {
+        i64 from[CHANNEL] = {at[BATCH]};
+        bool inside = true;
+        unravel(tap, index, kernel, CHANNEL);
+        for (int axis = DEPTH; axis < CHANNEL; axis++) {
+            from[axis] = input_of(&p->windows[axis - 1], at[axis], tap[axis]);
+            inside &= is_inside(&p->windows[axis - 1], from[axis]);
+        }
+        for (i64 k = 0; inside && k < p->depth; k++) {
+            const float x = pixel(t, &p->floats, from)[group * p->depth + k];
+            for (i64 c = columns.first; x - x != 0 && c < columns.end; c++)
+                totals[c - columns.first] += x * weight_at(p, t, group * p->columns + c, k, index);
+            if (x != x) return;
+        }
+    }
+}
+
+/* What the sums of a strip start from, if the levels that are multiplied count from `zero`. */
+static void find_start(const integer_product *p, const task *t, range channels, uint32_t zero,
+                       const grid *g, uint32_t *start) {
+    const uint32_t *offsets = bytes_at(t, p->offsets), *column_sums = bytes_at(t, p->column_sums);
+    const float *late = address(t, p->late_offsets);
+    for (i64 c = channels.first; c < channels.end; c += LANES) {
+        bits value = load_bits(offsets + c) - load_bits(column_sums + c) * zero;
+        if (late) {
+            vec scale = load_some(address(t, p->how.scales) + c, channels.end - c) * g->scale;
+            vec exact = load_some(late + c, channels.end - c) / scale;
+            exact = limited(exact, splat(-0x1p31f), splat(0x1.fffffep30f));
+            mask whole = __builtin_convertvector(exact, mask);
+            value += (bits)(whole + (to_floats((sums)whole) > exact)); /* rounded down */
+        }
+        store_bits(start + c - channels.first, value);
+    }
+}
+
+/* One run of pixels from `row` on, and the given columns of one group. */
+static void multiply_block(const integer_product *p, const task *t, block b, i64 row, i64 group) {
+    const range columns = b.channels;
+    const grid *g = grid_of(t, &p->x_grids, row);
+    const bool by_row = g && p->x_grids.rows_each == 1;
+    const uint32_t zero = (uint32_t)(g ? g->zero : p->x_grids.zero);
+    const uint32_t *zero_points = bytes_at(t, p->zero_points);
+    uint32_t *totals = (uint32_t *)t->scratch, start[STRIP], shifts[BLOCK_ROWS], row_sums[BLOCK_ROWS];
+    integer_multiplication m = {.form = p->form, .rows = b.rows, .words = word_count(p), .y_stride = STRIP};
+    if (reads_in_place(p)) {
+        m.x = (uint8_t *)item_at(t, &p->x, b.at, p->itemsize) + group * p->depth * p->itemsize;
+        m.x_stride = p->x.strides[b.axis] * p->itemsize;
+    } else {
+        uint8_t *copies = (uint8_t *)(totals + BLOCK_ROWS * STRIP);
+        copy_windows(p, t, (range){row, row + b.rows}, group, zero, copies);
+        m.x = copies, m.x_stride = copied_stride(p);
+    }
+    bool lacks_finite_values = false, zeros_differ = false;
+    for (i64 r = 0; (g || zero_points) && r < b.rows; r++) {
+        shifts[r] = by_row ? (uint32_t)g[r].zero - zero : 0;
+        zeros_differ |= shifts[r] != 0;
+        lacks_finite_values |= g && g[r * by_row].lacks_finite_values;
+        if (zero_points)
+            row_sums[r] = sum_of_levels(p, m.x + r * m.x_stride) -
+                          (zero + shifts[r]) * (uint32_t)value_count(p);
+    }
+    for (i64 first = columns.first; first < columns.end; first += STRIP) {
+        const i64 count = least(columns.end - first, STRIP), channel = group * p->columns + first;
+        b.channels = (range){channel, channel + count};
+        find_start(p, t, b.channels, zero - (p->form == QUADS ? BYTE_SHIFT : 0), g, start);
+        for (i64 c = 0; c < count; c += PANEL) {
+            m.columns = least(count - c, PANEL), m.weights = panel_at(p, t, group, first + c);
+            m.start = start + c, m.y = totals + c;
+            multiply_integers(&m);
+        }
+        const uint32_t *column_sums = (uint32_t *)bytes_at(t, p->column_sums) + channel;
+        if (zeros_differ) subtract_products(totals, shifts, b.rows, column_sums, count);
+        if (zero_points) subtract_products(totals, row_sums, b.rows, zero_points + channel, count);
+        unscaled made = {SUM_ITEMS, totals, STRIP, g, by_row, t->scratch, STRIP};
+        for (i64 r = 0; lacks_finite_values && r < b.rows; r++) {
+            float *floats = t->scratch + r * STRIP;
+            for (i64 c = 0; c < count; c += LANES) store(floats + c, to_floats(load_bits(floats + c)));
+            if (g[r * by_row].lacks_finite_values)
+                add_non_finite(p, t, row + r, group, (range){first, first + count}, floats);
+            made.kind = FLOAT_ITEMS;
+        }
+        rescale(t, &p->how, &p->out, &b, &made);
+    }
+}
+
+static void run(const void *record, const task *t) {
+    const integer_product *p = record;
+    const i64 panels = divide_up(p->columns, PANEL), each = p->x_grids.rows_each;
+    const range rows = task_rows(t, pixel_count(p->out.sizes), TILE_ROWS);
+    const range all_panels = task_columns(t, p->groups * panels, 1);
+    const runs even = rescaled_runs(&p->how, &p->out, reads_in_place(p) ? &p->x : NULL);
+    for (i64 row = rows.first; row < rows.end;) {
+        const i64 end = each > 1 ? least(rows.end, (row / each + 1) * each) : rows.end;
+        const i64 height = divide_up(end - row, divide_up(end - row, tallest_block(p)));
+        block b = block_from(&p->out, even, row, least(row + round_up(height, 12), end), (range){0});
+        for (i64 group = all_panels.first / panels; group * panels < all_panels.end; group++) {
+            b.channels = (range){most(all_panels.first - group * panels, 0) * PANEL,
+                                 least((all_panels.end - group * panels) * PANEL, p->columns)};
+            multiply_block(p, t, b, row, group);
+        }
+        row += b.rows;
+    }
+}
+
+const operation integer_product_operation = {split, run};

@@ -1,0 +1,248 @@
+"""Products and convolutions of integers, and the conversions between floats and levels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planer_core import Array, Node
+from planer_layers_basic.engines import View, is_pointwise, with_innermost
+from planer_layers_basic.fused import FusedInteger
+from planer_layers_basic.geometry import Axis
+from planer_native._lowering import convolution
+from planer_native._lowering.axes import Axes, axes_in_order, image_axes
+from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, dtype_of, shape_of
+from planer_native._lowering.levels import Levels, Rescaling, Rounding
+from planer_native._lowering.steps import actions_of, fitted, result
+from planer_native._lowering.weights import cache
+from planer_native._runtime import records
+from planer_native._runtime.library import library
+from planer_native._runtime.memory import Block, block_of
+from planer_native._runtime.records import IntegerForm, ItemKind, RoundingRule
+
+_KINDS = {"f": ItemKind.FLOAT_ITEMS, "i": ItemKind.SUM_ITEMS}
+_KINDS |= {"B": ItemKind.BYTE_ITEMS, "h": ItemKind.SHORT_ITEMS, "l": ItemKind.SUM_ITEMS}
+_MOST_FLOAT_TAPS = 256  # whose products of bytes float32 sums exactly
+_GRID_BYTES, _MOST_PARTS, _SPARE = 16, 64, 16
+_FLAT = axes_in_order((0,))
+
+
+class Packed(NamedTuple):
+    """Weights in panels, as `integer_multiply.h` describes them, and the sum of each column's."""
+
+    form: IntegerForm
+    panels: Block
+    column_sums: Block
+
+
+def _by_column(values: Array, dtype: Any) -> Block:
+    """C reads whole vectors from any column on."""
+    return block_of(np.pad(values, (0, _SPARE)), dtype)
+
+
+def _vector(
+    builder: Builder, values: Array, dtype: Any, count: int, default: int
+) -> tuple[int, int]:
+    def make() -> Block:
+        return _by_column(np.full(count, default) if values is None else values, dtype)
+
+    if values is None:
+        return builder.fixed(make())
+    return builder.fixed(cache.get([values], make, np.dtype(dtype).char))
+
+
+def _pack(weights: Sequence[Array], groups: int, has_bytes: bool, has_codes: bool) -> Packed:
+    weight = weights[0] if len(weights) == 1 else np.concatenate(weights)
+    if has_codes:  # for the weights that were rounded to zero
+        weight = weight * (weight > np.iinfo(weight.dtype).min + 1)
+    lanes, panel, limit = library().lanes, library().panel, library().largest_quad_weight
+    form = IntegerForm.SHORT_PAIRS if weight.itemsize == 2 else IntegerForm.BYTE_PAIRS
+    if has_bytes and limit and (limit > 127 or -limit <= weight.min() <= weight.max() <= limit):
+        form = IntegerForm.QUADS
+    columns, count, each = len(weight) // groups, weight[0].size, 4 if form == 0 else 2
+    rows = np.zeros((groups, columns + -columns % lanes, count + -count % each), weight.dtype)
+    by_tap = np.moveaxis(weight.reshape(groups, columns, weight.shape[1], -1), 2, 3)
+    rows[:, :columns, :count].reshape(by_tap.shape)[...] = by_tap
+    words = rows.view(f"u{each * rows.itemsize}")
+    panels, depth = Block(words.size, words.dtype), words.shape[2]
+    whole, target = words.shape[1] // panel * panel, panels.values.reshape(groups, -1, depth)
+    for part, width in (np.s_[:whole], panel), (np.s_[whole:], words.shape[1] - whole):
+        if width:
+            turned = words[:, part].reshape(groups, -1, width, depth).swapaxes(2, 3)
+            target[:, part].reshape(turned.shape)[...] = turned
+    sums = rows[:, :columns].sum(2, np.int32).reshape(-1)
+    return Packed(form, panels, _by_column(sums, np.int32))
+
+
+def _ending(
+    builder: Builder, node: Node, how: Rescaling, y: View, axes: Axes
+) -> tuple[list[Any], View | None]:
+    """The actions and the addend, both of which may need a copy first."""
+    addend = None
+    if how.addend:
+        addend = builder.read(how.addend.stored).broadcast(y.shape)
+        if not addend.is_dense_along(axes.order[-1]):
+            addend = builder.copied(addend, axes.order)
+    return fitted(builder, actions_of(builder, how.steps, node), y, axes), addend
+
+
+def _rescaling(builder: Builder, node: Node, how: Rescaling, addend: Sequence[int]) -> list[int]:
+    none = Rounding(1, 0, 0, 0)
+    fused, first, last = how.product, how.first or none, how.last or none
+    scales = biases = NOWHERE
+    if fused and not fused.gives_sums:
+        scales = _vector(builder, fused.scale, np.float32, fused.out_features, 1)
+        biases = _vector(builder, fused.bias, np.float32, fused.out_features, 0)
+    source: Levels | Rounding = first if fused else how.source or none
+    return records.rescaling(
+        scales=scales,
+        biases=biases,
+        rounds_first=how.first is not None,
+        first_low=first.low,
+        first_high=first.high,
+        first_zero=source.zero,
+        first_scale=source.scale,
+        addend=addend,
+        addend_zero=(how.addend or none).zero,
+        addend_scale=(how.addend or none).scale,
+        stores=_KINDS[dtype_of(node.outputs[0]).char],
+        divisor=last.divisor,
+        low=last.low,
+        high=last.high,
+        zero=last.zero,
+    )
+
+
+def _convert(builder: Builder, node: Node, how: Rescaling) -> None:
+    x, (output,) = builder.read(node.inputs[0]), node.outputs
+    rank = len(x.shape)
+    if rank > 2 and x.strides[1] == 1 < x.shape[1]:
+        axes, y = image_axes(rank), builder.image_for(output)
+    else:
+        axes = axes_in_order(x.order())
+        y = builder.tensors[output] = builder.new(x.shape, axes.order, dtype_of(output).itemsize)
+    x = x if x.is_dense_along(axes.order[-1]) else builder.copied(x, axes.order)
+    actions, addend = _ending(builder, node, how, y, axes)
+    views = [x, y, addend or x]
+    flat: list[Any] = [each.permuted(axes.order).viewed((math.prod(x.shape),)) for each in views]
+    if all(each and each.is_dense_along(0) for each in flat) and not any(a[1] for a in actions):
+        x, y, addend, axes = flat[0], flat[1], addend and flat[2], _FLAT
+    builder.emit(
+        records.conversion(
+            x=builder.view(x, axes),
+            reads=ItemKind.BYTE_ITEMS if how.source else ItemKind.FLOAT_ITEMS,
+            how=_rescaling(builder, node, how, builder.view(addend, axes) if addend else NO_VIEW),
+            out=result(builder, y, axes, actions),
+        )
+    )
+
+
+def _rounded(
+    builder: Builder, x: View, axes: Axes, rule: RoundingRule, rows_each: int, taps: int
+) -> tuple[View, View]:
+    """The levels of x, and the grid of each `rows_each` of its rows."""
+    key = x.buffer, repr((x, axes.order, rule, rows_each, taps))
+    if key not in builder.levels:
+        y = builder.new_rows(x.shape, axes.order, 2 if rule == RoundingRule.TO_SHORTS else 1)
+        count = math.prod(axes.sizes(x.shape)[:-1]) // rows_each
+        grids, partials = (builder.new((n, _GRID_BYTES), None, 1) for n in (count, _MOST_PARTS))
+        builder.emit(
+            records.rounding(
+                x=builder.view(x, axes),
+                rule=rule,
+                taps=taps,
+                made=records.grids(found=builder.place(grids), rows_each=rows_each, zero=0),
+                partials=builder.place(partials),
+                out=result(builder, y, axes),
+            )
+        )
+        builder.levels[key] = y, grids
+    return builder.levels[key]
+
+
+def accepts(node: Node, fused: FusedInteger) -> bool:
+    return (
+        fused.is_dense or max(fused.layer.stride + fused.layer.dilation) <= convolution.LONGEST_STEP
+    )
+
+
+def lower(builder: Builder, node: Node, how: Rescaling) -> None:
+    fused, (output,) = how.product, node.outputs
+    if fused is None:
+        _convert(builder, node, how)
+        return
+    layer, shape, weight = fused.layer, shape_of(output), fused.weights[0]
+    x = builder.read_dense(node.inputs[0], -1 if fused.is_dense else 1)
+    is_own = fused.grid == "own"
+    each_row = is_own and is_pointwise(layer)
+    if fused.is_dense:
+        axes = axes_in_order(with_innermost(x.order(), len(shape) - 1))
+    else:
+        axes = image_axes(len(shape))
+        for axis, stride in enumerate(layer.stride if each_row else (), 2):
+            x = x.sliced(axis, 0, shape[axis], stride)
+    windows = tuple(Axis(size, 1, out=size) for size in axes.sizes(shape)[1:-1])
+    if not (fused.is_dense or each_row):
+        windows = convolution.windows_of(layer, x.shape, shape)
+
+    floats, grids, rows_each, taps = x, None, 0, math.prod(weight.shape[2:])
+    if how.source is None:
+        rule = RoundingRule(0 if fused.grid == "call" else weight.itemsize)
+        shared = slice(0 if fused.grid == "call" else 4 if each_row else 1, 4)
+        x_each, rows_each = (math.prod(axes.sizes(each)[shared]) for each in (x.shape, shape))
+        x, grids = _rounded(builder, x, axes, rule, x_each, taps if weight.itemsize == 2 else 1)
+    if fused.is_dense:
+        y = builder.tensors[output] = builder.new_rows(shape, axes.order, dtype_of(output).itemsize)
+    else:
+        y = builder.image_for(output)
+    actions, addend = _ending(builder, node, how, y, axes)
+
+    found, zero = builder.place(grids) if grids else NOWHERE, how.source.zero if how.source else 0
+    common: dict[str, Any] = {
+        "x_grids": records.grids(found=found, rows_each=rows_each, zero=zero),
+        "how": _rescaling(builder, node, how, builder.view(addend, axes) if addend else NO_VIEW),
+    }
+    plain: dict[str, Any] = {
+        "x": builder.view(x, axes),
+        "windows": (*windows[0], *windows[1], *windows[2]),
+        "out": result(builder, y, axes, actions),
+    }
+    groups, count = getattr(layer, "groups", 1), fused.out_features
+    offset, late = (None, fused.offset) if fused.has_late_offset else (fused.offset, None)
+    is_depthwise = groups > 1 and convolution.is_depthwise(layer) and taps <= _MOST_FLOAT_TAPS
+    if is_depthwise and x.itemsize == 1 and not is_own and late is None:
+        sources = weight, fused.zero_points
+        taps_first = cache.get(
+            sources, lambda: block_of(fused.in_floats().weight.reshape(count, -1).T)
+        )
+        bias = _vector(builder, offset, np.float32, count, 0)
+        plain = {"plain": records.depthwise(**plain, weights=builder.fixed(taps_first), bias=bias)}
+        builder.emit(records.integer_depthwise(**common, **plain))
+        return
+    details = groups, x.itemsize == 1, is_own
+    packed = cache.get(fused.weights, lambda: _pack(fused.weights, *details), details)
+    zero_points, late = (
+        NOWHERE if each is None else _vector(builder, each, dtype, count, 0)
+        for each, dtype in ((fused.zero_points, np.int32), (late, np.float32))
+    )
+    builder.emit(
+        records.integer_product(
+            itemsize=x.itemsize,
+            floats=builder.view(floats, axes) if is_own else NO_VIEW,
+            stored=builder.place(builder.constant(weight, weight.dtype)) if is_own else NOWHERE,
+            depth=weight.shape[1],
+            columns=count // groups,
+            groups=groups,
+            form=packed.form,
+            weights=builder.fixed(packed.panels),
+            column_sums=builder.fixed(packed.column_sums),
+            offsets=_vector(builder, offset, np.int32, count, 0),
+            zero_points=zero_points,
+            late_offsets=late,
+            **common,
+            **plain,
+        )
+    )
