@@ -77,10 +77,10 @@ def run(arguments: argparse.Namespace) -> int:
     protect_unnamed(results, Path(output or ""))
     _mention(skipped, arguments.recursive)
 
-    with new_table(task.columns) as rows:
+    with new_table() as rows:
         failed = _run_jobs(task, jobs, arguments, rows)
         if table and failed < len(jobs):
-            rows.write(table[0])
+            rows.write(table[0], task.columns)
     if output and not arguments.quiet and failed < len(jobs):
         written = results if len(jobs) == 1 else [output]
         tally = f" ({len(jobs) - failed} of {len(jobs)} inputs)" if len(jobs) > 1 else ""

@@ -11,6 +11,7 @@ import numpy as np
 
 from planer_core import Array, InputError, Shape
 from planer_tools._images.lazy import everything, part_of
+from planer_tools._images.units import is_for_screens
 
 UNNAMED = "QIUVW"
 """The letters for axes that a file leaves without a meaning."""
@@ -71,6 +72,11 @@ class Image:
     @property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.axes, self.shape, strict=False))
+
+    def measured(self, axis: str) -> Scale | None:
+        """The calibration of an axis, unless it is only a resolution for screens."""
+        scale = self.calibration.get(axis)
+        return None if scale and is_for_screens(scale.step, scale.unit) else scale
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         pixels = np.asarray(part_of(self.pixels, everything(self.shape)), dtype)

@@ -88,8 +88,10 @@ def _depth(image: Image, stage: Stage) -> Image:
             return _each_pixel(image, lambda x: np.minimum(_floats(x), wanted))  # hot pixels
         else:
             white = max(wanted, (1 << int(top).bit_length()) - 1)
-    step = white / wanted
-    return replace(_each_pixel(image, lambda x: (_floats(x) / step).clip(0, wanted)), white=wanted)
+    step, low = white / wanted, None if stage.get("signed") else 0
+    return replace(
+        _each_pixel(image, lambda x: (_floats(x) / step).clip(low, wanted)), white=wanted
+    )
 
 
 def ending_in_depth(stages: Sequence[Stage]) -> list[Stage]:
@@ -339,7 +341,7 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     "bgr": _Kind(_bgr, {"value": _FLAG}),
-    "depth": _Kind(_depth, {"value": _BITS}),
+    "depth": _Kind(_depth, {"value": _BITS, "signed": _FLAG}),
     "scale": _Kind(functools.partial(_per_channel, np.multiply), {"value": _NUMBERS}),
     "resize": _Kind(_resize, {"value": _SIZES, "method": _METHODS, "rounded": _FLAG, "fit": _FITS}),
     "crop": _Kind(_crop, {"value": _SIZES, "fill": _NUMBERS, "floor": _FLAG}),

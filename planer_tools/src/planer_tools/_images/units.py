@@ -45,6 +45,12 @@ def ratio(unit: str, other: str) -> float | None:
     return ours / its if ours and its else None
 
 
+def is_for_screens(step: float, unit: str) -> bool:
+    """Whether it is 72 or 96 dots an inch, which programs write where they know no size."""
+    inches = step * (ratio(unit, "inch") or 0)
+    return any(abs(inches * dots - 1) < 1e-3 for dots in (72, 96))
+
+
 def for_ngff(unit: str) -> str:
     return found.ngff if (found := _find(unit)) else unit
 

@@ -43,7 +43,7 @@ class Zoom:
         return {a: f for a, f in zip(axes, exact.tolist(), strict=True) if f != 1}
 
     def _needed(self, image: Image, axes: str, wanted: Array) -> Array:
-        scales = [image.calibration.get(axis) for axis in axes]
+        scales = list(map(image.measured, axes))
         steps = np.abs([s.step * (units.ratio(s.unit, "um") or 0) if s else 0 for s in scales])
         factors = np.where(steps > 0, steps / wanted, 1)
         if max(factors.max(), 1 / factors.min()) > MOST_ZOOM:

@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array, InputError, Shape
 from planer_layers_basic.graphs import with_shapes
 from planer_tools._errors import option
-from planer_tools._images import Image, Scale, units, write_image, write_npz
+from planer_tools._images import Image, Scale, units
 from planer_tools._images.arranging import reordered, spatial_letters
 from planer_tools._images.image import UNNAMED
 from planer_tools._images.lazy import Lazy, part_of, regrouped, taken
@@ -42,11 +42,11 @@ class Objects(PictureTask):
         "flow_error": Option(float, "Cellpose's flow threshold, or 0 for none", 0.4, (0, math.inf)),
         "max_overlap": Option(float, "StarDist's NMS threshold", 0.4, (0, 1)),
     }
-    columns = ("label",)
 
     def __post_init__(self) -> None:
         if (kind := self.settings["decode"]) not in _DECODERS:
             raise InputError(f"{option('decode')} takes {', '.join(_DECODERS)}; got {kind!r:.40}")
+        self._columns: dict[str, None] = {}
         self._threshold = 0.5 if kind == "stardist" else 0.0
         if kind == "mask":
             return
@@ -58,6 +58,11 @@ class Objects(PictureTask):
                 self._threshold = float(np.ravel(stage["value"])[0])
         kept = [[s for s in port.get("stages", ()) if s["kind"] != "threshold"] for port in ports]
         self.recipe["outputs"] = [p | {"stages": s} for p, s in zip(ports, kept, strict=True)]
+
+    @property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        """They follow the pictures so far, with the places in a stack first."""
+        return tuple(sorted(self._columns, key=lambda name: len(name) > 1 and name != "item"))
 
     def fits(self) -> bool:
         """A mask, or one map of probabilities, that is written to a table."""
@@ -74,11 +79,7 @@ class Objects(PictureTask):
         return self.predict(*inputs)
 
     def write(self, path: Path, *inputs: Any) -> None:
-        found = self.predict(*inputs)
-        if self.result == "npz":
-            write_npz(path, {"labels": found.labels})
-        else:
-            write_image(path, found.outlines() if self.result in _DRAWN else found.image)
+        self.predict(*inputs).save(path)
 
     def predict(self, *inputs: Any) -> Found:
         inlet = self._pipeline.inlets[0]
@@ -97,7 +98,7 @@ class Objects(PictureTask):
         if not maps or len(axes) > 3 or maps[0].shape[0] != picture.shape[0]:
             raise InputError("the model's result is no map of the picture, so it has no objects")
         frames, stack, spatial = self._frames(picture)
-        scales = _in_one_unit([picture.calibration.get(axis) for axis in spatial])
+        scales = _in_one_unit(list(map(picture.measured, spatial)))
         rows, found = [], {}
         for place in np.ndindex(*stack.values()):
             frame = partial(_frame, items=frames[place].tolist(), rank=len(spatial))
@@ -115,7 +116,9 @@ class Objects(PictureTask):
             found[place] = regions
         labels = _labels(found, tuple(stack.values()), regions.shape)
         image = Image(labels, "".join(stack) + spatial, picture.calibration)
-        return Found(rows, replace(image, metadata=picture.metadata), picture)
+        self._columns |= dict.fromkeys(keys)
+        file = str(inputs[0]) if isinstance(inputs[0], (str, Path)) else ""
+        return Found(rows, keys, file, replace(image, metadata=picture.metadata), picture)
 
     def _frames(self, picture: Image) -> tuple[Array, dict[str, int], str]:
         """The batch's items for each place in the stack, that stack, and an object's axes."""
@@ -229,7 +232,6 @@ class Objects(PictureTask):
         return np.array([factors.get(axis, 1) for axis in picture.axes[2:]])
 
 
-_DRAWN = ("png", "jpg", "jpeg")
 _PLACES = {"N": "item", UNNAMED[0]: "item"}
 
 

@@ -115,7 +115,7 @@ def _write(task: Task, jobs: list[Job], path: Path) -> None:
     named = [Path(each) for each in sources if isinstance(each, (str, os.PathLike))]
     protect_inputs(named, files or [path])
     protect_unnamed(files, path)
-    with new_table(task.columns) as table:
+    with new_table() as table:
         for position, job in enumerate(jobs):
             with _naming(job, len(jobs)):
                 if job.result:
@@ -126,7 +126,7 @@ def _write(task: Task, jobs: list[Job], path: Path) -> None:
                         [row | {"file": row["file"] or str(position)} for row in job.rows(task)]
                     )
         if is_table(path):
-            table.write(path)
+            table.write(path, task.columns)
 
 
 @contextmanager

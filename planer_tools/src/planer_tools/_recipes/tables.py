@@ -51,8 +51,8 @@ def _cell(cell: Any, style: str) -> str:
 class Table:
     """Rows wait in a temporary file until all columns are known, so any number of them fits."""
 
-    def __init__(self, spool: IO[bytes], columns: Sequence[str]) -> None:
-        self._spool, self._parts, self._columns = spool, 0, dict.fromkeys(["file", *columns])
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool, self._parts, self._columns = spool, 0, dict[str, None]()
 
     def add(self, rows: list[Row]) -> None:
         if rows:
@@ -60,8 +60,9 @@ class Table:
             pickle.dump(rows, self._spool)
             self._parts += 1
 
-    def write(self, path: Path) -> None:
-        """Write by the suffix. A CSV file has its header even if nothing was found."""
+    def write(self, path: Path, columns: Sequence[str]) -> None:
+        """Write by the suffix. A CSV file has these columns first, even if nothing was found."""
+        header = dict.fromkeys(["file", *columns]) | self._columns
         self._spool.seek(0)
         parts = (pickle.load(self._spool) for _ in range(self._parts))
         rows = itertools.chain.from_iterable(parts)
@@ -71,8 +72,8 @@ class Table:
             scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
         ):
             if path.suffix.lower() == ".csv":
-                cells = (map(row.get, self._columns) for row in rows)
-                lines = itertools.chain([self._columns], cells)
+                cells = (map(row.get, header) for row in rows)
+                lines = itertools.chain([header], cells)
                 csv.writer(file).writerows(map(_inert, line) for line in lines)
             elif path.suffix.lower() == ".json":
                 file.writelines(_json_list(rows))
@@ -81,9 +82,9 @@ class Table:
 
 
 @contextmanager
-def new_table(columns: Sequence[str]) -> Iterator[Table]:
+def new_table() -> Iterator[Table]:
     with tempfile.SpooledTemporaryFile(1 << 20) as spool:
-        yield Table(spool, columns)
+        yield Table(spool)
 
 
 def is_table(path: Any) -> bool:
