@@ -3,9 +3,9 @@
     python examples/train_cells.py [--steps 3000] [--output NAME]
 
 It learns only from pictures that this script draws, so its labels are exact. They imitate
-fluorescence pictures such as the demo's. The net takes grey levels from 0 to 255 and gives the
-probability that a pixel lies in a nucleus. Nuclei that touch are labelled with a gap between them,
-so that they can be counted.
+fluorescence pictures such as the demo's, with camera offsets, dust and empty wells. The net takes
+grey levels from 0 to 255, as they are or normalised by its recipe, and gives the probability that a
+pixel lies in a nucleus. Nuclei that touch are labelled with a gap, so that they can be counted.
 """
 
 from __future__ import annotations
@@ -19,7 +19,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SIDE, CROP, BATCH, PICTURES = 128, 64, 8, 500
+SIDE, CROP, BATCH, PICTURES = 128, 64, 8, 1000
+BRIGHT = 128  # the grey level of a picture's 99.8th percentile, once it is normalised
+STAGES = [
+    {"kind": "depth", "value": 8, "signed": True},  # clips specks that would set the percentile
+    {"kind": "normalize", "value": "percentile"},
+    {"kind": "std", "value": 1 / BRIGHT},
+]
 
 
 def convolutions(*widths: int) -> nn.Sequential:
@@ -41,8 +47,8 @@ class CellNet(nn.Module):
         self.last = nn.Conv2d(8, 1, 1)
 
     def logits(self, image: Tensor) -> Tensor:
-        # The square root evens out the noise, and brings dim nuclei closer to bright ones.
-        skips = [self.first(F.relu(image).sqrt() / 4 - 1.5)]
+        # The logarithm brings dim nuclei close to bright ones, and to those of an empty field.
+        skips = [self.first((F.relu(image) + 8).log() - 3.5)]
         for down in self.downs:
             skips.append(down(F.max_pool2d(skips[-1], 2, ceil_mode=True)))
         x = skips.pop()
@@ -66,6 +72,29 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
     return weights @ image @ weights.T
 
 
+def add_dust(rng: np.random.Generator, image: np.ndarray, free: np.ndarray) -> None:
+    """Hot pixels, and specks with sharp edges, where there is no nucleus."""
+    for _ in range(rng.integers(1, 8)):
+        dy, dx = np.abs(np.mgrid[:SIDE, :SIDE] - rng.uniform(0, SIDE, (2, 1, 1)))
+        distance = np.maximum(dy, dx) if rng.random() < 0.5 else np.hypot(dy, dx)
+        level = np.median(image) + image.std() * np.exp(rng.uniform(np.log(5), np.log(100)))
+        image[free & (distance < rng.uniform(0.5, rng.choice([2, 4, 7])))] = level
+
+
+def as_seen(rng: np.random.Generator, image: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """As a camera with an offset stores it, or as the recipe prepares a field that holds it."""
+    low, high = np.percentile(image, (1, 99.8))
+    if not free.all() and rng.random() < 0.12:  # too few nuclei to set the percentile
+        high = np.percentile(image[free], 75)
+    elif rng.random() < (0.4 if free.all() else 0.9):  # the field has brighter things elsewhere
+        high = low + (high - low) * np.exp(rng.uniform(np.log(0.8), np.log(4)))
+    if rng.random() < 0.4:
+        add_dust(rng, image, free)
+    if rng.random() < 0.2:
+        return (image + rng.uniform(0, 60) * rng.random()).clip(0, 255)
+    return (image - low) / max(high - low, 1) * BRIGHT
+
+
 def draw_picture(rng: np.random.Generator) -> np.ndarray:
     """A fluorescence picture of nuclei, its labels, and how much each pixel counts in the loss."""
     rows, columns = np.mgrid[:SIDE, :SIDE] + 0.6 * np.stack([smooth_noise(rng, 12) for _ in "yx"])
@@ -73,10 +102,11 @@ def draw_picture(rng: np.random.Generator) -> np.ndarray:
     texture = 1 + rng.uniform(0.02, 0.14) * smooth_noise(rng, rng.uniform(2, 7))
     light, nearest = np.zeros((SIDE, SIDE)), np.full((SIDE, SIDE), np.inf)
     labels, centre = np.zeros((SIDE, SIDE), np.float32), rng.uniform(0, SIDE, 2)
-    for label in range(1, int(rng.uniform(0.3, 1.3) * 3000 / radius**2) + 2):
+    count = 0 if rng.random() < 0.14 else int(rng.uniform(0.1, 1.3) * 3000 / radius**2) + 1
+    for label in range(1, count + 1):
         dividing = rng.random() < 0.08  # condensed chromosomes are small and bright
         size = radius * rng.uniform(0.8, 1.2) * (0.6 if dividing else 1)
-        stretch, angle, bearing = rng.uniform(1, 1.5), *rng.uniform(0, 2 * np.pi, 2)
+        stretch, angle, bearing = rng.uniform(1, 1.6), *rng.uniform(0, 2 * np.pi, 2)
         beside = centre + 1.7 * radius * np.array([np.sin(bearing), np.cos(bearing)])
         centre = beside if rng.random() < 0.5 else rng.uniform(0, SIDE, 2)
         dy, dx = rows - centre[0], columns - centre[1]
@@ -92,7 +122,9 @@ def draw_picture(rng: np.random.Generator) -> np.ndarray:
         light[own], labels[own], nearest[own] = glow[own], label, distance[own]
     haze = rng.uniform(0, 0.6) * blur(light, rng.uniform(3, 10))
     light = blur(light * texture, rng.uniform(0.5, 1.8)) + haze
-    light = (light + rng.uniform(3, 30) * (1 + 0.1 * smooth_noise(rng, 50))).clip(0)
+    background = rng.uniform(3, 30) if count else np.exp(rng.uniform(0, np.log(3000)))
+    uneven = 1 + rng.uniform(0, 0.12) * smooth_noise(rng, rng.uniform(40, 100))
+    light = (light + background * uneven).clip(0)
     grain = blur(rng.normal(size=light.shape), rng.uniform(0.2, 0.7))
     image = (light + rng.uniform(0.2, 0.9) * np.sqrt(light + 5) * grain / grain.std()).round()
 
@@ -100,7 +132,8 @@ def draw_picture(rng: np.random.Generator) -> np.ndarray:
     highest = F.max_pool2d(marks, 3, 1, 1)
     lowest = -F.max_pool2d(-marks.where(marks > 0, torch.inf), 3, 1, 1)
     gap = (highest > lowest)[0].numpy()  # two nuclei are within one pixel
-    return np.stack([image.clip(0, 255), (labels > 0) & ~gap, 1 + 7 * gap]).astype(np.float32)
+    image = as_seen(rng, image.clip(0, 255 if count else None), labels == 0)
+    return np.stack([image, (labels > 0) & ~gap, 1 + 7 * gap]).astype(np.float32)
 
 
 def train(steps: int) -> CellNet:
@@ -135,8 +168,7 @@ def main() -> None:
     example = torch.from_numpy(draw_picture(np.random.default_rng(1))[None, :1])
     net = torch2planer(model.eval(), None, example)
     about = "The probability of a nucleus, for bright nuclei 12 to 30 pixels wide"
-    recipe = {"inputs": [{"stages": [{"kind": "depth", "value": 8}]}]}
-    set_recipe(net, recipe, description=about, license="BSD-3-Clause")
+    set_recipe(net, {"inputs": [{"stages": STAGES}]}, description=about, license="BSD-3-Clause")
     net.save(options.output)
     print(f"wrote {options.output}.json and {options.output}.npy")
 

@@ -62,7 +62,7 @@ def stack(folder: Path, side: int) -> tuple[float, np.ndarray, np.ndarray]:
     slices = np.stack([PICTURE[k : k + 256, 2 * k : 2 * k + 256] for k in range(120)])
     tifffile.imwrite(folder / "stack.tif", slices, imagej=True, metadata={"axes": "ZYX"})
     model, out = ROOT / "examples" / "cells", folder / "y.tif"
-    peak = peak_of_run(model, folder / "stack.tif", "--scale=1", "-o", out)
+    peak = peak_of_run(model, folder / "stack.tif", "--raw", "--scale=1", "-o", out)
     return peak, tifffile.imread(out)[-3:], planer.read_net(model)(slices[-3:, None])[:, 0]
 
 

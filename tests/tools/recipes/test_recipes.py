@@ -252,12 +252,17 @@ def test_any_data_is_a_recipe_or_a_planer_error(same, value, place):
         assert result.ndim == 4
 
 
+def as_the_demo_takes(grey):
+    low, high = np.percentile(grey, (1, 99.8))
+    return ((grey - low) / (high - low) * 128)[None, None]
+
+
 def test_the_demo_carries_its_recipe(cli):
     from PIL import Image
 
     cli(f"run {EXAMPLES / 'cells'} {EXAMPLES / 'nuclei.png'} -o found.png")
     grey = np.asarray(Image.open(EXAMPLES / "nuclei.png"))
-    expected = planer.read_net(EXAMPLES / "cells")(grey[None, None])[0, 0]
+    expected = planer.read_net(EXAMPLES / "cells")(as_the_demo_takes(grey))[0, 0]
     np.testing.assert_allclose(Image.open("found.png"), expected * 255, atol=0.51)
     assert 0.1 < (expected > 0.5).mean() < 0.3
 
@@ -272,10 +277,11 @@ def test_the_demo_takes_a_picture_of_any_depth(white):
     deep = (grey * (white / 255)).round().astype(np.uint16)
     grey[-1, -1], deep[-1, -1] = 255, 65535  # a hot pixel
     Image.fromarray(deep).save("deep.png")
-    np.testing.assert_allclose(planer.predict(net, "deep.png"), net(grey[None, None]), atol=0.05)
+    expected = net(as_the_demo_takes(grey))
+    np.testing.assert_allclose(planer.predict(net, "deep.png"), expected, atol=0.05)
     assert_matches(planer.predict(net, deep.astype(np.float32)), planer.predict(net, "deep.png"))
     for source in "deep.png", deep.astype(np.float32):
-        assert_matches(planer.predict(net, source, scale=1), net(deep[None, None]))
+        assert_matches(planer.predict(net, source, scale=1), net(as_the_demo_takes(deep)))
 
 
 @pytest.mark.parametrize(
