@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SITE = ROOT / "build" / "browser"
 PROJECTS = "planer_core", "planer_layers_basic", "planer_native", "planer_tools"
-LIBRARIES = "numpy==2.6.0rc1", "pluggy", "threadpoolctl"
+LIBRARIES = "numpy==2.6.0rc1", "pluggy", "threadpoolctl", "tifffile", "imagecodecs"
 FOR_PYODIDE = "--platform=pyemscripten_2026_0_wasm32", "--python-version=3.14"
 RUNTIME = "pyodide.mjs", "pyodide.asm.*", "pyodide-lock.json", "python_stdlib.zip"
 
