@@ -51,10 +51,10 @@ def _normalize_rows(b: Builder, layer: FusedNorm, parts: list[View], operands: l
     shape, reads = parts[0].shape, as_matrices([*parts, *operands])
     eps = float(np.finfo(np.float32).eps) if layer.layer.eps is None else layer.layer.eps
     options = eps, isinstance(layer.layer, LayerNorm), layer.steps
-    rows, arrays, details = reads[0].shape, layer.arrays, ("norm", shape[-1])
+    rows, arrays = reads[0].shape, layer.arrays
 
     def pack(kernel: norms.RowNorm) -> Packed:
-        return packings.get(arrays, lambda: kernel.pack(*arrays), details)
+        return packings.get(arrays, lambda: kernel.pack(*arrays), ("norm", kernel.shape[-1]))
 
     y = b.add(Later(norms.RowNorm, rows, *options), reads, rows, pack, _PASSES * parts[0].size)
     return b.reshaped(y, shape)
