@@ -14,7 +14,7 @@ from planer_layers_basic import settings
 from planer_layers_basic.engines import CompiledRun, Program, View, dense_strides
 from planer_native._lowering import RULES
 from planer_native._lowering.builder import Builder, dtype_of
-from planer_native._lowering.layout import plan_homes
+from planer_native._lowering.layout import place_parts
 from planer_native._lowering.levels import with_stored_levels
 from planer_native._runtime.memory import address_of
 from planer_native._runtime.table import Table
@@ -41,7 +41,7 @@ class NativeRun(CompiledRun):
         for value, view in zip(self.graph.inputs, inputs, strict=True):
             builder.tensors[value] = view._replace(buffer=builder.buffer(0))
         nodes = with_stored_levels(self.graph)
-        plan_homes(builder, nodes)
+        place_parts(builder, nodes)
         for node in nodes:
             RULES[type(node.layer)].lower(builder, node, node.layer)
         results = [_handed_out(builder, v, v in self._returned) for v in self.graph.results]

@@ -215,7 +215,7 @@ def any_layer(sketch, x):
 @settings(max_examples=250)
 @given(sketches, st.integers(2, 8))
 def test_any_series_in_any_layout(sketch, count):
-    """Views, copies and lanes that several kernels share."""
+    """Views, copies and shares that several kernels share."""
     values = [sketch.input([sketch.draw(st.integers(1, 3)), 4, *sizes(sketch, largest=6)])]
     for _ in range(count):
         values.append(any_layer(sketch, sketch.draw(st.sampled_from(values[-2:]))))

@@ -130,8 +130,8 @@ class Builder:
             return Slot(len(operands) - 1)
 
         arguments = map_leaves(arguments, Value, literal_or_slot)
-        late = len(operands) > len(inputs) or any(v.constant is None for v in given.values())
-        if isinstance(layer, type) and late:
+        is_deferred = len(operands) > len(inputs) or any(v.constant is None for v in given.values())
+        if isinstance(layer, type) and is_deferred:
             if given:
                 arguments[WEIGHTS] = {
                     name: literal_or_slot(value, False) for name, value in given.items()

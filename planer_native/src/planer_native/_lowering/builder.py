@@ -48,7 +48,7 @@ class Builder:
     def __init__(self, winograd: bool) -> None:
         self.winograd = winograd
         self.tensors: dict[Value, View] = {}
-        self.homes: dict[Value, tuple[Value, int]] = {}
+        self.part_of: dict[Value, tuple[Value, int]] = {}
         """For a value that is to be concatenated: the whole, and its first channel there."""
         self.wholes: dict[tuple[Value, ...], Value] = {}
         """The concatenations that the graph has no value for, by their parts."""
@@ -143,8 +143,8 @@ class Builder:
         shape = shape_of(value)
         tensor = self._reserved.get(value)
         if tensor is None:
-            if home := self.homes.get(value):
-                tensor = self.image_for(home[0]).sliced(1, home[1], shape[1])
+            if found := self.part_of.get(value):
+                tensor = self.image_for(found[0]).sliced(1, found[1], shape[1])
             else:
                 tensor = self.new_rows(
                     shape, image_axes(len(shape)).order, dtype_of(value).itemsize

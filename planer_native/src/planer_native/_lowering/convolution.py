@@ -51,7 +51,7 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     layer: Any = fused.layer
     x = joined(builder, node.inputs[: fused.parts])
     actions = actions_of(builder, fused.steps, node)
-    if builder.is_heavy and is_matrix(fused) and node.outputs[0] not in builder.homes:
+    if builder.is_heavy and is_matrix(fused) and node.outputs[0] not in builder.part_of:
         _lower_unpacked(builder, node, fused, builder.dense_along(x, 1), actions)
         return
     y = builder.image_for(node.outputs[0])

@@ -36,10 +36,10 @@ def _is_image(shape: Shape) -> bool:
     return 2 < len(shape) <= MOST_AXES
 
 
-def plan_homes(builder: Builder, nodes: Sequence[Node]) -> None:
+def place_parts(builder: Builder, nodes: Sequence[Node]) -> None:
     """Let the parts of each concatenation of channels be computed where the whole will be.
 
-    A value has one home. The latest concatenation chooses first, since in a dense block it holds
+    A value can lie in only one. The latest chooses first, since in a dense block it holds
     all the earlier ones.
     """
     for node in reversed(nodes):
@@ -55,7 +55,7 @@ def plan_homes(builder: Builder, nodes: Sequence[Node]) -> None:
             continue
         channel = 0
         for part in parts:
-            builder.homes.setdefault(part, (whole, channel))
+            builder.part_of.setdefault(part, (whole, channel))
             channel += shape_of(part)[1]
 
 
