@@ -3,9 +3,9 @@
 from planer_core import keep_pickles
 from planer_layers_detection._decode import AnchorFreeDecode, YoloBoxes, YoloDecode
 from planer_layers_detection._deform_conv import DeformConv2d
+from planer_layers_detection._detections import Detections
 from planer_layers_detection._detector import Detector
 from planer_layers_detection._drawing import draw_detections
-from planer_layers_detection._layouts import Detections
 from planer_layers_detection._nms import NMS, MultiClassNMS
 from planer_layers_detection._released import FORMER_MODULES
 from planer_layers_detection._roi_align import RoiAlign

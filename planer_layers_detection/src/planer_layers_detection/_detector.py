@@ -7,13 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, ModelError, Net, PlanerError, Shape, core, read_net
+from planer_core import (
+    Array,
+    InputError,
+    ModelError,
+    Net,
+    PlanerError,
+    Shape,
+    core,
+    named_leaves,
+    read_net,
+)
 from planer_layers_basic.arguments import choice, flag, integer, integers, number
-from planer_layers_detection._conventions import CONVENTIONS, exported_for
+from planer_layers_detection._conventions import CONVENTIONS, HEADS, exported_for, exported_head
 from planer_layers_detection._decode import YoloDecode
+from planer_layers_detection._detections import Detections
+from planer_layers_detection._heads import (
+    check_columns,
+    mask_patches,
+    suppress_turned,
+    turned_corners,
+)
 from planer_layers_detection._layouts import (
     LAYOUTS,
-    Detections,
+    Candidates,
     is_end_to_end,
     likely_boxes,
     refuse_unnamed_end_to_end,
@@ -50,7 +67,8 @@ def _parts(recipe: Any) -> tuple[dict[str, Any], Stages, Stages]:
             [{"kind": stage["kind"], "value": stage["value"]} for stage in port.get("stages", ())]
             for port, *_ in ports
         )
-        return {"top": recipe.get("top"), **recipe.get("boxes", {})}, before, after
+        own = {"top": recipe.get("top"), "labels": len(recipe.get("labels", ()))}
+        return own | recipe.get("boxes", {}), before, after
     except (AttributeError, KeyError, TypeError) as error:
         raise ModelError(f"the model's recipe is damaged: {error!r}") from error
 
@@ -71,15 +89,17 @@ class Detector:
     - "v10": (batch, boxes, 6), as x1, y1, x2, y2, score and class. Nothing is suppressed.
     - "rtdetr": the same, with a centre and a size for the corners.
 
-    Boxes are in input pixels, unless the name ends in "-fractions".
+    Boxes are in input pixels, unless the name ends in "-fractions". `head` says what follows their
+    classes: "segment" for masks, "pose" for key points, "obb" for an angle, or "detect".
 
     What is not given comes from the model's recipe, or from `recipe` in its place, and then from
-    the `convention`: "darknet", "yolov5" or "ultralytics". The net gets RGB in 0..1, or bytes if
-    it takes integers, unless the recipe's stages make something else of that.
+    the `convention`: "darknet", "yolov5", "ultralytics" or "detr". The net gets RGB in 0..1, or
+    bytes if it takes integers, unless the recipe's stages make something else of that.
     """
 
     # For detectors that release 0.1.0 pickled.
     stretch, convention, _class_count, _stride, _diou = False, "darknet", None, None, None
+    head, _point_size = "detect", 3
     levels = Levels((), 3, np.dtype(np.float32))
 
     def __init__(
@@ -94,6 +114,7 @@ class Detector:
         layout: str = _UNNAMED,
         stretch: bool | None = None,
         convention: str | None = None,
+        head: str | None = None,
         recipe: Mapping[str, Any] | None = None,
     ) -> None:
         self.net = net if isinstance(net, Net) else read_net(net)
@@ -122,6 +143,10 @@ class Detector:
         choice("layout", self.layout, LAYOUTS)
         self.stretch = flag("stretch", _first(stretch, own.get("stretch"), False))
         self._class_count = integer("classes", own["classes"], 1) if "classes" in own else None
+        stated, self._point_size = exported_head(self.net.meta)
+        self.head = choice("head", _first(head, own.get("head"), stated), HEADS)
+        if self.head != "detect" and self._class_count is None:
+            self._class_count = own["labels"] or None
         self._diou = number("diou", own["diou"]) if "diou" in own else None
         most = _first(max_detections, own["top"], usual.max_detections)
         self.max_detections = None if most is None else integer("max_detections", most, 1)
@@ -149,30 +174,57 @@ class Detector:
         x, origin, scale = fitted(
             picture, self.size, self._channels, self.stretch, convention, self._stride
         )
-        output, sides = _first_array(self.net(self.levels(x))), picture.shape[1::-1]
-        boxes, scores, classes = self._select(output, x.shape[2:], scale * sides)
-        boxes = ((boxes.reshape(-1, 2, 2) - origin) / scale).clip(0, sides)
-        visible = np.flatnonzero((boxes[:, 1] > boxes[:, 0]).all(axis=1))[: self.max_detections]
-        boxes = boxes[visible].reshape(-1, 4).astype(np.float32)
-        return Detections(boxes, scores[visible], classes[visible])
+        output, *others = (
+            core().asnumpy(y).astype(np.float32, copy=False)
+            for _, y in named_leaves(self.net(self.levels(x)))
+        )
+        sides, prototypes = picture.shape[1::-1], next((y for y in others if y.ndim == 4), None)
+        found = self._likely(output, x.shape[2:])
+        check_columns(self.head, found.extras.shape[1], prototypes, self._point_size)
+        # The family's own limit counts the boxes that lie in the bars too.
+        most = convention.max_detections and max(
+            convention.max_detections, self.max_detections or 0
+        )
+        found = found.only(self._kept(found, scale * sides)[:most])
+        ends, parts = (found.boxes.reshape(-1, 2, 2) - origin) / scale, {}
+        if self.head == "obb":
+            corners = turned_corners(ends.mean(1), ends[:, 1] - ends[:, 0], found.extras[:, 0])
+            parts["corners"], ends = corners, np.stack([corners.min(1), corners.max(1)], 1)
+        else:
+            ends = ends.clip(0, sides)
+        if self.head == "pose":
+            count = found.extras.shape[1] // self._point_size
+            points = parts["keypoints"] = found.extras.reshape(-1, count, self._point_size)
+            points[..., :2] = ((points[..., :2] - origin) / scale).clip(0, sides)
+        shown = np.flatnonzero((ends[:, 1] > ends[:, 0]).all(axis=1))[: self.max_detections]
+        boxes, patches = ends.reshape(-1, 4).astype(np.float32), None
+        if self.head == "segment" and prototypes is not None:
+            seen = np.stack([origin, origin + np.rint(scale * sides).astype(int)])
+            patches = mask_patches(
+                prototypes[0], found.extras[shown], boxes[shown], seen, x.shape[2:], sides[::-1]
+            )
+            shown = shown[np.flatnonzero([patch.pixels.any() for patch in patches])]
+            patches = [patch for patch in patches if patch.pixels.any()]
+        return Detections(boxes[shown], found.scores[shown], found.classes[shown]).having(
+            patches=patches,
+            picture_size=sides[::-1],
+            **{name: part[shown].astype(np.float32) for name, part in parts.items()},
+        )
 
-    def _select(self, output: Array, size: Shape, filled: Array) -> Detections:
+    def _likely(self, output: Array, size: Shape) -> Candidates:
         if isinstance(self.layout, _Assumed):
             refuse_unnamed_end_to_end(output, self.score_threshold)
-        boxes, scores, classes = likely_boxes(
-            output, self.layout, size, self.score_threshold, self._class_count
+        return likely_boxes(
+            output, self.layout, size, self.score_threshold, self._class_count, self.head == "obb"
         )
+
+    def _kept(self, found: Candidates, filled: Array) -> Array:
+        boxes, scores, classes, extras = found
+        groups = classes if self.per_class else None
         if is_end_to_end(self.layout):
-            kept = np.argsort(-scores, kind="stable")
-        else:
-            # Darknet measures distances in fractions of the picture.
-            measured = boxes if self._diou is None else boxes / np.tile(filled, 2)
-            groups = classes if self.per_class else None
-            kept = suppress(measured, scores, self.iou_threshold, groups, diou=self._diou)
-        return Detections(boxes[kept], scores[kept], classes[kept])
-
-
-def _first_array(output: Any) -> Array:
-    while isinstance(output, (tuple, list, dict)):
-        output = next(iter(output.values() if isinstance(output, dict) else output))
-    return core().asnumpy(output).astype(np.float32, copy=False)
+            return np.argsort(-scores, kind="stable")
+        if self.head == "obb":
+            return suppress_turned(boxes, extras[:, 0], scores, self.iou_threshold, groups)
+        # Darknet measures distances in fractions of the picture.
+        measured = boxes if self._diou is None else boxes / np.tile(filled, 2)
+        return suppress(measured, scores, self.iou_threshold, groups, diou=self._diou)

@@ -22,12 +22,16 @@ _LARGEST_FRACTION = 2  # a box may overhang the picture
 _MOSTLY = 0.5
 
 
-class Detections(NamedTuple):
-    """What was found, best first. `boxes` has rows of x1, y1, x2, y2 in the picture's pixels."""
+class Candidates(NamedTuple):
+    """Boxes in the pixels of the net's input. `extras` are the columns after the classes."""
 
     boxes: Array
     scores: Array
     classes: Array
+    extras: Array
+
+    def only(self, chosen: Array) -> Candidates:
+        return Candidates(*(column[chosen] for column in self))
 
 
 def is_end_to_end(layout: str) -> bool:
@@ -36,20 +40,23 @@ def is_end_to_end(layout: str) -> bool:
 
 
 def likely_boxes(
-    output: Array, layout: str, size: Shape, threshold: float, class_count: int | None
-) -> Detections:
-    """The first picture's boxes that score above the threshold, in the pixels of the net's input.
-
-    Columns after those of `class_count` classes, such as key points, are left out.
-    """
+    output: Array,
+    layout: str,
+    size: Shape,
+    threshold: float,
+    class_count: int | None,
+    is_turned: bool = False,
+) -> Candidates:
+    """The first picture's boxes that score above the threshold."""
     kind = layout.removesuffix(_FRACTIONS)
     rows = _rows(output, kind, class_count)
     # No score exceeds the objectness, so most rows need no look at their classes.
     rows = rows[rows[:, 4] > threshold]
     if kind in _END_TO_END:
-        classes, scores = rows[:, 5], rows[:, 4]
+        classes, scores, end = rows[:, 5], rows[:, 4], 6
     else:
-        chances = rows[:, 5:] if rows.shape[1] > 5 else np.ones_like(rows[:, 4:])
+        end = 5 + class_count if class_count else rows.shape[1]
+        chances = rows[:, 5:end] if rows.shape[1] > 5 else np.ones_like(rows[:, 4:])
         classes, scores = chances.argmax(axis=1), rows[:, 4] * chances.max(axis=1)
     likely = (scores > threshold) & np.isfinite(rows[:, :4]).all(axis=1)
     boxes = rows[likely, :4]
@@ -58,8 +65,8 @@ def likely_boxes(
         raise ModelError(f"the net's boxes seem to be in {unit} of its input: {_naming(other)}")
     if kind != layout:
         boxes = boxes * np.array(size[::-1] * 2, np.float32)
-    boxes = boxes if kind == "v10" else corners(boxes)
-    return Detections(boxes, scores[likely], classes[likely].astype(np.int64))
+    boxes = boxes if kind == "v10" and not is_turned else corners(boxes)
+    return Candidates(boxes, scores[likely], classes[likely].astype(np.int64), rows[likely, end:])
 
 
 def refuse_unnamed_end_to_end(output: Array, threshold: float) -> None:
@@ -95,8 +102,7 @@ def _rows(output: Array, kind: str, class_count: int | None) -> Array:
     if kind in _END_TO_END:
         chances, fits = rows[:, 4], _are_classes(rows[:, 5])
     else:
-        rows = rows[:, : 5 + class_count] if class_count else rows
-        chances, fits = rows[:, 4:], True
+        chances, fits = rows[:, 4 : 5 + class_count if class_count else None], True
     if not (fits and chances.min(initial=0) >= 0 and chances.max(initial=0) <= 1.001):
         if np.isnan(chances).any():
             raise ModelError("the net returns NaN: its weights are damaged")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Shape, core
+from planer_core.tools import require
 from planer_layers_detection._conventions import Convention
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
@@ -40,7 +41,7 @@ def white(picture: Array) -> int:
     return int(np.iinfo(picture.dtype).max) if picture.dtype.kind == "u" else 1
 
 
-def _with_height(picture: Array, height: int, align_corners: bool) -> Array:
+def with_height(picture: Array, height: int, align_corners: bool) -> Array:
     """Linear resampling, which converts only the rows that it reads: photographs are large."""
     if height == len(picture):
         return picture
@@ -74,6 +75,23 @@ def _resized_bytes(picture: Array, height: int, width: int) -> Array:
     return total >> 2
 
 
+def _with_pillow(picture: Array, height: int, width: int) -> Array:
+    """Linear resizing with antialiasing. Bytes stay bytes."""
+    library = require("PIL.Image", "resizing for this detector", "pillow")
+    scaled = picture if picture.dtype == np.uint8 else np.divide(picture, white(picture), dtype="f")
+    planes = (library.fromarray(np.ascontiguousarray(x)) for x in np.moveaxis(scaled, 2, 0))
+    return np.dstack([x.resize((width, height), library.Resampling.BILINEAR) for x in planes])
+
+
+def _within(own: Array, shorter: int, longer: int) -> Array:
+    """The size that DETR's processor gives: the shorter side is rounded, and the other cut."""
+    least, most = int(own.min()), int(own.max())
+    side = longer * least / most if most / least * shorter > longer else shorter
+    if round(side) == least:
+        return own
+    return np.where(own == least, max(round(side), 1), int(side * most / least))
+
+
 def fitted(
     picture: Array,
     size: Shape,
@@ -89,6 +107,9 @@ def fitted(
     """
     own, room = np.array(picture.shape[:2]), np.array(size)
     filled = room if stretch else np.maximum((own * (room / own).min()).round().astype(int), 1)
+    if convention.uses_pillow:
+        filled = room = room if stretch else _within(own, *sorted(size))
+        picture = _with_pillow(picture, *filled.tolist())
     room = filled + (room - filled) % stride if stride else room
     (top, left), (height, width) = (room - filled) // 2, filled
     resized = picture
@@ -96,7 +117,7 @@ def fitted(
         resized = _resized_bytes(picture, height, width)
     keeps_corners = stretch and not convention.uses_opencv  # as Darknet's stretching does
     for length in height, width:
-        resized = _with_height(resized, length, keeps_corners).swapaxes(0, 1)
+        resized = with_height(resized, length, keeps_corners).swapaxes(0, 1)
     resized = np.divide(resized, white(picture), dtype=np.float32)
     if resized.shape[2] > channels:
         resized = (resized @ _LUMINANCE)[..., None]

@@ -1,9 +1,9 @@
 """Entry point `planer.tasks`: boxes, for `planer run` and `planer.predict`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ import numpy as np
 
 from planer_core import Array, InputError, Net, PlanerError
 from planer_layers_basic.graphs import with_shapes
+from planer_layers_detection._detections import Detections
 from planer_layers_detection._detector import Detector
 from planer_layers_detection._drawing import draw_detections
-from planer_layers_detection._layouts import Detections
 from planer_layers_detection._stages import Stages
+from planer_layers_detection._windows import joined, windows_over
 from planer_tools import Image, Option, PictureTask, option, write_image
 
 _FEWEST_COLUMNS = 5
+_VIDEOS = ("mp4", "mov", "mkv", "avi")
 
 
 def _gives_rows(net: Net, unlike_a_map: bool) -> bool:
@@ -59,12 +61,40 @@ def _in_users_words() -> Iterator[None]:
         raise
 
 
+class _Frames:
+    """The pixels of a video, each frame of which is drawn when it is asked for."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, shape: Sequence[int], drawn: Callable[[int], Array]) -> None:
+        self.shape, self._drawn = shape, lru_cache(1)(drawn)
+
+    def __getitem__(self, where: tuple[slice, ...]) -> Array:
+        return np.stack([self._drawn(n)[where[1:]] for n in range(self.shape[0])[where[0]]])
+
+
+def _further_cells(found: Detections, k: int) -> dict[str, Any]:
+    """What an object has besides its box."""
+    cells: dict[str, Any] = {}
+    if found.patches is not None:
+        top, left, pixels = found.patches[k]
+        rows, columns = np.nonzero(pixels)
+        x, y = (round(float(at.mean()) + 0.5, 2) for at in (columns + left, rows + top))
+        cells |= {"mask_area": len(rows), "mask_x": x, "mask_y": y}
+    for name, points in ("keypoint", found.keypoints), ("corner", found.corners):
+        for n, point in enumerate([] if points is None else points[k].tolist()):
+            named = zip(("x", "y", "confidence"), point, (2, 2, 6), strict=False)
+            cells |= {f"{name}{n}_{part}": round(x, digits) for part, x, digits in named}
+    return cells
+
+
 class Boxes(PictureTask):
     """A `Detector` with the recipe's settings. An array still gets the network's own output."""
 
     options = {  # noqa: RUF012
         "layout": Option(str, "v3, v8, v10 or rtdetr, with -fractions added if not in pixels"),
-        "convention": Option(str, "darknet, yolov5 or ultralytics: whose bars, sizes and limits"),
+        "convention": Option(str, "darknet, yolov5, ultralytics or detr: whose sizes and limits"),
+        "head": Option(str, "segment, pose or obb, if masks, key points or angles follow"),
         "stretch": Option(bool, "fill the model's input, without grey bars"),
         "iou": Option(float, "drop a box that overlaps a better one by more", limits=(0, 1)),
         "size": Option(list),
@@ -78,7 +108,7 @@ class Boxes(PictureTask):
         self._is_sure = "boxes" in self.recipe or any(str(x.name)[:4] == "yolo" for x in layers)
         self._is_listed = self.result == "table" or bool(self.given.get("top") and not self.result)
         wants_values = self.recipe.keys() & {"select", "range"} or self.given.get("apply")
-        self._draws = self.result in ("png", "jpg", "jpeg") and not wants_values
+        self._draws = self.result in ("png", "jpg", "jpeg", *_VIDEOS) and not wants_values
         self._finds = self._is_listed or self._draws or (self._is_sure and not self.result)
         self._early, self._late = _split(self.recipe.get("inputs", [{}])[0].get("stages", []))
         self._is_scaled = any(stage["kind"] == "scale" for stage in self._late)
@@ -101,17 +131,21 @@ class Boxes(PictureTask):
 
     def predict(self, *inputs: Any) -> Any:
         if self._is_sure:
-            return self._found(self._only_picture(*inputs))
+            image = self.planes(*inputs, stages=self._early)
+            found = [self._found(image, item) for item in range(image.shape[0])]
+            return found if len(found) > 1 else found[0]
         return self.rows(*inputs) if self._is_listed else super().predict(*inputs)
 
     def rows(self, *inputs: Any) -> list[dict[str, Any]]:
-        rows = []
-        for item, picture in enumerate(self._pictures(*inputs)):
-            found = zip(*(column.tolist() for column in self._found(picture)), strict=True)
-            for rank, (box, score, index) in enumerate(found, 1):
-                cells = item, rank, int(index), self._label(int(index)), round(score, 6)
+        rows, image = [], self.planes(*inputs, stages=self._early)
+        for item in range(image.shape[0]):
+            found = self._found(image, item)
+            listed = zip(*(column.tolist() for column in found), strict=True)
+            for k, (box, score, index) in enumerate(listed):
+                cells = item, k + 1, int(index), self._label(int(index)), round(score, 6)
                 corners = (round(corner, 2) for corner in box)
-                rows.append(dict(zip(self.columns, (*cells, *corners), strict=True)))
+                row = dict(zip(self.columns, (*cells, *corners), strict=True))
+                rows.append(row | _further_cells(found, k))
         return rows
 
     @property
@@ -121,9 +155,22 @@ class Boxes(PictureTask):
     def write(self, path: Path, *inputs: Any) -> None:
         if not self._draws:
             return super().write(path, *inputs)
-        picture = self._only_picture(*inputs)
-        shown = picture.clip(0, 1) if picture.dtype.kind == "f" else picture
-        write_image(path, Image(draw_detections(shown, self._found(picture), self._labels), "YXS"))
+        image = self.planes(*inputs, stages=self._early)
+        count, _, height, width = image.shape
+        if count > 1 and self.result not in _VIDEOS:
+            raise InputError("it holds several pictures: write their boxes to .csv, .json or .mp4")
+
+        def drawn(item: int) -> Array:
+            picture = self._picture(image, item, (0, 0, width, height))
+            shown = picture.clip(0, 1) if picture.dtype.kind == "f" else picture
+            return draw_detections(shown, self._found(image, item), self._labels)
+
+        if self.result in _VIDEOS:
+            write_image(
+                path, Image(_Frames((count, height, width, 3), drawn), "TYXS", image.calibration)
+            )
+        else:
+            write_image(path, Image(drawn(0), "YXS"))
 
     @cached_property
     @_in_users_words()
@@ -136,10 +183,10 @@ class Boxes(PictureTask):
                 )
             if np.size(stage["value"]) > 1:
                 raise InputError(f"{option('threshold')} takes one value for boxes")
-        if cuts := self.recipe.get("sizing", {}).keys() & {"tile", "window"}:
+        if "tile" in self.recipe.get("sizing", {}):
             raise InputError(
-                f"{option(min(cuts))} does not apply to boxes, since a detector sees the whole "
-                f"picture at one size: leave it out, or set that size with {option('resize')}"
+                f"{option('tile')} does not apply to boxes, which tiles cannot give exactly: use "
+                f"{option('window')}"
             )
         return Detector(self.net, recipe=self.recipe | {"inputs": [{"stages": self._late}]})
 
@@ -158,30 +205,28 @@ class Boxes(PictureTask):
             return rows - 4
         return columns - 5 if self._detect.layout.startswith("v3") and 6 < columns < rows else None
 
-    def _pictures(self, *inputs: Any) -> Iterator[Array]:
-        """Each plane with its channels last, as bytes or with 1 for white."""
-        image = self.planes(*inputs, stages=self._early)
+    def _picture(self, image: Image, item: int, window: Sequence[int]) -> Array:
+        """A part of one plane with its channels last, as bytes or with 1 for white."""
         is_stored = self._early and self._early[-1]["kind"] == "depth" and not image.white
         white = self._detect.levels.white if self._is_scaled or is_stored else image.white
-        for item in range(image.shape[0]):
-            where = slice(item, item + 1), *(slice(0, size) for size in image.shape[1:])
-            picture = np.moveaxis(image.pixels[where][0], 0, -1)
-            if white and (white, picture.dtype) != (255, np.uint8):
-                picture = np.divide(picture, white, dtype=np.float32)
-            yield picture
+        left, top, right, bottom = window
+        part = image.pixels[item : item + 1, 0 : image.shape[1], top:bottom, left:right]
+        picture = np.moveaxis(part[0], 0, -1)
+        if white and (white, picture.dtype) != (255, np.uint8):
+            return np.divide(picture, white, dtype=np.float32)
+        return picture
 
     @_in_users_words()
-    def _found(self, picture: Array) -> Detections:
+    def _found(self, image: Image, item: int) -> Detections:
         """Where the recipe sets the range, the picture's values are taken as they come."""
-        is_stated = (self._early or self._is_scaled) and picture.shape[2] in (1, 3)
-        return self._detect.in_array(picture) if is_stated else self._detect(picture)
-
-    def _only_picture(self, *inputs: Any) -> Array:
-        pictures = self._pictures(*inputs)
-        picture = next(pictures)
-        if next(pictures, None) is not None:
-            raise InputError("it holds several pictures: write their boxes to .csv or .json")
-        return picture
+        is_stated = (self._early or self._is_scaled) and image.shape[1] in (1, 3)
+        detect = self._detect.in_array if is_stated else self._detect
+        sizing, parts = self.recipe.get("sizing", {}), list[Detections]()
+        windows = windows_over(image.shape[2:], sizing.get("window"), sizing.get("overlap"))
+        for done, window in enumerate(windows.tolist(), item * len(windows) + 1):
+            parts.append(detect(self._picture(image, item, window)))
+            self.progress(done, len(windows) * image.shape[0])
+        return joined(parts, windows, self.recipe.get("top")) if parts[1:] else parts[0]
 
     def _label(self, index: int) -> str:
         if self._labels is None:

@@ -8,7 +8,7 @@ from typing import Any
 from planer_core import Graph
 from planer_layers_basic.graphs import with_shapes
 
-_BOX_TASKS = ("detect", "segment", "pose")
+_BOX_TASKS = ("detect", "segment", "pose", "obb")
 _MAX_CHARACTERS = 1_000_000
 
 

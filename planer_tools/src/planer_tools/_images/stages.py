@@ -194,8 +194,9 @@ def _crop(image: Image, stage: Stage) -> Image:
     spare = [before - after for before, after in zip(old, size, strict=True)]
     if min(spare) < 0 and "fill" not in stage:
         raise InputError(f"it is {old[0]}x{old[1]}, too small to crop {size[0]}x{size[1]}")
-    halve = math.floor if stage.get("floor") else round  # as transformers or torchvision does
-    corner = [halve(n / 2) if n > 0 else -(-n // 2) for n in spare]
+    corner = [round(n / 2) if n > 0 else -(-n // 2) for n in spare]
+    if stage.get("floor"):  # as in transformers
+        corner = [n // 2 for n in spare]
     fill = np.array(_listed(stage.get("fill", 0))) * (image.white or 1)
     if len(fill) not in (1, x.shape[1]):
         raise InputError(
