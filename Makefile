@@ -49,8 +49,14 @@ bench: $(READY)
 	$(if $(findstring ncnn,$(BENCH)),$(INSTALL) .venv ncnn pnnx)
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 	$(BIN)/python benchmarks/limits/many_sizes.py
+	$(if $(BENCH),,$(MAKE) bench-quantized-files)
 	$(if $(BENCH),,$(MAKE) bench-tokens)
 	$(if $(BENCH),,$(MAKE) bench-quantize)
+
+.PHONY: bench-quantized-files
+# Quantised ONNX files beside ONNX Runtime, with each build. MODELS takes names, or `--others`.
+bench-quantized-files: $(READY)
+	$(BIN)/python benchmarks/quantized_files.py $(MODELS)
 
 .PHONY: bench-tokens
 # SmolLM2 in float32, int8 and 4 bits through a session, beside ONNX Runtime. It downloads the model.

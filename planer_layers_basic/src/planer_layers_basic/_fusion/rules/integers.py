@@ -91,6 +91,12 @@ def _made_by(draft: Draft, value: Value, *kinds: type) -> Any:
     return node if node is not None and type(node.layer) in kinds else None
 
 
+def _factors(draft: Draft, value: Value) -> list[Any]:
+    """What a number is the product of. Quantisers write the same product twice."""
+    node = _made_by(draft, value, layers.Mul)
+    return [v if (n := number_in(v)) is None else n for v in (node.inputs if node else [value])]
+
+
 def _late_bias(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Array] | None:
     """The parts of `Cast(sums + Cast(floor(bias / factor)))`, which older quantisers write."""
     cast = draft.sole(sums, layers.Cast)
@@ -103,12 +109,9 @@ def _late_bias(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Array] 
         whole = node.inputs[0] if (node := _made_by(draft, whole, *kinds)) else whole
     floor = _made_by(draft, whole, layers.Unary)
     div = floor and floor.layer.function == "floor" and _made_by(draft, floor.inputs[0], layers.Div)
-    if (
-        not div
-        or div.layer.rounding
-        or div.inputs[1:] != (factor,)
-        or factor.shape not in ((), (1,))
-    ):
+    if not div or div.layer.rounding or len(div.inputs) != 2 or factor.shape not in ((), (1,)):
+        return None
+    if _factors(draft, div.inputs[1]) != _factors(draft, factor):
         return None
     bias = div.inputs[0].constant
     return None if bias is None or shape is None else (sums, bias.reshape(shape))
