@@ -5,10 +5,17 @@ from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
 from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
 from planer_layers_basic._kernels.runtime.memory import address_of
-from planer_layers_basic._layers.nn.quantized import is_pointwise, signed_levels
+from planer_layers_basic._layers.nn.quantized import (
+    LONGEST_SLICE,
+    SLICES,
+    longest_slices,
+    signed_levels,
+)
 from planer_layers_basic._support.stored import Blocks, is_narrow
 
 __all__ = [
+    "LONGEST_SLICE",
+    "SLICES",
     "Blocks",
     "CompiledRun",
     "Order",
@@ -19,8 +26,8 @@ __all__ = [
     "assign_slots",
     "dense_strides",
     "is_narrow",
-    "is_pointwise",
     "join_runs",
+    "longest_slices",
     "signed_levels",
     "with_innermost",
 ]

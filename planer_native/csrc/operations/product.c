@@ -1,6 +1,7 @@
 /* Direct convolution, with a row for each output pixel. A matrix product is the case of one tap. */
 #include "arithmetic/multiply.h"
 #include "operations/result.h"
+#include "operations/windows.h"
 
 typedef struct {
     view x;
@@ -15,9 +16,7 @@ typedef struct {
    part of x then stays in the second-level cache, and the weights in the first. */
 enum { BLOCK_ROWS = 72, SLICE_DEPTH = 1024, SMALLEST_BLOCK_CYCLES = 16000 };
 
-static i64 tap_count(const product *p) {
-    return p->windows[0].kernel * p->windows[1].kernel * p->windows[2].kernel;
-}
+static i64 tap_count(const product *p) { return window_taps(p->windows); }
 
 /* Such a product needs no table. */
 static bool is_plain(const product *p) { return is_one_to_one(p->windows); }
@@ -47,37 +46,6 @@ static partition split(const void *record, i64 threads) {
     return (partition){row_parts, column_parts, cycles, zeros + 2 * pointers, 0};
 }
 
-/* Point at what one tap reads for `count` outputs of a line. `line` is NULL in the padding. */
-static void point_along_line(const float **entries, i64 count, const float *line, i64 input,
-                             const window *w, i64 stride, const float *zeros) {
-    for (i64 i = 0; i < count; i++, input += w->stride) {
-        entries[i] = line && is_inside(w, input) ? line + input * stride : zeros;
-    }
-}
-
-static void fill_table(const product *p, const task *t, range rows, const float **table,
-                       const float *zeros) {
-    const window *d = &p->windows[0], *h = &p->windows[1], *w = &p->windows[2];
-    for (i64 row = rows.first, count; row < rows.end; row += count) {
-        i64 at[CHANNEL];
-        unravel(at, row, p->out.sizes, CHANNEL);
-        count = least(rows.end - row, w->outputs - at[WIDTH]);
-        const float **entries = table + (row - rows.first);
-        for (i64 i = 0; i < d->kernel; i++) {
-            for (i64 j = 0; j < h->kernel; j++) {
-                i64 from[CHANNEL] = {at[BATCH], input_of(d, at[DEPTH], i),
-                                     input_of(h, at[HEIGHT], j), 0};
-                bool inside = is_inside(d, from[DEPTH]) && is_inside(h, from[HEIGHT]);
-                const float *line = inside ? pixel(t, &p->x, from) : NULL;
-                for (i64 k = 0; k < w->kernel; k++, entries += rows.end - rows.first) {
-                    i64 input = input_of(w, at[WIDTH], k);
-                    point_along_line(entries, count, line, input, w, p->x.strides[WIDTH], zeros);
-                }
-            }
-        }
-    }
-}
-
 /* Rows of the weights that are multiplied at once: whole taps, or a part of one. */
 typedef struct {
     i64 first, taps, depth;
@@ -105,8 +73,7 @@ static void multiply_block(const product *p, const task *t, block b, i64 group,
     const i64 total_depth = tap_count(p) * p->depth, first_channel = group * p->y_group_stride;
     const float *bias = address(t, p->bias);
     const step *first_step = steps_of(out);
-    bool adds =
-        out->step_count && first_step->function == ADD && first_step->operand.strides[CHANNEL];
+    bool adds = adds_first(out);
     bounds clip = leading_clip(out, adds);
 
     b.channels.first = first_channel;
@@ -155,7 +122,7 @@ static void run(const void *record, const task *t) {
         i64 zeros = round_up(p->groups * p->depth, LINE_FLOATS);
         clear(t->scratch, zeros);
         table = (const float **)(t->scratch + zeros);
-        fill_table(p, t, rows, table, t->scratch);
+        point_at_windows(t, &p->x, p->windows, p->out.sizes, rows, table, t->scratch);
     }
     for (i64 group = all_panels.first / panels; group * panels < all_panels.end; group++) {
         range columns = {most(all_panels.first - group * panels, 0) * PANEL,

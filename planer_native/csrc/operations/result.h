@@ -46,6 +46,11 @@ INLINE block block_from(const result *r, runs even, i64 first, i64 end, range ch
     return b;
 }
 
+/* Whether the first step adds whole rows, which kernels do in registers. */
+INLINE bool adds_first(const result *r) {
+    return r->step_count && steps_of(r)->function == ADD && steps_of(r)->operand.strides[CHANNEL];
+}
+
 /* Kernels clamp in registers. These are the bounds if step `first` is a clip, and the next step. */
 typedef struct {
     float low, high;

@@ -209,6 +209,38 @@ def dense(c):
     c.add_with_steps(lambda steps: fused.FusedDense(weights, scale, bias, steps), x)
 
 
+def levels_for(c, x, *shapes):
+    """Integer weights and their scale. x gets values that no grid of bytes puts near a tie."""
+    values = np.float32([0, 0, 0.137, 0.59, 1.23, 2.71, -0.31, -0.83, -1.97])[: c.pick(6, 9)]
+    c.inputs[x][...] = c.rng.choice(values, x.shape)
+    for _ in range(c.pick(0, 0, 3)):
+        c.inputs[x][tuple(c.rng.integers(x.shape))] = c.pick(np.nan, np.inf, np.inf, -np.inf)
+    dtype, top = c.pick((np.int8, 127), (np.int8, 127), (np.int16, 5000), (np.int16, 8000))
+    weights = [c.rng.integers(-top, top + 1, shape).astype(dtype) for shape in shapes]
+    weights[0].flat[::7] = np.iinfo(dtype).min + c.pick(0, 1)
+    count = sum(map(len, weights))
+    return weights, c.normal(count) / np.float32(top * math.sqrt(weights[0][0].size))
+
+
+def quantized_dense(c):
+    x = c.array()
+    sizes = c.several(c.pick(1, 1, 3), *CHANNELS, 64, 200)
+    weights, scale = levels_for(c, x, *[(n, x.shape[-1]) for n in sizes])
+    bias = c.maybe(sum(sizes))
+    c.add_with_steps(lambda steps: fused.FusedDense(tuple(weights), scale, bias, steps), x)
+
+
+def quantized_convolution(c):
+    x = c.image(channels=c.pick(*CHANNELS, 130, 300))
+    kernel, stride, options = c.window(x.shape[2:], c.pick((1,), (1, 2, 3, 3)))
+    options["padding"] = c.pick(*[options["padding"]] * 2, "same_upper")
+    make, filters = CONVOLUTIONS[len(kernel) - 1], c.pick(*CHANNELS, 140)
+    conv = make(x.shape[1], filters, kernel, stride, bias=False, **options)
+    (vars(conv)["weight"],), scale = levels_for(c, x, conv.weight.shape)
+    bias = c.maybe(filters)
+    c.add_with_steps(lambda steps: fused.FusedConv(conv, scale, bias, 1, steps), x)
+
+
 def stored_matrix(c, rows, depth, has_nibbles=False):
     """In one of the forms that C reads without packing."""
     if not has_nibbles and (form := c.pick(None, None, None, *HALVES, "float32")):
@@ -419,7 +451,7 @@ def other_types(c):
 
 
 KINDS = [
-    *(stored_dense, rounded_dense),
+    *(stored_dense, rounded_dense, quantized_dense, quantized_convolution),
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
     *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup),

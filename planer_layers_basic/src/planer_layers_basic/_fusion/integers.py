@@ -12,12 +12,7 @@ from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._fusion.layers import Fused
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.dense import Dense
-from planer_layers_basic._layers.nn.quantized import (
-    centred,
-    float_levels,
-    float_product,
-    rounded_input,
-)
+from planer_layers_basic._layers.nn.quantized import centred, float_product
 from planer_layers_basic._layers.tensor.quantization import levels_of_call
 from planer_layers_basic._support.arrays import cast, narrowed, on_axis, widened
 
@@ -30,8 +25,7 @@ class FusedInteger(Fused):
         weights: int8 or int16, laid out as that layer's weight. Several are joined on axis 0.
         grid: What the levels are. With a number, x holds them: whole floats that lie from 0 to 255
             when that number is added. With None, it holds whole floats from -255 to 255. With
-            "call", x is rounded on the grid of `Calibrate`, and with "own" as in `QuantizedDense`.
-            The scale of such a grid multiplies `scale`.
+            "call", x is rounded on the grid of `Calibrate`, whose scale multiplies `scale`.
         zero_points: An int8 for each output, which its weights count from, or None.
         offset: An int32 for each output, or None. If it is float32, the integer is what remains
             after it is divided by the whole scale and rounded down.
@@ -45,7 +39,7 @@ class FusedInteger(Fused):
         self,
         layer: Any,
         weights: tuple[Array, ...],
-        grid: int | Literal["call", "own"] | None,
+        grid: int | Literal["call"] | None,
         zero_points: Array = None,
         offset: Array = None,
         scale: Array = None,
@@ -83,26 +77,22 @@ class FusedInteger(Fused):
     def in_floats(self, dtype: Any = np.float32) -> Any:
         """The layer that gives the sums, with weights of this type."""
         weight = namespace(self.weights[0]).concatenate(self.weights)
-        is_own = self.grid == "own"
-        weight = float_levels(weight, dtype) if is_own else centred(weight, self.zero_points, dtype)
+        weight = centred(weight, self.zero_points, dtype)
         return changed(self.layer, weight=weight, out_features=len(weight))
 
     def _main(self, parts: list[Array]) -> Array:
         x, axis = widened(parts[0]), -1 - self.trailing_axes
         scale = None if self.scale is None else on_axis(self.scale, axis, x.ndim)
-        if self.grid == "own":
-            y = self.in_floats(x.dtype).forward(rounded_input(self.layer, x))
-        else:
-            if self.grid == "call":
-                x, own_scale = levels_of_call(x)
-                scale = own_scale if scale is None else own_scale * scale
-            y = self.in_floats(np.float64).forward(cast(x, np.float64))
-            if self.gives_sums:
-                return cast(cast(y, np.int64), np.int32)
-            if self.offset is not None:
-                offset = on_axis(self.offset, axis, x.ndim)
-                y += namespace(y).floor(offset / scale) if self.has_late_offset else offset
-            y = cast(y, np.float32)
+        if self.grid == "call":
+            x, own_scale = levels_of_call(x)
+            scale = own_scale if scale is None else own_scale * scale
+        y = self.in_floats(np.float64).forward(cast(x, np.float64))
+        if self.gives_sums:
+            return cast(cast(y, np.int64), np.int32)
+        if self.offset is not None:
+            offset = on_axis(self.offset, axis, x.ndim)
+            y += namespace(y).floor(offset / scale) if self.has_late_offset else offset
+        y = cast(y, np.float32)
         y = y if scale is None else y * scale
         return narrowed(y if self.bias is None else y + on_axis(self.bias, axis, x.ndim), parts[0])
 

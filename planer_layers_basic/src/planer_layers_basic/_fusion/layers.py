@@ -20,6 +20,7 @@ from planer_layers_basic._layers.nn.conv import Convolution
 from planer_layers_basic._layers.nn.normalization import LayerNorm, RMSNorm
 from planer_layers_basic._layers.nn.patches import ChannelShuffle
 from planer_layers_basic._layers.nn.products import Attention
+from planer_layers_basic._layers.nn.quantized import float_levels, float_product, rounded_input
 from planer_layers_basic._layers.standard import (
     BOOL,
     FLOAT,
@@ -117,11 +118,16 @@ def _affine(y: Array, scale: Array, bias: Array, axis: int) -> Array:
     return y
 
 
+def _bits(weight: Any) -> int:
+    return 8 * weight.itemsize if getattr(weight, "dtype", FLOAT).kind == "i" else 0
+
+
 class FusedConv(Fused):
     """`layer(x) * scale + bias`, where x is the first `parts` inputs, concatenated on axis 1.
 
     Args:
-        layer: An ordinary or transposed convolution without a bias.
+        layer: An ordinary or transposed convolution without a bias. If its weight holds integers,
+            it computes as `QuantizedConv` does, with that many `bits`. Otherwise those are 0.
         scale, bias: A float32 value for each filter, or None.
         parts, steps: As in `Fused`.
         direct: Whether each result must be the plain sum of its own products. Winograd's
@@ -146,12 +152,20 @@ class FusedConv(Fused):
     def arrays(self) -> tuple[Array, ...]:
         return self.layer.weight, self.scale, self.bias
 
+    @property
+    def bits(self) -> int:
+        return _bits(self.layer.weight)
+
     def _main(self, parts: list[Array]) -> Array:
         x = _JOIN.forward(parts)
-        if self.direct and x.size and not self.layer._transposed:
-            y = portable.convolve(widened(x), self.layer.weight, self.layer._geometry(x.shape))
+        layer, wide = self.layer, widened(x)
+        if self.bits:
+            layer = float_product(layer, float_levels(layer.weight, wide.dtype))
+            wide = rounded_input(wide, self.bits, 1)
+        if self.direct and x.size and not layer._transposed:
+            y = portable.convolve(wide, layer.weight, layer._geometry(x.shape))
         else:
-            y = self.layer.forward(widened(x))
+            y = layer.forward(wide)
         return narrowed(_affine(y, self.scale, self.bias, 1), x)
 
     def _main_shape(self, parts: Sequence[Shape]) -> Shape:
@@ -163,7 +177,8 @@ class FusedDense(Fused):
 
     Args:
         weights: One array of shape (out, in_features), or several where products of one input
-            were merged, such as those for queries, keys and values.
+            were merged, such as those for queries, keys and values. Integers compute as in
+            `QuantizedDense`, with that many `bits`. Otherwise those are 0.
         scale, bias: A float32 value for each of `out_features`, or None.
         steps: As in `Fused`.
     """
@@ -190,11 +205,17 @@ class FusedDense(Fused):
     def arrays(self) -> tuple[Array, ...]:
         return *self.weights, self.scale, self.bias
 
+    @property
+    def bits(self) -> int:
+        return _bits(self.stored[0])
+
     def _main(self, parts: list[Array]) -> Array:
         (x,) = parts
-        shape = self._main_shape([x.shape])
+        shape, weights = self._main_shape([x.shape]), self.weights
         rows = widened(x.reshape(math.prod(shape[:-1]), self.in_features))
-        y = _JOIN.forward([matmul(rows, cast(weight, rows.dtype).T) for weight in self.weights])
+        if self.bits:
+            rows, weights = rounded_input(rows, self.bits, 1), map(float_levels, weights)
+        y = _JOIN.forward([matmul(rows, cast(weight, rows.dtype).T) for weight in weights])
         return narrowed(_affine(y, self.scale, self.bias, 1).reshape(shape), x)
 
     def _main_shape(self, parts: Sequence[Shape]) -> Shape:

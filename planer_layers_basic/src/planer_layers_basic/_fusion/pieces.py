@@ -22,13 +22,15 @@ from planer_layers_basic._fusion.layers import FusedConv, FusedDense, FusedEleme
 from planer_layers_basic._fusion.sharing import without_repeats
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.nn.quantized import rounded_input
+from planer_layers_basic._layers.nn.quantized import float_levels, rounded_input
 from planer_layers_basic._layers.standard import FLOAT, Standard
 from planer_layers_basic._layers.tensor.quantization import grid_of_call
+from planer_layers_basic._support.arrays import on_axis
 
 _EXACT_UP_TO = 1 << 24
 _INPUT_SPAN = 255  # levels lie in a range this wide that includes 0
 _MOST_PIECES = 64
+_PRODUCTS = FusedConv, FusedDense
 _weights = WeightCache()
 
 
@@ -37,11 +39,11 @@ class _Rounded(ShapeKeeping):
 
     name, family = "quantize", "arithmetic"
 
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
+    def __init__(self, bits: int, axis: int) -> None:
+        self.bits, self.axis = bits, axis
 
     def forward(self, x: Array) -> Array:
-        return rounded_input(self.layer, x)
+        return rounded_input(x, self.bits, self.axis)
 
 
 class _Grid(Standard):
@@ -89,7 +91,7 @@ def _product(fused: FusedInteger, weight: Array, **others: Any) -> FusedDense | 
     if fused.is_dense:
         return FusedDense((weight,), **others)
     layer = changed(fused.layer, weight=weight, in_channels=weight.shape[1] * fused.layer.groups)
-    return FusedConv(layer, **others, direct=fused.grid != "own")
+    return FusedConv(layer, **others, direct=True)
 
 
 def _sums(draft: Draft, fused: FusedInteger, x: Value, pieces: Sequence[Array]) -> Value:
@@ -107,9 +109,6 @@ def _in_floats(draft: Draft, match: Match) -> Call | Value | None:
     x, *operands = match.nodes[0].inputs
     if not (pieces := _pieces(fused)) or (fused.grid == "call" and x.dtype != FLOAT):
         return None
-    if fused.grid == "own":
-        layer = _product(fused, pieces[0], scale=fused.scale, bias=fused.bias, steps=fused.steps)
-        return Call(layer, [draft.add(_Rounded(fused.layer), x), *operands])
     if fused.gives_sums:
         return _sums(draft, fused, x, pieces)
     offset, scale, bias = (
@@ -133,9 +132,34 @@ def _in_floats(draft: Draft, match: Match) -> Call | Value | None:
     return Call(FusedElementwise(steps=steps), [y, *operands]) if steps else y
 
 
+def _rounded_first(draft: Draft, match: Match) -> Call | None:
+    """The weights take the scale in, since their integers times a huge input would overflow."""
+    fused: Any = match.nodes[0].layer
+    if not fused.bits:
+        return None
+    inputs, is_dense = match.nodes[0].inputs, type(fused) is FusedDense
+
+    @np.errstate(all="ignore")
+    def make() -> Array:
+        weight = float_levels(np.concatenate(fused.arrays[:-2]))
+        return frozen(weight * on_axis(fused.scale, 0, weight.ndim))
+
+    weight = _weights.get(fused.arrays[:-1], make)
+    x, *operands = inputs[fused.parts - 1 :]
+    if fused.parts > 1:
+        x = draft.add(layers.Concatenate(1), *inputs[: fused.parts])
+    changes = {"weights": (weight,)} if is_dense else {"layer": changed(fused.layer, weight=weight)}
+    x = draft.add(_Rounded(fused.bits, -1 if is_dense else 1), x)
+    return Call(changed(fused, **changes, scale=None, parts=1), [x, *operands])
+
+
+def _is_integer(layer: Any) -> bool:
+    return type(layer) is FusedInteger or (type(layer) in _PRODUCTS and layer.bits > 0)
+
+
 def with_float_products(graph: Graph) -> Graph:
-    if not any(type(node.layer) is FusedInteger for node in graph.nodes):
+    if not any(_is_integer(node.layer) for node in graph.nodes):
         return graph
     draft = Draft(graph)
-    draft.sweep(Table([(Op(FusedInteger, ...), _in_floats)]))
+    draft.sweep(Table([(Op(FusedInteger, ...), _in_floats), (Op(_PRODUCTS, ...), _rounded_first)]))
     return without_repeats(draft.finished())

@@ -84,8 +84,8 @@ def _kind_of_dense(layer: Any) -> Hashable:
     if type(layer) not in (FusedDense, FusedInteger) or layer.steps:
         return None
     if type(layer) is FusedDense:
-        return FusedDense
-    fits = layer.is_dense and not (layer.gives_sums or layer.has_late_offset or layer.grid == "own")
+        return FusedDense, layer.bits
+    fits = layer.is_dense and not (layer.gives_sums or layer.has_late_offset)
     return (layer.grid, layer.exact) if fits else None
 
 

@@ -18,7 +18,8 @@ from planer_native._lowering import winograd
 from planer_native._lowering.axes import image_axes
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
-from planer_native._lowering.projections import is_matrix, project
+from planer_native._lowering.projections import is_matrix, is_padded, project
+from planer_native._lowering.slices import multiply_slices
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
 from planer_native._runtime import records
@@ -59,6 +60,10 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
     if type(layer) in _TRANSPOSED:
         _lower_transposed(builder, fused, builder.dense_along(x, 1), y, actions)
         return
+    if fused.bits:
+        x = builder.read_dense(node.inputs[0], 1) if fused.parts == 1 else builder.dense_along(x, 1)
+        _lower_quantized(builder, fused, x, y, actions)
+        return
     windows, taps = zip(*map(_trimmed, windows_of(layer, x.shape, y.shape)), strict=True)
     wide = windows[2]
     is_narrow = x.shape[1] < _FEW_CHANNELS and layer.groups == 1
@@ -73,6 +78,19 @@ def lower(builder: Builder, node: Node, fused: FusedConv) -> None:
         x, y, windows = x.permuted(turn), y.permuted(turn), (windows[0], windows[2], windows[1])
         actions = [(code, operand and operand.permuted(turn)) for code, operand in actions]
     _convolve(builder, fused, weights, x, windows, y, actions)
+
+
+def _lower_quantized(
+    builder: Builder, fused: FusedConv, x: View, y: View, actions: list[Action]
+) -> None:
+    layer = fused.layer
+    windows, is_pointwise = windows_of(layer, x.shape, y.shape), False
+    if set(layer.kernel) == {1} and not is_padded(layer):
+        for axis, stride in enumerate(layer.stride, 2):
+            x = x.sliced(axis, 0, y.shape[axis], stride)
+        windows, is_pointwise = tuple(Axis(w.out, 1, out=w.out) for w in windows), True
+    geometry, axes = (*windows[0], *windows[1], *windows[2]), image_axes(len(y.shape))
+    multiply_slices(builder, fused, x, geometry, y, axes, actions, rounds_first=not is_pointwise)
 
 
 def _lower_unpacked(

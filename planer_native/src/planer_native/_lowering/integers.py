@@ -4,77 +4,41 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from planer_core import Array, Node
-from planer_layers_basic.engines import View, is_pointwise, with_innermost
+from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedInteger
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering import convolution
 from planer_native._lowering.axes import Axes, axes_in_order, image_axes
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, dtype_of, shape_of
+from planer_native._lowering.integer_weights import by_column, pack_integers
 from planer_native._lowering.levels import Levels, Rescaling, Rounding
 from planer_native._lowering.steps import actions_of, fitted, result
 from planer_native._lowering.weights import cache
 from planer_native._runtime import records
-from planer_native._runtime.library import library
 from planer_native._runtime.memory import Block, block_of
-from planer_native._runtime.records import IntegerForm, ItemKind, RoundingRule
+from planer_native._runtime.records import ItemKind, RoundingRule
 
 _KINDS = {"f": ItemKind.FLOAT_ITEMS, "i": ItemKind.SUM_ITEMS}
 _KINDS |= {"B": ItemKind.BYTE_ITEMS, "h": ItemKind.SHORT_ITEMS, "l": ItemKind.SUM_ITEMS}
 _MOST_FLOAT_TAPS = 256  # whose products of bytes float32 sums exactly
-_GRID_BYTES, _MOST_PARTS, _SPARE = 16, 64, 16
+_GRID_BYTES, _MOST_PARTS = 16, 64
 _FLAT = axes_in_order((0,))
-
-
-class Packed(NamedTuple):
-    """Weights in panels, as `integer_multiply.h` describes them, and the sum of each column's."""
-
-    form: IntegerForm
-    panels: Block
-    column_sums: Block
-
-
-def _by_column(values: Array, dtype: Any) -> Block:
-    """C reads whole vectors from any column on."""
-    return block_of(np.pad(values, (0, _SPARE)), dtype)
 
 
 def _vector(
     builder: Builder, values: Array, dtype: Any, count: int, default: int
 ) -> tuple[int, int]:
     def make() -> Block:
-        return _by_column(np.full(count, default) if values is None else values, dtype)
+        return by_column(np.full(count, default) if values is None else values, dtype)
 
     if values is None:
         return builder.fixed(make())
     return builder.fixed(cache.get([values], make, np.dtype(dtype).char))
-
-
-def _pack(weights: Sequence[Array], groups: int, has_bytes: bool, has_codes: bool) -> Packed:
-    weight = weights[0] if len(weights) == 1 else np.concatenate(weights)
-    if has_codes:  # for the weights that were rounded to zero
-        weight = weight * (weight > np.iinfo(weight.dtype).min + 1)
-    lanes, panel, limit = library().lanes, library().panel, library().largest_quad_weight
-    form = IntegerForm.SHORT_PAIRS if weight.itemsize == 2 else IntegerForm.BYTE_PAIRS
-    if has_bytes and limit and (limit > 127 or -limit <= weight.min() <= weight.max() <= limit):
-        form = IntegerForm.QUADS
-    columns, count, each = len(weight) // groups, weight[0].size, 4 if form == 0 else 2
-    rows = np.zeros((groups, columns + -columns % lanes, count + -count % each), weight.dtype)
-    by_tap = np.moveaxis(weight.reshape(groups, columns, weight.shape[1], -1), 2, 3)
-    rows[:, :columns, :count].reshape(by_tap.shape)[...] = by_tap
-    words = rows.view(f"u{each * rows.itemsize}")
-    panels, depth = Block(words.size, words.dtype), words.shape[2]
-    whole, target = words.shape[1] // panel * panel, panels.values.reshape(groups, -1, depth)
-    for part, width in (np.s_[:whole], panel), (np.s_[whole:], words.shape[1] - whole):
-        if width:
-            turned = words[:, part].reshape(groups, -1, width, depth).swapaxes(2, 3)
-            target[:, part].reshape(turned.shape)[...] = turned
-    sums = rows[:, :columns].sum(2, np.int32).reshape(-1)
-    return Packed(form, panels, _by_column(sums, np.int32))
 
 
 def _ending(
@@ -176,24 +140,18 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         return
     layer, shape, weight = fused.layer, shape_of(output), fused.weights[0]
     x = builder.read_dense(node.inputs[0], -1 if fused.is_dense else 1)
-    is_own = fused.grid == "own"
-    each_row = is_own and is_pointwise(layer)
     if fused.is_dense:
         axes = axes_in_order(with_innermost(x.order(), len(shape) - 1))
     else:
         axes = image_axes(len(shape))
-        for axis, stride in enumerate(layer.stride if each_row else (), 2):
-            x = x.sliced(axis, 0, shape[axis], stride)
     windows = tuple(Axis(size, 1, out=size) for size in axes.sizes(shape)[1:-1])
-    if not (fused.is_dense or each_row):
+    if not fused.is_dense:
         windows = convolution.windows_of(layer, x.shape, shape)
 
-    floats, grids, rows_each, taps = x, None, 0, math.prod(weight.shape[2:])
+    grids, rows_each, taps = None, 0, math.prod(weight.shape[2:])
     if how.source is None:
-        rule = RoundingRule(0 if fused.grid == "call" else weight.itemsize)
-        shared = slice(0 if fused.grid == "call" else 4 if each_row else 1, 4)
-        x_each, rows_each = (math.prod(axes.sizes(each)[shared]) for each in (x.shape, shape))
-        x, grids = _rounded(builder, x, axes, rule, x_each, taps if weight.itemsize == 2 else 1)
+        x_each, rows_each = (math.prod(axes.sizes(each)[:-1]) for each in (x.shape, shape))
+        x, grids = _rounded(builder, x, axes, RoundingRule.LIKE_ONNX, x_each, 1)
     if fused.is_dense:
         y = builder.tensors[output] = builder.new_rows(shape, axes.order, dtype_of(output).itemsize)
     else:
@@ -213,7 +171,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     groups, count = getattr(layer, "groups", 1), fused.out_features
     offset, late = (None, fused.offset) if fused.has_late_offset else (fused.offset, None)
     is_depthwise = groups > 1 and convolution.is_depthwise(layer) and taps <= _MOST_FLOAT_TAPS
-    if is_depthwise and x.itemsize == 1 and not is_own and late is None:
+    if is_depthwise and x.itemsize == 1 and late is None:
         sources = weight, fused.zero_points
         taps_first = cache.get(
             sources, lambda: block_of(fused.in_floats().weight.reshape(count, -1).T)
@@ -222,8 +180,8 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         plain = {"plain": records.depthwise(**plain, weights=builder.fixed(taps_first), bias=bias)}
         builder.emit(records.integer_depthwise(**common, **plain))
         return
-    details = groups, x.itemsize == 1, is_own
-    packed = cache.get(fused.weights, lambda: _pack(fused.weights, *details), details)
+    details = groups, x.itemsize == 1
+    packed = cache.get(fused.weights, lambda: pack_integers(fused.weights, *details), details)
     zero_points, late = (
         NOWHERE if each is None else _vector(builder, each, dtype, count, 0)
         for each, dtype in ((fused.zero_points, np.int32), (late, np.float32))
@@ -231,8 +189,8 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     builder.emit(
         records.integer_product(
             itemsize=x.itemsize,
-            floats=builder.view(floats, axes) if is_own else NO_VIEW,
-            stored=builder.place(builder.constant(weight, weight.dtype)) if is_own else NOWHERE,
+            floats=NO_VIEW,
+            stored=NOWHERE,
             depth=weight.shape[1],
             columns=count // groups,
             groups=groups,

@@ -9,9 +9,10 @@ from planer_core.sizes import derived, is_symbolic, same, smaller
 from planer_layers_basic import MatMul
 from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedAttention, FusedDense
-from planer_native._lowering.axes import axes_in_order
+from planer_native._lowering.axes import Axes, axes_in_order
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.projections import project, reads_in_place
+from planer_native._lowering.slices import multiply_slices
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, emit_packing, pack, packed_size
 from planer_native._runtime import records
@@ -33,13 +34,19 @@ def packed(layer: FusedDense) -> Weights:
     return cache.get(layer.arrays, make)
 
 
+def _rows_like(
+    builder: Builder, x: View, columns: int, actions: list[Action]
+) -> tuple[View, Axes, list[Action]]:
+    axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
+    y = builder.new_rows((*x.shape[:-1], columns), axes.order)
+    return y, axes, fitted(builder, actions, y, axes)
+
+
 def multiply(
     builder: Builder, x: View, weights: Weights, columns: int, actions: list[Action]
 ) -> View:
     """The product of x, whose rows are dense. The result's rows are in the same order as x's."""
-    axes = axes_in_order(with_innermost(x.order(), len(x.shape) - 1))
-    y = builder.new_rows((*x.shape[:-1], columns), axes.order)
-    actions = fitted(builder, actions, y, axes)
+    y, axes, actions = _rows_like(builder, x, columns, actions)
     builder.emit(
         records.product(
             x=builder.view(x, axes),
@@ -60,7 +67,10 @@ def multiply(
 def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
     x = builder.read_dense(node.inputs[0], -1)
     actions = actions_of(builder, layer.steps, node)
-    if reads_in_place(builder, layer):
+    if layer.bits:
+        y, axes, actions = _rows_like(builder, x, layer.out_features, actions)
+        multiply_slices(builder, layer, x, _plain_windows(axes.sizes(y.shape)), y, axes, actions)
+    elif reads_in_place(builder, layer):
         y = project(builder, x, layer, actions, node.inputs[0] in builder.rounded)
     else:
         y = multiply(builder, x, packed(layer), layer.out_features, actions)

@@ -26,18 +26,22 @@ _NIBBLE_SPAN = 32
 
 def is_heavy(graph: Graph) -> bool:
     """Whether packed copies of its matrices would cost more than the 5% that they gain."""
-    layers: list[Any] = [node.layer for node in graph.nodes]
+    layers: list[Any] = [n.layer for n in graph.nodes if not getattr(n.layer, "bits", 0)]
     dense = sum(x.in_features * x.out_features for x in layers if type(x) is FusedDense)
     return bool(dense + sum(x.layer.weight.size for x in layers if is_matrix(x)) > _MOST_PACKED)
+
+
+def is_padded(conv: Any) -> bool:
+    """For a kernel of 1, which a rule such as "same_upper" never pads."""
+    return not isinstance(conv.padding, str) and any(map(any, conv.padding))
 
 
 def is_matrix(fused: Any) -> bool:
     """Whether this is a convolution that multiplies each pixel by one large matrix."""
     if type(fused) is not FusedConv or type(conv := fused.layer) not in (Conv1d, Conv2d, Conv3d):
         return False
-    is_padded = not isinstance(conv.padding, str) and any(map(any, conv.padding))
-    is_plain = {*conv.kernel, *conv.stride, conv.groups} == {1} and not is_padded
-    return is_plain and conv.weight.size >= LARGE
+    is_plain = {*conv.kernel, *conv.stride, conv.groups} == {1} and not is_padded(conv)
+    return is_plain and conv.weight.size >= LARGE and not fused.bits
 
 
 def reads_in_place(builder: Builder, layer: FusedDense) -> bool:

@@ -90,7 +90,7 @@ def _sums_exactly(layer: Any) -> bool:
         return (
             layer.exact and layer.grid != "call" and any(v is not None for v in layer.arrays[-2:])
         )
-    if type(layer) is FusedElementwise:
+    if type(layer) is FusedElementwise or layer.bits:
         return False
     weight = layer.stored[0] if type(layer) is FusedDense else layer.arrays[0]
     if len(weight) > _SAMPLE and type(layer) is FusedDense:

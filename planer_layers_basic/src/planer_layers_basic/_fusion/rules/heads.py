@@ -165,6 +165,8 @@ def _one_product(draft: Draft, heads: list[_Heads]) -> list[_Heads]:
     if len(merged) < 2 or any(node.layer.steps for node in merged):
         return heads
     dense: list[FusedDense] = [node.layer for node in merged]
+    if len({each.bits for each in dense}) > 1:
+        return heads
     layer = side_by_side(dense)
     shape = (*last.outputs[0].shape[:-1], layer.out_features)
     source = draft.add(layer, *last.inputs, shape=shape, name=merged[0].name)

@@ -11,7 +11,6 @@ from planer_core import Array, Capture, Match, Op, Value
 from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
 from planer_layers_basic._fusion.folding import changed, vector
 from planer_layers_basic._fusion.integers import FusedInteger
-from planer_layers_basic._fusion.rules.elementwise import may_be_float32
 from planer_layers_basic._fusion.rules.quantized import Store
 from planer_layers_basic._layers.standard import FLOAT
 
@@ -23,12 +22,6 @@ def grid_of(zero: Value, dtype: Any) -> int | None:
     """That of a FusedInteger, for levels of this type less this zero point."""
     number = number_in(zero)
     return None if number is None else int(number) - int(np.iinfo(dtype).min)
-
-
-def _rounding_itself(draft: Draft, match: Match) -> Call | None:
-    layer: Any = match.nodes[0].layer
-    fused = FusedInteger(layer, (layer.weight,), "own", scale=layer.scale, bias=layer.bias)
-    return Call(changed(fused, exact=False), [match["x"]]) if may_be_float32(match["x"]) else None
 
 
 def _on_bytes(draft: Draft, match: Match) -> Call | None:
@@ -46,7 +39,7 @@ def _on_bytes(draft: Draft, match: Match) -> Call | None:
 def _bare_sums(draft: Draft, value: Value) -> Any:
     """The node that makes the value for one reader, if it is a product and no more."""
     node = draft.sole(value, FusedInteger)
-    if node is None or node.layer.steps or node.layer.grid in ("call", "own"):
+    if node is None or node.layer.steps or node.layer.grid == "call":
         return None
     return node if all(each is None for each in node.layer.arrays[-3:]) else None
 
@@ -169,7 +162,6 @@ def _quantized_sooner(draft: Draft, match: Match) -> Call | Value | None:
 
 X = Capture("x")
 SPELLINGS: list[Rule] = [
-    (Op((layers.QuantizedDense, layers.QuantizedConv), X), _rounding_itself),
     (Op((layers.IntegerDense, layers.IntegerConv), X, Capture("zero")), _on_bytes),
     (Op(layers.Cast, X), _as_floats),
     (Op(layers.Dequantize, ...), _rescaled),

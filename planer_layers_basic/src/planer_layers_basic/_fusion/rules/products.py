@@ -21,7 +21,7 @@ from planer_layers_basic._fusion.layers import (
 from planer_layers_basic._fusion.rules.elementwise import may_be_float32
 from planer_layers_basic._fusion.steps import Step
 from planer_layers_basic._layers.nn.conv import CONVOLUTIONS, ORDINARY
-from planer_layers_basic._layers.nn.quantized import is_pointwise
+from planer_layers_basic._layers.nn.quantized import float_product
 from planer_layers_basic._support.exactness import has_plain_weights
 
 
@@ -39,13 +39,20 @@ def _dense(draft: Draft, match: Match) -> Call | None:
     return Call(fused, [match["x"]]) if may_be_float32(match["x"]) else None
 
 
+def _quantized(draft: Draft, match: Match) -> Call | None:
+    layer: Any = match.nodes[0].layer
+    if type(layer) is layers.QuantizedDense:
+        fused: Any = FusedDense((layer.weight,), layer.scale, layer.bias)
+    else:
+        fused = FusedConv(float_product(layer, layer.weight), layer.scale, layer.bias)
+    return Call(fused, [match["x"]]) if may_be_float32(match["x"]) else None
+
+
 def _padded(draft: Draft, match: Match) -> Call | None:
     node, pad = match.nodes[0], match["pad"].layer
     fused: Any = node.layer
     layer, zeros = fused.layer, pad.mode == "constant" and pad.value == 0
     if not zeros or type(layer) not in ORDINARY or isinstance(layer.padding, str):
-        return None
-    if getattr(fused, "grid", None) == "own" and is_pointwise(layer):  # whose grids would change
         return None
     if fused.parts > 1 or len(node.inputs[0].shape or ()) != layer._rank + 2:
         return None
@@ -71,7 +78,8 @@ def _takes_parts(node: Node | None) -> bool:
     layer = node and node.layer
     if type(layer) is FusedElementwise:
         return layer.scale is not None
-    return type(layer) in (*CONVOLUTIONS, layers.BatchNorm, FusedConv, FusedShuffle)
+    plain = *CONVOLUTIONS, layers.QuantizedConv, layers.BatchNorm
+    return type(layer) in (*plain, FusedConv, FusedShuffle)
 
 
 def _concatenated(draft: Draft, match: Match) -> Call | None:
@@ -112,6 +120,8 @@ def _split_shuffle(draft: Draft, match: Match) -> Call | None:
 def _as_dense(node: Node) -> FusedDense | None:
     """The product that a fused layer computes on one pixel."""
     layer: Any = node.layer
+    if layer.bits:
+        return None
     if type(layer) is FusedDense:
         return layer if len(layer.stored) == 1 else None
     conv, weight = layer.layer, layer.layer.weight
@@ -222,6 +232,7 @@ _GATE = OneOf(_EXCITED, Op(layers.Expand, _EXCITED, ...).named("expand"))
 RULES: list[Rule] = [
     (Op(CONVOLUTIONS, X), _convolution),
     (Op(layers.Dense, X), _dense),
+    (Op((layers.QuantizedDense, layers.QuantizedConv), X), _quantized),
     (Op((FusedConv, FusedInteger), Op(layers.Pad, X).named("pad"), ...), _padded),
     (Op((FusedConv, FusedElementwise, FusedShuffle), ...), _concatenated),
     (Op(layers.ChannelShuffle, X).named("shuffle"), _shuffle),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +14,11 @@ from planer_layers_basic._layers.nn.dense import Dense
 from planer_layers_basic._support.arguments import integer, integers
 from planer_layers_basic._support.arrays import cast, listed, narrowed, on_axis, widened
 
-LONGEST_ROW = 46_000
-"""Two rows of this Euclidean length, once rounded, have a product that fits an int32."""
-MOST_TERMS = 1 << 16
-"""Of one sum. With more, rounding could lengthen a row too much, or 8-bit products overflow."""
+SLICES = {8: 256, 16: 128}
+"""For each width, how many neighbouring values of a row or a pixel share a grid."""
+LONGEST_SLICE, _LONGEST_WEIGHTS = 32_700, 65_000
+"""Two slices of these Euclidean lengths, once rounded, have a product that fits an int32."""
+_BYTE_STEPS = 254  # so that both ends fit a byte, however they round
 _SMALLEST_SCALE, _TINY = 2.0**-126, 2.0**-30
 
 
@@ -28,36 +28,45 @@ def _level_type(bits: Any) -> Any:
     return np.dtype(f"int{bits}")
 
 
-def is_pointwise(layer: Any) -> bool:
-    """Whether each result of a dense layer or a convolution reads one row or pixel."""
-    if isinstance(layer, Dense):
-        return True
-    unpadded = isinstance(layer.padding, str) or not any(map(any, layer.padding))
-    return unpadded and set(layer.kernel) == {1}
-
-
-def rounded_input(layer: Any, x: Array) -> Array:
-    """x on the grids that a QuantizedDense or QuantizedConv gives it. Only finite values move."""
-    xp, axis = namespace(x), -1 if isinstance(layer, Dense) else 1
+def rounded_input(x: Array, bits: int, axis: int) -> Array:
+    """x with each slice along the axis on its grid. Only finite values move."""
     if not x.size:
         return x
-    shared = (axis,) if is_pointwise(layer) else tuple(range(1, x.ndim))
-    finite = xp.isfinite(x)
-    values = xp.where(finite, x, 0)
-    low = xp.minimum(xp.min(values, axis=shared, keepdims=True), 0)
-    high = xp.maximum(xp.max(values, axis=shared, keepdims=True), 0)
-    if layer.bits == 8:
-        scale = xp.maximum(high / 255 - low / 255, _SMALLEST_SCALE)
-        zero = xp.rint(-low / scale)
-        levels = xp.clip(xp.rint(values / scale), -zero, 255 - zero)
+    lead, size = (slice(None),) * (axis % x.ndim), SLICES[bits]
+    parts = [
+        _on_grid(x[(*lead, slice(first, first + size))], bits, axis)
+        for first in range(0, x.shape[axis], size)
+    ]
+    return namespace(x).concatenate(parts, axis=axis) if parts[1:] else parts[0]
+
+
+def _on_grid(x: Array, bits: int, axis: int) -> Array:
+    xp = namespace(x)
+    low = xp.minimum(xp.min(x, axis=axis, keepdims=True), 0)
+    high = xp.maximum(xp.max(x, axis=axis, keepdims=True), 0)
+    if not xp.all(xp.isfinite(low + high)):
+        finite = xp.isfinite(x)
+        return xp.where(finite, _on_grid(xp.where(finite, x, 0), bits, axis), x)
+    if bits == 8:
+        step = high / _BYTE_STEPS - low / _BYTE_STEPS
     else:
         top = xp.maximum(xp.maximum(high, -low), _SMALLEST_SCALE)
-        squares = xp.sum(xp.square(values / top), axis=axis, keepdims=True)
-        longest = xp.max(squares, axis=shared, keepdims=True) * math.prod(layer.weight.shape[2:])
-        scale = xp.maximum(xp.sqrt(longest) / LONGEST_ROW, 1 / 32767) * top
-        scale = xp.maximum(scale, _SMALLEST_SCALE)
-        levels = xp.rint(values / scale)
-    return xp.where(finite, levels * scale, x)
+        step = xp.sqrt(xp.sum(xp.square(x / top), axis=axis, keepdims=True)) / LONGEST_SLICE * top
+    step = xp.maximum(step, _SMALLEST_SCALE)
+    levels = xp.rint(x * (1 / step))
+    # The largest floats, which often mark missing data, must not round to infinity.
+    if xp.all(step < 2.0**100):
+        levels *= step
+        return levels
+    largest = float(np.finfo(x.dtype).max)
+    return xp.clip(levels * (step / 2), -largest / 2, largest / 2) * 2
+
+
+def longest_slices(weight: Array) -> Array:
+    """For each filter, the greatest Euclidean length of what one slice of 16 bits meets."""
+    by_tap, size = weight.reshape(*weight.shape[:2], -1), SLICES[16]
+    parts = (by_tap[:, n : n + size].astype(np.float32) for n in range(0, by_tap.shape[1], size))
+    return np.sqrt(np.max([np.einsum("ijk,ijk->ik", x, x).max(1) for x in parts], 0))
 
 
 def float_product(layer: Any, weight: Array) -> Any:
@@ -92,7 +101,8 @@ def float_levels(weight: Array, dtype: Any = np.float32) -> Array:
 
 
 def _scaled_product(layer: Any, x: Array) -> Array:
-    wide = rounded_input(layer, widened(x))
+    layer.output_shape(x.shape)
+    wide = rounded_input(widened(x), layer.bits, 1 - layer.weight.ndim)
     weight = float_levels(layer.weight, wide.dtype) * on_axis(layer.scale, 0, layer.weight.ndim)
     product = float_product(layer, weight)
     vars(product)["bias"] = layer.bias
@@ -121,9 +131,9 @@ class _AnyRank(Conv2d):
 class QuantizedDense(Dense):
     """`rounded(x) @ (weight * scale[:, None]).T + bias`, which engines compute in integers.
 
-    Each row of x is rounded on a grid of its own. With 8 bits, its range and 0 span 256 levels.
-    With 16, it is scaled to a Euclidean length of 46,000, or to a largest value of 32,767 if that
-    is less. NaN and infinity stay as they are.
+    Each row of x is cut into slices, and each slice is rounded on a grid of its own. With 8 bits a
+    slice has 256 values, whose range and 0 span 254 steps. With 16 it has 128, whose Euclidean
+    length is 32,700 steps. NaN and infinity stay as they are.
 
     The two lowest integers stand for weights that were rounded to zero: the lowest for a negative
     one, and the next for a positive one. So an infinite input keeps the sign of each product.
@@ -147,15 +157,12 @@ class QuantizedDense(Dense):
 
 
 class QuantizedConv(_AnyRank):
-    """A convolution that rounds its input as QuantizedDense does, with integer weights.
-
-    Each pixel has a grid of its own if the kernel is 1 and there is no padding, and otherwise each
-    sample has. With 16 bits, the length is that of a window full of the longest pixel.
+    """A convolution with integer weights, which rounds each pixel as QuantizedDense does a row.
 
     Args:
-        in_channels, out_channels, stride, padding, dilation, groups, bias: As in Conv2d.
+        in_channels, out_channels, stride, padding, dilation, bias: As in Conv2d.
         kernel: The size of the window along each of one to three axes.
-        bits: 8 or 16, for x and for `weight` (out, in / groups, *kernel). `scale` is (out,).
+        bits: 8 or 16, for x and for `weight` (out, in, *kernel). `scale` is (out,).
     """
 
     def __init__(
@@ -167,11 +174,10 @@ class QuantizedConv(_AnyRank):
         *,
         padding: Any = None,
         dilation: Any = 1,
-        groups: int = 1,
         bits: int = 8,
         bias: bool = True,
     ) -> None:
-        others = {"padding": padding, "dilation": dilation, "groups": groups, "bias": bias}
+        others = {"padding": padding, "dilation": dilation, "bias": bias}
         self._windows((in_channels, out_channels), kernel, stride, **others)
         self.weight, self.bits = parameter(self.weight.shape, dtype=_level_type(bits)), bits
         self.scale = parameter(out_channels)
@@ -208,8 +214,8 @@ class IntegerDense(Dense):
 class IntegerConv(_AnyRank):
     """From `[x, zero]`, a convolution's exact int32 sums, as in IntegerDense. Padding counts as 0.
 
-    `in_channels`, `out_channels`, `kernel`, `stride`, `padding`, `dilation` and `groups` are as in
-    QuantizedConv.
+    `in_channels`, `out_channels`, `kernel`, `stride`, `padding` and `dilation` are as in
+    QuantizedConv, and `groups` as in Conv2d.
     """
 
     def __init__(
@@ -240,21 +246,21 @@ class IntegerConv(_AnyRank):
 def with_integer_weights(
     layer: Any, bits: int, rounding: Callable[[Array], Array] = np.rint
 ) -> Layer | None:
-    """A QuantizedDense or QuantizedConv for a Dense or an ordinary convolution, or else None.
+    """A QuantizedDense or QuantizedConv for a Dense or an ungrouped convolution, or else None.
 
     `rounding` takes the scaled weights as (out, terms), and rounds each of them up or down.
     """
-    if type(layer) not in (Dense, *ORDINARY):
+    if type(layer) not in (Dense, *ORDINARY) or getattr(layer, "groups", 1) > 1:
         return None
     rows = layer.weight.reshape(len(layer.weight), -1).astype(np.float32, copy=False)
     tops = np.abs(rows).max(1)
-    if rows.shape[1] > MOST_TERMS or not np.isfinite(tops).all():
+    if not np.isfinite(tops).all():
         return None
     limits = np.iinfo(_level_type(bits))
     scale = tops / (limits.max - 1)
     if bits == 16:
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-        scale = np.maximum(scale, lengths / LONGEST_ROW)
+        units = (rows / np.maximum(tops, _SMALLEST_SCALE)[:, None]).reshape(layer.weight.shape)
+        scale = np.maximum(scale, longest_slices(units) / _LONGEST_WEIGHTS * tops)
     scale = np.maximum(scale, _SMALLEST_SCALE).astype(np.float32)
     levels = rounding(np.clip(rows / scale[:, None], 1 - limits.max, limits.max - 1))
     vanished = (levels == 0) & (rows != 0)
@@ -264,7 +270,7 @@ def with_integer_weights(
     if type(layer) is Dense:
         made = QuantizedDense(layer.in_features, layer.out_features, **others)
     else:
-        others |= {name: getattr(layer, name) for name in ("padding", "dilation", "groups")}
+        others |= {name: getattr(layer, name) for name in ("padding", "dilation")}
         made = QuantizedConv(
             layer.in_channels, layer.out_channels, layer.kernel, layer.stride, **others
         )
