@@ -9,6 +9,6 @@ import sys
 import planer
 
 model, question = sys.argv[1:]
-for piece in planer.generate(planer.read_net(model), [{"role": "user", "content": question}], 200):
+for piece in planer.generate(planer.read_net(model), [{"role": "user", "content": question}]):
     print(piece, end="", flush=True)
 print()

@@ -65,17 +65,15 @@ class Speech(Task):
 
     def _frames(self, wave: Array) -> Iterator[int]:
         """The best letter of each frame. A part is heard with some context on either side."""
-        rate = self._sound["rate"]
+        rate, hop = self._sound["rate"], self._sound["hop"]
         step = len(wave) if len(wave) <= _WHOLE * rate else _PART * rate
         for start in range(0, len(wave), step):
             first = max(0, start - _CONTEXT * rate)
             heard = wave[first : start + step + _CONTEXT * rate]
             if not _is_silent(heard):
                 best = self.net(self._prepared(heard))[0].argmax(-1)
-                share = len(best) / len(heard)
-                yield from best[
-                    round((start - first) * share) : round((start - first + step) * share)
-                ]
+                skipped = round((start - first) / hop)
+                yield from best[skipped : skipped + round(step / hop)]
             self.progress(min(start + step, len(wave)), len(wave))
 
     def _parts(self, wave: Array) -> Iterator[int]:

@@ -52,10 +52,13 @@ class Step(torch.nn.Module):
             result = self.model(input_ids=tokens, use_cache=bool(given), **given)
             return {"logits": result.logits[:, -1], "cache": _flat(cache) if given else []}
         encoded, cross = self.model.get_encoder()(source), self._library.DynamicCache()
-        given = {self._cache_name: self._library.EncoderDecoderCache(cache, cross)}
-        result = self.model(
-            encoder_outputs=encoded, decoder_input_ids=tokens, use_cache=True, **given
-        )
+        # The first call only fills the cross-attention's cache, which then owes nothing to `tokens`.
+        start = torch.zeros((source.shape[0], 1), dtype=tokens.dtype)
+        for new, own in (start, self._library.DynamicCache()), (tokens, cache):
+            given = {self._cache_name: self._library.EncoderDecoderCache(own, cross)}
+            result = self.model(
+                encoder_outputs=encoded, decoder_input_ids=new, use_cache=True, **given
+            )
         memory = [encoded[0], *_flat(cross)]
         return {"logits": result.logits[:, -1], "cache": _flat(cache), "memory": memory}
 

@@ -1,5 +1,6 @@
 """Models that transcribe: those with CTC, such as wav2vec2, and those with a decoder."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def with_ctc(repository: Repository) -> Net:
     vocabulary.announce(repository, "converting the model, and comparing it with PyTorch")
     net = repository.convert(Frames(model).eval(), examples[0])
     joins = bool(tokenizer.clean_up_tokenization_spaces)
+    longer, shorter = (net(x).shape[1] for x in examples)
+    sound["hop"] = (examples[0].shape[1] - examples[1].shape[1]) / (longer - shorter)
     text = {"sound": sound, "letters": letters, "joins_punctuation": joins}
     return vocabulary.for_task(net, "speech", text)
 
@@ -50,7 +53,10 @@ def with_decoder(repository: Repository) -> Net:
         )
     model = repository.model("AutoModelForSpeechSeq2Seq")
     tokens = torch.tensor([tokenizer(vocabulary.SAMPLE)["input_ids"]])
-    net = decoders.stepping(repository, model, tokens, examples)
+    with warnings.catch_warnings():
+        if "mel" in sound:  # its window has one length, which planer-text always gives
+            warnings.filterwarnings("ignore", r"the net refuses.*\n.*input_features.*\n.*$")
+        net = decoders.stepping(repository, model, tokens, examples)
     generation = decoders.settings(repository, model)
     if forced := getattr(config, "forced_decoder_ids", None):
         generation.setdefault("forced_decoder_ids", forced)
