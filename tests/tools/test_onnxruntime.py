@@ -264,3 +264,23 @@ def test_install_warns_if_it_comes_too_late(monkeypatch):
     with pytest.warns(UserWarning, match="imported before"):
         ours.install()
     assert sys.modules["onnxruntime"] is ours
+
+
+@both
+def test_a_session_has_the_path_that_optimum_reads(ort, path):
+    assert ort.InferenceSession(path)._model_path == str(path)
+    assert ort.InferenceSession(path.read_bytes())._model_path is None
+
+
+@pytest.mark.parametrize("name", ["float", "float16", "double", "int64", "uint8", "bool"])
+def test_the_type_helper_that_optimum_imports(name, path):
+    pytest.importorskip("torch")
+    helpers = [
+        importlib.import_module(f"{ort}.transformers.io_binding_helper").TypeHelper
+        for ort in ("planer.onnxruntime", "onnxruntime")
+    ]
+    for kind in "numpy", "torch", "onnx":
+        mine, reference = (getattr(helper, f"ort_type_to_{kind}_type") for helper in helpers)
+        assert mine(f"tensor({name})") == reference(f"tensor({name})")
+    session = ours.InferenceSession(path)
+    assert helpers[0].get_io_numpy_type_map(session) == helpers[1].get_io_numpy_type_map(session)

@@ -10,7 +10,7 @@ from planer_core import UnsupportedError
 
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 # The numbers of ONNX's TensorProto.DataType.
-_TYPE_CODES = {
+TYPE_CODES = {
     **dict(enumerate(["float32", "uint8", "int8", "uint16", "int16", "int32", "int64"], 1)),
     **dict(enumerate(["bool", "float16", "float64", "uint32", "uint64"], 9)),
 }
@@ -47,7 +47,7 @@ def type_name(dtype: Any) -> str | None:
 
 def type_code(dtype: Any) -> int:
     """ONNX's number for a NumPy type."""
-    for code, name in _TYPE_CODES.items():
+    for code, name in TYPE_CODES.items():
         if dtype == name:
             return code
     raise UnsupportedError(f"Planer has no number in ONNX for the type {dtype}")
@@ -55,9 +55,9 @@ def type_code(dtype: Any) -> int:
 
 def as_dtype(element_type: Any) -> np.dtype[Any]:
     """The type that a NumPy type, or ONNX's number for one, stands for."""
-    if isinstance(element_type, int) and element_type not in _TYPE_CODES:
+    if isinstance(element_type, int) and element_type not in TYPE_CODES:
         raise UnsupportedError(f"NumPy lacks ONNX's type number {element_type}")
-    dtype: np.dtype[Any] = np.dtype(_TYPE_CODES.get(element_type, element_type))
+    dtype: np.dtype[Any] = np.dtype(TYPE_CODES.get(element_type, element_type))
     return dtype
 
 

@@ -35,9 +35,10 @@ class InferenceSession:
     """
 
     net: Net
-    # Sessions that release 0.1.0 pickled have neither.
+    # Sessions that release 0.1.0 pickled have none of these.
     _options: Any = None
     _threads = 0
+    _model_path: str | None = None  # optimum reads it
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class InferenceSession:
             self.net = read_net(bytes(path_or_bytes), **reading)
         elif isinstance(path_or_bytes, (str, os.PathLike)):
             self.net = read_net(path_or_bytes, **reading)
+            self._model_path = os.fspath(path_or_bytes)
         else:
             raise InputError(f"expected a path, bytes or a Net, not {type(path_or_bytes).__name__}")
         # ONNX Runtime's own options object serves too, but it cannot be pickled with the session.
