@@ -31,7 +31,11 @@ if os.environ.get("PLANER_TEST_THOROUGH"):
         **dict.fromkeys(("gemma2", "gemma3_text", "starcoder2"), WINDOW),
         "phi3": {"rope_parameters": LONG_ROTATION, "original_max_position_embeddings": 48},
         "gptj": {"rotary_dim": 4},
-        "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 20},
+        "gpt_neo": {
+            "num_layers": 2,
+            "attention_types": [[["global", "local"], 1]],
+            "window_size": 20,
+        },
         "lfm2": {"num_hidden_layers": 2, "full_attn_idxs": [1]},
         "mixtral": {},
     }
@@ -76,7 +80,9 @@ def test_marian_with_its_sentencepiece_tokenizer(tmp_path):
     with (tmp_path / "pieces.spm").open("wb") as file:
         options = {"vocab_size": 40, "hard_vocab_limit": False, "minloglevel": 2}
         lines = iter(WORDS.split() * 3)
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=file, **options)
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines, model_writer=file, **options
+        )
     splitter = sentencepiece.SentencePieceProcessor(str(tmp_path / "pieces.spm"))
     own = sorted(map(splitter.id_to_piece, range(3, len(splitter))))
     names = ["<pad>", "<unk>", "</s>", ">>fr<<", "▁cellule", *own]

@@ -36,7 +36,10 @@ def with_byte_fallback():
 @pytest.mark.parametrize("own", [by_bytes(), with_byte_fallback()], ids=["bytes", "fallback"])
 @given(st.text("a é中🔬", max_size=3), st.text("a é中🔬", max_size=8))
 def test_no_piece_holds_half_a_character(own, before, text):
-    stored, (earlier, tokens) = {"tokenizer": own.to_str()}, (own.encode(x).ids for x in (before, text))
+    stored, (earlier, tokens) = (
+        {"tokenizer": own.to_str()},
+        (own.encode(x).ids for x in (before, text)),
+    )
     assert list(pieces(stored, tokens, earlier)) == list(text)
     assert "".join(pieces(stored, tokens + own.encode("🔬").ids[:-1], earlier)) == text
 

@@ -101,11 +101,15 @@ def test_a_reranker_scores_pairs(tmp_path, cli):
 @pytest.mark.parametrize("kind", CLASSIFIERS)
 def test_a_classifier_names_its_labels(kind, tmp_path):
     labels = {"id2label": dict(enumerate(["low", "middle", "high"]))}
-    model, vocabulary = saved(tmp_path, kind, "ForSequenceClassification", **labels)
-    net, texts = converted(tmp_path), [f"{text}</s>" for text in TEXTS]
+    model, vocabulary = saved(
+        tmp_path, kind, "ForSequenceClassification", tokenizer(True), **labels
+    )
+    net, texts = converted(tmp_path), TEXTS
     expected = torch.stack([alone(model, vocabulary, text) for text in texts]).softmax(1)
     found = planer.predict(net, texts)
-    assert [row["label"] for row in found] == [labels["id2label"][n] for n in expected.argmax(1).tolist()]
+    assert [row["label"] for row in found] == [
+        labels["id2label"][n] for n in expected.argmax(1).tolist()
+    ]
     scores = [row["score"] for row in planer.predict(net, texts, top=3)]
     assert scores == pytest.approx(expected.sort(descending=True)[0].ravel().tolist(), abs=1e-4)
     with pytest.raises(InputError, match="cut it with truncate=True"):

@@ -40,9 +40,10 @@ def whisper(tmp_path_factory):
         "task_to_id": {"transcribe": transcribe, "translate": translate},
         "forced_decoder_ids": [[1, None], [2, transcribe]],
         "begin_suppress_tokens": [end],
+        "suppress_tokens": [*range(4), *range(start, untimed)],
         **{"no_timestamps_token_id": untimed, "max_initial_timestamp_index": 5, "max_length": 20},
     }
-    sizes = {"max_source_positions": 100, "max_target_positions": 40, "vocab_size": untimed + 102}
+    sizes = {"max_source_positions": 100, "max_target_positions": 40, "vocab_size": untimed + 22}
     sizes |= {"eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
     model, _ = saved(folder, "whisper", "ForSpeechSeq2Seq", vocabulary, own, **sizes)
     extractor = transformers.WhisperFeatureExtractor(chunk_length=2)

@@ -1,7 +1,7 @@
 """The task that transcribes, with Whisper's windows or with the frames of a CTC model."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -111,10 +111,7 @@ class Speech(Task):
                 count = min(token_count(rules, None, 0, None), context - len(prompt))
                 rule = self._order_timestamps if is_timed else None
                 tokens = Search(decoder, rules, prompt, count, rule=rule, fed=fed).tokens()
-                if is_timed:
-                    finished, reached = _finished(list(tokens), zero)
-                    tokens, advance = iter(finished), reached * _FRAMES_PER_TIMESTAMP or size
-                yield from (token for token in tokens if token < zero)
+                advance = (yield from _finished(tokens, zero)) * _FRAMES_PER_TIMESTAMP or size
             start += advance
 
     def _language_token(self, language: str | None) -> int | None:
@@ -167,10 +164,21 @@ def _is_silent(wave: Array) -> bool:
     return not len(wave) or bool(np.ptp(wave) < _SILENCE)
 
 
-def _finished(tokens: list[int], zero: int) -> tuple[list[int], int]:
-    """The tokens of the phrases that ended in a window, and the time of that end. 0 is for all."""
-    are_times = [token >= zero for token in tokens]
-    ends = [n for n, pair in enumerate(itertools.pairwise(are_times)) if all(pair)]
-    if not ends or are_times[-2:] == [False, True]:
-        return tokens, 0
-    return tokens[: ends[-1]], tokens[ends[-1]] - zero
+def _finished(tokens: Iterator[int], zero: float) -> Generator[int, None, int]:
+    """Yields the text of a window's finished phrases, and returns their end, or 0 for all of it.
+
+    Timestamps start at `zero`. Two in a row end a phrase, and a lone one ends the last phrase.
+    """
+    held, end, previous, is_closed = list[int](), None, 0, False
+    for token in tokens:
+        is_closed = previous < zero <= token
+        if token < zero:
+            held.append(token)
+        elif previous >= zero:
+            end = int(previous - zero)
+        if end is None or min(previous, token) >= zero:
+            yield from held
+            held = []
+        previous = token
+    yield from held * is_closed
+    return 0 if is_closed else end or 0

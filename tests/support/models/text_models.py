@@ -35,14 +35,16 @@ SIZES = {
 }
 
 
-def tokenizer(**options):
+def tokenizer(is_closed=False, **options):
     """Whole words and single letters, with spaces as SentencePiece spells them."""
     letters = sorted(set(f"▁{WORDS}user:systemassistant".replace(" ", "")))
     pieces = [*SPECIAL.values(), *(f"▁{word}" for word in WORDS.split()), *letters]
     own = tokenizers.Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 3))
     own.pre_tokenizer, own.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     own.post_processor = processors.TemplateProcessing(
-        "<s> $A", "<s> $A </s> $B:1", [("<s>", 1), ("</s>", 2)]
+        "<s> $A" + " </s>" * is_closed,
+        "<s> $A </s> $B:1" + " </s>:1" * is_closed,
+        [("<s>", 1), ("</s>", 2)],
     )
     options |= {"tokenizer_object": own, "chat_template": TEMPLATE}
     return transformers.PreTrainedTokenizerFast(**SPECIAL, **options)

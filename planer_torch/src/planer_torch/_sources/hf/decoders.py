@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from planer_core import Net, UnsupportedError
@@ -51,14 +50,15 @@ class Step(torch.nn.Module):
             given = {} if cache is None else {self._cache_name: cache}
             result = self.model(input_ids=tokens, use_cache=bool(given), **given)
             return {"logits": result.logits[:, -1], "cache": _flat(cache) if given else []}
-        encoded, cross = self.model.get_encoder()(source), self._library.DynamicCache()
-        # The first call only fills the cross-attention's cache, which then owes nothing to `tokens`.
-        start = torch.zeros((source.shape[0], 1), dtype=tokens.dtype)
-        for new, own in (start, self._library.DynamicCache()), (tokens, cache):
-            given = {self._cache_name: self._library.EncoderDecoderCache(own, cross)}
-            result = self.model(
-                encoder_outputs=encoded, decoder_input_ids=new, use_cache=True, **given
-            )
+        encoded, empty = self.model.get_encoder()(source), self._library.DynamicCache
+        both = self._library.EncoderDecoderCache(empty(), empty())
+        given = {"encoder_outputs": encoded, self._cache_name: both, "use_cache": True}
+        # This call only fills the cross-attention's cache, which then owes nothing to `tokens`.
+        self.model(decoder_input_ids=torch.zeros((source.shape[0], 1), dtype=torch.int64), **given)
+        cross = both.cross_attention_cache
+        cross = both.cross_attention_cache = caches.with_tensors(cross, caches.tensors(cross))
+        both.self_attention_cache = cache
+        result = self.model(decoder_input_ids=tokens, **given)
         memory = [encoded[0], *_flat(cross)]
         return {"logits": result.logits[:, -1], "cache": _flat(cache), "memory": memory}
 
@@ -133,7 +133,7 @@ def stepping(repository: Repository, model: Any, tokens: Any, sources: list[Any]
     with torch.no_grad():
         whole = {model.main_input_name: sources[1], "decoder_input_ids": tokens} if sources else {}
         reference = model(**whole or {"input_ids": tokens}, use_cache=False).logits
-    past = [np.array(tensor[:, :, :0]) for tensor in held]
+    past = [tensor[:, :, :0].numpy() for tensor in held]
     for start, stop in (0, 9), (9, 10), (10, 11), (11, 12):
         result = net(tokens[:, start if held else 0 : stop], *past, *sources[1:])
         vocabulary.compare(result["logits"], reference[:, stop - 1], f"token {stop} of a text")

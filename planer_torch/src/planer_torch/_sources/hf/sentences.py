@@ -40,7 +40,13 @@ class Reader(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Any = None) -> Any:
         types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
-        y = self.model(input_ids=input_ids, attention_mask=attention_mask, **types)[0]
+        given = {"input_ids": input_ids, "attention_mask": attention_mask, **types}
+        if hasattr(self.model, "classification_head") and hasattr(self.model, "model"):
+            # BART and its like classify the last end token, and find it in a way that no net can.
+            ends = (input_ids == self.model.config.eos_token_id)[:, :, None].float()
+            last = _POOLS["lasttoken"](self.model.model(**given)[0], ends)
+            return self.after(self.model.classification_head(last))
+        y = self.model(**given)[0]
         if self.pools:
             mask = attention_mask[:, :, None].to(y.dtype)
             y = torch.cat([_POOLS[name](y, mask) for name in self.pools], 1)
@@ -153,6 +159,7 @@ def _converted(repository: Repository, reader: Reader, text: dict[str, Any], can
     net = repository.convert(reader.eval(), batch)
     if can_pad:
         with torch.no_grad():
-            unpadded = reader(**{name: rows[1:, :-2] for name, rows in batch.items()})
+            given = {name: rows[1:, :-2] for name, rows in batch.items()}
+            unpadded = reader(**given) if reader.pools else reader.after(reader.model(**given)[0])
         vocabulary.compare(net(**batch)[1:], unpadded, "a text that is padded")
     return vocabulary.for_task(net, "sentences", text)

@@ -85,6 +85,7 @@ def _sound(repository: Repository) -> tuple[dict[str, Any], list[torch.Tensor]]:
         ]
         sound["mel"] = {"size": extractor.n_fft, "hop": extractor.hop_length, "filters": filters}
         sound["mel"]["frames"] = extractor.nb_max_frames
-    noise = np.random.default_rng(0).normal(0, 0.1, rate).astype(np.float32)
+    length = getattr(extractor, "n_samples", rate)  # Whisper pads a shorter sound with silence
+    noise = np.random.default_rng(0).normal(0, 0.1, length).astype(np.float32)
     made = (extractor(x, sampling_rate=rate, return_tensors="pt") for x in (noise, noise[::2]))
     return sound, [each[extractor.model_input_names[0]] for each in made]
