@@ -26,8 +26,8 @@ DECODERS = {"gpt2": {}, "mistral": WINDOW}
 ENCODER_DECODERS = {"t5": {"tie_word_embeddings": False, "decoder_start_token_id": 0}}
 if os.environ.get("PLANER_TEST_THOROUGH"):
     DECODERS |= {
-        **dict.fromkeys(("qwen2", "qwen3", "gemma", "phi", "gpt_neox", "opt", "bloom"), {}),
-        **dict.fromkeys(("olmo2", "granite", "stablelm", "smollm3", "gpt_bigcode", "falcon"), {}),
+        **{key: {} for key in ("qwen2", "qwen3", "gemma", "phi", "gpt_neox", "opt", "bloom")},
+        **{key: {} for key in ("olmo2", "granite", "stablelm", "smollm3", "gpt_bigcode", "falcon")},
         **dict.fromkeys(("gemma2", "gemma3_text", "starcoder2"), WINDOW),
         "phi3": {"rope_parameters": LONG_ROTATION, "original_max_position_embeddings": 48},
         "gptj": {"rotary_dim": 4},
@@ -39,7 +39,7 @@ if os.environ.get("PLANER_TEST_THOROUGH"):
         "lfm2": {"num_hidden_layers": 2, "full_attn_idxs": [1]},
         "mixtral": {},
     }
-    ENCODER_DECODERS |= dict.fromkeys(("mbart", "pegasus", "m2m_100", "blenderbot"), {})
+    ENCODER_DECODERS |= {key: {} for key in ("mbart", "pegasus", "m2m_100", "blenderbot")}
 
 
 def text(net, prompt, count=12, **options):
