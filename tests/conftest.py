@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import planer
 from planer_core import register_plugin
 from planer_core.testing import isolated_registry
 from planer_tools._cli import main
+from support.engines import by_default
 from support.toys import TOYS
 
 settings.register_profile(
@@ -25,7 +27,9 @@ settings.load_profile("seeded")
 # A fast path that fails only costs a user speed, so a test would not notice it.
 os.environ["PLANER_STRICT"] = "1"
 
-# Tests run on NumPy, and `support.engines` runs their comparisons once more in C.
+# What users call is tested on the plans that they get, which mix C and NumPy. Other tests run on
+# NumPy, and `support.engines` runs their comparisons once more in C.
+FRONT_DOOR = {"bioimageio", "detection", "released", "text", "tools"}
 planer.optimizers_off("native")
 
 # The folders in which nearly every test deserves a mark.
@@ -37,10 +41,19 @@ FOLDER_MARKS = {
 }
 
 
+def folder_of(node):
+    return node.path.relative_to(Path(__file__).parent).parts[0]
+
+
 def pytest_itemcollected(item):
-    folder = item.path.relative_to(Path(__file__).parent).parts[0]
-    if folder in FOLDER_MARKS:
-        item.add_marker(FOLDER_MARKS[folder])
+    if mark := FOLDER_MARKS.get(folder_of(item)):
+        item.add_marker(mark)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def engines(request):
+    with by_default() if folder_of(request.node) in FRONT_DOOR else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

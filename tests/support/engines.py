@@ -1,4 +1,4 @@
-"""Runs a comparison on NumPy, which is the tests' default, and again with planer-native."""
+"""Runs a comparison on NumPy, and again with planer-native."""
 
 import contextlib
 import importlib.util
@@ -14,13 +14,17 @@ HAS_NATIVE = importlib.util.find_spec("planer_native") is not None
 
 
 @contextlib.contextmanager
-def by_default():
-    """Nets share their layers between C and NumPy as for users."""
-    previous = planer.optimizers_off()
+def without(*optimizers):
+    previous = planer.optimizers_off(*optimizers)
     try:
         yield
     finally:
         planer.optimizers_off(*previous)
+
+
+def by_default():
+    """Nets share their layers between C and NumPy as for users."""
+    return without()
 
 
 @contextlib.contextmanager
@@ -45,7 +49,8 @@ def in_c():
 
 def on_each_engine(call, *arguments, must_use_c=False):
     """The results of the call without planer-native and, where it is installed, with it."""
-    results = [call(*arguments)]
+    with without("native"):
+        results = [call(*arguments)]
     if HAS_NATIVE:
         with in_c() as runs:
             results.append(call(*arguments))

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from planer import InputError, PlanerError, UnsupportedError
-from planer_torch import conversion_report
 from support.accuracy import assert_matches
 from support.conversion import OTHER, SHAPE, assert_same, convert, convert_with_warnings
 from support.conversion_cases import Wrap
@@ -112,16 +111,20 @@ PINNED = {
 }
 
 
+STAY_FREE = {("int", "trace"), ("min", "export")}
+
+
 @pytest.mark.parametrize("name", PINNED)
-def test_another_size_is_right_or_a_clear_error(name, frontend):
+def test_a_size_in_python_is_pinned_with_a_warning_unless_it_stays_free(name, frontend):
     model = Wrap(PINNED[name])
     net, told = convert_with_warnings(model, frontend=frontend, verify=name != "pieces")
     assert_same(net, model, SHAPE)
-    try:
+    assert bool(told) == ((name, frontend) not in STAY_FREE)
+    if (name, frontend) in STAY_FREE:
         assert_same(net, model, OTHER)
-    except PlanerError as error:
-        assert "breaks a condition" in str(error) or "expected shape" in str(error)
-        assert told or conversion_report(net).conditions
+    else:
+        with pytest.raises(PlanerError, match=r"breaks a condition|expected shape"):
+            net(torch.randn(OTHER))
 
 
 def test_a_branch_for_batch_one_is_kept_in_mind_from_a_larger_batch(frontend):
@@ -165,16 +168,22 @@ FROM_DATA = {
 }
 
 
+FOLLOWED = {("subclass", "trace"), ("item", "export"), ("tolist", "export")}
+BEYOND_EXPORT = {"numpy", "asarray", "equal", "allclose", "subclass", "legacy"}
+
+
 @pytest.mark.parametrize("name", FROM_DATA)
-def test_data_in_python_is_right_or_refused(name, frontend):
+def test_data_in_python_is_refused_unless_the_front_end_can_follow_it(name, frontend):
     model = Wrap(FROM_DATA[name])
-    try:
+    if (name, frontend) in FOLLOWED:
         net, _ = convert_with_warnings(model, frontend=frontend, verify=False)
-    except PlanerError as error:
-        assert frontend == "export" or "depends on the input's data" in str(error)
-    else:
         for x in torch.rand(SHAPE), torch.randn(SHAPE) * 9, torch.randn(OTHER).round():
             assert_matches(net(x), model(x))
+    else:
+        fails = frontend == "export" and name in BEYOND_EXPORT
+        cause = "could not be captured" if fails else "depends on the input's data"
+        with pytest.raises(PlanerError, match=cause):
+            convert_with_warnings(model, frontend=frontend, verify=False)
 
 
 def test_an_assertion_on_data_is_checked_at_run_time():

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planer
-from planer_core import Plan
 from support.accuracy import assert_matches
 from support.engines import on_each_engine
 from support.fusion import Sketch
+
+POSITIONS = np.linspace(-1, 1, 20, dtype=np.float32).reshape(1, 5, 4)
 
 
 def rearranged(s, x, kind):
@@ -41,7 +42,7 @@ def rearranged(s, x, kind):
         case "pool":
             return s.Maxpool(x, kernel=[1, 1], stride=[2, 1])
         case "positions":
-            return s.Add(x, s.Index(s.noise(1, 5, 4), index=[[None] * 3, [0, b, 1]]))
+            return s.Add(x, s.Index(POSITIONS, index=[[None] * 3, [0, b, 1]]))
         case "expand":
             first = s.Index(x, index=[[0, 1, 1]])
             return s.Expand(first, shape=[s.Where(s.Compare(b, 2, relation="eq"), 1, b), -1, 4])
@@ -50,27 +51,49 @@ def rearranged(s, x, kind):
     return s.Mul(x, s.Cast(s.Add(a, b), dtype="float32"))
 
 
-KINDS = """swap transpose merge halve quarter count even cap shorten double pool positions expand
-restore scale"""
+def pooled(x):
+    if not x.shape[1]:
+        raise ValueError("a window needs a pixel")
+    return x[:, ::2]
+
+
+# The same in NumPy, which raises a ValueError for the sizes that a net must refuse.
+IN_NUMPY = {
+    "swap": lambda x, a, b, first: x.reshape(b, a, 4),
+    "transpose": lambda x, a, b, first: x.transpose(1, 0, 2),
+    "merge": lambda x, a, b, first: x.reshape(1, a * b, 4),
+    "halve": lambda x, a, b, first: x.reshape(a // 2, -1, 4),
+    "quarter": lambda x, a, b, first: x.reshape(a // 4 or a, -1, 4),
+    "count": lambda x, a, b, first: x + np.float32(a),
+    "even": lambda x, a, b, first: x[:, : b // 2 * 2],
+    "cap": lambda x, a, b, first: x[:, :3],
+    "shorten": lambda x, a, b, first: x[:, : b - 3],
+    "double": lambda x, a, b, first: np.concatenate([x, x]),
+    "pool": lambda x, a, b, first: pooled(x),
+    "positions": lambda x, a, b, first: x + POSITIONS[:, :b],
+    "expand": lambda x, a, b, first: x[:1] * np.ones((1 if b == 2 else b, 1, 1), np.float32),
+    "restore": lambda x, a, b, first: x.reshape(first.shape),
+    "scale": lambda x, a, b, first: x * np.float32(a + b),
+}
 
 
 @settings(max_examples=150)
-@given(st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=5))
-def test_one_net_is_right_at_every_size_and_refuses_those_that_its_layers_refuse(steps):
+@given(st.lists(st.sampled_from(list(IN_NUMPY)), min_size=1, max_size=5))
+def test_one_net_is_right_at_every_size_and_refuses_those_that_numpy_refuses(steps):
     s = Sketch()
     y = s.input(None, None, 4)
     for kind in steps:
         y = rearranged(s, y, kind)
     net = s.net(y)
     for shape in (2, 2), (2, 3), (3, 2), (4, 5), (6, 4), (5, 7), (1, 4), (4, 1), (0, 2), (8, 4):
-        x = s.noise(*shape, 4)
+        expected = x = s.noise(*shape, 4)
         try:
-            expected = Plan(net.graph).run([x])
-        except planer.LayerError:
-            with pytest.raises(planer.LayerError):
-                net(x)
+            for kind in steps:
+                expected = IN_NUMPY[kind](expected, *expected.shape[:2], x)
+        except ValueError:
+            on_each_engine(pytest.raises, planer.LayerError, net, x)
         else:
-            for found in on_each_engine(net, x):
+            for (found,) in on_each_engine(net, x):
                 assert_matches(found, expected)
 
 
