@@ -29,14 +29,14 @@ MAIN = [
 ]
 QUERIES = "minilm_queries.published"
 OTHERS = [
-    "minilm.qdq",
+    "minilm.signed_qdq",
     "vit_small_patch16_224.qdq",
     "efficientnet_b0.qdq",
     "mobilenetv3_large_100.qoperator",
     "densenet121.qdq",
     "resnet18.signed_qdq",
     "resnet18.dynamic_convolutions",
-    "ocr_det.qdq",
+    "ocr_det.signed_qdq",
 ]
 PUBLISHED = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 
