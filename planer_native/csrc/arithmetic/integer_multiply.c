@@ -39,7 +39,7 @@ INLINE void multiply_panel(const integer_multiplication *m, int form, int vector
     const int tall = tile_rows(form);
     const i64 row_bytes = vectors * LANES * weight_bytes_per_word(form);
     const uintptr_t step = least(divide_up(row_bytes, divide_up(m->rows, tall)), 64);
-    uintptr_t upcoming = (uintptr_t)m->weights + m->words * row_bytes;
+    uintptr_t upcoming = (uintptr_t)(m->upcoming ? m->upcoming : m->weights + m->words * row_bytes);
     for (i64 first = 0, rows; first < m->rows; first += rows) {
         /* A tile of few rows waits for its own sums, so the last two tiles share evenly. */
         i64 left = m->rows - first;

@@ -14,6 +14,7 @@ INLINE i64 weight_bytes_per_word(i64 form) { return form == BYTE_PAIRS ? 2 : 4; 
 typedef struct {
     i64 form, rows, columns, words;
     const uint8_t *x, *weights;
+    const uint8_t *upcoming; /* the next weights, or NULL if they follow this panel */
     const uint32_t *start; /* this and y have room for whole vectors */
     uint32_t *y;
     i64 x_stride, y_stride; /* in items */

@@ -56,15 +56,21 @@ INLINE vec picked(const float *from, mask which, int count) {
 #endif
 }
 
-/* Lane c has the sum of the lanes of x[c]. */
-INLINE quad sums_of_four(const vec *x) {
-    quad q[4] = {0};
-    UNROLLED for (int c = 0; c < 4; c++) {
-        UNROLLED for (int i = 0; i < LANES; i += 4)
-            q[c] += (quad){x[c][i], x[c][i + 1], x[c][i + 2], x[c][i + 3]};
-    }
 #define FOLDED(a, b)                                                                               \
     (__builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7))
-    const quad low = FOLDED(q[0], q[1]), high = FOLDED(q[2], q[3]);
-    return FOLDED(low, high);
-}
+
+/* Defines a function whose result has the sum of the lanes of x[c] in lane c. */
+#define SUMS_OF_FOUR(name, whole, four)                                                            \
+    INLINE four name(const whole *x) {                                                             \
+        four q[4] = {0};                                                                           \
+        UNROLLED for (int c = 0; c < 4; c++) {                                                     \
+            UNROLLED for (int i = 0; i < LANES; i += 4)                                            \
+                q[c] += (four){x[c][i], x[c][i + 1], x[c][i + 2], x[c][i + 3]};                    \
+        }                                                                                          \
+        const four low = FOLDED(q[0], q[1]), high = FOLDED(q[2], q[3]);                            \
+        return FOLDED(low, high);                                                                  \
+    }
+
+typedef uint32_t word_quad __attribute__((vector_size(16), aligned(4), may_alias));
+SUMS_OF_FOUR(sums_of_four, vec, quad)
+SUMS_OF_FOUR(word_sums_of_four, bits, word_quad)

@@ -2,7 +2,7 @@
 
    The windows of a block of rows are copied side by side, unless they already lie that way. Raw
    levels are multiplied, and the terms of both zero points are taken off the sums. */
-#include "arithmetic/integer_multiply.h"
+#include "arithmetic/integer_rows.h"
 #include "operations/rescaling.h"
 
 typedef struct {
@@ -15,6 +15,7 @@ typedef struct {
     i64 depth, columns, groups; /* the channels that one group reads and writes */
     i64 form;
     place weights;
+    i64 is_packed; /* If not, `weights` has the address of the first row of each PANEL of rows. */
     /* An int32 for each column, of which `zero_points` may be NULL. Each ends with a spare vector. */
     place column_sums, offsets, zero_points;
     place late_offsets; /* or NULL: floats, which become offsets when divided by the whole scale */
@@ -48,11 +49,21 @@ static bool reads_in_place(const integer_product *p) {
            p->depth * p->itemsize % 4 == 0 && !p->zero_points.offset;
 }
 
+/* The scratch holds the sums, any copied windows, and from here on any panel that a task packs. */
+static i64 panel_offset(const integer_product *p) {
+    return BLOCK_ROWS * STRIP + (reads_in_place(p) ? 0 : tallest_block(p) * copied_stride(p) / 4);
+}
+
 static partition split(const void *record, i64 threads) {
     const integer_product *p = record;
     const i64 rows = pixel_count(p->out.sizes), panels = p->groups * divide_up(p->columns, PANEL);
     const i64 vectors = p->groups * divide_up(p->columns, LANES);
     const i64 cycles = (rows + 4) * vectors * (word_count(p) + 4) / 2 + result_cycles(&p->out);
+    const i64 scratch = panel_offset(p) + (p->is_packed ? 0 : PANEL * word_count(p));
+    if (!p->is_packed && rows <= FEW_INTEGER_ROWS) {
+        const i64 all = cycles + streaming_cycles(p->columns * p->depth);
+        return (partition){1, least(stream_count(all, threads), panels), all, scratch, 0};
+    }
     const i64 tasks = task_count(cycles, threads), tiles = divide_up(rows, TILE_ROWS);
     i64 row_parts = least(divide_up(rows, tallest_block(p)), tasks);
     /* Few weights are cheap to read again, and each thread then keeps to its own pixels. */
@@ -64,8 +75,7 @@ static partition split(const void *record, i64 threads) {
         column_parts = least(column_parts, most(p->columns / 256, divide_up(threads, row_parts)));
     if (row_parts % threads && column_parts > threads) column_parts -= column_parts % threads;
     row_parts = least(most(row_parts, least(tasks, threads) / column_parts), tiles);
-    i64 copies = reads_in_place(p) ? 0 : tallest_block(p) * copied_stride(p) / 4;
-    return (partition){row_parts, column_parts, cycles, BLOCK_ROWS * STRIP + copies, 0};
+    return (partition){row_parts, column_parts, cycles, scratch, 0};
 }
 
 /* In pieces of `size` bytes, of which the last may overlap the one before it. */
@@ -159,6 +169,7 @@ static void subtract_products(uint32_t *totals, const uint32_t *by_row, i64 rows
 }
 
 static const uint8_t *panel_at(const integer_product *p, const task *t, i64 group, i64 column) {
+    if (!p->is_packed) return (void *)(uintptr_t)((i64 *)bytes_at(t, p->weights))[column / PANEL];
     i64 before = (group * round_up(p->columns, LANES) + column) * word_count(p);
     return (const uint8_t *)bytes_at(t, p->weights) + before * weight_bytes_per_word(p->form);
 }
@@ -247,7 +258,8 @@ static void multiply_block(const integer_product *p, const task *t, block b, i64
         for (i64 c = 0; c < count; c += PANEL) {
             m.columns = least(count - c, PANEL), m.weights = panel_at(p, t, group, first + c);
             m.start = start + c, m.y = totals + c;
-            multiply_integers(&m);
+            if (p->is_packed) multiply_integers(&m);
+            else multiply_integer_rows(&m, totals + panel_offset(p));
         }
         const uint32_t *column_sums = (uint32_t *)bytes_at(t, p->column_sums) + channel;
         if (zeros_differ) subtract_products(totals, shifts, b.rows, column_sums, count);

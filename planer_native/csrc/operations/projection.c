@@ -13,17 +13,16 @@ typedef struct {
     result out;
 } projection;
 
-enum { SLICE_DEPTH = 1024, TALLEST_BLOCK = 768, BYTES_IN_A_CYCLE = 6, SHORTEST_STREAM = 60000 };
+enum { SLICE_DEPTH = 1024, TALLEST_BLOCK = 768 };
 
 static partition split(const void *record, i64 threads) {
     const projection *p = record;
     const i64 rows = pixel_count(p->out.sizes), columns = p->out.sizes[CHANNEL];
-    const i64 each = p->row_bytes / BYTES_IN_A_CYCLE + rows * (p->depth + 8) / (2 * LANES);
+    const i64 each = streaming_cycles(p->row_bytes) + rows * (p->depth + 8) / (2 * LANES);
     const i64 cycles = columns * each + result_cycles(&p->out), tasks = task_count(cycles, threads);
-    if (rows <= p->few_rows) { /* each task has to get the stream of weights going anew */
-        const i64 parts = least(tasks, round_up(cycles / SHORTEST_STREAM + 1, threads));
-        return (partition){1, least(parts, divide_up(columns, LINE_FLOATS)), cycles,
-                           stored_scratch(p->depth), 0};
+    if (rows <= p->few_rows) {
+        const i64 parts = least(stream_count(cycles, threads), divide_up(columns, LINE_FLOATS));
+        return (partition){1, parts, cycles, stored_scratch(p->depth), 0};
     }
     /* A part of the rows packs each panel again, so there are as few as keep the threads busy. */
     const i64 panels = divide_up(columns, PANEL);

@@ -136,6 +136,14 @@ INLINE i64 task_count(i64 cycles, i64 threads) {
     return most(count, 1 + cycles / LONGEST);
 }
 
+/* The cycles in which a core reads weights that no cache holds. */
+INLINE i64 streaming_cycles(i64 bytes) { return bytes / 6; }
+
+/* Fewer tasks for an operation that is bound by this, since each has to get its stream going. */
+INLINE i64 stream_count(i64 cycles, i64 threads) {
+    return least(task_count(cycles, threads), round_up(cycles / 60000 + 1, threads));
+}
+
 /* Cut the rows, and the columns too if there are few rows. */
 INLINE partition split_evenly(i64 rows, i64 columns, i64 cycles, i64 threads) {
     i64 tasks = task_count(cycles, threads), row_parts = least(rows, tasks);

@@ -280,6 +280,28 @@ def rounded_dense(c):
     return stored_dense(c, rounds=True)
 
 
+def stored_integers(c):
+    """Sums are exact, at the extremes too, with weights that a heavy net reads in place."""
+    depth, sizes = c.pick(64, 68, 100, 576, 1100), (*c.pick((), (64, 128)), c.pick(*CHANNELS, 200))
+    rows = c.pick((1,), (1, 1), (2,), (7,), (3, 3), (13,), (2, 5, 3), (75,), (160,))
+    (low, high), zero = c.pick((-128, 127), (-128, 127), (-64, 64)), c.pick(0, 128, 255, None)
+
+    def levels(low, high, *shape):
+        return c.rng.integers(
+            *c.pick((low, high + 1), (3 * low - 2 * high, 3 * high - 2 * low)), shape
+        )
+
+    x = c.input(*rows, depth)
+    ends = (-255, 255) if zero is None else (-zero, 255 - zero)
+    c.inputs[x][...] = levels(*ends, *x.shape).clip(*ends)
+    weights = tuple(levels(low, high, n, depth).clip(low, high).astype(np.int8) for n in sizes)
+    zero_points = c.pick(None, c.rng.integers(-128, 128, sum(sizes), np.int8))
+    dense = basic.Dense(depth, sizes[0])
+    y = c.add(fused.FusedInteger(dense, weights, zero, zero_points, gives_sums=True), x)
+    y.dtype = np.dtype(np.int32)
+    return mock.patch.object(_runs, "is_heavy", lambda graph: True)
+
+
 def matmul(c):
     batch, (rows, depth, columns) = c.several(c.pick(0, 1, 2, 3), 2, 3), c.several(3, *CHANNELS)
     a, b = ([c.pick(n, n, 1) for n in batch[c.pick(0, 0, 1) :]] for _ in range(2))
@@ -454,7 +476,7 @@ KINDS = [
     *(stored_dense, rounded_dense, quantized_dense, quantized_convolution),
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
-    *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup),
+    *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup, stored_integers),
 ]
 
 
@@ -481,7 +503,8 @@ def check(kind, seed):
         dtype = np.float32 if expected.dtype.kind == "f" else expected.dtype
         assert found.shape == expected.shape and found.dtype == dtype, where
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        np.testing.assert_allclose(found, expected, 0, 1e-4 * largest, err_msg=where)
+        limit = 1e-4 * largest * (dtype == np.float32)
+        np.testing.assert_allclose(found, expected, 0, limit, err_msg=where)
         assert found.tobytes() == threaded.tobytes(), where
 
 

@@ -9,14 +9,17 @@ import numpy as np
 
 from planer_core import Array
 from planer_native._runtime.library import library
-from planer_native._runtime.memory import Block, block_of
+from planer_native._runtime.memory import Block, address_of, block_of
 from planer_native._runtime.records import IntegerForm
 
 _SPARE = 16
 
 
 class Packed(NamedTuple):
-    """Weights in panels, as `integer_multiply.h` describes them, and the sum of each column's."""
+    """Weights in panels, as `integer_multiply.h` describes them, and the sum of each column's.
+
+    For weights that are read in place, `panels` has the address of each panel's first row.
+    """
 
     form: IntegerForm
     panels: Block
@@ -28,12 +31,33 @@ def by_column(values: Array, dtype: Any) -> Block:
     return block_of(np.pad(values, (0, _SPARE)), dtype)
 
 
+def _form(weights: Sequence[Array], has_bytes: bool) -> IntegerForm:
+    limit = library().largest_quad_weight
+    fits = (-limit <= weight.min() <= weight.max() <= limit for weight in weights)
+    if has_bytes and limit and (limit > 127 or all(fits)):
+        return IntegerForm.QUADS
+    return IntegerForm.SHORT_PAIRS if weights[0].itemsize == 2 else IntegerForm.BYTE_PAIRS
+
+
+def can_stay(weights: Sequence[Array]) -> bool:
+    """Whether these are matrices that `integer_rows.h` can read."""
+    depth, panel = weights[0][0].size, library().panel
+    has_words = depth == weights[0].shape[1] and depth >= 4 * library().lanes and depth % 4 == 0
+    are_bytes = all(each.itemsize == 1 and each.flags.c_contiguous for each in weights)
+    return has_words and are_bytes and not any(len(each) % panel for each in weights[:-1])
+
+
+def in_place(weights: Sequence[Array], has_bytes: bool) -> Packed:
+    panel = library().panel
+    starts = [address_of(w) + w[0].size * np.arange(0, len(w), panel, np.int64) for w in weights]
+    sums = np.concatenate([w.reshape(len(w), -1).sum(1, np.int32) for w in weights])
+    addresses = block_of(np.concatenate(starts), np.int64)
+    return Packed(_form(weights, has_bytes), addresses, by_column(sums, np.int32))
+
+
 def pack_integers(weights: Sequence[Array], groups: int, has_bytes: bool) -> Packed:
     weight = weights[0] if len(weights) == 1 else np.concatenate(weights)
-    lanes, panel, limit = library().lanes, library().panel, library().largest_quad_weight
-    form = IntegerForm.SHORT_PAIRS if weight.itemsize == 2 else IntegerForm.BYTE_PAIRS
-    if has_bytes and limit and (limit > 127 or -limit <= weight.min() <= weight.max() <= limit):
-        form = IntegerForm.QUADS
+    lanes, panel, form = library().lanes, library().panel, _form([weight], has_bytes)
     columns, count, each = len(weight) // groups, weight[0].size, 4 if form == 0 else 2
     rows = np.zeros((groups, columns + -columns % lanes, count + -count % each), weight.dtype)
     by_tap = np.moveaxis(weight.reshape(groups, columns, weight.shape[1], -1), 2, 3)

@@ -15,7 +15,7 @@ from planer_layers_basic.geometry import Axis
 from planer_native._lowering import convolution
 from planer_native._lowering.axes import Axes, axes_in_order, image_axes
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, dtype_of, shape_of
-from planer_native._lowering.integer_weights import by_column, pack_integers
+from planer_native._lowering.integer_weights import by_column, can_stay, in_place, pack_integers
 from planer_native._lowering.levels import Levels, Rescaling, Rounding
 from planer_native._lowering.steps import actions_of, fitted, result
 from planer_native._lowering.weights import cache
@@ -181,7 +181,11 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         builder.emit(records.integer_depthwise(**common, **plain))
         return
     details = groups, x.itemsize == 1
-    packed = cache.get(fused.weights, lambda: pack_integers(fused.weights, *details), details)
+    if stays := builder.is_heavy and groups == 1 and can_stay(fused.weights):
+        packed = cache.get(fused.weights, lambda: in_place(fused.weights, details[1]), details[1])
+        builder.kept.append(fused.weights)
+    else:
+        packed = cache.get(fused.weights, lambda: pack_integers(fused.weights, *details), details)
     zero_points, late = (
         NOWHERE if each is None else _vector(builder, each, dtype, count, 0)
         for each, dtype in ((fused.zero_points, np.int32), (late, np.float32))
@@ -196,6 +200,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
             groups=groups,
             form=packed.form,
             weights=builder.fixed(packed.panels),
+            is_packed=not stays,
             column_sums=builder.fixed(packed.column_sums),
             offsets=_vector(builder, offset, np.int32, count, 0),
             zero_points=zero_points,

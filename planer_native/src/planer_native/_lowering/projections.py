@@ -10,7 +10,7 @@ from planer_core import Graph, Node
 from planer_core.tools import LARGE, as_halves
 from planer_layers_basic import Conv1d, Conv2d, Conv3d, RoundBlocks
 from planer_layers_basic.engines import Blocks, View, is_narrow, with_innermost
-from planer_layers_basic.fused import FusedConv, FusedDense
+from planer_layers_basic.fused import FusedConv, FusedDense, FusedInteger
 from planer_native._lowering.axes import axes_in_order
 from planer_native._lowering.builder import NOWHERE, Builder
 from planer_native._lowering.steps import Action, fitted, result, with_operand
@@ -28,6 +28,9 @@ def is_heavy(graph: Graph) -> bool:
     """Whether packed copies of its matrices would cost more than the 5% that they gain."""
     layers: list[Any] = [n.layer for n in graph.nodes if not getattr(n.layer, "bits", 0)]
     dense = sum(x.in_features * x.out_features for x in layers if type(x) is FusedDense)
+    dense += sum(
+        w.size for x in layers if type(x) is FusedInteger and x.is_dense for w in x.weights
+    )
     return bool(dense + sum(x.layer.weight.size for x in layers if is_matrix(x)) > _MOST_PACKED)
 
 
