@@ -288,7 +288,7 @@ def test_a_new_size_packs_nothing_and_a_recent_one_records_nothing():
     net(x)
     with (
         mock.patch.object(product.Product, "pack") as pack,
-        mock.patch.object(kernel, "Replay", wraps=kernel.Replay) as record,
+        mock.patch.object(kernel, "Recording", wraps=kernel.Recording) as record,
     ):
         for is_new in True, False:
             record.reset_mock()

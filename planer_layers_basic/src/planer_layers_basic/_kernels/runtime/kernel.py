@@ -13,7 +13,7 @@ import numpy as np
 from planer_core import Array, Shape
 from planer_layers_basic._kernels.runtime.bands import Band, Shares, bands, shares
 from planer_layers_basic._kernels.runtime.memory import FLOAT, empty
-from planer_layers_basic._kernels.runtime.tape import BoundReplay, Replay, Tape, Task, as_base
+from planer_layers_basic._kernels.runtime.tape import Recording, Tape, Task, as_base
 from planer_layers_basic._kernels.runtime.workers import Stages, run_stages
 
 _LONGEST_RECORDING = 2048  # tasks; a larger image is not worth the memory
@@ -98,7 +98,7 @@ class Launcher:
 
     def __init__(self, kernel: Kernel, layouts: Sequence[Layout], threads: int) -> None:
         self.kernel, self.layouts, self._threads = kernel, layouts, threads
-        self._replays: dict[tuple[bool, bool], list[list[Replay]]] = {}
+        self._replays: dict[tuple[bool, bool], list[list[Recording]]] = {}
         self._direct_runs = 0
 
     def bind(self, buffers: list[Array], weights: Packed, again: bool) -> tuple[Stages, bool]:
@@ -117,8 +117,8 @@ class Launcher:
             if not pays or sum(counts) > _LONGEST_RECORDING:
                 self._direct_runs += 1
                 return _direct(stages), False
-            self._replays[key] = [[Replay(task, bases) for task in tasks] for tasks in stages]
-        return [[BoundReplay(r, arrays) for r in stage] for stage in self._replays[key]], True
+            self._replays[key] = [[Recording(task, bases) for task in tasks] for tasks in stages]
+        return [[r.bound(arrays) for r in stage] for stage in self._replays[key]], True
 
     def _stages(self, arrays: list[Array]) -> list[list[Task]]:
         *reads, out = [

@@ -33,6 +33,11 @@ def as_base(array: Array) -> Array:
     return np.asarray(memoryview(array))
 
 
+def at_once(function: Callable[..., object], *arguments: Any) -> None:
+    """The tape of a layer, which records nothing."""
+    function(*arguments[:-1], out=arguments[-1])
+
+
 class Tape:
     """Runs one task's calls. Every call writes to its last argument, as `out`."""
 
@@ -99,94 +104,79 @@ def assign(source: Any, out: Array) -> None:
 
 
 Task = Callable[[Tape], None]
-_View = tuple[int, int, Shape, Any, int, Shape]
-"""Its position in a table, the number of its base, and its shape, type, offset and strides."""
+_View = tuple[int, Shape, Any, int, Shape]
+"""The number of its base, and its shape, type, offset and strides."""
 _EXTREMES = np.maximum, np.minimum  # which refuse `out` by position
 
 
-class _Recording(Tape):
-    """Notes the calls, and makes none. Their arguments are positions in one table."""
+class Recording(Tape):
+    """The calls of a task on these operands, each of which is the base of its own views.
 
-    def __init__(self, operands: Sequence[Array]) -> None:
-        self.calls: list[tuple[Callable[..., object], bool, Callable[..., Any]]] = []
-        self.table: list[Any] = []
-        self.in_operands: list[_View] = []
-        self.in_scratch: list[_View] = []
-        self._positions: dict[int, int] = {}
-        self._bases = {
-            id(x): (self.in_operands, number, address_of(x))
-            for number, x in enumerate(operands)
-            if x is not None
-        }
+    Arguments are positions in one table: from its start, constants and views of the scratch, and
+    from its end, views of the operands.
+    """
+
+    def __init__(self, task: Task, operands: Sequence[Array]) -> None:
+        self._calls: list[tuple[Callable[..., object], Callable[..., Any]]] = []
+        self._table: list[Any] = []
+        self._in_operands: list[_View] = []
+        self._in_scratch: list[_View] = []  # with its position in place of a base
+        self._scratch_size = 0
+        self._seen: dict[int, tuple[int, object]] = {}  # which keeps each id in use
+        self._bases = {id(x): (n, address_of(x)) for n, x in enumerate(operands) if x is not None}
+        task(self)
+        del self._seen, self._bases
+        self.memory = None
 
     def _reserve(self, count: int) -> Array:
         scratch = as_base(_scratch.reserve(count)[:count])
-        self._bases[id(scratch)] = self.in_scratch, 0, address_of(scratch)
+        self._scratch_size, self._bases[id(scratch)] = count, (-1, address_of(scratch))
         return scratch
 
     def __call__(self, function: Callable[..., object], *arguments: Any) -> None:
-        table, is_ufunc, chosen = self.table, type(function) is np.ufunc, []
+        seen, positions = self._seen, []
+        is_ufunc = type(getattr(function, "func", function)) is np.ufunc
         for item in arguments:
             if is_ufunc and isinstance(item, float):  # which it would convert on every call
                 item = _as_array(item, math.copysign(1, item))
-            chosen.append(position := self._positions.setdefault(id(item), len(table)))
-            if position < len(table):
-                continue
-            table.append(item)
-            if type(item) is not np.ndarray:
-                continue
+            if (known := seen.get(id(item))) is None:
+                known = seen[id(item)] = self._place(item), item
+            positions.append(known[0])
+        if function in _EXTREMES or not (is_ufunc or function is assign or function is einsum):
+            function = partial(at_once, function)
+        self._calls.append((function, itemgetter(*positions)))
+
+    def _place(self, item: Any) -> int:
+        if type(item) is np.ndarray:
             if found := self._bases.get(id(item.base)) or self._bases.get(id(item)):
-                views, base, start = found
-                offset = address_of(item) - start
-                views.append((position, base, item.shape, item.dtype, offset, item.strides))
+                layout = item.shape, item.dtype, address_of(item) - found[1], item.strides
+                if found[0] >= 0:
+                    self._in_operands.insert(0, (found[0], *layout))
+                    return -len(self._in_operands)
+                self._in_scratch.append((len(self._table), *layout))
+                item = None
             else:
                 assert not item.flags.writeable, "a kernel made a copy that replay would not renew"
-        by_position = function is assign or (is_ufunc and function not in _EXTREMES)
-        self.calls.append((function, by_position, itemgetter(*chosen)))
+        self._table.append(item)
+        return len(self._table) - 1
+
+    def bound(self, operands: Sequence[Array]) -> Callable[[], None]:
+        """The task for these operands, and for the scratch of whichever thread runs it."""
+        views = [np.ndarray(a, b, operands[n], c, d) for n, a, b, c, d in self._in_operands]
+        return partial(self._replay, views)
+
+    def _replay(self, views: list[Array]) -> None:
+        if (table := _scratch.views.get(self)) is None:
+            table, scratch = self._table.copy(), _scratch.reserve(self._scratch_size)
+            for position, shape, dtype, offset, strides in self._in_scratch:
+                table[position] = np.ndarray(shape, dtype, scratch, offset, strides)
+            _scratch.views[self] = table
+        table = table + views
+        for function, pick in self._calls:
+            function(*pick(table))
 
 
 @lru_cache(maxsize=256)
 def _as_array(number: float, sign: float) -> Array:
     """The sign tells the two zeros apart."""
     return memory.constant(np.array(number, memory.FLOAT))
-
-
-class Replay:
-    """A task that is recorded on these operands, each of which is the base of its own views."""
-
-    def __init__(self, task: Task, operands: Sequence[Array]) -> None:
-        task(tape := _Recording(operands))
-        self.calls, self.table = tape.calls, tape.table
-        self.in_operands, self.in_scratch = tape.in_operands, tape.in_scratch
-        self.scratch_size = 0 if tape.memory is None else len(tape.memory)
-        for view in *self.in_operands, *self.in_scratch:  # which would keep their memory
-            self.table[view[0]] = None
-
-
-def _filled(table: list[Any], views: Sequence[_View], bases: Sequence[Array]) -> list[Any]:
-    table = table.copy()
-    for position, base, shape, dtype, offset, strides in views:
-        table[position] = np.ndarray(shape, dtype, bases[base], offset, strides)
-    return table
-
-
-class BoundReplay:
-    """A recorded task, for these operands and the scratch of whichever thread runs it."""
-
-    def __init__(self, replay: Replay, operands: Sequence[Array]) -> None:
-        self._replay, self._table = replay, _filled(replay.table, replay.in_operands, operands)
-
-    def __call__(self) -> None:
-        if (calls := _scratch.views.get(self)) is None:
-            replay = self._replay
-            table = _filled(self._table, replay.in_scratch, [_scratch.reserve(replay.scratch_size)])
-            calls = _scratch.views[self] = [
-                (function, pick(table)) if by_position else _with_out(function, pick(table))
-                for function, by_position, pick in replay.calls
-            ]
-        for function, arguments in calls:
-            function(*arguments)
-
-
-def _with_out(function: Callable[..., object], arguments: Sequence[Any]) -> tuple[Any, Any]:
-    return partial(function, out=arguments[-1]), arguments[:-1]
