@@ -63,15 +63,14 @@ def run(arguments: argparse.Namespace) -> int:
         paths = list(map(Path, arguments.inputs))
         found, skipped = find_inputs(paths, arguments.recursive, destination, task.suffixes)
         protected += [item.path for item in found]
-    count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
-    jobs = plan_jobs(found, count, destination, file_format)
+    jobs = plan_jobs(found, task, destination, file_format)
     protected += model_files(arguments.model, arguments.weights)
     protected += [arguments.labels] if arguments.labels else []
     results = [*table, *(path for job in jobs if job.result for path in task.files(job.result))]
     if destination and Path(destination).is_file() and isinstance(task, PictureTask):
         # It may be a part of a multi-file picture.
         with files_opened() as parts, suppress(Exception):  # the job itself reports a failure
-            task.opened(*jobs[0].sources)
+            task.opened(*jobs[0].sources[: len(net.graph.inputs)])
         protected += parts
     protect_inputs(protected, results)
     protect_unnamed(results, Path(output or ""))
@@ -109,7 +108,9 @@ def _run_jobs(task: Task, jobs: list[Job], arguments: argparse.Namespace, rows: 
 
     def report(position: int, done: int = 0, tiles: int = 0) -> None:
         status = f"[{position + 1}/{len(jobs)}] {jobs[position].label}"
-        status += f": tile {done} of {tiles}" if tiles > 1 else ""
+        status += (
+            f": {'input' if jobs[0].is_joined else 'tile'} {done} of {tiles}" if tiles > 1 else ""
+        )
         progress.report((position + done / (tiles or 1)) / len(jobs), status)
 
     failed = 0

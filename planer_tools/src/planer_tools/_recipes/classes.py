@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from planer_core import Array, InputError
 from planer_tools._errors import option
+from planer_tools._images import write_npz
 from planer_tools._recipes.labels import names_of_classes
 from planer_tools._recipes.options import output_position
 from planer_tools._recipes.pictures import PictureTask
 from planer_tools._recipes.scores import meaning_of
 from planer_tools._recipes.tables import CLASS_COLUMNS, Row
+from planer_tools._recipes.task import Task
 from planer_tools._tiling.results import captured
 
 _DEFAULT_TOP = 5
@@ -21,9 +24,39 @@ _DEFAULT_TOP = 5
 class Features(PictureTask):
     """The first output, as one vector for each picture."""
 
+    joins = True
+
     def predict(self, *inputs: Any) -> Array:
+        return np.concatenate(self._of_each(inputs))
+
+    def write(self, path: Path, *inputs: Any) -> None:
+        if path.suffix.lower() != ".npz":
+            return Task.write(self, path, *inputs)
+        parts = self._of_each(inputs)
+        names = [_name(inputs[k], k) for k, part in enumerate(parts) for _ in part]
+        write_npz(path, {"features": np.concatenate(parts), "files": np.array(names)})
+
+    def _of_each(self, inputs: Sequence[Any]) -> list[Array]:
+        if len(inputs) < 2 or len(self._inputs) > 1:
+            return [self._vectors(*inputs)]
+        report, self.progress, parts = self.progress, lambda *_: None, list[Array]()
+        for k, source in enumerate(inputs):
+            try:
+                parts.append(self._vectors(source))
+                if (count := parts[k].shape[1]) != parts[0].shape[1]:
+                    raise InputError(f"it has {count} features, and the first {parts[0].shape[1]}")
+            except InputError as error:  # leaving it out would shift the later rows
+                raise InputError(f"{_name(source, k)}: {error}") from error
+            report(k + 1, len(inputs))
+        return parts
+
+    def _vectors(self, *inputs: Any) -> Array:
         y = np.atleast_2d(self.run(*inputs)[self.outputs[0]].pixels)
         return y.reshape(len(y), -1)
+
+
+def _name(source: Any, position: int) -> str:
+    return str(source if isinstance(source, (str, Path)) else position)
 
 
 class Classes(PictureTask):

@@ -30,9 +30,12 @@ class Job(NamedTuple):
 
     sources: list[Any]
     result: Path | None
+    is_joined: bool = False
 
     @property
     def label(self) -> str:
+        if self.is_joined:
+            return f"{len(self.sources)} inputs"
         return ", ".join(str(each) for each in self.sources if isinstance(each, (str, Path)))
 
     def rows(self, task: Task, hear: Callable[[str], object] = len) -> list[Row]:
@@ -115,15 +118,17 @@ def output_format(destination: str, asked: str | None, usual: str | None) -> str
 
 
 def plan_jobs(
-    found: list[Input],
-    input_count: int,
-    destination: str | None,
-    file_format: str | None,
+    found: list[Input], task: Task, destination: str | None, file_format: str | None
 ) -> list[Job]:
     """The calls for these files. Without a destination, no job writes a file."""
+    input_count = {"file": 1, "pictures": len(task.net.graph.inputs)}.get(task.takes, len(found))
     if input_count > 1 and len(found) != input_count:
         raise InputError(f"the model has {input_count} inputs: give one file for each, in order")
     groups = [found] if input_count > 1 else [[item] for item in found]
+    if task.joins and groups[1:] and (_own_format(destination) if destination else not task.result):
+        return [
+            Job([item.path for item in found], Path(destination) if destination else None, True)
+        ]
     if not destination:
         return [Job([item.path for item in group], None) for group in groups]
 

@@ -36,7 +36,7 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     with the axes of the file, in place of the net's batch.
 
     A list of pictures gives a list of results, and a folder gives a dict of them by path. Their
-    `out` is a folder, or one table.
+    `out` is a folder, or one table. Features come as one array, with a row for each picture.
 
     `options` are the flags of `planer run`, as in `channels="DAPI", threshold=0.5`. Each replaces
     its own part of the recipe, and `raw=True` ignores the recipe. A plugin's task has its own
@@ -60,16 +60,14 @@ def predict(net: Net, *pictures: Any, out: Any = None, raw: bool = False, **opti
     task = chosen_task(net, options, suffix, raw=raw)
     jobs = [Job(list(pictures), path if destination else None)]
     if is_many := is_many and task.takes != "text":
-        found = _listed(pictures[0], destination, task)
-        count = {"file": 1, "pictures": len(net.graph.inputs)}.get(task.takes, len(found))
-        jobs = plan_jobs(found, count, destination, suffix)
+        jobs = plan_jobs(_listed(pictures[0], destination, task), task, destination, suffix)
     if out is not None:
         return _write(task, jobs, path)
     results = []
     for job in jobs:
         with _naming(job, len(jobs)):
             results.append(_joined(task.predict(*job.sources)))
-    if not is_many or task.takes == "files" or count > 1:
+    if not is_many or (jobs and (task.takes == "files" or task.joins or jobs[0].sources[1:])):
         return results[0]
     if isinstance(pictures[0], (list, tuple)):
         return results

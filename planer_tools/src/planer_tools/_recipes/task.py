@@ -50,6 +50,7 @@ class Task:
         options: The task's own options, by name.
         takes: What one call gets from `planer run`: a "file", all "files", all words as "text",
             or "pictures", which is a file for each of the net's inputs.
+        joins: Whether one call also takes many files, to give one array of all their rows.
         suffixes: Those of the files that it takes from a folder, if they are not pictures.
         columns: The header that a table has even without rows.
         net: The net, up to what the recipe selects. `whole` is all of it.
@@ -61,6 +62,7 @@ class Task:
 
     options: ClassVar[Mapping[str, Option]] = {}
     takes: ClassVar[str] = "file"
+    joins: ClassVar[bool] = False
     suffixes: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[str, ...]] = ()
 
