@@ -108,7 +108,7 @@ def test_the_file_of_one_of_several_outputs_is_not_named(cli, refused, net):
         planer.predict(planer.read_net("both"), "x.npy", out="y.npy")
 
 
-@pytest.mark.parametrize("suffix", ["h5", "HDF5", "mp4", "jp2", "7z", "nii.gz"])
+@pytest.mark.parametrize("suffix", ["h5", "HDF5", "webm", "jp2", "7z", "tar.gz"])
 @pytest.mark.parametrize("rest", ["", "--format npz"])
 def test_an_unknown_suffix_is_not_taken_for_a_folder(cli, refused, net, suffix, rest):
     refused(f"run net.planer x.npy -o result.{suffix} {rest}", "cannot write .")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import planer
+from planer_layers_basic import GlobalPool
 from support.accuracy import assert_matches
 from support.models.tiling_models import chain
 
@@ -16,7 +17,7 @@ MEANS = np.float32([picture.mean((0, 1)) / 255 for picture in PICTURES])
 
 @pytest.fixture
 def net(cli):
-    net = chain(planer.())
+    net = chain(GlobalPool())
     planer.set_recipe(net, features=True)
     net.save("net")
     for n, picture in enumerate(PICTURES):
