@@ -224,13 +224,20 @@ test-newest-torch: $(TORCH_ENV)/ready
 		$(filter-out %planer_onnx %planer_bioimageio,$(FOLDERS:%=--editable=./%))
 	touch $@
 
-.PHONY: zoo check-real-models
+.PHONY: zoo check-real-models check-vision
 # Small models from MONAI, spandrel, Ultralytics and transformers, at sizes other than the example's.
 # MONAI cannot be imported with PyTorch 2.16. MODELS takes options and names.
 REAL_ENV := .venv-torch$(if $(filter file,$(origin TORCH)),2.14,$(TORCH))
 check-real-models: $(REAL_ENV)/ready
 	$(INSTALL) $(REAL_ENV) monai spandrel ultralytics
 	$(REAL_ENV)/bin/python benchmarks/real_models.py $(MODELS)
+
+# From file to result, against Ultralytics, MONAI and transformers. It downloads four models.
+check-vision: $(READY)
+	$(INSTALL) .venv --no-deps ultralytics monai
+	$(BIN)/python benchmarks/vision/yolo_heads.py
+	$(BIN)/python benchmarks/vision/volumes.py
+	$(BIN)/python benchmarks/vision/hugging_face.py
 
 # torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
 zoo: $(TORCH_ENV)/ready

@@ -44,10 +44,10 @@ def _split(stages: Stages) -> tuple[Stages, Stages]:
         for position, stage in enumerate(stages, 1)
         if stage["kind"] in ("depth", "normalize") and stage["value"] != "imagenet"
     ]
-    count, deferred = max(measuring, default=0), ("bgr", "resize", "crop")
-    early = [stage for stage in stages[:count] if stage["kind"] not in deferred]
-    late = [stage for stage in stages[:count] if stage["kind"] in (*deferred, "depth")]
-    return early, [*late, *stages[count:]]
+    count, arranging = max(measuring, default=0), ("bgr", "resize", "crop")
+    early = [stage for stage in stages[:count] if stage["kind"] not in arranging]
+    deferred = [stage for stage in stages[:count] if stage["kind"] in (*arranging, "depth")]
+    return early, [*deferred, *stages[count:]]
 
 
 @contextmanager
@@ -110,8 +110,8 @@ class Boxes(PictureTask):
         wants_values = self.recipe.keys() & {"select", "range"} or self.given.get("apply")
         self._draws = self.result in ("png", "jpg", "jpeg", *_VIDEOS) and not wants_values
         self._finds = self._is_listed or self._draws or (self._is_sure and not self.result)
-        self._early, self._late = _split(self.recipe.get("inputs", [{}])[0].get("stages", []))
-        self._is_scaled = any(stage["kind"] == "scale" for stage in self._late)
+        self._early, self._deferred = _split(self.recipe.get("inputs", [{}])[0].get("stages", []))
+        self._is_scaled = any(stage["kind"] == "scale" for stage in self._deferred)
         if not self._finds and self.given.get("threshold") is None and "outputs" in self.recipe:
             # Its own threshold is for the scores of boxes, and not for the network's output.
             ports = [
@@ -188,7 +188,7 @@ class Boxes(PictureTask):
                 f"{option('tile')} does not apply to boxes, which tiles cannot give exactly: use "
                 f"{option('window')}"
             )
-        return Detector(self.net, recipe=self.recipe | {"inputs": [{"stages": self._late}]})
+        return Detector(self.net, recipe=self.recipe | {"inputs": [{"stages": self._deferred}]})
 
     @cached_property
     def _labels(self) -> Sequence[str] | None:
