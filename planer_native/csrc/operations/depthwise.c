@@ -16,7 +16,7 @@ typedef struct {
 
 /* The same on bytes, with whole weights and so few taps that floats hold the sums exactly. */
 typedef struct {
-    grids x_grids; /* at most one for each sample */
+    given_grid x_grid;
     rescaling how;
     depthwise plain;
 } integer_depthwise;
@@ -95,6 +95,7 @@ INLINE void convolve(const depthwise *d, const integer_depthwise *whole, const t
     const float **weights = (const float **)(lines + kernel_lines(d));
     const char **table = lines + 2 * kernel_lines(d);
     float *totals = t->scratch + t->parts.scratch - (whole ? totals_count(d) : 0);
+    const grid g = whole ? grid_of(t, &whole->x_grid) : (grid){1, 0};
     depthwise_span s = {.table = table,
                         .weights = weights,
                         .inputs = table_inputs(w),
@@ -105,8 +106,9 @@ INLINE void convolve(const depthwise *d, const integer_depthwise *whole, const t
                         .y_stride = whole ? zero_count(d) : d->out.y.strides[WIDTH],
                         .low = clip.low,
                         .high = clip.high,
-                        .has_bytes = whole};
-    clear(t->scratch, zero_count(d));
+                        .has_bytes = whole,
+                        .zero = (float)g.zero};
+    fill_bytes(t->scratch, (uint8_t)g.zero, 4 * zero_count(d));
     for (i64 start = pixels.first; start < pixels.end; start += strip) {
         block b = {{0}, WIDTH, 1, least(strip, pixels.end - start), {0, channels}};
         for (i64 row = rows.first; row < rows.end; row++) {
@@ -114,10 +116,6 @@ INLINE void convolve(const depthwise *d, const integer_depthwise *whole, const t
             b.at[WIDTH] = start;
             s.lines = find_lines(d, t, b.at, whole ? 1 : 4, lines, weights);
             s.y = whole ? totals : pixel(t, &d->out.y, b.at);
-            const grid *g = whole ? grid_of(t, &whole->x_grids, row * w->outputs) : NULL;
-            i64 zero = g ? g->zero : whole ? whole->x_grids.zero : 0;
-            if (zero != s.zero) fill_bytes(t->scratch, (uint8_t)zero, 4 * zero_count(d));
-            s.zero = (float)zero;
             bool was_inside = false;
             for (i64 first = start; first < start + b.rows;
                  first += SPAN, s.y += SPAN * s.y_stride) {
@@ -131,7 +129,7 @@ INLINE void convolve(const depthwise *d, const integer_depthwise *whole, const t
                 s.outputs = start + b.rows - first;
                 convolve_span(&s);
             }
-            unscaled made = {FLOAT_ITEMS, totals, s.y_stride, g, 0, totals, s.y_stride};
+            unscaled made = {FLOAT_ITEMS, totals, s.y_stride, g.scale, totals, s.y_stride};
             if (whole) rescale(t, &whole->how, &d->out, &b, &made);
             else apply_steps(t, &d->out, clip.next_step, &d->out.y, &b);
         }

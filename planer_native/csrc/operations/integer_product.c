@@ -8,9 +8,7 @@
 typedef struct {
     view x;
     i64 itemsize; /* unsigned bytes, or int16 */
-    grids x_grids;
-    view floats;  /* if its grids may lack finite values: what x was rounded from, */
-    place stored; /* and the weights as their layer has them */
+    given_grid x_grid;
     window windows[3];
     i64 depth, columns, groups; /* the channels that one group reads and writes */
     i64 form;
@@ -18,7 +16,7 @@ typedef struct {
     i64 is_packed; /* If not, `weights` has the address of the first row of each PANEL of rows. */
     /* An int32 for each column, of which `zero_points` may be NULL. Each ends with a spare vector. */
     place column_sums, offsets, zero_points;
-    place late_offsets; /* or NULL: floats, which become offsets when divided by the whole scale */
+    place float_offsets; /* or NULL. They become offsets when divided by the whole scale. */
     rescaling how;
     result out;
 } integer_product;
@@ -174,49 +172,16 @@ static const uint8_t *panel_at(const integer_product *p, const task *t, i64 grou
     return (const uint8_t *)bytes_at(t, p->weights) + before * weight_bytes_per_word(p->form);
 }
 
-/* One of QuantizedDense's weights, whose two lowest integers are tiny numbers of either sign. */
-static float weight_at(const integer_product *p, const task *t, i64 channel, i64 k, i64 tap) {
-    const i64 i = channel * value_count(p) + k * (value_count(p) / p->depth) + tap;
-    const void *stored = bytes_at(t, p->stored);
-    const bool is_short = p->form == SHORT_PAIRS;
-    const float level = is_short ? ((const int16_t *)stored)[i] : ((const int8_t *)stored)[i];
-    const float middle = is_short ? -32767.5f : -127.5f;
-    return level < middle + 1 ? level - middle : level;
-}
-
-/* Add the products of the NaNs and infinities in a row's window, as floats would have them. */
-static void add_non_finite(const integer_product *p, const task *t, i64 row, i64 group,
-                           range columns, float *totals) {
-    i64 at[CHANNEL], tap[CHANNEL];
-    const i64 kernel[CHANNEL] = {1, p->windows[0].kernel, p->windows[1].kernel, p->windows[2].kernel};
-    unravel(at, row, p->out.sizes, CHANNEL);
-    for (i64 index = 0; index < pixel_count(kernel); index++) {
-        i64 from[CHANNEL] = {at[BATCH]};
-        bool inside = true;
-        unravel(tap, index, kernel, CHANNEL);
-        for (int axis = DEPTH; axis < CHANNEL; axis++) {
-            from[axis] = input_of(&p->windows[axis - 1], at[axis], tap[axis]);
-            inside &= is_inside(&p->windows[axis - 1], from[axis]);
-        }
-        for (i64 k = 0; inside && k < p->depth; k++) {
-            const float x = pixel(t, &p->floats, from)[group * p->depth + k];
-            for (i64 c = columns.first; x - x != 0 && c < columns.end; c++)
-                totals[c - columns.first] += x * weight_at(p, t, group * p->columns + c, k, index);
-            if (x != x) return;
-        }
-    }
-}
-
 /* What the sums of a strip start from, if the levels that are multiplied count from `zero`. */
 static void find_start(const integer_product *p, const task *t, range channels, uint32_t zero,
-                       const grid *g, uint32_t *start) {
+                       float grid_scale, uint32_t *start) {
     const uint32_t *offsets = bytes_at(t, p->offsets), *column_sums = bytes_at(t, p->column_sums);
-    const float *late = address(t, p->late_offsets);
+    const float *floats = address(t, p->float_offsets);
     for (i64 c = channels.first; c < channels.end; c += LANES) {
         bits value = load_bits(offsets + c) - load_bits(column_sums + c) * zero;
-        if (late) {
-            vec scale = load_some(address(t, p->how.scales) + c, channels.end - c) * g->scale;
-            vec exact = load_some(late + c, channels.end - c) / scale;
+        if (floats) {
+            vec scale = load_some(address(t, p->how.scales) + c, channels.end - c) * grid_scale;
+            vec exact = load_some(floats + c, channels.end - c) / scale;
             exact = limited(exact, splat(-0x1p31f), splat(0x1.fffffep30f));
             mask whole = __builtin_convertvector(exact, mask);
             value += (bits)(whole + (to_floats((sums)whole) > exact)); /* rounded down */
@@ -228,64 +193,46 @@ static void find_start(const integer_product *p, const task *t, range channels, 
 /* One run of pixels from `row` on, and the given columns of one group. */
 static void multiply_block(const integer_product *p, const task *t, block b, i64 row, i64 group) {
     const range columns = b.channels;
-    const grid *g = grid_of(t, &p->x_grids, row);
-    const bool by_row = g && p->x_grids.rows_each == 1;
-    const uint32_t zero = (uint32_t)(g ? g->zero : p->x_grids.zero);
+    const grid g = grid_of(t, &p->x_grid);
     const uint32_t *zero_points = bytes_at(t, p->zero_points);
-    uint32_t *totals = (uint32_t *)t->scratch, start[STRIP], shifts[BLOCK_ROWS], row_sums[BLOCK_ROWS];
+    uint32_t *totals = (uint32_t *)t->scratch, start[STRIP], row_sums[BLOCK_ROWS];
     integer_multiplication m = {.form = p->form, .rows = b.rows, .words = word_count(p), .y_stride = STRIP};
     if (reads_in_place(p)) {
         m.x = (uint8_t *)item_at(t, &p->x, b.at, p->itemsize) + group * p->depth * p->itemsize;
         m.x_stride = p->x.strides[b.axis] * p->itemsize;
     } else {
         uint8_t *copies = (uint8_t *)(totals + BLOCK_ROWS * STRIP);
-        copy_windows(p, t, (range){row, row + b.rows}, group, zero, copies);
+        copy_windows(p, t, (range){row, row + b.rows}, group, g.zero, copies);
         m.x = copies, m.x_stride = copied_stride(p);
     }
-    bool lacks_finite_values = false, zeros_differ = false;
-    for (i64 r = 0; (g || zero_points) && r < b.rows; r++) {
-        shifts[r] = by_row ? (uint32_t)g[r].zero - zero : 0;
-        zeros_differ |= shifts[r] != 0;
-        lacks_finite_values |= g && g[r * by_row].lacks_finite_values;
-        if (zero_points)
-            row_sums[r] = sum_of_levels(p, m.x + r * m.x_stride) -
-                          (zero + shifts[r]) * (uint32_t)value_count(p);
-    }
+    for (i64 r = 0; zero_points && r < b.rows; r++)
+        row_sums[r] = sum_of_levels(p, m.x + r * m.x_stride) - g.zero * (uint32_t)value_count(p);
     for (i64 first = columns.first; first < columns.end; first += STRIP) {
         const i64 count = least(columns.end - first, STRIP), channel = group * p->columns + first;
         b.channels = (range){channel, channel + count};
-        find_start(p, t, b.channels, zero - (p->form == QUADS ? BYTE_SHIFT : 0), g, start);
+        find_start(p, t, b.channels, g.zero - (p->form == QUADS ? BYTE_SHIFT : 0), g.scale, start);
         for (i64 c = 0; c < count; c += PANEL) {
             m.columns = least(count - c, PANEL), m.weights = panel_at(p, t, group, first + c);
             m.start = start + c, m.y = totals + c;
             if (p->is_packed) multiply_integers(&m);
             else multiply_integer_rows(&m, totals + panel_offset(p));
         }
-        const uint32_t *column_sums = (uint32_t *)bytes_at(t, p->column_sums) + channel;
-        if (zeros_differ) subtract_products(totals, shifts, b.rows, column_sums, count);
         if (zero_points) subtract_products(totals, row_sums, b.rows, zero_points + channel, count);
-        unscaled made = {SUM_ITEMS, totals, STRIP, g, by_row, t->scratch, STRIP};
-        for (i64 r = 0; lacks_finite_values && r < b.rows; r++) {
-            float *floats = t->scratch + r * STRIP;
-            for (i64 c = 0; c < count; c += LANES) store(floats + c, to_floats(load_bits(floats + c)));
-            if (g[r * by_row].lacks_finite_values)
-                add_non_finite(p, t, row + r, group, (range){first, first + count}, floats);
-            made.kind = FLOAT_ITEMS;
-        }
+        const unscaled made = {SUM_ITEMS, totals, STRIP, g.scale, t->scratch, STRIP};
         rescale(t, &p->how, &p->out, &b, &made);
     }
 }
 
 static void run(const void *record, const task *t) {
     const integer_product *p = record;
-    const i64 panels = divide_up(p->columns, PANEL), each = p->x_grids.rows_each;
+    const i64 panels = divide_up(p->columns, PANEL);
     const range rows = task_rows(t, pixel_count(p->out.sizes), TILE_ROWS);
     const range all_panels = task_columns(t, p->groups * panels, 1);
     const runs even = rescaled_runs(&p->how, &p->out, reads_in_place(p) ? &p->x : NULL);
     for (i64 row = rows.first; row < rows.end;) {
-        const i64 end = each > 1 ? least(rows.end, (row / each + 1) * each) : rows.end;
-        const i64 height = divide_up(end - row, divide_up(end - row, tallest_block(p)));
-        block b = block_from(&p->out, even, row, least(row + round_up(height, 12), end), (range){0});
+        const i64 height = divide_up(rows.end - row, divide_up(rows.end - row, tallest_block(p)));
+        const i64 end = least(row + round_up(height, 12), rows.end);
+        block b = block_from(&p->out, even, row, end, (range){0});
         for (i64 group = all_panels.first / panels; group * panels < all_panels.end; group++) {
             b.channels = (range){most(all_panels.first - group * panels, 0) * PANEL,
                                  least((all_panels.end - group * panels) * PANEL, p->columns)};

@@ -11,8 +11,7 @@ typedef struct {
     const uint8_t *addend;
     i64 x_stride, y_stride, addend_stride; /* in bytes */
     const float *scales, *biases;
-    const grid *grids;
-    i64 grid_step;
+    float grid_scale;
     rescaling how;
     float nothing; /* -0, which the compiler cannot know */
 } pass;
@@ -20,7 +19,7 @@ typedef struct {
 /* A product that is rounded before anything is added to it, although the compiler may fuse. */
 INLINE vec times(const pass *p, vec a, vec b) { return a * b + p->nothing; }
 
-INLINE vec rescaled(const pass *p, i64 row, i64 c, i64 lanes, float grid_scale) {
+INLINE vec rescaled(const pass *p, i64 row, i64 c, i64 lanes) {
     const rescaling *how = &p->how;
     const char *x = p->x + row * p->x_stride + c * item_bytes(p->reads);
     vec y;
@@ -33,7 +32,7 @@ INLINE vec rescaled(const pass *p, i64 row, i64 c, i64 lanes, float grid_scale) 
     }
     if (p->parts & SCALES) {
         vec scale = load_some(p->scales + c, lanes);
-        if (p->parts & BY_GRID) scale *= grid_scale;
+        if (p->parts & BY_GRID) scale *= p->grid_scale;
         y = times(p, y, scale) + load_some(p->biases + c, lanes);
     }
     if (p->parts & ROUNDS_FIRST) {
@@ -56,18 +55,17 @@ INLINE void run_pass_as(const pass *given, i64 parts, i64 reads, i64 stores) {
     pass p = *given; /* a copy, which no store can change */
     p.parts = parts, p.reads = reads, p.stores = stores;
     for (i64 row = 0; row < p.rows; row++) {
-        const float scale = parts & BY_GRID ? p.grids[row * p.grid_step].scale : 1;
         char *y = p.y + row * p.y_stride;
         i64 c = 0;
         for (; stores != SHORT_ITEMS && c + 2 * LANES <= p.columns; c += 2 * LANES) {
-            vec a = rescaled(&p, row, c, LANES, scale);
-            vec b = rescaled(&p, row, c + LANES, LANES, scale);
+            vec a = rescaled(&p, row, c, LANES);
+            vec b = rescaled(&p, row, c + LANES, LANES);
             if (stores == BYTE_ITEMS) store_two_as_bytes((uint8_t *)y + c, (bits)a, (bits)b);
             else store((float *)y + c, a), store((float *)y + c + LANES, b);
         }
         for (; c < p.columns; c += LANES) {
             const i64 lanes = p.columns - c;
-            vec a = rescaled(&p, row, c, lanes, scale);
+            vec a = rescaled(&p, row, c, lanes);
             if (stores == BYTE_ITEMS) store_bytes((uint8_t *)y + c, (bits)a, lanes);
             else if (stores == SHORT_ITEMS) store_shorts((int16_t *)y + c, (bits)a, lanes);
             else store_some((float *)y + c, a, lanes);
@@ -99,18 +97,17 @@ void rescale(const task *t, const rescaling *how, const result *out, const block
     const i64 last_parts = how->divisor.value != 1 ? DIVIDES : 0;
     char *const y = block_start(t, &out->y, b, itemsize);
     const i64 y_stride = out->y.strides[b->axis] * itemsize;
-    pass p = {.parts = (made->grids ? BY_GRID : 0) | (how->rounds_first ? ROUNDS_FIRST : 0),
+    pass p = {.parts = how->rounds_first ? ROUNDS_FIRST : 0,
               .reads = made->kind,
               .rows = b->rows,
               .columns = b->channels.end - first,
               .x = made->values,
               .x_stride = made->stride * item_bytes(made->kind),
-              .grids = made->grids,
-              .grid_step = made->grid_step,
+              .grid_scale = made->grid_scale,
               .how = *how,
               .nothing = -0.f * (float)b->spacing};
     if (address(t, how->scales)) {
-        p.parts |= SCALES;
+        p.parts |= SCALES | (made->grid_scale != 1 ? BY_GRID : 0);
         p.scales = address(t, how->scales) + first, p.biases = address(t, how->biases) + first;
     }
     if (how->addend.start.buffer) {
@@ -168,7 +165,7 @@ static void run(const void *record, const task *t) {
         for (i64 first = columns.first; first < columns.end; first += width) {
             b.channels = (range){first, least(first + width, columns.end)};
             const void *x = block_start(t, &c->x, &b, item_bytes(c->reads));
-            unscaled made = {c->reads, x, c->x.strides[b.axis], NULL, 0, t->scratch, width};
+            unscaled made = {c->reads, x, c->x.strides[b.axis], 1, t->scratch, width};
             rescale(t, &c->how, &c->out, &b, &made);
         }
         rows.first += b.rows;

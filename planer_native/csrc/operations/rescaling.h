@@ -4,22 +4,21 @@
 #include "arithmetic/integers.h"
 #include "operations/result.h"
 
-/* A level stands for `(level - zero) * scale`. NaN and infinity have the level `zero`. */
+/* A level stands for `(level - zero) * scale`. */
 typedef struct {
     float scale;
-    int32_t zero, lacks_finite_values, unused;
+    uint32_t zero;
 } grid;
 
-/* The grids that a `rounding` found, each of which serves so many rows of the result in turn. If
-   `found` is NULL, all levels count from `zero`, and have the scale 1. */
+/* The grid that a `rounding` found. If that is NULL, levels count from `zero`, with the scale 1. */
 typedef struct {
     place found;
-    i64 rows_each, zero;
-} grids;
+    i64 zero;
+} given_grid;
 
-INLINE const grid *grid_of(const task *t, const grids *all, i64 row) {
-    const grid *found = bytes_at(t, all->found);
-    return found ? found + row / all->rows_each : NULL;
+INLINE grid grid_of(const task *t, const given_grid *given) {
+    const grid *found = bytes_at(t, given->found);
+    return found ? *found : (grid){1, (uint32_t)given->zero};
 }
 
 enum item_kind { FLOAT_ITEMS, SUM_ITEMS, BYTE_ITEMS, SHORT_ITEMS };
@@ -46,14 +45,13 @@ typedef struct {
     i64 zero;
 } rescaling;
 
-/* What an operation made for a block. A grid's scale multiplies `scales`, and `grid_step` is 0 if
-   one grid serves all rows. `scratch` has room for the block, and may be the values. */
+/* What an operation made for a block. `grid_scale` multiplies `scales`. `scratch` has room for the
+   block, and may be the values. */
 typedef struct {
     i64 kind;
     const void *values;
     i64 stride;
-    const grid *grids;
-    i64 grid_step;
+    float grid_scale;
     float *scratch;
     i64 scratch_stride;
 } unscaled;

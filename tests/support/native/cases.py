@@ -22,7 +22,7 @@ from planer_native import _runs
 from planer_native._lowering import products, winograd
 from planer_native._program import NativeRun
 from support.engines import in_c
-from support.native import sanitizing
+from support.native import integer_cases, sanitizing
 
 CHANNELS = 1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 33, 48, 65, 70
 ACTIVATIONS = [
@@ -44,6 +44,7 @@ class Case:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.inputs, self.nodes = {}, []
+        self.is_exact = False  # whether C must round as `forward` does in float32
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -477,6 +478,7 @@ KINDS = [
     *(convolution, deep_convolution, depthwise, transposed, winograd_forms, concatenations),
     *(dense, matmul, attention, elementwise, gate, norm, softmax, reduction, pooling, resizing),
     *(recurrent, outer_operator, rearranging, shuffles, other_types, lookup, stored_integers),
+    *integer_cases.KINDS,
 ]
 
 
@@ -489,6 +491,8 @@ def check(kind, seed):
     if seed % 2:  # what is not returned shares the arena
         graph = Graph(graph.inputs, graph.nodes, outputs[-1:]).pruned()
     wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in arrays]
+    with np.errstate(all="ignore"):
+        plain = Plan(graph).run(arrays if case.is_exact else wide)
     with context, mock.patch.object(_runs, "_FEWEST_VALUES", 0):
         compiled = _runs.with_native_runs(graph)
         (run,) = [node.layer for node in compiled.nodes]
@@ -498,12 +502,12 @@ def check(kind, seed):
             with settings.use_threads(threads), in_c() as calls:
                 results.append(Plan(compiled).run(arrays))
             assert calls.called, "it fell back on NumPy"
-    for expected, found, threaded in zip(Plan(graph).run(wide), *results, strict=True):
+    for expected, found, threaded in zip(plain, *results, strict=True):
         where = f"{kind.__name__}, seed {seed}:\n{graph}"
         dtype = np.float32 if expected.dtype.kind == "f" else expected.dtype
         assert found.shape == expected.shape and found.dtype == dtype, where
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        limit = 1e-4 * largest * (dtype == np.float32)
+        limit = 1e-4 * largest * (dtype == np.float32 and not case.is_exact)
         np.testing.assert_allclose(found, expected, 0, limit, err_msg=where)
         assert found.tobytes() == threaded.tobytes(), where
 

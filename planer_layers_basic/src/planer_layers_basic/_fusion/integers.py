@@ -67,7 +67,7 @@ class FusedInteger(Fused):
         return int(self.weights[0].ndim - 2)
 
     @property
-    def has_late_offset(self) -> bool:
+    def has_float_offset(self) -> bool:
         return self.offset is not None and self.offset.dtype.kind == "f"
 
     @property
@@ -81,7 +81,7 @@ class FusedInteger(Fused):
         return changed(self.layer, weight=weight, out_features=len(weight))
 
     def _main(self, parts: list[Array]) -> Array:
-        x, axis = widened(parts[0]), -1 - self.trailing_axes
+        x, axis = widened(parts[0]), parts[0].ndim - 1 - self.trailing_axes
         scale = None if self.scale is None else on_axis(self.scale, axis, x.ndim)
         if self.grid == "call":
             x, own_scale = levels_of_call(x)
@@ -91,7 +91,7 @@ class FusedInteger(Fused):
             return cast(cast(y, np.int64), np.int32)
         if self.offset is not None:
             offset = on_axis(self.offset, axis, x.ndim)
-            y += namespace(y).floor(offset / scale) if self.has_late_offset else offset
+            y += namespace(y).floor(offset / scale) if self.has_float_offset else offset
         y = cast(y, np.float32)
         y = y if scale is None else y * scale
         return narrowed(y if self.bias is None else y + on_axis(self.bias, axis, x.ndim), parts[0])

@@ -121,7 +121,7 @@ def _in_floats(draft: Draft, match: Match) -> Call | Value | None:
         rounding = FusedElementwise(steps=tuple(map(Step, ("div", "round", "max", "min"))))
         x = draft.add(rounding, x, own_scale, low, high)
         scale = draft.add(layers.Mul(), scale, own_scale) if scale else own_scale
-        if offset and fused.has_late_offset:
+        if offset and fused.has_float_offset:
             offset = draft.add(layers.Unary("floor"), draft.add(layers.Div(), offset, scale))
     first = [(op, v) for op, v in (("add", offset), ("mul", scale), ("add", bias)) if v]
     steps = (*(Step(op) for op, _ in first), *fused.steps)

@@ -85,7 +85,7 @@ def _kind_of_dense(layer: Any) -> Hashable:
         return None
     if type(layer) is FusedDense:
         return FusedDense, layer.bits
-    fits = layer.is_dense and not (layer.gives_sums or layer.has_late_offset)
+    fits = layer.is_dense and not (layer.gives_sums or layer.has_float_offset)
     return (layer.grid, layer.exact) if fits else None
 
 

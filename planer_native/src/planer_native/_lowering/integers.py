@@ -21,7 +21,7 @@ from planer_native._lowering.steps import actions_of, fitted, result
 from planer_native._lowering.weights import cache
 from planer_native._runtime import records
 from planer_native._runtime.memory import Block, block_of
-from planer_native._runtime.records import ItemKind, RoundingRule
+from planer_native._runtime.records import ItemKind
 
 _KINDS = {"f": ItemKind.FLOAT_ITEMS, "i": ItemKind.SUM_ITEMS}
 _KINDS |= {"B": ItemKind.BYTE_ITEMS, "h": ItemKind.SHORT_ITEMS, "l": ItemKind.SUM_ITEMS}
@@ -104,26 +104,21 @@ def _convert(builder: Builder, node: Node, how: Rescaling) -> None:
     )
 
 
-def _rounded(
-    builder: Builder, x: View, axes: Axes, rule: RoundingRule, rows_each: int, taps: int
-) -> tuple[View, View]:
-    """The levels of x, and the grid of each `rows_each` of its rows."""
-    key = x.buffer, repr((x, axes.order, rule, rows_each, taps))
+def _rounded(builder: Builder, x: View, axes: Axes) -> tuple[View, View]:
+    """The levels of x, and their grid."""
+    key = x.buffer, repr((x, axes.order))
     if key not in builder.levels:
-        y = builder.new_rows(x.shape, axes.order, 2 if rule == RoundingRule.TO_SHORTS else 1)
-        count = math.prod(axes.sizes(x.shape)[:-1]) // rows_each
-        grids, partials = (builder.new((n, _GRID_BYTES), None, 1) for n in (count, _MOST_PARTS))
+        y = builder.new_rows(x.shape, axes.order, 1)
+        grid, partials = (builder.new((n, _GRID_BYTES), None, 1) for n in (1, _MOST_PARTS))
         builder.emit(
             records.rounding(
                 x=builder.view(x, axes),
-                rule=rule,
-                taps=taps,
-                made=records.grids(found=builder.place(grids), rows_each=rows_each, zero=0),
+                made=builder.place(grid),
                 partials=builder.place(partials),
                 out=result(builder, y, axes),
             )
         )
-        builder.levels[key] = y, grids
+        builder.levels[key] = y, grid
     return builder.levels[key]
 
 
@@ -148,19 +143,18 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     if not fused.is_dense:
         windows = convolution.windows_of(layer, x.shape, shape)
 
-    grids, rows_each, taps = None, 0, math.prod(weight.shape[2:])
+    grid, taps = None, math.prod(weight.shape[2:])
     if how.source is None:
-        x_each, rows_each = (math.prod(axes.sizes(each)[:-1]) for each in (x.shape, shape))
-        x, grids = _rounded(builder, x, axes, RoundingRule.LIKE_ONNX, x_each, 1)
+        x, grid = _rounded(builder, x, axes)
     if fused.is_dense:
         y = builder.tensors[output] = builder.new_rows(shape, axes.order, dtype_of(output).itemsize)
     else:
         y = builder.image_for(output)
     actions, addend = _ending(builder, node, how, y, axes)
 
-    found, zero = builder.place(grids) if grids else NOWHERE, how.source.zero if how.source else 0
+    found, zero = builder.place(grid) if grid else NOWHERE, how.source.zero if how.source else 0
     common: dict[str, Any] = {
-        "x_grids": records.grids(found=found, rows_each=rows_each, zero=zero),
+        "x_grid": records.given_grid(found=found, zero=zero),
         "how": _rescaling(builder, node, how, builder.view(addend, axes) if addend else NO_VIEW),
     }
     plain: dict[str, Any] = {
@@ -169,9 +163,9 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         "out": result(builder, y, axes, actions),
     }
     groups, count = getattr(layer, "groups", 1), fused.out_features
-    offset, late = (None, fused.offset) if fused.has_late_offset else (fused.offset, None)
+    offset, floats = (None, fused.offset) if fused.has_float_offset else (fused.offset, None)
     is_depthwise = groups > 1 and convolution.is_depthwise(layer) and taps <= _MOST_FLOAT_TAPS
-    if is_depthwise and x.itemsize == 1 and late is None:
+    if is_depthwise and x.itemsize == 1 and floats is None:
         sources = weight, fused.zero_points
         taps_first = cache.get(
             sources, lambda: block_of(fused.in_floats().weight.reshape(count, -1).T)
@@ -186,15 +180,13 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         builder.kept.append(fused.weights)
     else:
         packed = cache.get(fused.weights, lambda: pack_integers(fused.weights, *details), details)
-    zero_points, late = (
+    zero_points, floats = (
         NOWHERE if each is None else _vector(builder, each, dtype, count, 0)
-        for each, dtype in ((fused.zero_points, np.int32), (late, np.float32))
+        for each, dtype in ((fused.zero_points, np.int32), (floats, np.float32))
     )
     builder.emit(
         records.integer_product(
             itemsize=x.itemsize,
-            floats=NO_VIEW,
-            stored=NOWHERE,
             depth=weight.shape[1],
             columns=count // groups,
             groups=groups,
@@ -204,7 +196,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
             column_sums=builder.fixed(packed.column_sums),
             offsets=_vector(builder, offset, np.int32, count, 0),
             zero_points=zero_points,
-            late_offsets=late,
+            float_offsets=floats,
             **common,
             **plain,
         )

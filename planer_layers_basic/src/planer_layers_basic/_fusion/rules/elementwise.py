@@ -77,7 +77,7 @@ def _channels(layer: Layer, rank: int) -> tuple[int, int] | None:
             return layer.layer.out_channels, layer.layer._rank
         case FusedDense(steps=()):
             return layer.out_features, 0
-        case FusedInteger(steps=(), has_late_offset=False):
+        case FusedInteger(steps=(), has_float_offset=False):
             return layer.out_features, layer.trailing_axes
         case FusedElementwise(steps=()) if layer.scale is not None and rank:
             return len(layer.scale), rank - 2

@@ -90,7 +90,7 @@ def _factors(draft: Draft, value: Value) -> list[Any]:
     return [v if (n := number_in(v)) is None else n for v in (node.inputs if node else [value])]
 
 
-def _late_bias(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Array] | None:
+def _bias_of_call(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Array] | None:
     """The parts of `Cast(sums + Cast(floor(bias / factor)))`, which older quantisers write."""
     cast = draft.sole(sums, layers.Cast)
     add = cast and draft.sole(cast.inputs[0], layers.Add)
@@ -113,7 +113,7 @@ def _late_bias(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Array] 
 def _dynamic(draft: Draft, match: Match) -> Call | None:
     """A product of levels on the grid that Calibrate gives, times the scale of that grid."""
     for sums, factor in (match["x"], match["y"]), (match["y"], match["x"]):
-        sums, bias = _late_bias(draft, sums, factor) or (sums, None)
+        sums, bias = _bias_of_call(draft, sums, factor) or (sums, None)
         node = _bare_sums(draft, sums)
         levels = node and _made_by(draft, node.inputs[0], layers.Dequantize)
         stored = levels and _made_by(draft, levels.inputs[0], layers.Quantize)
