@@ -33,6 +33,7 @@ def in_c():
     from planer_native import _program, _runs, _self_test
 
     _self_test.check_library()
+    _self_test.check_integers()
     run, spy = _program._Call.__call__, mock.Mock()  # the spy holds no arrays
 
     def counted(*arguments):
