@@ -21,6 +21,7 @@ from planer_layers_basic._kernels.runtime.kernel import Launcher, Packed
 from planer_layers_basic._kernels.runtime.tape import as_base
 
 _WORTH_A_THREAD = 300_000  # passes over one value, as when adding a number to it
+_WORTH_A_WORKING_THREAD = 100_000  # one that has just written its share of the input
 _LARGEST_KEPT = 1 << 26  # a larger arena is given back after its call
 _LARGEST_GROUP = 1_500_000  # values written; beyond this, a wait costs less than their memory
 _RECORDED_TASK = 4000  # bytes, roughly
@@ -65,7 +66,7 @@ class Schedule:
         written, written_size, before = set[int](), 0, None  # of the latest group
         for time, (launchers, work, reads, out, rearranged, pack) in enumerate(outline.launches):
             may_follow = before != UNDIVIDED and not written.isdisjoint(reads)
-            worth_it = may_follow or values[work] > _WORTH_A_THREAD
+            worth_it = values[work] > (_WORTH_A_WORKING_THREAD if may_follow else _WORTH_A_THREAD)
             launcher = values[launchers][outline.threads if worth_it else 1]
             kernel, buffers, shares = launcher.kernel, [*reads, out], launcher.kernel.shares
             if kernel.workspace_size:

@@ -28,6 +28,7 @@ _FEW_WEIGHTS = 128 * _PANEL  # too few to gain from panels
 _REFETCH_NEAR, _REFETCH_FAR = 4, 22
 _NEAR = 2 * memory.CACHED  # weights that stay in the core's cache
 _PAIR = 4  # in rows' worth of time: a pass over the panel for one or two rows that are left over
+_HEIGHTS = 256  # the most that are tried
 _OVERLAP = 8  # rows; blocks may overlap by fewer than this
 
 # In C order, every block of rows meets one panel before the next panel is fetched.
@@ -123,13 +124,17 @@ class Product(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def _row_blocks(rows: int, most: int, refetch: int) -> tuple[int, int]:
     """The height and step of the blocks that waste least. Overlap can save a call for the rest."""
-
-    def passes(block: Array) -> Array:
-        return block // _ROWS * _ROWS + _PAIR * -(-(block % _ROWS) // 2) + 1
-
-    heights = np.arange(most, max(_ROWS - 1, most // _SEARCH), -1)[:, None]
-    steps = np.maximum(heights - np.arange(_OVERLAP), 1)
+    heights, steps, of_block, of_rest = _blocks_and_costs(most, refetch)
     more, rest = np.divmod(rows - heights, steps)
-    costs = (more + 1) * passes(heights) + np.where(rest, passes(rest) + refetch, 0)
-    height, overlap = divmod(int(costs.argmin()), _OVERLAP)
-    return int(heights[height, 0]), int(steps[height, overlap])
+    best = ((more + 1) * of_block + of_rest[rest]).argmin()
+    return int(heights[best]), int(steps[best])
+
+
+@functools.lru_cache(maxsize=32)
+def _blocks_and_costs(most: int, refetch: int) -> tuple[Array, Array, Array, Array]:
+    """Each choice's height, step and cost for a block, and the cost of any rows left over."""
+    rows = np.arange(most + 1, dtype=np.int32)
+    passes = rows // _ROWS * _ROWS + _PAIR * -(-(rows % _ROWS) // 2) + 1
+    heights = np.arange(most, max(_ROWS - 1, most // _SEARCH), -1)[:_HEIGHTS, None]
+    steps, heights = np.maximum(heights - np.arange(_OVERLAP), 1).ravel(), heights.repeat(_OVERLAP)
+    return heights, steps, passes[heights], np.where(rows, passes + refetch, 0)

@@ -33,11 +33,6 @@ def as_base(array: Array) -> Array:
     return np.asarray(memoryview(array))
 
 
-def at_once(function: Callable[..., object], *arguments: Any) -> None:
-    """The tape of a layer, which records nothing."""
-    function(*arguments[:-1], out=arguments[-1])
-
-
 class Tape:
     """Runs one task's calls. Every call writes to its last argument, as `out`."""
 
@@ -107,6 +102,7 @@ Task = Callable[[Tape], None]
 _View = tuple[int, Shape, Any, int, Shape]
 """The number of its base, and its shape, type, offset and strides."""
 _EXTREMES = np.maximum, np.minimum  # which refuse `out` by position
+_with_out = Tape().__call__
 
 
 class Recording(Tape):
@@ -143,7 +139,7 @@ class Recording(Tape):
                 known = seen[id(item)] = self._place(item), item
             positions.append(known[0])
         if function in _EXTREMES or not (is_ufunc or function is assign or function is einsum):
-            function = partial(at_once, function)
+            function = partial(_with_out, function)
         self._calls.append((function, itemgetter(*positions)))
 
     def _place(self, item: Any) -> int:
