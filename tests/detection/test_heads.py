@@ -72,6 +72,7 @@ def test_key_points_lie_on_the_picture(cli, tmp_path, columns):
     [row] = json.loads(Path("found.json").read_text())
     assert (row["keypoint0_x"], row["keypoint1_y"]) == (46.5, 0)
     assert row.get("keypoint0_confidence") == (0.99 if columns == 3 else None)
+    assert "cell  keypoint0_x 46.5  keypoint0_y 37.5" in cli("run yolo.onnx photo.png").out
 
 
 def test_oriented_boxes_are_suppressed_by_their_own_overlap(cli, tmp_path):

@@ -35,12 +35,18 @@ def table_text(rows: list[Row]) -> str:
             is_batch = any(row["item"] for row in own)
             for row in own:
                 lines += [file + f"[{row['item']}]" * is_batch] * (row["rank"] == 1)
-                more = "".join(_cell(row[key], "6.0f") for key in row if key not in CLASS_COLUMNS)
-                lines.append(f"{row['score']:8.1%}{more}  {row['class']:>4}  {row['label']}")
+                more = [key for key in row if key not in CLASS_COLUMNS]  # a box comes first
+                box = "".join(_cell(row[key], "6.0f") for key in more[:4])
+                name = f"{row['class']:>4}  {row['label']}"
+                lines.append(f"{row['score']:8.1%}{box}  {name}{_named(row, more[4:])}")
         else:
             lines.append(file)
-            lines += ["".join(f"  {key}{_cell(row[key], 'g')}" for key in row) for row in own]
+            lines += [_named(row, row) for row in own]
     return "".join(f"{printable(line.rstrip())}\n" for line in lines)
+
+
+def _named(row: Row, keys: Iterable[str]) -> str:
+    return "".join(f"  {key}{_cell(row[key], 'g')}" for key in keys)
 
 
 def _cell(cell: Any, style: str) -> str:
