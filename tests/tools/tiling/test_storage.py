@@ -219,6 +219,8 @@ def test_two_worker_processes_get_the_net_once_each(tmp_path):
     class Counted(p.Identity):
         """Leaves a file for each copy of itself that a process unpickles, and for each process."""
 
+        footprint, output_shape = p.Identity.footprint, p.Identity.output_shape
+
         def __setstate__(self, state):
             (tmp_path / f"copy-{os.getpid()}-{uuid.uuid4()}").touch()
 
