@@ -1,7 +1,7 @@
 """Planer's command, recipes, pictures, tiling and reports. Users reach them through `planer`.
 
-Plugins import the names of `_api` from here. They load on first use, so that the stand-in for
-ONNX Runtime starts without them.
+Plugins import the names of `_api` from here. They load on first use, so that
+`planer.onnxruntime` starts without them.
 """
 
 import importlib

@@ -113,7 +113,7 @@ class Card:
 def make_cards(nodes: Mapping[str, Node], edges: Collection[tuple[str, str]]) -> list[Card]:
     """Cards of one width, in the order of the nodes."""
     cards: list[Card] = []
-    homes: dict[str, Card] = {}
+    card_of: dict[str, Card] = {}
     uses = Counter(source for source, _ in edges)
     sources: dict[str, list[str]] = {key: [] for key in nodes}
     for start, end in edges:
@@ -121,11 +121,11 @@ def make_cards(nodes: Mapping[str, Node], edges: Collection[tuple[str, str]]) ->
     for key, node in nodes.items():
         reads = sources[key]
         if len(reads) == 1 and uses[reads[0]] == 1 and _finishes(node, nodes[reads[0]]):
-            homes[key] = homes[reads[0]]
-            homes[key].rows.append(Row(node, node.name, ", ".join(node.arguments), is_head=False))
+            card_of[key] = card_of[reads[0]]
+            card_of[key].rows.append(Row(node, node.name, ", ".join(node.arguments), is_head=False))
             continue
         head = Row(node, node.name, node.shapes, is_head=True)
-        homes[key] = card = Card([head], [homes[name] for name in reads])
+        card_of[key] = card = Card([head], [card_of[name] for name in reads])
         cards.append(card)
         for source in card.sources:
             source.targets.append(card)

@@ -46,7 +46,7 @@ def _ranks(cards: list[Card]) -> list[list[Card]]:
     for card in cards:
         card.rank = max((source.rank + 1 for source in card.sources), default=0)
     for card in cards:
-        if card.targets and not card.sources:  # a late input waits beside its first reader
+        if card.targets and not card.sources:  # an input is placed beside its first reader
             card.rank = min(target.rank for target in card.targets) - 1
     ranks: list[list[Card]] = [[] for _ in range(1 + max(card.rank for card in cards))]
     for card in cards:

@@ -1,7 +1,7 @@
 """Gives cards their coordinates, and leads each connection round the cards in its way.
 
 A connection runs straight along the flow where it can. Any other leaves its card at the side,
-follows a lane in a channel, and enters its target at the side. There is a channel left of each
+follows a trunk in a channel, and enters its target at the side. There is a channel left of each
 slot, and one more, the gutter, left of each column. Where a neighbour blocks the side, the
 connection passes through the gap between two ranks.
 """
@@ -18,7 +18,7 @@ from planer_tools._drawing._scene import Point
 
 Channel: TypeAlias = tuple[int, int]  # a column, and the slot to the right
 _GUTTER = -1
-_LANE, _CLEARANCE, _TRACK = 8.0, 14.0, 6.0
+_PITCH, _CLEARANCE, _TRACK = 8.0, 14.0, 6.0
 
 
 class Route(NamedTuple):
@@ -54,7 +54,7 @@ class Router:
     _tracks: dict[tuple[int, int], int] = field(default_factory=lambda: defaultdict(int))
     _gap_starts: dict[tuple[int, int], float] = field(default_factory=dict)
     _overpasses: dict[Card, float] = field(default_factory=dict)
-    _lanes: dict[tuple[Channel, Card], float] = field(default_factory=dict)
+    _trunks: dict[tuple[Channel, Card], float] = field(default_factory=dict)
 
     def run(self, left: float, top: float) -> list[Route]:
         """Place everything below and to the right of this corner."""
@@ -63,8 +63,8 @@ class Router:
             for source in sorted(card.sources, key=lambda source: -source.rank):
                 self._choose_way(source, card)
         far = dict.fromkeys(d.exit.card for d in self._detours if len(d.channels) > 1)
-        self._overpasses = {card: top + _LANE * position for position, card in enumerate(far)}
-        self._place_vertically(top + _LANE * len(far) + (_TRACK if far else 0))
+        self._overpasses = {card: top + _PITCH * position for position, card in enumerate(far)}
+        self._place_vertically(top + _PITCH * len(far) + (_TRACK if far else 0))
         self._place_horizontally(left)
         return [*map(self._follow, self._detours), *(self._join(*ends) for ends in self._straight)]
 
@@ -164,11 +164,11 @@ class Router:
         for card in itertools.chain.from_iterable(self.layout.ranks):
             slots[card.column, card.slot].append(card)
         for channel in sorted({*slots, *reaches}):
-            lanes = _share_lanes(reaches[channel])
-            if lanes:
+            trunks = _share_trunks(reaches[channel])
+            if trunks:
                 margin = _CLEARANCE * (3 if self.layout.is_u and channel[1] == _GUTTER else 1)
-                x += margin + _LANE * max(lanes.values())
-                self._lanes.update({(channel, card): x - _LANE * n for card, n in lanes.items()})
+                x += margin + _PITCH * max(trunks.values())
+                self._trunks.update({(channel, card): x - _PITCH * n for card, n in trunks.items()})
                 x += margin
             elif channel[1] > 0 or (channel[0] > 0 and not reaches[channel[0], _GUTTER]):
                 x += 2 * _CLEARANCE
@@ -187,7 +187,7 @@ class Router:
         runs = itertools.pairwise(self._levels(detour))
         for channel, (start, stop) in zip(detour.channels, runs, strict=True):
             if abs(start - stop) > 0.01:
-                x = self._lanes[channel, source]
+                x = self._trunks[channel, source]
                 points += [(x, start), (x, stop)]
         return Route(source, detour.entry.card, points + self._approach(detour.entry)[::-1])
 
@@ -196,7 +196,7 @@ class Router:
         card = port.card
         if port.track is None:
             return [(card.x + (card.width if port.side > 0 else 0.0), port.y)]
-        x = card.x + card.width / 2 + port.side * min(card.width / 2 - 6, 24 + _LANE * port.track)
+        x = card.x + card.width / 2 + port.side * min(card.width / 2 - 6, 24 + _PITCH * port.track)
         return [(x, card.y + (card.height if port.y > card.y else 0.0)), (x, port.y)]
 
     def _join(self, source: Card, target: Card) -> Route:
@@ -205,15 +205,15 @@ class Router:
         return Route(source, target, [(x, start), (x, target.y + (0.0 if down else target.height))])
 
 
-def _share_lanes(reaches: dict[Card, list[float]]) -> dict[Card, int]:
-    """A lane for each source, counted from the right: short runs first, so that they nest."""
+def _share_trunks(reaches: dict[Card, list[float]]) -> dict[Card, int]:
+    """A trunk for each source, counted from the right: short runs first, so that they nest."""
     occupied: list[list[tuple[float, float]]] = []
-    lanes = {}
+    trunks = {}
     for card, heights in sorted(reaches.items(), key=lambda item: max(item[1]) - min(item[1])):
         low, high = min(heights) - 2, max(heights) + 2
         free = (n for n, runs in enumerate(occupied) if all(b < low or high < a for a, b in runs))
-        lanes[card] = next(free, len(occupied))
-        if lanes[card] == len(occupied):
+        trunks[card] = next(free, len(occupied))
+        if trunks[card] == len(occupied):
             occupied.append([])
-        occupied[lanes[card]].append((low, high))
-    return lanes
+        occupied[trunks[card]].append((low, high))
+    return trunks

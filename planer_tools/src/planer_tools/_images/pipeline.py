@@ -126,23 +126,23 @@ class Pipeline:
             for k, (port, path) in enumerate(zip(self._finishing, paths, strict=True)):
                 raw = _described(run, k, lead, port)
                 # Stages that need the whole result wait for it, and so do all after them.
-                early = [] if factors else list(itertools.takewhile(is_per_pixel, port.stages))
-                result, late = _finished(raw, early), port.stages[len(early) :]
-                if path is None or late or factors:
+                streamed = [] if factors else list(itertools.takewhile(is_per_pixel, port.stages))
+                result, deferred = _finished(raw, streamed), port.stages[len(streamed) :]
+                if path is None or deferred or factors:
                     make: Any = scratch_array if lazy or path or factors else np.empty
                     result = replace(result, pixels=make(result.shape, result.pixels.dtype))
-                    write, held[k] = result.pixels.__setitem__, (result, late)
+                    write, held[k] = result.pixels.__setitem__, (result, deferred)
                 elif _has_gaps(path, result, lead):
                     marked = replace(result, no_data=np.nan if _is_float(result) else None)
                     write = _leaving_gaps(lead, stack.enter_context(creating(path, marked, limits)))
                 else:
                     write = stack.enter_context(creating(path, result, limits))
-                writers.append(_finishing(raw, early, write))
+                writers.append(_finishing(raw, streamed, write))
             for output, where, block in run.blocks(progress):
                 writers[output](where, block)
         results = {}
-        for k, (result, late) in held.items():
-            result = _finished(resized(result, {a: 1 / f for a, f in factors.items()}), late)
+        for k, (result, deferred) in held.items():
+            result = _finished(resized(result, {a: 1 / f for a, f in factors.items()}), deferred)
             if (path := paths[k]) is None:
                 pixels = result.pixels if lazy else np.asarray(result)
                 results[self.outputs[k]] = replace(result, pixels=pixels)
