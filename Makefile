@@ -239,6 +239,17 @@ check-vision: $(READY)
 	$(BIN)/python benchmarks/vision/volumes.py
 	$(BIN)/python benchmarks/vision/hugging_face.py
 
+.PHONY: check-objects bench-objects
+# Decoded flows and polygons against the cellpose and stardist packages.
+check-objects: $(READY)
+	$(INSTALL) .venv --no-deps --target build/decoders cellpose==4.2.1.1 stardist==0.9.2 csbdeep \
+		numba llvmlite fastremap fill_voids natsort roifile six
+	PYTHONPATH=build/decoders $(BIN)/python benchmarks/vision/object_decoders.py
+
+# 96 pictures to a table of objects, beside scikit-image and OpenCV. It writes 1.6 GB under build/.
+bench-objects: $(READY)
+	$(BIN)/python benchmarks/vision/plate.py --rounds 3
+
 # torchvision's and timm's architectures against PyTorch. ZOO takes options and names.
 zoo: $(TORCH_ENV)/ready
 	$(TORCH_ENV)/bin/python benchmarks/zoo.py $(ZOO)

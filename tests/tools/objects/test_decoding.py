@@ -1,4 +1,4 @@
-"""Flows and polygons. benchmarks/object_decoders.py saved the fixtures from the real packages."""
+"""Flows and polygons. The fixtures are the answers of the real packages."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
 """Compare the objects that Planer decodes with those of the `cellpose` and `stardist` packages.
 
-    python benchmarks/object_decoders.py [--fixtures FILE.npz]
+    python benchmarks/vision/object_decoders.py [--fixtures FILE.npz]
 
 Each package makes a net's ideal outputs from a label image. They are decoded as they are, and with
 noise. It fails if the counts differ by over 1%, or if under 99% of the objects have an IoU of 0.9.
@@ -25,7 +25,7 @@ import planer
 from planer_core import Builder, Value
 from planer_layers_basic import Identity
 
-NUCLEI = Path(__file__).parents[1] / "tests" / "tools" / "tiling" / "fixtures" / "nuclei_labels.png"
+NUCLEI = Path(__file__).parents[2] / "tests/tools/tiling/fixtures" / "nuclei_labels.png"
 CPU, RNG = torch.device("cpu"), np.random.default_rng(0)
 
 
