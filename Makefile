@@ -51,6 +51,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/limits/many_sizes.py
 	$(if $(BENCH),,$(MAKE) bench-quantized-files)
 	$(if $(BENCH),,$(MAKE) bench-tokens)
+	$(if $(BENCH),,$(MAKE) bench-text)
 	$(if $(BENCH),,$(MAKE) bench-quantize)
 
 .PHONY: bench-quantized-files
@@ -63,6 +64,30 @@ bench-quantized-files: $(READY)
 bench-tokens: $(READY)
 	$(INSTALL) .venv huggingface_hub safetensors
 	$(BIN)/python benchmarks/tokens/tokens.py $(TOKENS)
+
+.PHONY: bench-text check-text
+# Generating, transcribing and embedding beside peers. MODELS takes smollm2, whisper or minilm.
+bench-text: $(READY) build/text/whisper.onnx/ready
+	$(INSTALL) .venv openvino
+	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS) ctranslate2
+	PYTHONPATH=build/applications $(BIN)/python -m ctranslate2.converters.transformers --force \
+		--model openai/whisper-tiny --output_dir build/text/whisper.ct2
+	PYTHONPATH=build/applications $(BIN)/python benchmarks/text/text_speed.py $(MODELS)
+
+# optimum needs an older transformers.
+build/text/whisper.onnx/ready: | $(READY)
+	$(INSTALL) .venv --no-deps --target build/optimum optimum==2.1.0 optimum-onnx==0.1.0 \
+		transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
+	PYTHONPATH=build/optimum $(BIN)/python -m optimum.exporters.onnx -m openai/whisper-tiny \
+		--task automatic-speech-recognition-with-past $(@D)
+	touch $@
+
+# The hub's models, in an environment without PyTorch, against transformers.
+check-text: $(READY)
+	$(PYTHON) -m venv .venv-text
+	$(INSTALL) .venv-text --reinstall ".[text]"
+	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS)
+	PYTHONPATH=build/applications $(BIN)/python benchmarks/text/agreement.py .venv-text/bin/python $(MODELS)
 
 .PHONY: bench-quantize check-quantize
 # Nets from planer.quantize beside ONNX Runtime and OpenVINO. MODELS takes names and options.

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,10 @@ class Repository:
             raise InputError("hf: takes no --checkpoint: name the folder of save_pretrained")
         os.environ["USE_HUB_KERNELS"] = "NO"
         self.transformers = require("transformers", f"converting hf:{name}")
+        # Its warnings advise on arguments that are ours, and missing weights are refused below.
+        self.transformers.logging.set_verbosity_error()
+        if options["quiet"] or not sys.stderr.isatty():
+            self.transformers.logging.disable_progress_bar()
         self.name, self.options, self.note = os.path.expanduser(name), options, note
         changes = dict(options["arguments"])
         self._location = {key: changes.pop(key) for key in _LOCATION if key in changes}
