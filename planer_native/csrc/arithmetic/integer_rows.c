@@ -2,7 +2,7 @@
 
 #include "arithmetic/shuffles.h"
 
-enum { X_ROWS = TILE_VECTORS, W_ROWS = 4, AHEAD = 4096 };
+enum { X_ROWS = TILE_VECTORS, W_ROWS = 4 };
 
 /* The words of a row from `k` on. */
 INLINE bits words_at(int form, const uint8_t *row, i64 k) {
@@ -31,14 +31,14 @@ INLINE void dot_tile(const integer_multiplication *m, int form, i64 first, i64 c
     const uint8_t *x = m->x + first * stride, *row[W_ROWS];
     sums totals[X_ROWS][W_ROWS] = {0};
     UNROLLED for (int c = 0; c < W_ROWS; c++) row[c] = row_at(m, form, column + c);
-    uintptr_t upcoming = (uintptr_t)row[0] + most(words * step / LANES, AHEAD);
+    uintptr_t upcoming = (uintptr_t)row[0] + most(words * step / LANES, STREAM_LEAD);
     i64 k = 0;
     ROLLED for (; k + LANES <= words; k += LANES, upcoming += step) {
-        UNROLLED for (int i = 0; i < step; i += 64) prefetch(upcoming + i);
+        UNROLLED for (int i = 0; i < step; i += 64) stream(upcoming + i);
         accumulate(totals, form, row, x, stride, rows, k, ~(bits){0});
     }
     if (k < words) { /* the last vector overlaps the one before */
-        UNROLLED for (int i = 0; i < step; i += 64) prefetch(upcoming + i);
+        UNROLLED for (int i = 0; i < step; i += 64) stream(upcoming + i);
         accumulate(totals, form, row, x, stride, rows, words - LANES,
                    ~(bits)first_lanes(k + LANES - words));
     }

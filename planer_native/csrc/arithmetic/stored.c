@@ -6,8 +6,8 @@
 typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
 typedef uint16_t half_word __attribute__((aligned(1), may_alias));
 
-/* Rows of x and of the weights that are multiplied at once, and bytes that are fetched ahead. */
-enum { X_ROWS = TILE_VECTORS, W_ROWS = 4, AHEAD = 4096 };
+/* Rows of x and of the weights that are multiplied at once. */
+enum { X_ROWS = TILE_VECTORS, W_ROWS = 4 };
 
 INLINE int bits_of(int form) {
     return form == FLOAT32 ? 32 : form <= FLOAT16 ? 16 : form == OCTETS ? 8 : 4;
@@ -104,9 +104,9 @@ INLINE void dot_tile(const stored *w, int form, i64 first, i64 columns, const fl
     i64 k = 0;
     UNROLLED for (int c = 0; c < W_ROWS; c++) row[c] = row_of(w, form, first + least(c, columns - 1));
     /* The processor cannot foresee several short rows, so those after them are fetched in order. */
-    uintptr_t upcoming = (uintptr_t)row[0].values + most(W_ROWS * w->row_bytes, AHEAD);
+    uintptr_t upcoming = (uintptr_t)row[0].values + most(W_ROWS * w->row_bytes, STREAM_LEAD);
     for (; k + span <= w->depth; k += span, upcoming += step) {
-        UNROLLED for (int i = 0; i < step; i += 64) prefetch(upcoming + i);
+        UNROLLED for (int i = 0; i < step; i += 64) stream(upcoming + i);
         UNROLLED for (int c = 0; c < W_ROWS; c++) {
             UNROLLED for (int i = 0; i < span; i += LANES) {
                 vec weights = widen(w, form, row[c], k, i);
@@ -214,10 +214,10 @@ INLINE quad dot_words(const stored *w, int form, bool is_rounded, bool has_zeros
     const uint8_t *values = row.values;
     const i64 plane = plane_length(w->depth);
     const vec shared_zero = splat(*w->zeros);
-    uintptr_t upcoming = (uintptr_t)values + most(W_ROWS * w->row_bytes, AHEAD);
+    uintptr_t upcoming = (uintptr_t)values + most(W_ROWS * w->row_bytes, STREAM_LEAD);
     vec totals[W_ROWS] = {0};
     ROLLED for (i64 k = 0; k < w->depth; k += LANES * levels) {
-        UNROLLED for (int i = 0; i < W_ROWS * LANES * 4; i += 64) prefetch(upcoming + i);
+        UNROLLED for (int i = 0; i < W_ROWS * LANES * 4; i += 64) stream(upcoming + i);
         UNROLLED for (int c = 0; c < W_ROWS; c++) {
             const bits words = load_bits(values + c * w->row_bytes);
             const i64 block = (k >> w->block_shift) + c * w->blocks;
@@ -244,10 +244,10 @@ INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_
     for (i64 c = 0; c < columns; c += W_ROWS) {
         const float *shifts = bias ? bias + c : NULL;
         if (first + c + W_ROWS <= inner_rows) {
-            const uintptr_t next = (first + c + W_ROWS) * w.blocks * sizeof(float) + AHEAD / 4;
+            const uintptr_t next = (first + c + W_ROWS) * w.blocks * sizeof(float) + STREAM_LEAD / 4;
             ROLLED for (i64 i = 0; i < W_ROWS * w.blocks * 4; i += 64) {
-                prefetch((uintptr_t)w.scales + next + i);
-                if (has_zeros) prefetch((uintptr_t)w.zeros + next + i);
+                stream((uintptr_t)w.scales + next + i);
+                if (has_zeros) stream((uintptr_t)w.zeros + next + i);
             }
             const quad found = dot_words(&w, form, is_rounded, has_zeros, first + c, which, prepared);
             const quad spoilt = found - found;

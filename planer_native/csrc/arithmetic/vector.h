@@ -153,3 +153,7 @@ INLINE float largest_lane(vec x) {
 
 /* Starts to fetch a line into the second-level cache. The address need not be valid. */
 INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+/* The same into the first level, for weights that are read once, STREAM_LEAD bytes later. */
+enum { STREAM_LEAD = 5120 };
+INLINE void stream(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
