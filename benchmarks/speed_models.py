@@ -24,6 +24,7 @@ IN_WHEELS = {
     "silero_vad": ("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     "ddddocr": ("ddddocr==1.6.1", "ddddocr/common_old.onnx"),
 }
+WITH_FREE_SIZES = *reference_models.MODELS, "unet3d"  # for scaling.py and speed_interfaces.py
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -127,8 +128,8 @@ def write_onnx(name: str, folder: Path) -> dict[str, np.ndarray]:
         shutil.copy(shipped_models.onnx_file(name, folder / "sources"), path)
         return shipped_models.feeds(name)
     model, x = build(name)
-    # Free sizes where the model allows them, for scaling.py.
-    free = {"x": {0: "batch", 2: "height", 3: "width"}} if name in reference_models.MODELS else {}
+    axes = {axis: f"size{axis}" for axis in range(x.ndim) if axis != 1}
+    free = {"x": axes} if name in WITH_FREE_SIZES else {}
     torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"], dynamic_axes=free)
     if free:  # ONNX Runtime gets the fixed sizes, which it can only gain from
         path.replace(folder / f"{name}.free.onnx")
@@ -139,7 +140,7 @@ def write_onnx(name: str, folder: Path) -> dict[str, np.ndarray]:
 def convert(name: str, folder: Path) -> None:
     import planer
 
-    source = folder / f"{name}{'.free' * (name in reference_models.MODELS)}.onnx"
+    source = folder / f"{name}{'.free' * (name in WITH_FREE_SIZES)}.onnx"
     planer.read_net(source).save(folder / name)
 
 
