@@ -16,7 +16,7 @@ from planer_core._contract.deferred import (
 )
 from planer_core._contract.errors import closest, describe, did_you_mean, printable
 from planer_core._contract.graph import CONVERTING, Names, inner_graphs, nested_nodes
-from planer_core._contract.layer import Recorder, apply, has_own_load, stored_weights
+from planer_core._contract.layer import LAST_EDIT, Recorder, apply, has_own_load, stored_weights
 from planer_core._contract.pattern import pattern_ops, pattern_size, unhandled_arguments
 from planer_core._contract.shapes import shape_problem
 from planer_core._contract.trees import contains

@@ -5,6 +5,7 @@ from planer_layers_basic._engine.runs import join_runs
 from planer_layers_basic._engine.slots import Use, assign_slots
 from planer_layers_basic._engine.views import Order, View, dense_strides, with_innermost
 from planer_layers_basic._kernels.runtime.memory import address_of
+from planer_layers_basic._kernels.runtime.workers import run as run_on_threads
 from planer_layers_basic._layers.nn.quantized import (
     LONGEST_SLICE,
     SLICES,
@@ -28,6 +29,7 @@ __all__ = [
     "is_narrow",
     "join_runs",
     "longest_slices",
+    "run_on_threads",
     "signed_levels",
     "with_innermost",
 ]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Net, PlanerError
-from planer_layers_basic.graphs import with_shapes
+from planer_layers_basic.graphs import shapes_of
 from planer_layers_detection._detections import Detections
 from planer_layers_detection._detector import Detector
 from planer_layers_detection._drawing import draw_detections
@@ -27,9 +27,9 @@ def _gives_rows(net: Net, unlike_a_map: bool) -> bool:
 
     A map without a channel axis has three axes as well, but keeps the picture's proportions.
     """
-    graph = with_shapes(net.graph)
-    taken, given = graph.inputs[0].shape or (), graph.results[0].shape or ()
-    if (len(graph.inputs), len(taken), len(given)) != (1, 4, 3) or taken[1] not in (1, 3):
+    shapes = shapes_of(net.graph)
+    taken, given = shapes.inputs[0] or (), shapes.results[0] or ()
+    if (len(shapes.inputs), len(taken), len(given)) != (1, 4, 3) or taken[1] not in (1, 3):
         return False
     height, width, rows, columns = (size or 0 for size in (*taken[2:], *given[1:]))
     if unlike_a_map and height * columns / 2 < width * rows < height * columns * 2:
@@ -199,7 +199,7 @@ class Boxes(PictureTask):
         """None where the output's shape does not show it, or leaves the layout in doubt."""
         net = self.net
         channels = (net.graph.inputs[0].shape or (None, None))[1] or 3
-        shape = with_shapes(net.graph, [(1, channels, *self._detect.size)]).results[0].shape or ()
+        shape = shapes_of(net.graph, [(1, channels, *self._detect.size)]).results[0] or ()
         rows, columns = (size or 0 for size in shape[1:]) if len(shape) == 3 else (0, 0)
         if self._detect.layout.startswith("v8") and 4 < rows < columns:
             return rows - 4

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import planer as p
-from planer_tools._images import Pipeline, Port, lazy, open_image, statistics
+from planer_tools._images import Pipeline, Port, lazy, open_image, pictures, resampling, statistics
 from planer_tools._tiling import Sizing, planning
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through, unchanged
@@ -151,6 +151,26 @@ def test_bytes_are_resized_as_pillow_does():
         255
     )
     np.testing.assert_array_equal(seen(picture, COLOUR, before)[0], expected)
+
+
+@settings(max_examples=40)
+@given(
+    st.tuples(*[st.integers(1, 60)] * 4),
+    st.sampled_from(["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"]),
+    st.booleans(),
+)
+def test_a_picture_that_is_resized_in_strips_has_pillows_bits(sides, method, is_rounded):
+    import PIL.Image
+
+    picture = PIL.Image.fromarray(levels(*sides[:2], 3, dtype=np.uint8))
+    planes = [plane if is_rounded else plane.convert("F") for plane in picture.split()]
+    kernel = PIL.Image.Resampling[method.upper()]
+    expected = np.float32([plane.resize(sides[:1:-1], kernel) for plane in planes])
+    before = stages(resize={"value": sides[2:], "method": method, "rounded": is_rounded}, scale=1)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in pictures, resampling:
+            patch.setattr(module, "STRIP_PIXELS", 50)
+        np.testing.assert_array_equal(seen(picture, COLOUR, before)[0], expected)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from planer_layers_basic.graphs._rounding import check_rounding as check_roundin
 from planer_layers_basic.graphs._rounding import result_error as result_error
 from planer_layers_basic.graphs._shapes import checked_shapes as checked_shapes
 from planer_layers_basic.graphs._shapes import is_assumed as is_assumed
+from planer_layers_basic.graphs._shapes import shapes_of as shapes_of
 from planer_layers_basic.graphs._shapes import with_shapes as with_shapes
 from planer_layers_basic.graphs._signature import needs_meta as needs_meta
 from planer_layers_basic.graphs._signature import signature as signature

@@ -1,15 +1,20 @@
 """Chooses the input size that a report is for: the one that was asked for, or a usual one."""
 
+import functools
 import operator
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 from planer_core import Graph, InputError, PlanerError, Shape, Value, leaves
-from planer_core.tools import shape_problem, specialize
+from planer_core.tools import LAST_EDIT, shape_problem, specialize
 from planer_layers_basic.graphs._measuring import measured_shapes
 
 _USUAL_SIZES = (224, 256, 64, 512, 416, 32)
 _USUAL_VOLUME_SIZES = (64, 32, 96, 128, 16)
+_ANSWERS_KEPT = 64  # for each graph: a search for the next size that it takes asks for dozens
+_answers = weakref.WeakKeyDictionary[Graph, tuple[object, Any]]()
 
 
 def with_shapes(graph: Graph, shapes: Sequence[Sequence[int]] | None = None) -> Graph:
@@ -25,6 +30,42 @@ def with_shapes(graph: Graph, shapes: Sequence[Sequence[int]] | None = None) -> 
         with suppress(PlanerError):
             return with_shapes(graph, [options[attempt % len(options)] for options in guesses])
     return graph
+
+
+class Shapes(NamedTuple):
+    """Those of a graph's values, each None where it is unknown. `inner` has them by name."""
+
+    inputs: Sequence[Any]
+    results: Sequence[Any]
+    inner: dict[str, Any]
+
+
+def shapes_of(graph: Graph, shapes: Sequence[Shape] | None = None, measure: Any = None) -> Shapes:
+    """The shapes in `with_shapes(graph, shapes)`, or as `specialize` finds them with `measure`.
+
+    Answers and refusals are kept until a layer is edited, since each picture asks again, and
+    working one out can take longer than running the net.
+    """
+    edit, answer = _answers.get(graph, (None, None))
+    if edit is not LAST_EDIT[0]:
+        find = functools.partial(_shapes_or_refusal, weakref.ref(graph))
+        _answers[graph] = LAST_EDIT[0], (answer := functools.lru_cache(_ANSWERS_KEPT)(find))
+    found = answer(None if shapes is None else tuple(map(tuple, shapes)), measure)
+    if not isinstance(found, Shapes):
+        raise found()
+    return found
+
+
+def _shapes_or_refusal(reference: Any, shapes: Any, measure: Any) -> Any:
+    graph = reference()
+    try:
+        found = (
+            specialize(graph, shapes, measure=measure) if measure else with_shapes(graph, shapes)
+        )
+    except PlanerError as error:  # whose traceback would keep the graph alive
+        return functools.partial(type(error), *error.args)
+    inner = {value.name: value.shape for node in found.nodes for value in node.outputs}
+    return Shapes([x.shape for x in found.inputs], [y.shape for y in found.results], inner)
 
 
 def is_assumed(source: Graph, shown: Graph, shapes: Sequence[Sequence[int]] | None) -> bool:

@@ -10,7 +10,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextvars import copy_context
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 from planer_tools._console import say
@@ -46,13 +45,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_USAGE)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first_word: str = "") -> argparse.ArgumentParser:
+    """If the first word names a command, only that one is imported."""
     parser = _Parser(prog="planer", description="Neural-network inference in plain NumPy.")
-    parser.add_argument("--version", action="version", version=f"planer {version('planer-core')}")
+    if first_word not in _COMMANDS:
+        version = importlib.import_module("importlib.metadata").version("planer-core")
+        parser.add_argument("--version", action="version", version=f"planer {version}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, about in _COMMANDS.items():
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
         module = importlib.import_module(f"planer_tools._cli.{name.replace('-', '_')}")
-        command = subparsers.add_parser(name, help=about, description=about)
+        command = subparsers.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     return parser
@@ -69,7 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     in_command.set(True)
     try:
-        arguments = _parser().parse_args(argv)
+        words = sys.argv[1:] if argv is None else argv
+        arguments = _parser(*words[:1]).parse_args(words)
     except SystemExit as stop:
         return int(stop.code or 0)
     try:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Graph, InputError, PlanerError, Shape, check_shape
-from planer_core.tools import specialize
-from planer_layers_basic.graphs import with_shapes
+from planer_layers_basic.graphs import shapes_of
 from planer_tools._errors import option
 from planer_tools._images.alpha import on_its_ground
 from planer_tools._images.image import UNNAMED, Image
 from planer_tools._images.lazy import mapped, regrouped, taken
 from planer_tools._images.opening import listed_channels
+from planer_tools._tiling.exact import measure_locally
 from planer_tools._tiling.frame import spatial_axes
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -66,7 +66,7 @@ class Inlet:
             raise InputError(f"the axes {axes} do not fit a model that takes {len(self._usual)}")
         self._stated = axes
         if self._usual is None or self._channels(self._usual) is None:  # as in a net built by hand
-            self._usual = with_shapes(graph).inputs[position].shape
+            self._usual = shapes_of(graph).inputs[position]
         self.rank = len(axes or self._usual or ())
 
     def axes(self, rank: int) -> str:
@@ -111,7 +111,7 @@ class Inlet:
             if self.spec.shape is not None:
                 check_shape(shape, self.spec.shape)
             if len(self._graph.inputs) == 1:
-                specialize(self._graph, [shape])
+                shapes_of(self._graph, [shape], measure_locally)
         except PlanerError:
             return False
         return True

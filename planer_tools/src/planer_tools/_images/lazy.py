@@ -21,6 +21,8 @@ class Lazy:
     shape: Shape
     dtype: np.dtype[Any]
     part: Callable[[Where], Array]
+    strided_part: Callable[[Where], Array] | None = None
+    """The same in whatever layout spares a copy."""
 
     def __getitem__(self, where: Where) -> Array:
         return self.part(where)
@@ -73,16 +75,22 @@ def regrouped(x: Any, groups: Sequence[Sequence[int]]) -> Any:
             yield slice(start - part.start, start - part.start + count), tuple(source)
             start += count
 
-    def part(where: Where) -> Array:
+    def part(where: Where, may_be_view: bool = False) -> Array:
         block = np.empty(sizes(where), x.dtype)
         for choice in itertools.product(*map(runs, where, lengths)):
             target = tuple(place for place, _ in choice)
             source = dict(zip(order, (s for _, slices in choice for s in slices), strict=True))
             piece = part_of(x, tuple(source[axis] for axis in range(len(order))))
-            block[target] = piece.transpose(order).reshape(sizes(target))
+            piece = piece.transpose(order).reshape(sizes(target))
+            if may_be_view and piece.shape == block.shape:
+                return piece
+            block[target] = piece
         return block
 
-    return Lazy(tuple(map(math.prod, lengths)), x.dtype, part)
+    def strided_part(where: Where) -> Array:
+        return part(where, may_be_view=True)
+
+    return Lazy(tuple(map(math.prod, lengths)), x.dtype, part, strided_part)
 
 
 def taken(x: Any, axis: int, positions: Sequence[int]) -> Lazy:

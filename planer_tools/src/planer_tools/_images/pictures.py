@@ -17,6 +17,7 @@ from planer_tools._images.image import Image, white_of
 from planer_tools._images.lazy import flipped, regrouped
 
 ORIENTATION = 274
+STRIP_PIXELS = 1 << 19  # of a part that stays in the cache while it is converted
 # A PNG header ends in its bit depth and colour type: grey with alpha, RGB or RGBA.
 _PNG_HEADER, _DEEP_PNG_TYPES = 26, (b"\x10\4", b"\x10\2", b"\x10\6")
 _KEPT_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B")
@@ -84,7 +85,7 @@ def from_pillow(picture: Any) -> Image:
         mode = picture.mode
     else:
         mode = {"PA": "RGBA", "RGBa": "RGBA", "La": "LA"}.get(picture.mode, "RGB")
-    pixels = np.asarray(picture if picture.mode == mode else picture.convert(mode))
+    pixels = _pixels(picture if picture.mode == mode else picture.convert(mode))
     if picture.mode == "1":
         pixels = pixels > 0
     elif picture.mode == "I" and picture.format in ("PNG", "PPM"):  # 16-bit grey
@@ -96,6 +97,19 @@ def from_pillow(picture: Any) -> Image:
         return image
     indices = Image(np.atleast_3d(np.asarray(picture))[..., 0], "YX")
     return replace(image, indices=upright(indices, orientation))
+
+
+def _pixels(picture: Any) -> Array:
+    """As `np.asarray`, which would copy the whole of a large picture twice."""
+    picture.load()  # which may turn a TIFF, and so change its size
+    width, height = picture.size
+    if width * height <= 2 * STRIP_PIXELS:
+        return np.asarray(picture)
+    row, step = np.asarray(picture.crop((0, 0, width, 1))), STRIP_PIXELS // width + 1
+    pixels = np.empty((height, *row.shape[1:]), row.dtype)
+    for top in range(0, height, step):
+        pixels[top : top + step] = picture.crop((0, top, width, min(top + step, height)))
+    return pixels
 
 
 def from_samples(pixels: Any) -> Image:

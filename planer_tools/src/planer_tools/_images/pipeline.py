@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Net, named_leaves
-from planer_layers_basic.graphs import with_shapes
+from planer_layers_basic.graphs import shapes_of
 from planer_tools._errors import option
 from planer_tools._images.arranging import Inlet, reordered, spatial_letters
 from planer_tools._images.formats import Writer, name_and_suffix
@@ -94,7 +94,7 @@ class Pipeline:
             if count and len(port.channels) not in (0, count, 1 if count == 3 else count):
                 raise InputError(f"the model takes {count} channel(s), not {len(port.channels)}")
         # Only a second axis of length 1 is surely the channels of an output.
-        shapes = [y.shape or () for y in with_shapes(self._graph).results]
+        shapes = [shape or () for shape in shapes_of(self._graph).results]
         counts += [1 if shape[1:2] == (1,) else None for shape in shapes]
         for port, count in zip([*self._ports, *self._finishing], counts, strict=True):
             if count:

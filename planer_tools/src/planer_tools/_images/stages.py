@@ -17,7 +17,7 @@ from planer_tools._errors import option
 from planer_tools._images import statistics
 from planer_tools._images.image import Image
 from planer_tools._images.lazy import Lazy, blocks, everything, flipped, mapped, part_of, regrouped
-from planer_tools._images.pictures import pillow
+from planer_tools._images.resampling import resampled
 from planer_tools._tiling.padding import Padding
 from planer_tools._tiling.storage import Where
 
@@ -170,16 +170,14 @@ def _resize(image: Image, stage: Stage) -> Image:
     if len(x.shape) == 2:  # a plane without a batch
         batch = _resize(replace(image, pixels=regrouped(x, [[], [0], [1]])), stage)
         return replace(image, pixels=regrouped(batch.pixels, [[0, 1], [2]]))
-    library = pillow()
-    method = library.Resampling[stage.get("method", "bilinear").upper()]
     dtype = np.dtype(np.uint8 if stage.get("rounded") and x.dtype == np.uint8 else np.float32)
 
     @functools.lru_cache(1)
     def item(n: int) -> Array:
-        whole = part_of(x, (slice(n, n + 1), *everything(x.shape[1:])))
-        planes = (np.ascontiguousarray(plane, dtype) for plane in whole.reshape(-1, *old))
-        resized = [library.fromarray(plane).resize(size[::-1], method) for plane in planes]
-        return np.stack([np.asarray(plane) for plane in resized]).reshape(*x.shape[1:-2], *size)
+        read = getattr(x, "strided_part", None) or functools.partial(part_of, x)
+        planes = read((slice(n, n + 1), *everything(x.shape[1:]))).reshape(-1, *old)
+        resized = resampled(planes, size, stage.get("method", "bilinear"), dtype)
+        return np.ascontiguousarray(resized).reshape(*x.shape[1:-2], *size)
 
     def part(where: Where) -> Array:
         return np.stack([item(n)[where[1:]] for n in range(x.shape[0])[where[0]]])

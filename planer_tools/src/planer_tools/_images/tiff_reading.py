@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -327,6 +326,8 @@ def _with_imagej(image: Image, fields: dict[str, Any]) -> Image:
 
 def _scenes(tiff: Any) -> list[tuple[Any, list[str]]]:
     """Each scene of an OME description, and its files if none of them is there."""
+    from xml.etree import ElementTree  # which other pictures do without
+
     root, folder = ElementTree.fromstring(tiff.ome_metadata), Path(tiff.filehandle.dirname)
 
     def lost(pixels: Any) -> list[str]:

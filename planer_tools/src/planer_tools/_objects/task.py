@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from planer_core import Array, InputError, Shape
-from planer_layers_basic.graphs import with_shapes
+from planer_layers_basic.graphs import shapes_of
 from planer_tools._errors import option
 from planer_tools._images import Image, Scale, units
 from planer_tools._images.arranging import reordered, spatial_letters
@@ -69,7 +69,7 @@ class Objects(PictureTask):
         if self.result != "table" or "top" in self.recipe:
             return False
         stages = self._finishing[0].get("stages", ())
-        shape = with_shapes(self.net.graph).results[0].shape
+        shape = shapes_of(self.net.graph).results[0]
         is_mask = any(s["kind"] == "threshold" or s["value"] == "argmax" for s in stages)
         if shape is None:
             return is_mask

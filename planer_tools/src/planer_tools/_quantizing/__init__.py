@@ -10,6 +10,7 @@ import numpy as np
 
 from planer_core import Array, Graph, InputError, Net, use_backend
 from planer_core.tools import in_order, run_on_backend
+from planer_tools._console import Progress, say
 from planer_tools._errors import option
 from planer_tools._quantizing.report import report
 from planer_tools._quantizing.search import Search
@@ -28,8 +29,6 @@ def quantize(
     The given net stays as it is. Unless `quiet`, the progress and a report go to standard error,
     and the figures are in the new net's `meta["quantization"]`.
     """
-    from planer_tools._console import Progress, say  # `predict` starts without tqdm
-
     if not isinstance(net, Net):
         raise InputError(f"quantize takes a Net, not {type(net).__name__}: use read_net first")
     check_budget(max_error)

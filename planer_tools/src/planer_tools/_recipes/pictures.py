@@ -8,7 +8,7 @@ from typing import Any
 
 from planer_core import InputError, Net, Value, map_leaves
 from planer_core.tools import Names
-from planer_layers_basic.graphs import with_shapes
+from planer_layers_basic.graphs import shapes_of
 from planer_tools._errors import option
 from planer_tools._images import Image, Pipeline, Port, name_and_suffix, open_image, write_npz
 from planer_tools._images.arranging import Inlet, unstacked
@@ -90,7 +90,7 @@ class PictureTask(Task):
     def check(self) -> None:
         self._pipeline.check()
         if "labels" in self.recipe and len(self.outputs) == 1:
-            shape = with_shapes(self.net.graph).results[0].shape or ()
+            shape = shapes_of(self.net.graph).results[0] or ()
             if len(shape) == 2 and shape[1]:
                 self.labels(shape[1])
 

@@ -28,18 +28,14 @@ from planer_tools._tiling.layout import Layout, Track, cut_axis, overlap_of
 _OWN_PADDINGS = (8, 16, 32, 64, 128, 256, 48, 56, 224)
 
 
-def graph_for(graph: Graph, frame: Frame) -> Graph:
-    """The graph for inputs that may be too large to run. Only a footprint allows a small run."""
-
-    def measure(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
-        return [] if type(layer).footprint is Layer.footprint else measured_shapes(layer, shapes)
-
-    return specialize(graph, frame.shapes, measure=measure)
+def measure_locally(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
+    """For inputs that may be too large to run. Only a footprint allows a small run."""
+    return [] if type(layer).footprint is Layer.footprint else measured_shapes(layer, shapes)
 
 
 def exact_layout(graph: Graph, frame: Frame, tiles: Mapping[int, int]) -> Layout:
     """Exact tiles along these axes, or an UnsupportedError that says why there are none."""
-    whole = graph_for(graph, frame)
+    whole = specialize(graph, frame.shapes, measure=measure_locally)
     followed = {axis: _follow(whole, frame.followers[axis]) for axis in tiles}
     if not all(value in tracks for tracks, _ in followed.values() for value in whole.results):
         raise UnsupportedError("one of its outputs does not come from the image")
@@ -55,7 +51,7 @@ def exact_layout(graph: Graph, frame: Frame, tiles: Mapping[int, int]) -> Layout
     def checked(layout: Layout) -> Layout:
         if layout.cuts:
             try:
-                part = graph_for(graph, layout.tile)
+                part = specialize(graph, layout.tile.shapes, measure=measure_locally)
             except PlanerError as error:
                 raise UnsupportedError(f"on a tile, {error}") from error
             _compare(whole, part, [(followed[c.axis][0], c.starts[-1]) for c in layout.cuts])

@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from planer_core import Graph, Net, PlanerError, Shape, UnsupportedError
-from planer_tools._tiling.exact import graph_for
+from planer_layers_basic.graphs import shapes_of
+from planer_tools._tiling.exact import measure_locally
 from planer_tools._tiling.frame import Frame
 from planer_tools._tiling.layout import Track
 from planer_tools._tiling.results import flatten, run_on_host
@@ -112,12 +113,10 @@ def _covering(frame: Frame, shape: Shape) -> Tracks:
 
 
 def _computed(graph: Graph | None, frame: Frame) -> Shapes:
-    special = None if graph is None else graph_for(graph, frame)
-    if special is None or any(value.shape is None for value in special.results):
+    found = None if graph is None else shapes_of(graph, frame.shapes, measure_locally)
+    if found is None or None in found.results:
         raise UnsupportedError("the net's shapes cannot be computed")
-    values = [*special.results, *(value for node in special.nodes for value in node.outputs)]
-    shapes = {value.name: tuple(size or 0 for size in value.shape or ()) for value in values}
-    return [shapes[value.name] for value in special.results], shapes
+    return list(found.results), {name: shape or () for name, shape in found.inner.items()}
 
 
 def _run(net: Net, frame: Frame) -> list[Shape]:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from planer_core import Graph, Net, PlanerError, Shape, UnsupportedError, check_shape
-from planer_layers_basic.graphs import padded_sides, with_shapes
+from planer_layers_basic.graphs import padded_sides, shapes_of
 from planer_tools._tiling.blended import blended_layout, window_layout
-from planer_tools._tiling.exact import exact_layout, graph_for
+from planer_tools._tiling.exact import exact_layout, measure_locally
 from planer_tools._tiling.frame import Frame
 from planer_tools._tiling.layout import Cut, Layout, Track, overlap_of
 from planer_tools._tiling.sizing import Sizing
@@ -89,7 +89,7 @@ class _Planner:
         try:
             self._check(frame)
             if self.graph is not None:
-                graph_for(self.graph, frame)
+                shapes_of(self.graph, frame.shapes, measure_locally)
         except PlanerError:
             return False
         return True
@@ -189,7 +189,7 @@ class _Planner:
     ) -> Mapping[int, int]:
         """A size that a net takes, whose layers refuse the image's though it declares none."""
         assert self.graph is not None
-        usual = with_shapes(self.graph).inputs[frame.lead].shape or ()
+        usual = shapes_of(self.graph).inputs[frame.lead] or ()
         sizes = [{axis: side + 2 * margins.get(axis, 0) for axis, side in tiles.items()}, tiles]
         if len(usual) == len(frame.shape):
             sizes.append({axis: usual[axis] or frame.shape[axis] for axis in tiles})
