@@ -66,7 +66,7 @@ def attention(builder: Builder, layer: FusedAttention, node: Node) -> View:
         heads: Shape = result[:-2] or (1,)
     else:
         heads, counts = (*result[:-2], layer.heads[0]), (*layer.heads, layer.heads[1])
-        q, k, v = map(_by_head, [builder] * 3, (q, k, v), layer.columns, counts)
+        q, k, v = map(View.by_head, map(builder.with_runs, (q, k, v)), layer.columns, counts)
     q, k, v = map(builder.with_runs, (q, k, v))
     # Query heads that share their keys and values get an axis of their own.
     groups = max(_head_count(k), _head_count(v))
@@ -88,13 +88,6 @@ def attention_fits(layer: FusedAttention, node: Node) -> bool:
     """Whether keys and values have the same number of heads, or one of them has a single one."""
     k, v = ((1, 1, 1, *(value.shape or ()))[-3] for value in node.inputs[1:3])
     return layer.heads is not None or k == v or 1 in (k, v)
-
-
-def _by_head(builder: Builder, x: View, columns: tuple[int, int], count: int) -> View:
-    """(..., heads, length, size) from (..., length, features)."""
-    x, rank = builder.with_runs(x).sliced(-1, columns[0], columns[1] - columns[0]), len(x.shape)
-    x = builder.reshaped(x, (*x.shape[:-1], count, x.shape[-1] // count))
-    return x.permuted([*range(rank - 2), rank - 1, rank - 2, rank])
 
 
 def _head_count(x: View) -> int:

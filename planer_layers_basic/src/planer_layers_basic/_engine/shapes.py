@@ -51,17 +51,12 @@ def index_fits(layer: Index, node: Node) -> bool:
 
 
 def split(builder: Builder, layer: Split, node: Node) -> list[View]:
-    return _pieces(builder.view(node.inputs[0]), layer.axis, node)
+    return builder.view(node.inputs[0]).split(layer.axis, (y.shape for y in node.outputs))
 
 
 def _spans(shapes: Sequence[Any], axis: int) -> Iterator[tuple[int, int]]:
     """The start and the stop of each, where they follow each other along the axis."""
     return itertools.pairwise(itertools.accumulate((shape[axis] for shape in shapes), initial=0))
-
-
-def _pieces(x: View, axis: int, node: Node) -> list[View]:
-    spans = _spans([value.shape for value in node.outputs], axis)
-    return [x.sliced(axis, start, stop - start) for start, stop in spans]
 
 
 def _join(builder: Builder, parts: list[View], axis: int, ranges: Any, step: int = 1) -> View:
@@ -117,7 +112,7 @@ def shuffle(builder: Builder, layer: FusedShuffle, node: Node) -> list[View]:
             first, last = max(start, group * each), min(stop, (group + 1) * each)
             pieces.append(part.sliced(1, first - start, last - first))
             targets.append([(end - group * each) * groups + group for end in (first, last)])
-    return _pieces(_join(builder, pieces, 1, targets, groups), 1, node)
+    return _join(builder, pieces, 1, targets, groups).split(1, (y.shape for y in node.outputs))
 
 
 def resample(builder: Builder, layer: Maxpool | Avgpool | UpSample, node: Node) -> View:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from planer_core import Shape
@@ -40,6 +41,19 @@ class View(NamedTuple):
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
         return self._with(shape, strides, start * self.strides[axis])
+
+    def split(self, axis: int, shapes: Iterable[Any]) -> list[View]:
+        """The pieces that follow each other along the axis, each as long as one of the shapes."""
+        counts = [shape[axis] for shape in shapes]
+        starts = itertools.accumulate(counts, initial=0)
+        return [self.sliced(axis, at, count) for at, count in zip(starts, counts, strict=False)]
+
+    def by_head(self, columns: Sequence[int], heads: int) -> View:
+        """(..., heads, length, size) from a (start, stop) of the features in (..., length, all)."""
+        (*outer, length, _), (*steps, row, step) = self.shape, self.strides
+        size = (columns[1] - columns[0]) // heads
+        strides = *steps, size * step, row, step
+        return self._with((*outer, heads, length, size), strides, columns[0] * step)
 
     def indexed(self, entries: Sequence[Any]) -> View:
         """By an integer or a slice for each axis, and None for each new one."""

@@ -65,9 +65,8 @@ class Draft(Graph):
 
     def sole(self, value: Value, *kinds: type) -> Any:
         """The node that makes `value`, if that has one use and the layer is of one of the kinds."""
-        node = self._made_by.get(value)
-        fits = node is not None and type(node.layer) in kinds and len(node.outputs) == 1
-        return node if fits and len(self.consumers(value)) == 1 else None
+        node = made_by(self, value, *kinds)
+        return node if node and len(node.outputs) == 1 == len(self.consumers(value)) else None
 
     def time(self, node: Node) -> int:
         """Greater for a node that runs later."""
@@ -165,6 +164,12 @@ class Draft(Graph):
             self._used_by[value].remove(node)
         for value in node.outputs:
             del self._made_by[value]
+
+
+def made_by(graph: Graph, value: Value, *kinds: type) -> Any:
+    """The node that makes the value, if its layer is of one of the kinds."""
+    node = graph.producer(value)
+    return node if node is not None and type(node.layer) in kinds else None
 
 
 def plain_reshape(shape: Any, target: Any) -> Layer | None:

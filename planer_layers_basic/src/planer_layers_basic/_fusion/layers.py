@@ -21,11 +21,7 @@ from planer_layers_basic._layers.nn.normalization import LayerNorm, RMSNorm
 from planer_layers_basic._layers.nn.patches import ChannelShuffle
 from planer_layers_basic._layers.nn.products import Attention
 from planer_layers_basic._layers.nn.quantized import float_levels, float_product, rounded_input
-from planer_layers_basic._layers.standard import (
-    BOOL,
-    FLOAT,
-    Standard,
-)
+from planer_layers_basic._layers.standard import BOOL, FLOAT, Standard
 from planer_layers_basic._layers.tensor.arithmetic import Add
 from planer_layers_basic._layers.tensor.slicing import Concatenate, Split
 from planer_layers_basic._support.arrays import cast, listed, mean, narrowed, on_axis, widened
@@ -328,24 +324,6 @@ class FusedGate(Fused):
         return parts[0]
 
 
-def _by_head(heads: tuple[int, int], columns: _Columns, parts: Sequence[Shape]) -> list[Shape]:
-    """The shapes (..., length, heads, size) of q, k and v."""
-    return [
-        (*shape[:-1], count, (stop - start) // count)
-        for shape, count, (start, stop) in zip(parts, (*heads, heads[1]), columns, strict=False)
-    ]
-
-
-def _attention_shape(
-    heads: tuple[int, int] | None, columns: _Columns, parts: tuple[Shape, ...]
-) -> Shape:
-    if heads is None:
-        return Attention().output_shape(*parts)
-    split = [(*lead, n, length, size) for *lead, length, n, size in _by_head(heads, columns, parts)]
-    *lead, count, length, size = Attention().output_shape(*split, *parts[3:])
-    return *lead, length, count * size
-
-
 class FusedAttention(Fused):
     """`softmax(q @ k.T * scale + mask) @ v` for each head, from `[q, k, v]` and any masks.
 
@@ -384,13 +362,16 @@ class FusedAttention(Fused):
         self._plain._least_total = 0 if math.isnan(empty) else 1
         self._plain._most_inputs, self._plain._clears = 5, clears
 
+    def _by_head(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """The shapes (..., length, heads, size) of q, k and v."""
+        assert self.heads is not None
+        each = zip(shapes, (*self.heads, self.heads[1]), self.columns, strict=False)
+        return [(*shape[:-1], n, (stop - start) // n) for shape, n, (start, stop) in each]
+
     def _main(self, parts: list[Array]) -> Array:
         if self.heads is None:
             return self._plain.forward(parts)
-        xp, shapes = (
-            namespace(parts),
-            _by_head(self.heads, self.columns, [part.shape for part in parts]),
-        )
+        xp, shapes = namespace(parts), self._by_head([part.shape for part in parts])
         split = [
             xp.swapaxes(part[..., start:stop].reshape(shape), -2, -3)
             for part, shape, (start, stop) in zip(parts, shapes, self.columns, strict=False)
@@ -399,7 +380,11 @@ class FusedAttention(Fused):
         return y.reshape(*y.shape[:-2], y.shape[-2] * y.shape[-1])
 
     def _main_shape(self, parts: Sequence[Shape]) -> Shape:
-        return _attention_shape(self.heads, self.columns, tuple(parts))
+        if self.heads is None:
+            return self._plain.output_shape(*parts)
+        split = [(*lead, n, length, size) for *lead, length, n, size in self._by_head(parts)]
+        *lead, count, length, size = self._plain.output_shape(*split, *parts[3:])
+        return *lead, length, count * size
 
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         if self.heads is None:

@@ -21,9 +21,7 @@ from planer_core import (
 )
 from planer_core.sizes import is_symbolic
 from planer_core.tools import Executor, current, specialize
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import dtype_name, integer, integers
 from planer_layers_basic._support.exactness import directly
 

@@ -11,11 +11,7 @@ from typing import Any
 from planer_core import Array, Footprint, Shape, Value, namespace
 from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._kernels.runtime.threads import blockwise
-from planer_layers_basic._layers.standard import (
-    Standard,
-    float_type,
-    promoted_type,
-)
+from planer_layers_basic._layers.standard import Standard, float_type, promoted_type
 from planer_layers_basic._support.arrays import narrowed, widened
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -62,6 +63,20 @@ class Axis(NamedTuple):
                 start, stop = first * self.stride + offset, last * self.stride + offset + 1
                 yield slice(first, last + 1), slice(start, stop, self.stride)
 
+    def phases(self) -> Iterator[tuple[int, tuple[int, ...], Axis]]:
+        """A transposed convolution, whose `before` is cut off the result, as ordinary ones.
+
+        Each gives the outputs from a start on at the stride, with some taps and their window.
+        Outputs that no tap reaches get a window that is wholly beyond the input.
+        """
+        size, kernel, stride, dilation, before, out = self
+        spacing, backwards = dilation // math.gcd(stride, dilation), range(kernel)[::-1]
+        for start in range(stride if out >= stride else out):
+            taps = tuple(k for k in backwards if (start + before - k * dilation) % stride == 0)
+            first = (start + before - taps[0] * dilation) // stride if taps else size
+            count = -((start - out) // stride)
+            yield start, taps, Axis(size, len(taps) or 1, 1, spacing, -first, count)
+
     def windows(self) -> list[range]:
         """For each output, the inputs that it reads, without the padding."""
         found = []
@@ -91,6 +106,15 @@ def reduce_spans(x: Array, axis: int, spans: list[range], how: str) -> Array:
     return y
 
 
+def sorted_taps(x: Array, axis: int, window: Axis, y: Array) -> tuple[list[Array], Iterator[Any]]:
+    """What up to two taps read that reach every output, and so spare a pass to clear the result.
+    Then, for each other tap, its part of the result and what it reads."""
+    everywhere = slice(0, window.out)
+    taps = sorted(window.taps(), key=lambda tap: tap[0] != everywhere)
+    whole = [x[along(axis, source)] for target, source in taps[:2] if target == everywhere]
+    return whole, ((y[along(axis, at)], x[along(axis, read)]) for at, read in taps[len(whole) :])
+
+
 def reduce_windows(x: Array, axis: int, window: Axis, how: str) -> Array:
     """The "sum" or "max" of each window along an axis, as a new array. Padding takes no part."""
     if window.out < window.kernel:
@@ -98,15 +122,11 @@ def reduce_windows(x: Array, axis: int, window: Axis, how: str) -> Array:
     xp = namespace(x)
     combine = xp.add if how == "sum" else xp.maximum
     y = empty_as(x, resized(x.shape, axis, window.out))
-    # Taps that reach every output come first, and spare the pass that would clear the result.
-    everywhere = slice(0, window.out)
-    taps = sorted(window.taps(), key=lambda tap: tap[0] != everywhere)
-    whole = [x[along(axis, source)] for target, source in taps[:2] if target == everywhere]
+    whole, others = sorted_taps(x, axis, window, y)
     if len(whole) == 2:
         combine(*whole, out=y)
     else:
         y[...] = whole[0] if whole else 0 if how == "sum" else extreme(x.dtype, False)
-    for target, source in taps[len(whole) :]:
-        part = y[along(axis, target)]
-        combine(x[along(axis, source)], part, out=part)  # dpnp's maximum cannot overwrite its first
+    for part, source in others:
+        combine(source, part, out=part)  # dpnp's maximum cannot overwrite its first
     return y

@@ -9,6 +9,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Array, Graph, Node, Value, WeightCache
 from planer_core.tools import LARGE, WEIGHTS, Deferred, as_halves, frozen, nested_nodes
+from planer_layers_basic._fusion.draft import made_by
 from planer_layers_basic._fusion.folding import changed
 from planer_layers_basic._support.stored import Blocks
 from planer_layers_basic.graphs._integers import with_integer_products
@@ -55,10 +56,8 @@ def _holding_blocks(graph: Graph, node: Node) -> Node | None:
         if not matrix or any(v.constant is None for v in node.inputs[slot.position + 1 :]):
             return None
         arrays = [value.constant for value in node.inputs]
-        if slot.position > 1 or matrix.shape != (
-            layer.arguments.get("out_features"),
-            layer.arguments.get("in_features"),
-        ):
+        sizes = tuple(map(layer.arguments.get, ("out_features", "in_features")))
+        if slot.position > 1 or matrix.shape != sizes:
             return None
         others = {name: s for name, s in layer.arguments[WEIGHTS].items() if name != "weight"}
         rest = changed(layer, arguments=layer.arguments | {WEIGHTS: others})
@@ -68,14 +67,9 @@ def _holding_blocks(graph: Graph, node: Node) -> Node | None:
     return Node.of(new, [x], node.outputs, node.name) if new else None
 
 
-def _made_by(graph: Graph, value: Value, kind: type) -> Any:
-    node = graph.producer(value)
-    return node if node is not None and type(node.layer) is kind else None
-
-
 def _contents(graph: Graph, value: Value) -> Array:
     """Those of a constant, or of one that is only unpacked and cut. None for any other value."""
-    node = _made_by(graph, value, layers.Unpack) or _made_by(graph, value, layers.Index)
+    node = made_by(graph, value, layers.Unpack) or made_by(graph, value, layers.Index)
     given = None if node is None else _contents(graph, node.inputs[0])
     return value.constant if given is None else node.layer(given)
 
@@ -84,10 +78,10 @@ def _matrix(graph: Graph, value: Value, transposed: bool = False) -> Blocks | No
     """The value, if it is constant levels that are dequantised in blocks along its rows."""
     views: list[Any] = []
     for kind in layers.Index, layers.Reshape:
-        if not transposed and (view := _made_by(graph, value, kind)):
+        if not transposed and (view := made_by(graph, value, kind)):
             views.insert(0, view.layer)
             value = view.inputs[0]
-    node = _made_by(graph, value, layers.Dequantize)
+    node = made_by(graph, value, layers.Dequantize)
     if node is None or len(node.inputs) != 3 or node.inputs[2].constant is None:
         return None
     try:
@@ -101,16 +95,12 @@ def _matrix(graph: Graph, value: Value, transposed: bool = False) -> Blocks | No
 
 
 def _blocks(graph: Graph, node: Any, views: list[Any], transposed: bool) -> Blocks:
-    levels, scales, zeros = (
-        node.inputs[0],
-        node.inputs[2].constant,
-        _contents(graph, node.inputs[1]),
-    )
-    codes = None
-    if (lookup := _made_by(graph, levels, layers.Gather)) and lookup.inputs[0].shape == (16,):
+    levels, zero, scale = node.inputs
+    scales, zeros, codes = scale.constant, _contents(graph, zero), None
+    if (lookup := made_by(graph, levels, layers.Gather)) and lookup.inputs[0].shape == (16,):
         codes, levels = lookup.inputs[0].constant, lookup.inputs[1]
         _expect(codes is not None and codes.dtype == np.float32)
-    unpack = _made_by(graph, levels, layers.Unpack)
+    unpack = made_by(graph, levels, layers.Unpack)
     data, bits = (unpack.inputs[0].constant, unpack.layer.bits) if unpack else (levels.constant, 8)
     _expect(data is not None and zeros is not None and data.dtype in (np.uint8, np.int8))
     shape = unpack.layer.output_shape(data.shape) if unpack else data.shape

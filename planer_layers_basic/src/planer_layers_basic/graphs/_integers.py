@@ -12,6 +12,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Array, Graph, Node, PlanerError, Value, WeightCache
 from planer_core.tools import WEIGHTS, Deferred, frozen
+from planer_layers_basic._fusion.draft import made_by
 from planer_layers_basic._fusion.folding import changed, vector
 from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.rules.integers import BYTES, grid_of
@@ -41,21 +42,16 @@ def with_integer_products(graph: Graph) -> Graph:
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 
 
-def _made_by(graph: Graph, value: Value, kind: type) -> Any:
-    node = graph.producer(value)
-    return node if node is not None and type(node.layer) is kind else None
-
-
 def _in_integers(graph: Graph, node: Node) -> list[Node] | None:
     is_sum = type(node.layer) is layers.Add and len(node.inputs) > 1
     found = _joined_pieces(graph, node) if is_sum else _product(graph, node)
-    source = found and _made_by(graph, found.x, layers.Dequantize)
+    source = found and made_by(graph, found.x, layers.Dequantize)
     if not found or not source or source.layer.block:
         return None
     levels, zero, *scale = source.inputs
-    stored = _made_by(graph, levels, layers.Quantize)
+    stored = made_by(graph, levels, layers.Quantize)
     dtype = _byte_type(graph, levels)
-    is_own = stored is not None and _made_by(graph, zero, layers.Calibrate) is not None
+    is_own = stored is not None and made_by(graph, zero, layers.Calibrate) is not None
     if dtype is None or (found.scale is None) == bool(scale):
         return None
     if not all(v.constant is not None and v.constant.size == 1 for v in (zero, *scale)[is_own:]):
@@ -82,10 +78,8 @@ def _byte_type(graph: Graph, levels: Value) -> Any:
     while levels.dtype is None and node and node.layer and node.inputs:
         if type(node.layer) is layers.Calibrate:
             return BYTES[0]
-        if node.layer.family != "shape" and type(node.layer) not in (
-            layers.Quantize,
-            layers.Maxpool,
-        ):
+        keeps_type = node.layer.family == "shape" or type(node.layer) is layers.Maxpool
+        if not keeps_type and type(node.layer) is not layers.Quantize:
             return None
         levels = node.inputs[type(node.layer) is layers.Quantize]
         node = graph.producer(levels)
@@ -95,10 +89,10 @@ def _byte_type(graph: Graph, levels: Value) -> Any:
 def _joined_pieces(graph: Graph, total: Node) -> _Product | None:
     pieces, starts, sources = [], [0], set()
     for part in total.inputs:
-        cast = _made_by(graph, part, layers.Cast)
+        cast = made_by(graph, part, layers.Cast)
         node = cast and cast.layer.dtype == "int32" and graph.producer(cast.inputs[0])
         piece = node and _product(graph, node)
-        cut = piece and _made_by(graph, piece.x, layers.Index)
+        cut = piece and made_by(graph, piece.x, layers.Index)
         if not cut or piece.scale is not None or getattr(piece.layer, "groups", 1) > 1:
             return None
         starts.append(starts[-1] + piece.weight.shape[1])
@@ -124,7 +118,7 @@ def _product(graph: Graph, node: Node) -> _Product | None:
     layer: Any = node.layer
     if type(layer) is layers.MatMul and len(node.inputs) == 2:
         matrix, is_turned = node.inputs[1], True
-        if (turn := _made_by(graph, matrix, layers.Permute)) and turn.layer.axes in (None, (1, 0)):
+        if (turn := made_by(graph, matrix, layers.Permute)) and turn.layer.axes in (None, (1, 0)):
             matrix, is_turned = turn.inputs[0], False
         found = _weight(graph, matrix, is_turned)
         if not found or found[0].ndim != 2:
@@ -146,7 +140,7 @@ def _product(graph: Graph, node: Node) -> _Product | None:
 
 
 def _weight(graph: Graph, value: Value, is_turned: bool) -> tuple[Array, Array, Array] | None:
-    node = _made_by(graph, value, layers.Dequantize)
+    node = made_by(graph, value, layers.Dequantize)
     if node is None or node.layer.block or any(each.constant is None for each in node.inputs):
         return None
     stored, zero, *scale = (each.constant for each in node.inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def _lower_unpacked(
     dense = FusedDense((weight.reshape(weight.shape[:2]),), scale=fused.scale, bias=fused.bias)
     actions = [(code, b and b.broadcast(shape).permuted(order)) for code, b in actions]
     y = project(builder, x.permuted(order), dense, actions, is_rounded=False)
-    builder.tensors[node.outputs[0]] = y.permuted([order.index(n) for n in range(len(shape))])
+    builder.tensors[node.outputs[0]] = y.restored(order)
 
 
 def _trimmed(axis: Axis) -> tuple[Axis, tuple[int, int]]:
@@ -194,41 +194,13 @@ def _convolve(
         builder.emit_for_each_size(winograd.operations, problem, packed, bias, shared, *ends)
         return
     source, target = builder.view(x, axes), result(builder, y, axes, actions)
-    common: dict[str, Any] = {
-        "x": source,
-        "windows": geometry,
-        "weights": packed,
-        "bias": bias,
-        "out": target,
-    }
+    common: dict[str, Any] = {"x": source, "windows": geometry, "out": target}
+    common |= {"weights": packed, "bias": bias}
     if is_depthwise(fused.layer):
         builder.emit(records.float_depthwise(plain=records.depthwise(**common)))
         return
     common |= {"x_group_stride": depth, "y_group_stride": columns}
     builder.emit(records.product(depth=depth, columns=columns, groups=groups, **common))
-
-
-class _Phase(NamedTuple):
-    """Along one axis, the outputs from `start` on at the stride, as an ordinary convolution."""
-
-    start: int
-    taps: tuple[int, ...]  # of the transposed kernel
-    window: Axis
-
-
-def _phases(axis: Axis) -> list[_Phase]:
-    """`axis` is that of a transposed convolution, whose `before` is cut off the result."""
-    size, kernel, stride, dilation, before, outputs = axis
-    phases = []
-    for start in range(stride if outputs >= stride else outputs):
-        count = -((start - outputs) // stride)
-        taps = [k for k in range(kernel)[::-1] if (start + before - k * dilation) % stride == 0]
-        # Outputs that no tap reaches get a window that is wholly beyond the input.
-        first = (start + before - taps[0] * dilation) // stride if taps else size
-        spacing = dilation // math.gcd(stride, dilation)
-        window = Axis(size, len(taps) or 1, 1, spacing, -first, count)
-        phases.append(_Phase(start, tuple(taps or [0]), window))
-    return phases
 
 
 def _lower_transposed(
@@ -240,17 +212,17 @@ def _lower_transposed(
     if is_narrow and layer.groups == 1 and all(map(_tiles_exactly, axes)):
         _lower_as_shuffle(builder, fused, x, y, actions)
         return
-    for phases in itertools.product(*map(_phases, axes)):
+    for phases in itertools.product(*map(Axis.phases, axes)):
+        starts, taps, windows = zip(*phases, strict=True)
 
-        def part(tensor: View, phases: tuple[_Phase, ...] = phases) -> View:
-            for axis, (phase, stride) in enumerate(zip(phases, layer.stride, strict=True), 2):
-                tensor = tensor.sliced(axis, phase.start, phase.window.out, stride)
+        def part(tensor: View, starts: Any = starts, windows: Any = windows) -> View:
+            for n, (start, stride) in enumerate(zip(starts, layer.stride, strict=True)):
+                tensor = tensor.sliced(n + 2, start, windows[n].out, stride)
             return tensor
 
-        weights = _phase_weights(fused, tuple(phase.taps for phase in phases))
-        windows = (FLAT, FLAT, *[phase.window for phase in phases])[-3:]
+        weights = _phase_weights(fused, tuple(each or (0,) for each in taps))
         own_actions = [(code, operand and part(operand)) for code, operand in actions]
-        _convolve(builder, fused, weights, x, windows, part(y), own_actions)
+        _convolve(builder, fused, weights, x, (FLAT, FLAT, *windows)[-3:], part(y), own_actions)
 
 
 def _tiles_exactly(axis: Axis) -> bool:

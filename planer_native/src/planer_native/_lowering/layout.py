@@ -64,21 +64,15 @@ def _side_by_side(tensors: Sequence[View], axis: int) -> View | None:
     first, size = tensors[0], 0
     for tensor in tensors:
         expected = first.offset + size * first.strides[axis]
-        if (tensor.buffer, tensor.offset, tensor.strides) != (
-            first.buffer,
-            expected,
-            first.strides,
-        ):
+        if tensor[:2] != (first.buffer, expected) or tensor.strides != first.strides:
             return None
         size += tensor.shape[axis]
     return first.sliced(axis, 0, size)
 
 
 def _fill(builder: Builder, y: View, tensors: Sequence[View], axis: int) -> View:
-    start = 0
-    for tensor in tensors:
-        builder.copy(tensor, y.sliced(axis, start, tensor.shape[axis]))
-        start += tensor.shape[axis]
+    for tensor, room in zip(tensors, y.split(axis, (x.shape for x in tensors)), strict=True):
+        builder.copy(tensor, room)
     return y
 
 
@@ -90,10 +84,8 @@ def joined(builder: Builder, parts: tuple[Value, ...], whole: Value | None = Non
     if tensors[0].strides[1] == 1 and (found := _side_by_side(tensors, 1)):
         return found
     whole = whole or builder.wholes.get(parts) or Value(shape=_joined_shape(parts))
-    y, start = _fill(builder, builder.image_for(whole), tensors, 1), 0
-    for part in parts:  # a later concatenation may then find them side by side
-        builder.tensors[part] = y.sliced(1, start, shape_of(part)[1])
-        start += shape_of(part)[1]
+    y = _fill(builder, builder.image_for(whole), tensors, 1)
+    _cut(builder, y, parts, 1)  # a later concatenation may then find them side by side
     return y
 
 
@@ -110,16 +102,12 @@ def lower_concatenate(builder: Builder, node: Node, layer: Concatenate) -> None:
     growing = [tensor for tensor in tensors if is_symbolic(tensor.shape[axis])]
     largest = growing[0] if growing else max(tensors, key=lambda tensor: tensor.shape[axis])
     order = largest.order() if largest.shape[axis] > 1 else None
-    builder.tensors[output] = _fill(
-        builder, builder.new(shape, order, largest.itemsize), tensors, axis
-    )
+    y = builder.new(shape, order, largest.itemsize)
+    builder.tensors[output] = _fill(builder, y, tensors, axis)
 
 
 def _cut(builder: Builder, x: View, outputs: Sequence[Value], axis: int) -> None:
-    start = 0
-    for output in outputs:
-        builder.tensors[output] = x.sliced(axis, start, shape_of(output)[axis])
-        start += shape_of(output)[axis]
+    builder.tensors.update(zip(outputs, x.split(axis, map(shape_of, outputs)), strict=True))
 
 
 def lower_split(builder: Builder, node: Node, layer: Split) -> None:

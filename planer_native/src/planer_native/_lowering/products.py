@@ -123,12 +123,6 @@ def accepts_attention(node: Node, layer: FusedAttention) -> bool:
     return 0 < layer.scale < 1e30 and k[:-2] == v[:-2] and sum(n > 1 for n in sizes) <= 3
 
 
-def _by_head(builder: Builder, x: View, heads: int) -> View:
-    """(..., length, features) as (..., heads, length, size)."""
-    x = builder.reshaped(x, (*x.shape[:-1], heads, x.shape[-1] // heads))
-    return x.permuted((*range(len(x.shape) - 3), -2, -3, -1))
-
-
 def _piece_length(queries: int) -> int:
     return _PIECE * (queries <= _FEW_QUERIES)
 
@@ -138,14 +132,9 @@ def lower_attention(builder: Builder, node: Node, layer: FusedAttention) -> None
     rank = len(shape)
     q, k, v = builder.read_dense(node.inputs[0], -1), *map(builder.read, node.inputs[1:3])
     if layer.heads:
-        q, k, v = (
-            _by_head(builder, x.sliced(len(x.shape) - 1, start, stop - start), heads)
-            for x, (start, stop), heads in zip(
-                (q, k, v), layer.columns, (*layer.heads, layer.heads[1]), strict=True
-            )
-        )
+        q, k, v = map(View.by_head, (q, k, v), layer.columns, (*layer.heads, layer.heads[1]))
         builder.tensors[output] = builder.new(shape)
-        y = _by_head(builder, builder.tensors[output], layer.heads[0])
+        y = builder.tensors[output].by_head((0, shape[-1]), layer.heads[0])
     else:  # the heads of one query lie together, as the layers that follow want them
         order = (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rank > 2 else None
         y = builder.tensors[output] = builder.new(shape, order)

@@ -9,7 +9,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, OneOf, Op, Shape, Value
-from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, made_by, number_in
 from planer_layers_basic._fusion.layers import FusedAttention
 from planer_layers_basic._layers.standard import FLOAT
 
@@ -184,8 +184,8 @@ def _unrepeated(draft: Draft, value: Any) -> Value | None:
     if type(layer) is layers.Repeat:
         is_even = isinstance(layer.repeats, int) and layer.axis in (-3, len(batch))
         return node.inputs[0] if is_even else None
-    expand: Any = draft.producer(node.inputs[0]) if type(layer) in RESHAPING else None
-    if expand is None or type(expand.layer) is not layers.Expand:
+    expand = made_by(draft, node.inputs[0], layers.Expand) if type(layer) in RESHAPING else None
+    if expand is None:
         return None
     once, repeated = expand.inputs[0], expand.outputs[0].shape
     if len(repeated) < 4 or repeated[-4] * repeated[-3] != heads:

@@ -8,7 +8,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Array, Capture, Match, Op, Value
-from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, made_by, number_in
 from planer_layers_basic._fusion.folding import changed, vector
 from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.rules.quantized import Store
@@ -79,14 +79,9 @@ def _rescaled(draft: Draft, match: Match) -> Call | None:
     return Call(fused, node.inputs, node.name)
 
 
-def _made_by(draft: Draft, value: Value, *kinds: type) -> Any:
-    node = draft.producer(value)
-    return node if node is not None and type(node.layer) in kinds else None
-
-
 def _factors(draft: Draft, value: Value) -> list[Any]:
     """What a number is the product of. Quantisers write the same product twice."""
-    node = _made_by(draft, value, layers.Mul)
+    node = made_by(draft, value, layers.Mul)
     return [v if (n := number_in(v)) is None else n for v in (node.inputs if node else [value])]
 
 
@@ -99,9 +94,9 @@ def _bias_of_call(draft: Draft, sums: Value, factor: Value) -> tuple[Value, Arra
     sums, whole = add.inputs
     shape = whole.shape
     for kinds in RESHAPING, (layers.Cast,), RESHAPING:
-        whole = node.inputs[0] if (node := _made_by(draft, whole, *kinds)) else whole
-    floor = _made_by(draft, whole, layers.Unary)
-    div = floor and floor.layer.function == "floor" and _made_by(draft, floor.inputs[0], layers.Div)
+        whole = node.inputs[0] if (node := made_by(draft, whole, *kinds)) else whole
+    floor = made_by(draft, whole, layers.Unary)
+    div = floor and floor.layer.function == "floor" and made_by(draft, floor.inputs[0], layers.Div)
     if not div or div.layer.rounding or len(div.inputs) != 2 or factor.shape not in ((), (1,)):
         return None
     if _factors(draft, div.inputs[1]) != _factors(draft, factor):
@@ -115,12 +110,12 @@ def _dynamic(draft: Draft, match: Match) -> Call | None:
     for sums, factor in (match["x"], match["y"]), (match["y"], match["x"]):
         sums, bias = _bias_of_call(draft, sums, factor) or (sums, None)
         node = _bare_sums(draft, sums)
-        levels = node and _made_by(draft, node.inputs[0], layers.Dequantize)
-        stored = levels and _made_by(draft, levels.inputs[0], layers.Quantize)
+        levels = node and made_by(draft, node.inputs[0], layers.Dequantize)
+        stored = levels and made_by(draft, levels.inputs[0], layers.Quantize)
         if not stored or len(stored.inputs) != 3 or stored.layer.bits or not sums.shape:
             continue
         x, zero, scale = stored.inputs
-        grid, product = _made_by(draft, zero, layers.Calibrate), _made_by(draft, factor, layers.Mul)
+        grid, product = made_by(draft, zero, layers.Calibrate), made_by(draft, factor, layers.Mul)
         if not grid or (grid.inputs, grid.outputs) != ((x,), (zero, scale)) or x.dtype != FLOAT:
             continue
         others = [value for value in (product.inputs if product else ()) if value is not scale]
@@ -142,7 +137,7 @@ def _quantized_sooner(draft: Draft, match: Match) -> Call | Value | None:
     numbers = list(map(number_in, grid))
     if len(grid) < 2 or None in numbers or not 2**-100 < numbers[1] < 2**100:  # type: ignore[operator]
         return None
-    if (source := _made_by(draft, x, layers.Dequantize)) and not quantize.layer.bits:
+    if (source := made_by(draft, x, layers.Dequantize)) and not quantize.layer.bits:
         levels, *own = source.inputs
         is_same = levels.dtype == grid[0].dtype in BYTES and list(map(number_in, own)) == numbers
         return levels if is_same else None
@@ -152,7 +147,7 @@ def _quantized_sooner(draft: Draft, match: Match) -> Call | Value | None:
     if type(node.layer) is layers.Pad and (node.layer.mode, node.layer.value) != ("constant", 0):
         return None
     parts = node.inputs
-    if not all(_made_by(draft, part, layers.Dequantize) for part in parts):
+    if not all(made_by(draft, part, layers.Dequantize) for part in parts):
         return None
     parts = [draft.add(quantize.layer, part, *grid) for part in parts]
     parts = [draft.add(layers.Dequantize(), part, grid[0]) for part in parts]

@@ -7,7 +7,7 @@ from typing import Any
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Node, OneOf, Op, Value
 from planer_core.sizes import is_symbolic
-from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, made_by
 from planer_layers_basic._fusion.folding import changed, view
 from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import (
@@ -67,13 +67,6 @@ def _padded(draft: Draft, match: Match) -> Call | None:
     )
 
 
-def _joins_channels(node: Node | None) -> bool:
-    if node is None or type(node.layer) is not layers.Concatenate:
-        return False
-    rank = len(node.outputs[0].shape or ())
-    return node.layer.axis in (1, 1 - rank) and may_be_float32(*node.inputs)
-
-
 def _takes_parts(node: Node | None) -> bool:
     layer = node and node.layer
     if type(layer) is FusedElementwise:
@@ -86,8 +79,10 @@ def _concatenated(draft: Draft, match: Match) -> Call | None:
     """The parts in place of their concatenation, if all its readers can take them."""
     layer: Any = match.nodes[0].layer
     joined, *operands = match.nodes[0].inputs
-    join: Any = draft.producer(joined)
-    if layer.parts > 1 or not _joins_channels(join) or joined in operands:
+    join = made_by(draft, joined, layers.Concatenate)
+    if layer.parts > 1 or not join or joined in operands or not may_be_float32(*join.inputs):
+        return None
+    if join.layer.axis not in (1, 1 - len(joined.shape or ())):
         return None
     if not all(map(_takes_parts, draft.consumers(joined))):
         return None
@@ -179,10 +174,8 @@ def _channels_first(draft: Draft, match: Match) -> Value | None:
     while (node := draft.sole(y, FusedDense, FusedNorm, FusedElementwise)) and _on_last_axis(node):
         run.append(node)
         y = node.inputs[0]
-    start = draft.producer(y)
-    if not run or start is None or type(start.layer) is not layers.Permute:
-        return None
-    if start.layer._order(rank) != (0, *range(2, rank), 1):
+    start = made_by(draft, y, layers.Permute)
+    if not run or not start or start.layer._order(rank) != (0, *range(2, rank), 1):
         return None
     (y,) = start.inputs
     for node in reversed(run):

@@ -12,7 +12,7 @@ import numpy as np
 
 import planer_layers_basic as layers
 from planer_core import Capture, Layer, Match, Op, Value, WeightCache
-from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, number_in
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, made_by, number_in
 from planer_layers_basic._fusion.folding import changed, followed_by, vector, view
 from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import FusedDense
@@ -28,11 +28,6 @@ class Store(layers.Quantize):
     """A Quantize whose input is whole and in range already. It goes if nothing needs its type."""
 
     name = "quantize"
-
-
-def _store_of(draft: Draft, value: Value) -> Any:
-    node = draft.producer(value)
-    return node if node is not None and type(node.layer) is Store else None
 
 
 def _is_one_grid(grid: Sequence[Value]) -> bool:
@@ -82,7 +77,7 @@ def _quantize(draft: Draft, match: Match) -> Call | None:
 
 def _dequantize(draft: Draft, match: Match) -> Value | None:
     stored, zero, *scale = match.nodes[0].inputs
-    store = _store_of(draft, stored)
+    store = made_by(draft, stored, Store)
     if store is None or not _is_one_grid([zero, *scale]):
         return None
     y, own_zero = store.inputs
@@ -94,7 +89,7 @@ def _dequantize(draft: Draft, match: Match) -> Value | None:
 def _store_later(draft: Draft, match: Match) -> Call | None:
     """A layer that only picks or moves values can do that with the floats."""
     node: Any = match.nodes[0]
-    store = _store_of(draft, match["x"])
+    store = made_by(draft, match["x"], Store)
     if store is None or len(node.outputs) > 1 or not node.outputs[0].shape:
         return None
     y, zero = store.inputs

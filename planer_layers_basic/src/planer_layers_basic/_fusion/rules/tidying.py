@@ -9,7 +9,7 @@ import numpy as np
 import planer_layers_basic as layers
 from planer_core import Capture, Match, Op, Value, named_leaves
 from planer_core.sizes import held_sizes, is_symbolic
-from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, plain_reshape
+from planer_layers_basic._fusion.draft import RESHAPING, Call, Draft, Rule, made_by, plain_reshape
 from planer_layers_basic._layers.standard import FLOAT
 
 X = Capture("x")
@@ -89,8 +89,7 @@ def _permute(draft: Draft, match: Match) -> Call | Value | None:
     order = match["permute"].layer._order(rank)
     if order == tuple(range(rank)):
         return x  # type: ignore[no-any-return]
-    before = draft.producer(x)
-    if before is None or type(before.layer) is not layers.Permute:
+    if not (before := made_by(draft, x, layers.Permute)):
         return None
     earlier = before.layer._order(rank)
     return Call(layers.Permute([earlier[axis] for axis in order]), before.inputs)

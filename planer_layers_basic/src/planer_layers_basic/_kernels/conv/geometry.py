@@ -59,20 +59,10 @@ class Phase(NamedTuple):
 
 def phases(geometry: Geometry) -> Iterator[Phase]:
     """Splits a transposed convolution, in which input `i` adds to the outputs that `Axis` reads."""
-    for along_axes in itertools.product(*map(_phases_along, geometry.axes)):
-        outputs, taps, axes = zip(*along_axes, strict=True)
-        yield Phase(outputs, taps, geometry._replace(axes=axes))
-
-
-def _phases_along(axis: Axis) -> Iterator[tuple[slice, tuple[int, ...], Axis]]:
-    stride, backwards = axis.stride, range(axis.kernel)[::-1]
-    dilation = axis.dilation // math.gcd(axis.dilation, stride)
-    for first in range(min(stride, axis.out)):
-        reached, count = first + axis.before, len(range(first, axis.out, stride))
-        taps = tuple(tap for tap in backwards if not (reached - tap * axis.dilation) % stride)
-        before = (taps[0] * axis.dilation - reached) // stride if taps else 0
-        ordinary = Axis(axis.size, len(taps), 1, dilation, before, count)
-        yield slice(first, None, stride), taps, ordinary
+    for along_axes in itertools.product(*map(Axis.phases, geometry.axes)):
+        starts, taps, axes = zip(*along_axes, strict=True)
+        outputs = (slice(at, None, a.stride) for at, a in zip(starts, geometry.axes, strict=True))
+        yield Phase(tuple(outputs), taps, geometry._replace(axes=axes))
 
 
 def undilated(geometry: Geometry) -> Geometry | None:

@@ -14,8 +14,7 @@ from planer_layers_basic._kernels.runtime import memory
 from planer_layers_basic._kernels.runtime.bands import Band, bands, inputs_of, length, shares
 from planer_layers_basic._kernels.runtime.kernel import Banded, Operands
 from planer_layers_basic._kernels.runtime.tape import Tape, assign
-from planer_layers_basic._support.arrays import along
-from planer_layers_basic._support.windows import Axis
+from planer_layers_basic._support.windows import Axis, sorted_taps
 
 _BAND = 500_000  # values read
 _WORTH_A_PRODUCT = 2 * memory.LINE  # contiguous values that share a weight
@@ -62,17 +61,14 @@ class Pooling(_Resampling):
 
 
 def _pool(tape: Tape, function: Any, x: Array, position: int, axis: Axis, out: Array) -> None:
-    taps = [(out[along(position, at)], x[along(position, reads)]) for at, reads in axis.taps()]
-    # Taps that reach every output start the result, and save a pass to clear it.
-    taps.sort(key=lambda tap: tap[0].shape != out.shape)
-    whole = [source for target, source in taps[:2] if target.shape == out.shape]
+    whole, others = sorted_taps(x, position, axis, out)
     if len(whole) == 2:
         tape(function, *whole, out)
     elif whole:
         tape.copy(whole[0], out)
     else:
         tape(assign, 0.0 if function is np.add else -math.inf, out)
-    for target, source in taps[len(whole) :]:
+    for target, source in others:
         tape(function, target, source, target)
 
 

@@ -30,23 +30,6 @@ _Sizes = int | Sequence[int]
 _Padding = int | str | Sequence[int | Sequence[int]]
 
 
-def _spatial_axes(
-    sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Any, extra: Shape
-) -> tuple[Axis, ...]:
-    """Each axis with its padding and its outputs. `extra` is a transposed one's output padding."""
-    axes = []
-    for position, axis in enumerate(map(Axis, sizes, kernel, stride, dilation)):
-        if not extra:
-            axes.append(axis.padded(padding if padding in SAME else padding[position]))
-        else:
-            before, after = padding[position]
-            full = (axis.size - 1) * axis.stride + axis.reach + extra[position]
-            axes.append(axis._replace(before=before, out=full - before - after))
-    if any(axis.out < 1 or axis.size < 1 for axis in axes):
-        raise InputError(f"size {sizes} is too small for the kernel {kernel}")
-    return tuple(axes)
-
-
 class Convolution(Biased):
     """What ordinary and transposed convolutions share."""
 
@@ -84,10 +67,17 @@ class Convolution(Biased):
     def _axes(self, shape: Shape) -> tuple[Axis, ...]:
         if len(shape) != self._rank + 2 or shape[1] != self.in_channels:
             check_shape(shape, (None, self.in_channels, *[None] * self._rank))
-        # As tuples, since lists may have been assigned.
-        window = tuple(shape[2:]), tuple(self.kernel), tuple(self.stride), tuple(self.dilation)
-        padding = self.padding if self.padding in SAME else tuple(self.padding)
-        return _spatial_axes(*window, padding, tuple(self.output_padding))
+        axes, padding, extra = [], self.padding, self.output_padding
+        for at, axis in enumerate(map(Axis, shape[2:], self.kernel, self.stride, self.dilation)):
+            if self._transposed:
+                full = (axis.size - 1) * axis.stride + axis.reach + extra[at]
+                axes.append(axis._replace(before=padding[at][0], out=full - sum(padding[at])))
+            else:
+                axes.append(axis.padded(padding if padding in SAME else padding[at]))
+        if any(axis.out < 1 or axis.size < 1 for axis in axes):
+            sizes, kernel = tuple(shape[2:]), tuple(self.kernel)
+            raise InputError(f"size {sizes} is too small for the kernel {kernel}")
+        return tuple(axes)
 
     def forward(self, x: Array) -> Array:
         # Not at the top, since a net whose convolutions are fused may never need these modules.

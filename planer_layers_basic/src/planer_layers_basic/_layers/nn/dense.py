@@ -7,10 +7,7 @@ from typing import Any
 
 from planer_core import Array, Footprint, Shape, Value, check_shape, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
-from planer_layers_basic._layers.standard import (
-    Standard,
-    float_type,
-)
+from planer_layers_basic._layers.standard import Standard, float_type
 from planer_layers_basic._support.arguments import flag, integer
 from planer_layers_basic._support.arrays import cast, narrowed, widened
 from planer_layers_basic._support.stored import ReadsAsFloats

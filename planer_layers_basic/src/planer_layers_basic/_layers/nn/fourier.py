@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import flag, integer
 from planer_layers_basic._support.arrays import cast, narrowed, resized, widened
 from planer_layers_basic._support.axes import axis_in

@@ -10,10 +10,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_layers_basic._layers.nn.sliding import Sliding
-from planer_layers_basic._layers.standard import (
-    Standard,
-    kept_type,
-)
+from planer_layers_basic._layers.standard import Standard, kept_type
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, optional_sizes
 from planer_layers_basic._support.arrays import mean, narrowed, on_axis, take, widened
 from planer_layers_basic._support.axes import spatial_axes, spread

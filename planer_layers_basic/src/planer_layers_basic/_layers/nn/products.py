@@ -14,10 +14,7 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._kernels.runtime.threads import blockwise, matmul
-from planer_layers_basic._layers.standard import (
-    Standard,
-    promoted_type,
-)
+from planer_layers_basic._layers.standard import Standard, promoted_type
 from planer_layers_basic._support.arguments import flag, number
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, total, widened
 

@@ -9,9 +9,7 @@ from typing import Any, ClassVar
 
 from planer_core import Array, LayerError, Shape, namespace, parameter
 from planer_layers_basic._kernels.runtime.threads import matmul
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._layers.tensor.quantization import rounded_to_bytes
 from planer_layers_basic._support import special
 from planer_layers_basic._support.arguments import choice, flag, integer, is_list, number

@@ -11,9 +11,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_core.sizes import derived, is_symbolic
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import choice, flag, integers, is_list, number, per_axis
 from planer_layers_basic._support.arrays import cast, extreme, on_axis, take, widened
 from planer_layers_basic._support.axes import spatial_axes, spread

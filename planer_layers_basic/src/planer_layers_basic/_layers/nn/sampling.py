@@ -12,9 +12,7 @@ import numpy as np
 
 from planer_core import Array, LayerError, Shape, namespace
 from planer_layers_basic._kernels.runtime.threads import matmul
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import choice, flag, integers
 from planer_layers_basic._support.arrays import cast, listed, narrowed, on_axis, widened
 from planer_layers_basic._support.interpolation import cubic_far, cubic_near

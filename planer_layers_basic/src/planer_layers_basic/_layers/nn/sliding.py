@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from planer_core import LayerError, Shape
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import SAME, choice, integer, is_list, pairs, per_axis
 from planer_layers_basic._support.axes import spatial_axes, spread
 from planer_layers_basic._support.windows import Axis

@@ -13,12 +13,7 @@ from planer_core import Array, LayerError, Shape, Value, namespace
 from planer_core.sizes import larger, smaller
 from planer_layers_basic._kernels.runtime.threads import blockwise
 from planer_layers_basic._layers.elementwise import Broadcasting, ShapeKeeping
-from planer_layers_basic._layers.standard import (
-    BOOL,
-    float_type,
-    kept_type,
-    promoted_type,
-)
+from planer_layers_basic._layers.standard import BOOL, float_type, kept_type, promoted_type
 from planer_layers_basic._support import division, special
 from planer_layers_basic._support.arguments import choice, dtype_name
 from planer_layers_basic._support.arrays import cast, listed, narrowed, promoted, widened

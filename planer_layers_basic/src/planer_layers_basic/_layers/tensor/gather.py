@@ -10,10 +10,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace, parameter
 from planer_core.sizes import broadcast_shapes, is_symbolic
-from planer_layers_basic._layers.standard import (
-    FLOAT,
-    INT,
-)
+from planer_layers_basic._layers.standard import FLOAT, INT
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._layers.tensor.slicing import fitted
 from planer_layers_basic._support.arguments import choice, flag, integer, integers

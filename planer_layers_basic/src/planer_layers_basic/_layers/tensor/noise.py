@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, Shape, Value, namespace
-from planer_layers_basic._layers.standard import (
-    FLOAT,
-    Standard,
-)
+from planer_layers_basic._layers.standard import FLOAT, Standard
 from planer_layers_basic._support.arguments import choice, integer
 
 _shared: np.random.Generator | None = None  # made when needed: numpy.random is slow to import

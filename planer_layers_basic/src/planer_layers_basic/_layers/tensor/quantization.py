@@ -11,10 +11,7 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_core.sizes import broadcast_shapes
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.standard import (
-    FLOAT,
-    Standard,
-)
+from planer_layers_basic._layers.standard import FLOAT, Standard
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import flag, integer, integers
 from planer_layers_basic._support.arrays import cast, listed, narrowed, on_axis, take, widened

@@ -11,11 +11,7 @@ import numpy as np
 
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.standard import (
-    BOOL,
-    INT,
-    Standard,
-)
+from planer_layers_basic._layers.standard import BOOL, INT, Standard
 from planer_layers_basic._layers.tensor.shapes import apart_from, carried
 from planer_layers_basic._support.arguments import choice, flag, integer, integers, number
 from planer_layers_basic._support.arrays import (

@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, LayerError, Shape, Value, namespace
-from planer_layers_basic._layers.standard import (
-    Standard,
-)
+from planer_layers_basic._layers.standard import Standard
 from planer_layers_basic._support.arguments import choice, integer
 from planer_layers_basic._support.axes import axis_in
 

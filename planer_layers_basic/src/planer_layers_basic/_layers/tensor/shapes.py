@@ -13,10 +13,7 @@ import numpy as np
 from planer_core import Array, Footprint, LayerError, Shape, namespace
 from planer_core.sizes import broadcast_shapes, held_sizes
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.standard import (
-    Standard,
-    kept_type,
-)
+from planer_layers_basic._layers.standard import Standard, kept_type
 from planer_layers_basic._support.arguments import flag, integer, integers, per_axis
 from planer_layers_basic._support.arrays import resized, take
 from planer_layers_basic._support.axes import axes_in, axis_in, spread

@@ -10,9 +10,7 @@ import numpy as np
 
 from planer_core import Array, InputError, LayerError, Shape, Value, namespace
 from planer_core.sizes import is_symbolic
-from planer_layers_basic._layers.standard import (
-    INT,
-)
+from planer_layers_basic._layers.standard import INT
 from planer_layers_basic._layers.tensor.shapes import Rearranging
 from planer_layers_basic._support.arguments import dtype_name, integer, integers, number
 from planer_layers_basic._support.axes import axis_in

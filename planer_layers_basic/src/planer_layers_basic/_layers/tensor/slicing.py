@@ -9,10 +9,7 @@ from typing import Any
 
 from planer_core import Array, Footprint, LayerError, Shape, Value, namespace
 from planer_layers_basic._layers.elementwise import ShapeKeeping
-from planer_layers_basic._layers.standard import (
-    kept_type,
-    promoted_type,
-)
+from planer_layers_basic._layers.standard import kept_type, promoted_type
 from planer_layers_basic._layers.tensor.shapes import Rearranging, apart_from, carried
 from planer_layers_basic._support.arguments import flag, integer, is_list, per_axis
 from planer_layers_basic._support.arrays import along, cast, empty_as, listed, promoted, resized
