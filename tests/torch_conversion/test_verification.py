@@ -201,7 +201,7 @@ NOT_TIES = {
 
 
 @pytest.mark.parametrize("name", NOT_TIES)
-def test_no_excuse_covers_a_fault(name, planned_with):
+def test_no_fault_passes_for_rounding(name, planned_with):
     function, example, offset = NOT_TIES[name]
     planned_with(offset)
     with pytest.raises(ConversionError, match="differs from PyTorch on the example.*the limit is"):

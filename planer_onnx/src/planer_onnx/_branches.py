@@ -12,7 +12,7 @@ from planer_core import Graph, Node, PlanerError, Value, map_leaves
 from planer_layers_basic.graphs import lower
 
 GROUP = "planer.onnx"
-# Stand-ins for sizes that are not fixed. A guess is checked again for each input shape.
+# Example values for sizes that are not fixed. A guess is checked again for each input shape.
 # The larger is small enough for NumPy to count the elements of seven such axes.
 _TRIAL_SIZES = (1, 257)
 _LONGEST_CONDITION = 64  # in nodes
@@ -49,7 +49,7 @@ def _evaluate(producers: Mapping[Value, Node], condition: Value, free: int | Non
                 raise _OpenError
             node = producers[value]
             copies.update({old: dataclasses.replace(old) for old in node.outputs})
-            args = map_leaves(_with_stand_ins(node, producers, free), Value, copied)
+            args = map_leaves(_with_example_sizes(node, producers, free), Value, copied)
             outputs = tuple(copies[old] for old in node.outputs)
             nodes.append(dataclasses.replace(node, args=args, outputs=outputs))
         return copies.get(value, value)
@@ -62,7 +62,7 @@ def _evaluate(producers: Mapping[Value, Node], condition: Value, free: int | Non
     return bool(result.item()) if result is not None and result.size == 1 else None
 
 
-def _with_stand_ins(
+def _with_example_sizes(
     node: Node, producers: Mapping[Value, Node], free: int | None
 ) -> dict[str, object]:
     """The node's arguments, with a constant for an input of which it reads only known sizes."""

@@ -118,7 +118,7 @@ def convert(
     conditions = done.recording.conditions
     notes = (
         *source.notes,
-        *_told(conditions.notable, done.frontend == "trace" and not is_program(source)),
+        *_told(conditions.reported, done.frontend == "trace" and not is_program(source)),
         *_left_in_training(done.recording.graph),
         *done.notes,
     )

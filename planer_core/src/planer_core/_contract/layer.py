@@ -14,7 +14,7 @@ import numpy as np
 
 from planer_core._contract.arrays import Array, Backend, forget_device_copies, owner, unshared
 from planer_core._contract.errors import LayerError, UnsupportedError, describe
-from planer_core._contract.pickling import PickledByPublicName, home_package
+from planer_core._contract.pickling import PickledByPublicName, public_package
 from planer_core._contract.shapes import Footprint, Shape
 from planer_core._contract.sizes import Size
 from planer_core._contract.trees import contains, leaves, map_leaves, named_leaves
@@ -45,7 +45,7 @@ def parameter(*shape: int | Sequence[int], dtype: Any = "float32") -> Array:
 
 
 class Recorder:  # no ABC, since each call asks `isinstance` of each input
-    """A stand-in for an array, which notes the layers applied to it."""
+    """A proxy for an array, which notes the layers applied to it."""
 
     def _record(self, layer: Layer, inputs: Sequence[Any]) -> Any:
         raise NotImplementedError
@@ -293,18 +293,18 @@ def _is_plain(tree: Any) -> bool:
 
 def _is_rebuilt(cls: type[Layer]) -> bool:
     """Whether the class, or a base that gives it attributes, is unpickled by its constructor."""
-    return any(home_package(base) not in (None, "planer_core") for base in cls.__mro__)
+    return any(public_package(base) not in (None, "planer_core") for base in cls.__mro__)
 
 
 def _lasting_state(cls: type[Layer], state: dict[str, Any]) -> dict[str, Any]:
     """Such a layer's attributes, without those that are its package's own business."""
 
     def lasts(name: str, held: Any) -> bool:
-        if home_package(cls) and name.startswith("_"):
+        if public_package(cls) and name.startswith("_"):
             return name in ("_arguments", "_parameters", "_consumed")
         # A subclass from elsewhere keeps its private attributes, except its base's helper objects.
         return not any(
-            home_package(item) and not isinstance(item, (type, PickledByPublicName))
+            public_package(item) and not isinstance(item, (type, PickledByPublicName))
             for _, item in named_leaves(held)
         )
 

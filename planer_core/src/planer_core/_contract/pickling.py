@@ -27,9 +27,9 @@ def keep_pickles(package: str, former_modules: Iterable[str] = ()) -> None:
 
     _packages.add(package)
     for name in former_modules:
-        stand_in = ModuleType(f"{package}.{name}")
-        vars(stand_in)["__getattr__"] = find
-        sys.modules.setdefault(stand_in.__name__, stand_in)
+        alias = ModuleType(f"{package}.{name}")
+        vars(alias)["__getattr__"] = find
+        sys.modules.setdefault(alias.__name__, alias)
 
 
 class RemovedHelper:
@@ -39,7 +39,7 @@ class RemovedHelper:
         pass
 
 
-def home_package(item: Any) -> str | None:
+def public_package(item: Any) -> str | None:
     """The package that defines this class, function or object, if it called `keep_pickles`."""
     package = str(getattr(item, "__module__", "")).partition(".")[0]
     return package if package in _packages else None
@@ -62,7 +62,7 @@ class _Reference(str):
 
 def by_public_name(cls: type) -> Any:
     """What to pickle in place of a class: a reference to its public name, if it has one."""
-    if package := home_package(cls):
+    if package := public_package(cls):
         name = _exported_as(package, cls.__name__)
         if vars(sys.modules[package]).get(name) is cls:
             return _Reference(f"{package}:{name}")

@@ -137,7 +137,7 @@ def _shows(callee: Callee) -> bool:
 
 
 def _is_pure(callee: Callee) -> bool:
-    if len(callee.path) == 1:  # by name too, since `int` and `float` may have stand-ins
+    if len(callee.path) == 1:  # by name too, since `int` and `float` may have proxies
         return isinstance(callee.function, (type, type(len))) and any(
             callee.name == pure.__name__ for pure in _PURE_FUNCTIONS
         )

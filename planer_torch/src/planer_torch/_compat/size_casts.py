@@ -23,7 +23,7 @@ class Sizes(Protocol):
 @contextmanager
 def casts_keeping_sizes(namespaces: Iterable[dict[str, Any]], sizes: Sizes) -> Iterator[None]:
     """`namespaces` are the globals of the modules in which `int` and `float` are replaced."""
-    casts = {kind.__name__: _stand_in(kind, sizes) for kind in (int, float)}
+    casts = {kind.__name__: _proxy(kind, sizes) for kind in (int, float)}
     with ExitStack() as stack:
         for name in "ceil", "floor":
             stack.enter_context(mock.patch.object(np, name, _rounding(name, sizes)))
@@ -45,7 +45,7 @@ def _rounding(name: str, sizes: Sizes) -> Callable[..., Any]:
     return rounded
 
 
-def _stand_in(kind: type, sizes: Sizes) -> type:
+def _proxy(kind: type, sizes: Sizes) -> type:
     class Cast(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1 or kwargs or not sizes.is_size(args[0]):

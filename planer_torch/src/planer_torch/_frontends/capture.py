@@ -81,30 +81,30 @@ def is_program(source: Source) -> bool:
 
 def record(source: Source, frontend: str) -> Recording:
     """The model's graph, with as few conditions on its sizes as can be shown to be enough."""
-    habits, start = tracing.Habits(), time.monotonic()
-    recording, results = _record(source, frontend, habits)
+    hints, start = tracing.TraceHints(), time.monotonic()
+    recording, results = _record(source, frontend, hints)
     seconds = time.monotonic() - start
-    if habits.pinning and recording.conditions.notable and not recording.conditions.refusals:
+    if hints.pinning and recording.conditions.reported and not recording.conditions.refusals:
         # Code can tell a size that was cast from a true int, so the two traces must agree.
-        bolder = tracing.Habits(habits.tables, casting=habits.pinning)
+        bolder = tracing.TraceHints(hints.tables, casting=hints.pinning)
         with suppress(PlanerError):
             freer, its_results = _record(source, frontend, bolder)
             same = not freer.conditions.refusals and error(its_results, results) <= LAYER
             if same and is_convertible(freer):
-                recording, habits = freer, bolder
+                recording, hints = freer, bolder
 
     def record_at(shapes: Shapes) -> Recording:
         resized = source.resized(shapes)
         with attributes_restored(source.module):
             if failure := resized.failure():  # quicker than finding that out by recording
                 raise ConversionError(_summary(failure))
-        return _record(resized, frontend, habits)[0]
+        return _record(resized, frontend, hints)[0]
 
     is_frozen = isinstance(source.module, ExportedProgram)
     return generalised(recording, None if is_frozen else record_at, seconds)
 
 
-def _record(source: Source, frontend: str, habits: tracing.Habits) -> tuple[Recording, Any]:
+def _record(source: Source, frontend: str, hints: tracing.TraceHints) -> tuple[Recording, Any]:
     """One recording, and what it gives for the source's inputs."""
     recorder = Recorder(source.state())
     inputs = [recorder.input(n, t) for n, t in zip(source.names, source.inputs, strict=True)]
@@ -118,7 +118,7 @@ def _record(source: Source, frontend: str, habits: tracing.Habits) -> tuple[Reco
         else:
             with attributes_restored(source.module):
                 if frontend == "trace":
-                    results = tracing.trace(source, recorder, inputs, habits)
+                    results = tracing.trace(source, recorder, inputs, hints)
                 else:
                     results = _export(source, recorder, inputs)
         return recorder.finish(results), examples(results)

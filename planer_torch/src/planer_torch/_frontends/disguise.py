@@ -29,8 +29,8 @@ _HANDS_ON_THE_ANSWER = re.compile(r"\w*is_\w*(tracing|exporting|compiling)")
 
 
 @contextmanager
-def disguised(source: Source, ordinary: Ordinary, *stand_ins: type) -> Iterator[None]:
-    """`stand_ins` are the classes of what the front end gives the model in place of sizes."""
+def disguised(source: Source, ordinary: Ordinary, *proxies: type) -> Iterator[None]:
+    """`proxies` are the classes of what the front end gives the model in place of sizes."""
     own = {code: scope for code, scope in source.ran.items() if is_models_own(scope)}
     questions = {name: _denying(name, source) for name in CAPTURE_QUESTIONS if available(name)}
     questions["torch.is_tensor"] = _about_ordinary(torch.is_tensor, ordinary)
@@ -51,7 +51,7 @@ def disguised(source: Source, ordinary: Ordinary, *stand_ins: type) -> Iterator[
                 elif id(scope.get(name)) in imported:
                     stack.callback(scope.__setitem__, name, scope[name])
                     scope[name] = imported[id(scope[name])]
-        for kind in stand_ins if _reads_classes(source.ran, own) else ():
+        for kind in proxies if _reads_classes(source.ran, own) else ():
             stack.enter_context(_with_ordinary_class(kind, ordinary))
         yield
 

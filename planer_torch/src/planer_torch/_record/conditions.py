@@ -39,7 +39,7 @@ class Check:
 
 
 class Conditions:
-    """`notable` conditions come from the model's own code; the others from inside PyTorch.
+    """Conditions from the model's own code are `reported`; those from inside PyTorch are not.
 
     `refusals` are the places where the model needs its data in Python, which no net can check.
     """
@@ -49,12 +49,12 @@ class Conditions:
         self._checked: set[Number] = set()
         self.checks: list[Check] = []
         self.all: list[str] = []
-        self.notable: list[str] = []
+        self.reported: list[str] = []
         self.refusals: list[str] = []
         self.refuses_only_numbers = True  # as `x.item()` is, and a branch or an array is not
 
     def require(
-        self, condition: Any, text: str, notable: bool = True, pinned: bool = False
+        self, condition: Any, text: str, reported: bool = True, pinned: bool = False
     ) -> None:
         """Make the net check a condition that holds for the example. One that is `pinned` is no
         branch: the graph itself is written for it."""
@@ -63,13 +63,13 @@ class Conditions:
         if not isinstance(condition, Number) or condition in self._checked:
             return
         self._checked.add(condition)
-        self.tell(text, notable)
+        self.tell(text, reported)
         node, axis = None, self._fixed_input(condition)
         if axis is None:
             args = {"condition": condition.value, "message": f"{BROKEN}: {text}"}
             node = self.numbers.log.add("planer::require", Step(lambda given: (), args), ())
         line = re.search(r"[\w.]+\.py:\d+( \(`.*`\))?", text)
-        branch = (line[0] if line else text) if notable and not pinned else ""
+        branch = (line[0] if line else text) if reported and not pinned else ""
         self.checks.append(Check(condition, text, branch, node, axis))
 
     def drop(self, checks: Collection[Check]) -> None:
@@ -77,10 +77,10 @@ class Conditions:
         self.checks = [check for check in self.checks if check not in checks]
         gone = {check.text for check in checks} - {check.text for check in self.checks}
         self.all = [text for text in self.all if text not in gone]
-        self.notable = [text for text in self.notable if text not in gone]
+        self.reported = [text for text in self.reported if text not in gone]
 
-    def tell(self, text: str, notable: bool = True) -> None:
-        for listed in (self.all, self.notable) if notable else (self.all,):
+    def tell(self, text: str, reported: bool = True) -> None:
+        for listed in (self.all, self.reported) if reported else (self.all,):
             if text not in listed:
                 listed.append(text)
 
@@ -95,7 +95,7 @@ class Conditions:
         return axis if axis.fixed else None
 
     def branch(
-        self, test: Any, site: str, notable: bool = True, asserts: bool = False, demand: str = ""
+        self, test: Any, site: str, reported: bool = True, asserts: bool = False, demand: str = ""
     ) -> bool:
         """The outcome of a number that decides what runs. An assertion may depend on the data.
 
@@ -109,21 +109,23 @@ class Conditions:
         if test.from_data and not asserts:
             self.refuse(site)
         elif test.example:
-            self.require(test, text, notable, pinned=asserts)
+            self.require(test, text, reported, pinned=asserts)
         else:
             name, *operands = test.origin
             opposite = ("eq", *operands) if name == "ne" else ("logical_not", test)
-            self.require(self.numbers.compute(*opposite), text, notable, pinned=asserts)
+            self.require(self.numbers.compute(*opposite), text, reported, pinned=asserts)
         return bool(test.example)
 
-    def pin(self, number: Number, site: str, notable: bool) -> None:
+    def pin(self, number: Number, site: str, reported: bool) -> None:
         """Require that a number which the model needs in Python has the example's value."""
         if number.from_data:
             self.refuse(site, is_number=True)
             return
         what = number.axis.label if number.axis and number.axis.label else "a size"
         text = f"{what}, which became a Python number at {site}, must be {number.example}"
-        self.require(self.numbers.compute("eq", number, number.example), text, notable, pinned=True)
+        self.require(
+            self.numbers.compute("eq", number, number.example), text, reported, pinned=True
+        )
 
     def refuse(self, site: str, is_number: bool = False) -> None:
         self.refuses_only_numbers &= is_number

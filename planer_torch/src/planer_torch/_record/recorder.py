@@ -189,31 +189,31 @@ class Recorder:
     def shape(self, tensor: Tracked) -> list[Any]:
         return [self.size(tensor, dim) for dim in range(len(tensor.sizes))]
 
-    def pin(self, symbol: Any, site: str = "", notable: bool = True) -> Any:
+    def pin(self, symbol: Any, site: str = "", reported: bool = True) -> Any:
         """The example's value of something that the model needs in Python, as a condition."""
         site = site or self.log.place
         if isinstance(symbol, Number):
-            self.conditions.pin(symbol, site, notable)
+            self.conditions.pin(symbol, site, reported)
         elif isinstance(symbol, Tracked) and self.value(symbol).constant is None:
-            self._pin_tensor(symbol, site, notable)
+            self._pin_tensor(symbol, site, reported)
         elif isinstance(symbol, Tracked):
             self._in_python |= self._origins_of(symbol.value)
         return examples(symbol)
 
-    def _pin_tensor(self, tensor: Tracked, site: str, notable: bool) -> None:
+    def _pin_tensor(self, tensor: Tracked, site: str, reported: bool) -> None:
         if tensor.from_data:
             self.conditions.refuse(site)
             return
-        self.pin_shape(tensor, site, notable)
+        self.pin_shape(tensor, site, reported)
         expected = self.constant(tensor.example.clone())
         equal = self.apply(schemas.bind(aten.eq.Tensor, tensor, expected))
         same = self.number(self.apply(schemas.bind(aten.all.default, equal)))
         text = f"the sizes that became Python numbers at {site} must be as in the example"
-        self.conditions.require(same, text, notable, pinned=True)
+        self.conditions.require(same, text, reported, pinned=True)
 
-    def pin_shape(self, tensor: Tracked, site: str, notable: bool = True) -> None:
+    def pin_shape(self, tensor: Tracked, site: str, reported: bool = True) -> None:
         for size in self.shape(tensor):
-            self.pin(size, site, notable)
+            self.pin(size, site, reported)
 
     def finish(self, results: Any) -> Recording:
         tensors = map_leaves(results, (Number, int, float), lambda n: self.tensor(n, exact=True))

@@ -80,7 +80,7 @@ def _note(recorder: Recorder, call: Call) -> None:
 def _assertion(recorder: Recorder, call: Call) -> None:
     text = call.args.get("assert_msg") or f"the assertion in {recorder.log.place}"
     test = recorder.numbers.cast(recorder.number(call.args["input"]), bool)
-    recorder.conditions.require(test, text, notable=False)
+    recorder.conditions.require(test, text, reported=False)
 
 
 @handles("to _to_copy type_as")
@@ -174,7 +174,7 @@ def _squeeze(recorder: Recorder, call: Call) -> Any:
             f"{recorder.log.place} would give another rank"
         )
         test = recorder.numbers.compute("eq" if is_one else "ne", size, 1)
-        recorder.conditions.require(test, text, notable=bool(label) and is_one, pinned=True)
+        recorder.conditions.require(test, text, reported=bool(label) and is_one, pinned=True)
         dropped += [dim] * is_one
     if not dropped:
         return source
@@ -202,8 +202,8 @@ def _pieces(recorder: Recorder, call: Call) -> Any:
         if count != args.get("chunks"):
             holds = compute("logical_and", holds, compute("le", size, compute("mul", step, count)))
     text = f"{call.name} in {recorder.log.place} must give {count} pieces"
-    notable = "chunks" not in args and not isinstance(step, Number)
-    recorder.conditions.require(holds, text, notable, pinned=True)
+    reported = "chunks" not in args and not isinstance(step, Number)
+    recorder.conditions.require(holds, text, reported, pinned=True)
     return recorder.apply(call)
 
 

@@ -1,7 +1,7 @@
 """Refuses a model whose result depends on earlier calls, even if it takes many to show.
 
 A model that changes what it holds is called twice. What the second call leaves as the first did
-is a cache. What it changes again is restless, and is made unknown for further calls, which take
+is a cache. What it changes again varies, and is made unknown for further calls, which take
 each branch on it both ways. All these calls must compute the same from the input alone.
 """
 
@@ -70,13 +70,13 @@ class _Probe:
         with noting_code(self._source.ran):
             self._compare()
         twice = self._look()
-        restless = _differing(once, twice) | drawn
+        varying = _differing(once, twice) | drawn
         if self._flow.reads_data:  # another input would have left other numbers
-            restless |= {key for key in changed & twice.keys() if _is_number(twice[key].slot.item)}
-        while restless:
-            self._note(twice, restless)
-            further = self._explore(twice, restless)
-            restless = restless | further if further else set()
+            varying |= {key for key in changed & twice.keys() if _is_number(twice[key].slot.item)}
+        while varying:
+            self._note(twice, varying)
+            further = self._explore(twice, varying)
+            varying = varying | further if further else set()
 
     def _note(self, seen: dict[Any, _Seen], keys: set[Any]) -> None:
         """Name the tensors that hold state, and keep the slots' names for a message."""
@@ -87,17 +87,17 @@ class _Probe:
                 if self._flow.follows_input(tensor):
                     self._flow.mark(tensor, slot.name)
 
-    def _explore(self, base: dict[Any, _Seen], restless: set[Any]) -> set[Any]:
-        """Try each path that restless slots can choose. Returns any more that these change."""
+    def _explore(self, base: dict[Any, _Seen], varying: set[Any]) -> set[Any]:
+        """Try each path that varying slots can choose. Returns any more that these change."""
         paths: list[frozenset[Branch]] = [frozenset()]
         for turned in paths:
             with everything_restored(self._source.module):
-                for key in restless:
+                for key in varying:
                     self._hide(base[key].slot)
                 with mock.patch.object(builtins, "len", length):
                     self._compare(turned)
                     met = self._flow.branches
-                    further = (_differing(base, self._look()) & base.keys()) - restless
+                    further = (_differing(base, self._look()) & base.keys()) - varying
                     if turned:
                         self._compare()  # what that path left behind
             if further:

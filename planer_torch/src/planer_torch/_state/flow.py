@@ -30,7 +30,7 @@ Branch: TypeAlias = tuple[CodeType, int, CodeType, int]
 _MOST_TURNS = 100  # a loop that is made to go the other way must still end
 _CASTS = ("__int__", "__float__", "__index__", "__array__")
 _READS_DATA = (*_CASTS, "item", "tolist", "numpy")
-_NEEDS_PLAIN = (*_CASTS, "__len__", "__format__", "__repr__")  # Python takes no stand-in from these
+_NEEDS_PLAIN = (*_CASTS, "__len__", "__format__", "__repr__")  # Python takes no proxy from these
 _TAKES_SECOND_AS_MODEL = ("to", "type_as", "expand_as", "view_as", "reshape_as")
 # With this argument set, a norm only updates its running statistics.
 _NORMS_BY_INPUT = {"batch_norm": "training", "instance_norm": "use_input_stats"}

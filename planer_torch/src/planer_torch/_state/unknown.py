@@ -65,7 +65,7 @@ class Unknown:
         if self._appended_ and type(key) is int and key == -1:
             return self._appended_[-1]
         found, (holder, _, observer) = _apply(operator.getitem, self, key), self._parts_
-        # No stand-in can answer `is None`, so where None may turn up, that is a branch here.
+        # No proxy can answer `is None`, so where None may turn up, that is a branch here.
         has_gaps = isinstance(holder, (list, deque)) and any(item is None for item in holder)
         return None if has_gaps and observer.decide(value_of(found) is None) else found
 

@@ -17,8 +17,8 @@ from planer_torch._errors import module_label
 from planer_torch._model.holdings import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recording
-from planer_torch._verify.excuses import Case, excuse
 from planer_torch._verify.replay import replay, results
+from planer_torch._verify.rounding import Case, rounding_cause
 
 
 def explain(
@@ -42,7 +42,7 @@ def explain(
     expected.update((value, truth[value]) for value in graph.inputs)
     if blame := _blame_layer(lowered, truth, expected):
         return False, blame
-    if why := excuse(Case(recording, lowered, inputs, reference, truth), ours, limit):
+    if why := rounding_cause(Case(recording, lowered, inputs, reference, truth), ours, limit):
         return True, why
     return False, _blame_plan(lowered.graph, expected, limit)
 

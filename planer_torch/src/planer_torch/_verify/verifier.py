@@ -14,9 +14,9 @@ from planer_torch._model.source import Source
 from planer_torch._record.conditions import BROKEN
 from planer_torch._record.recorder import Recording
 from planer_torch._verify.diagnose import explain
-from planer_torch._verify.excuses import Case, between_decisions
 from planer_torch._verify.other_shapes import other_batch, other_sizes
 from planer_torch._verify.replay import replay
+from planer_torch._verify.rounding import Case, between_decisions
 
 CONSTANT_REFERENCE = (
     "PyTorch's result is constant: it is the same for other input values, so comparing with it "
@@ -121,8 +121,8 @@ class Verifier:
         if self.checks[-1][1] > self._limit:
             headline = f"the net differs from PyTorch on {what} ({difference(ours, reference)})"
             case = self._source, self._recording, self._lowered
-            excused, why = explain(*case, inputs, ours, reference, self._limit)
-            if not excused:
+            is_rounding, why = explain(*case, inputs, ours, reference, self._limit)
+            if not is_rounding:
                 raise ConversionError(f"{headline}, and the limit is {self._limit:.0e}. {why}")
             self.notes.append(f"{headline}. {why}")
         return reference
@@ -135,7 +135,7 @@ class Verifier:
 
     def _note_refusal(self, refused: list[list[Shape]]) -> None:
         """Conditions from inside PyTorch are mentioned only where they are seen to matter."""
-        for shapes in () if self._recording.conditions.notable else refused:
+        for shapes in () if self._recording.conditions.reported else refused:
             if self._reference(inputs := self._inputs(shapes)) is not None:
                 self.notes.append(
                     f"the net refuses input of {_shown(inputs)}, which PyTorch takes: see the "

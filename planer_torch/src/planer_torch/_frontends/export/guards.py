@@ -24,7 +24,7 @@ class Guards:
     def __init__(self, recorder: Recorder, inputs: dict[str, Any]) -> None:
         self._recorder, self._inputs = recorder, inputs
 
-    def require(self, code: str, site: str, notable: bool) -> None:
+    def require(self, code: str, site: str, reported: bool) -> None:
         try:
             holds = self._evaluate(ast.parse(code, mode="eval").body)
         except (KeyError, SyntaxError, TypeError) as error:
@@ -35,7 +35,7 @@ class Guards:
                 text = text.replace(spelling, given.value.name)
         text = text.replace(".size()", ".shape")
         text = text if len(text) < 200 else f"{text[:200]}..."
-        self._recorder.conditions.require(holds, f"{text} ({site})", notable)
+        self._recorder.conditions.require(holds, f"{text} ({site})", reported)
 
     def _evaluate(self, node: ast.expr) -> Any:
         numbers, evaluate = self._recorder.numbers, self._evaluate

@@ -174,7 +174,7 @@ class ProgramReader:
         spellings: list[list[str]],
         guards: list[tuple[str, str, bool]],
     ) -> list[Any]:
-        """Record the program. Each guard comes with where it is from, and whether it is notable."""
+        """Record the program. Each guard comes with its origin, and whether it is reported."""
         named = {name: item for names, item in zip(spellings, items, strict=True) for name in names}
         named.update((f"L[{position}]", item) for position, item in enumerate(items))
         checker = Guards(recorder, named)
@@ -284,7 +284,9 @@ def _either(recorder: Recorder, test: Any, pairs: list[tuple[Any, ...]], site: s
     text = f"both sides of {site} must agree in shape"
     for pair in pairs:
         for sizes in zip(*map(recorder.shape, pair), strict=True):
-            recorder.conditions.require(recorder.numbers.compute("eq", *sizes), text, notable=False)
+            recorder.conditions.require(
+                recorder.numbers.compute("eq", *sizes), text, reported=False
+            )
     choice, where = recorder.number(test), torch.ops.aten.where.self
     return [record_call(recorder, where, recorder.tensor(choice), *pair) for pair in pairs]
 

@@ -19,9 +19,9 @@ from planer_torch._compat.size_casts import casts_keeping_sizes
 from planer_torch._compat.torchscript import is_script, trace_graph, traced
 from planer_torch._errors import CaptureError
 from planer_torch._frontends.disguise import disguised
-from planer_torch._frontends.trace.escapes import Escape, Watcher, mark
 from planer_torch._frontends.trace.script import ScriptReader
 from planer_torch._frontends.trace.size_keys import Place, SizesAsKeys
+from planer_torch._frontends.trace.value_reads import ValueRead, Watcher, mark
 from planer_torch._model.holdings import attributes_restored
 from planer_torch._model.source import Source
 from planer_torch._record.recorder import Recorder
@@ -41,7 +41,7 @@ def read_script(source: Source, recorder: Recorder, inputs: list[Tracked]) -> An
 
 
 @dataclass
-class Habits:
+class TraceHints:
     """What earlier traces of a model showed about its code.
 
     `tables` are the places that look up a size's value. `casting` has the globals of the modules
@@ -54,8 +54,8 @@ class Habits:
 
 
 def _traced(
-    source: Source, habits: Habits, keys: SizesAsKeys
-) -> tuple[Any, Any, _Holder, list[Escape]]:
+    source: Source, hints: TraceHints, keys: SizesAsKeys
+) -> tuple[Any, Any, _Holder, list[ValueRead]]:
     """The trace as the tracer made it, the model's result, its holder, and what its markers say."""
     watcher, holder = Watcher(source.ran), _Holder(source.module)
     outputs: Any = None
@@ -63,7 +63,7 @@ def _traced(
 
     def run(*tensors: torch.Tensor) -> None:
         nonlocal outputs, graph
-        casts = casts_keeping_sizes(habits.casting.values(), watcher)
+        casts = casts_keeping_sizes(hints.casting.values(), watcher)
         disguise = disguised(source, watcher.ordinary, torch.Tensor)
         with watcher.sizes_like_ints(keys), casts, disguise, watcher:
             outputs = source.call(tensors)
@@ -79,24 +79,24 @@ def _traced(
         suppress(_Traced),
     ):
         torchscript.run_tracer(holder, copies)
-    return graph, outputs, holder, watcher.escapes
+    return graph, outputs, holder, watcher.value_reads
 
 
-def trace(source: Source, recorder: Recorder, inputs: list[Tracked], habits: Habits) -> Any:
+def trace(source: Source, recorder: Recorder, inputs: list[Tracked], hints: TraceHints) -> Any:
     """Trace the module, and read the trace with its markers."""
     paths = _mark_modules(source.module)
     while True:
-        keys = SizesAsKeys(habits.tables)
+        keys = SizesAsKeys(hints.tables)
         try:
             with closing(keys), attributes_restored(source.module):
-                graph, outputs, holder, escapes = _traced(source, habits, keys)
+                graph, outputs, holder, value_reads = _traced(source, hints, keys)
         except Exception:
             if not keys.misled:
                 raise
         if not keys.misled:
             break
     _inline(graph)
-    reader = _TraceReader(recorder, holder, paths, escapes, habits)
+    reader = _TraceReader(recorder, holder, paths, value_reads, hints)
     results = reader.read(graph, [holder, *inputs])
     made_and_written = [
         t for t in recorder.overwritten if t.example.data_ptr() not in recorder.state
@@ -169,11 +169,11 @@ class _TraceReader(ScriptReader):
         recorder: Recorder,
         root: nn.Module,
         paths: list[str],
-        escapes: list[Escape],
-        habits: Habits,
+        value_reads: list[ValueRead],
+        hints: TraceHints,
     ) -> None:
         super().__init__(recorder, root)
-        self._paths, self._escapes, self._habits = paths, escapes, habits
+        self._paths, self._value_reads, self._hints = paths, value_reads, hints
         self._outer: list[str] = []
 
     def marker(self, node: Any, inputs: list[Any]) -> None:
@@ -188,40 +188,40 @@ class _TraceReader(ScriptReader):
 
     def _demand(self, number: int) -> str:
         """What the line must give, in words, where that is not what Python got from the size."""
-        escape = self._escapes[number]
-        is_one_part = re.search(r"\b((?<!is )not|and|or)\b", escape.site)
-        if is_one_part or escape.compared not in ("", "==", "!="):
+        read = self._value_reads[number]
+        is_one_part = re.search(r"\b((?<!is )not|and|or)\b", read.site)
+        if is_one_part or read.compared not in ("", "==", "!="):
             return "come out as it does for the example"
-        if not escape.compared:
+        if not read.compared:
             return ""
-        items = itertools.takewhile(lambda each: each.site == escape.site, self._escapes[number:])
-        if escape.seen and not all(item.seen for item in items):
+        items = itertools.takewhile(lambda each: each.site == read.site, self._value_reads[number:])
+        if read.seen and not all(item.seen for item in items):
             return "find equal the sizes that are equal in the example"
-        return "be true" if escape.seen == (escape.compared == "==") else "be false"
+        return "be true" if read.seen == (read.compared == "==") else "be false"
 
     def _escaped(self, number: int, symbol: Any) -> None:
-        escape = self._escapes[number]
+        read = self._value_reads[number]
         if isinstance(symbol, Tracked) and self.recorder.value(symbol).constant is not None:
             return None
-        if escape.namespace is not None and isinstance(symbol, SYMBOLS) and not symbol.from_data:
-            self._habits.pinning[id(escape.namespace)] = escape.namespace
+        if read.namespace is not None and isinstance(symbol, SYMBOLS) and not symbol.from_data:
+            self._hints.pinning[id(read.namespace)] = read.namespace
         recorder, conditions = self.recorder, self.recorder.conditions
-        site, notable = f"{escape.site} in {recorder.log.place}", not escape.in_pytorch
-        if escape.kind == "shape":
-            return recorder.pin_shape(recorder.tensor(symbol), site, notable)
-        if escape.kind == "value":
+        site, reported = f"{read.site} in {recorder.log.place}", not read.in_pytorch
+        if read.kind == "shape":
+            return recorder.pin_shape(recorder.tensor(symbol), site, reported)
+        if read.kind == "value":
             scalar = isinstance(symbol, Tracked) and not symbol.sizes
-            recorder.pin(recorder.number(symbol) if scalar else symbol, site, notable)
+            recorder.pin(recorder.number(symbol) if scalar else symbol, site, reported)
             return None
-        if escape.kind == "bool":
+        if read.kind == "bool":
             outcome: Any = conditions.branch(
-                recorder.number(symbol), site, notable, escape.asserts, self._demand(number)
+                recorder.number(symbol), site, reported, read.asserts, self._demand(number)
             )
         else:
             outcome = recorder.pin(
-                recorder.numbers.cast(recorder.number(symbol), int), site, notable
+                recorder.numbers.cast(recorder.number(symbol), int), site, reported
             )
-        if examples(outcome) != escape.seen and not conditions.refusals:
+        if examples(outcome) != read.seen and not conditions.refusals:
             raise CaptureError(
                 f"the tracer rounds the size arithmetic at {site} differently from Python: "
                 'try frontend="export"'

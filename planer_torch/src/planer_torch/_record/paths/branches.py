@@ -134,7 +134,7 @@ def generalised(
 
     `record_at` records the model for inputs of other shapes. The first recording took `seconds`.
     """
-    if first.conditions.refusals or not first.conditions.notable:
+    if first.conditions.refusals or not first.conditions.reported:
         return first
     store = Store()
     paths = [_Path(first, store)]
@@ -262,13 +262,13 @@ def _widened(path: _Path, covered: list[_Path], first: Recording) -> Recording |
     if recording is not first and not is_convertible(recording):
         return None
     if not _is_exhaustive([{test.term: test.outcome for test in way} for way in ways]):
-        notable = any(_refuses_some(other, ways, kept) for other in covered)
-        if not _require_one_of(path, ways, notable):
+        reported = any(_refuses_some(other, ways, kept) for other in covered)
+        if not _require_one_of(path, ways, reported):
             return None
     for term in nonempty:
         size = conditions.numbers.size(*path.meaning.unknown[term])
         text = f"{path.axes[term].label} must not be 0"
-        conditions.require(conditions.numbers.compute("gt", size, 0), text, notable=False)
+        conditions.require(conditions.numbers.compute("gt", size, 0), text, reported=False)
     conditions.drop([test.check for test in path.tests if test.check and test not in kept])
     checks = {check.node for check in conditions.checks}
     nodes = [node for node in recording.log.steps if node.outputs or node in checks]
@@ -304,7 +304,7 @@ def _is_exhaustive(ways: list[dict[Any, bool]]) -> bool:
     )
 
 
-def _require_one_of(path: _Path, ways: list[list[_Test]], notable: bool) -> bool:
+def _require_one_of(path: _Path, ways: list[list[_Test]], reported: bool) -> bool:
     """Make the net check that its input takes one of these ways. False if it cannot tell."""
     conditions = path.recording.conditions
     numbers = conditions.numbers
@@ -328,7 +328,7 @@ def _require_one_of(path: _Path, ways: list[list[_Test]], notable: bool) -> bool
         either = compute("logical_or", either, every)
     places = [test.check.branch for way in ways for test in way if test.check and test.check.branch]
     text = f"the tests at {', '.join(dict.fromkeys(places))} must take a path that was recorded"
-    conditions.require(either, text, notable, pinned=True)
+    conditions.require(either, text, reported, pinned=True)
     return True
 
 

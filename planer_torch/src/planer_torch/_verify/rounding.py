@@ -44,7 +44,7 @@ class Case:
     truth: dict[Value, Any]
 
 
-def excuse(case: Case, ours: Any, limit: float) -> str:
+def rounding_cause(case: Case, ours: Any, limit: float) -> str:
     """Why it is no fault that the net gave `ours`. Empty if it may be one."""
     if _is_near_tie(case, ours, limit):
         return (
@@ -173,7 +173,7 @@ def _drift(case: Case, ours: Any, limit: float) -> float:
         if item.is_floating_point():
             item = item * (1 + _ROUNDING * torch.randn(item.shape, generator=random)).to(item.dtype)
         is_tipped = value in decided and error(item, truth) > _LARGEST_DRIFT
-        return truth if is_tipped else item  # a tipped decision would excuse any error
+        return truth if is_tipped else item  # a tipped decision would hide any error
 
     runs = [
         results(graph, replay(case.recording, case.inputs, disturb)) for _ in range(_DISTURBED_RUNS)

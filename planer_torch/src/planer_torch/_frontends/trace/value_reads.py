@@ -1,7 +1,7 @@
 """Watches a model while it is traced, for tensors whose contents the trace does not follow.
 
 The tracer records what happens to tensors and sizes. Once one becomes a Python value, all that
-follows from it is baked in. Each such escape leaves a marker in the trace.
+follows from it is baked in. Each such read leaves a marker in the trace.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ _AUGMENTED = {
 _TO_NUMBER = ("aten::Int", "aten::Float", "aten::ScalarImplicit")
 
 
-class Escape(NamedTuple):
+class ValueRead(NamedTuple):
     """`kind` is bool, int, value or shape. `seen` is what Python got.
 
     `compared` is the operator, where Python asked while it compared containers item by item.
@@ -74,7 +74,7 @@ class Watcher(TorchFunctionMode):
     def __init__(self, ran: Ran) -> None:
         super().__init__()
         self._ran = ran
-        self.escapes: list[Escape] = []
+        self.value_reads: list[ValueRead] = []
         self._entered: list[Any] = [None]
         self._sizes: set[int] = set()
 
@@ -87,7 +87,7 @@ class Watcher(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
         if name in ("__format__", "__repr__", "__str__"):
-            self._escape("value", _detached_if_stray(args[0]), None)
+            self._note_read("value", _detached_if_stray(args[0]), None)
             is_size = self.is_size(args[0])
             with untraced():
                 return format(args[0].item(), *args[1:]) if is_size else func(*args, **kwargs)
@@ -98,7 +98,7 @@ class Watcher(TorchFunctionMode):
             return args[0].detach()  # the tracer loses sight of `x.data`
         if name == "data=":
             for tensor in args:
-                self._escape("value", _detached_if_stray(tensor), None)
+                self._note_read("value", _detached_if_stray(tensor), None)
         if name == "numel" and func is torch.numel:
             func = torch.Tensor.numel
         if name in _AUGMENTED and self.is_size(args[0]):
@@ -114,7 +114,7 @@ class Watcher(TorchFunctionMode):
         if func is F.interpolate and func is not self._entered[-1]:
             return self._interpolate(types, inspect.signature(func).bind(*args, **kwargs).arguments)
         if name in _OF_MEMORY:
-            self._escape("value", args[0], None)
+            self._note_read("value", args[0], None)
         elif inspect.isfunction(func) and func is not self._entered[-1]:
             return self._look_inside(func, types, args, kwargs)
         return self._watch(func, name, args, kwargs)
@@ -161,7 +161,7 @@ class Watcher(TorchFunctionMode):
         _rewire(result, "interpolate", (), {"scale_factors": scales})
         for scale, uses in before:
             if _uses(traced(scale)) == uses:
-                self._escape("value", scale, None)
+                self._note_read("value", scale, None)
         return result
 
     def is_size(self, item: Any) -> bool:
@@ -191,7 +191,7 @@ class Watcher(TorchFunctionMode):
         made = list(leaves(result, torch.Tensor))
         if any(_is_untraced(tensor, tensors) for tensor in made):
             for tensor in tensors:
-                self._escape("value", tensor, None)
+                self._note_read("value", tensor, None)
         if name in ("size", "shape", "numel", "nelement") or (of_sizes and name != "to"):
             self._sizes.update(traced(tensor).unique() for tensor in made)
         if name == "size" or (not made and name != "__setitem__"):
@@ -205,7 +205,7 @@ class Watcher(TorchFunctionMode):
             _rewire(made[0], name, args, kwargs)
         for position, tensor in enumerate(scalars):
             if is_lost(position):
-                self._escape("value", tensor, None)
+                self._note_read("value", tensor, None)
         return result
 
     def _became_python(self, name: str, tensors: list[torch.Tensor], result: Any) -> None:
@@ -215,9 +215,9 @@ class Watcher(TorchFunctionMode):
         kinds = {"__bool__": "bool", "is_nonzero": "bool", "__int__": "int", "__index__": "int"}
         kind = "shape" if name in _OF_SIZES else kinds.get(name, "value")
         for tensor in tensors:
-            self._escape(kind, tensor, result, cast=name.strip("_"))
+            self._note_read(kind, tensor, result, cast=name.strip("_"))
 
-    def _escape(self, kind: str, tensor: torch.Tensor, seen: Any, cast: str = "") -> None:
+    def _note_read(self, kind: str, tensor: torch.Tensor, seen: Any, cast: str = "") -> None:
         frame = asker()
         asserts = _through_an_assertion()
         if torchscript.only_validates(frame.f_code):
@@ -226,11 +226,13 @@ class Watcher(TorchFunctionMode):
             return
         site, in_pytorch = site_of(frame), frame.f_code.co_filename.startswith(PYTORCH_FOLDER)
         asserts = asserts or bytecode.is_asserted(frame)
-        mark("escape", len(self.escapes), tensor)
+        mark("value_read", len(self.value_reads), tensor)
         by_cast = cast in ("int", "float") and cast in frame.f_code.co_names and not in_pytorch
         compared = bytecode.comparison(frame) if kind == "bool" else ""
         namespace = frame.f_globals if by_cast else None
-        self.escapes.append(Escape(kind, seen, site, in_pytorch, asserts, compared, namespace))
+        self.value_reads.append(
+            ValueRead(kind, seen, site, in_pytorch, asserts, compared, namespace)
+        )
 
 
 def _through_an_assertion() -> bool:
