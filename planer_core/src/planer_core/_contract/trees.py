@@ -3,19 +3,25 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+_SCALARS = {int, str, bool, float, type(None)}
+
 
 def leaves(tree: Any, kind: Any) -> Iterator[Any]:
     """The instances of `kind`, a class or a tuple of classes, in order."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, (tuple, list, dict)):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            if isinstance(item, kind):
-                yield item
-            elif isinstance(item, (tuple, list, dict, slice)):
-                yield from leaves(item, kind)
-    elif isinstance(tree, slice):
-        yield from leaves((tree.start, tree.stop, tree.step), kind)
+    return iter(_gathered((tree,), kind, []))
+
+
+def _gathered(items: Any, kind: Any, found: list[Any]) -> list[Any]:
+    for item in items:
+        if isinstance(item, kind):
+            found.append(item)
+        elif type(item) in _SCALARS:  # most items, for which this is the quickest test
+            continue
+        elif isinstance(item, (tuple, list, dict)):
+            _gathered(item.values() if isinstance(item, dict) else item, kind, found)
+        elif isinstance(item, slice):
+            _gathered((item.start, item.stop, item.step), kind, found)
+    return found
 
 
 def map_leaves(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
@@ -42,4 +48,4 @@ def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def contains(tree: Any, kind: Any) -> bool:
-    return any(True for _ in leaves(tree, kind))
+    return bool(_gathered((tree,), kind, []))

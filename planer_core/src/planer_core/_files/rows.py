@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -51,6 +52,11 @@ class Constant(Layer):
         return self.array
 
 
+@functools.lru_cache(maxsize=1024)
+def _check_arguments(cls: Any, positional: int, *names: str) -> None:
+    constructor_signature(cls).bind(*range(1 + positional), **dict.fromkeys(names))
+
+
 def build_layer(cls: type[Layer], arguments: Any, saved: bool = False) -> Layer:
     """A layer from a row's decoded arguments: a list, a dict or None. A `saved` row may be old."""
     if saved and isinstance(arguments, dict):
@@ -62,7 +68,7 @@ def build_layer(cls: type[Layer], arguments: Any, saved: bool = False) -> Layer:
         raise LayerError("only the named arguments of a layer can come from inputs")
     named.pop(WEIGHTS, None)
     try:
-        constructor_signature(cls).bind(None, *positional, **named)
+        _check_arguments(cls, len(positional), *named)
     except TypeError as error:
         hint = " Rows from a 2020 Planer file open with read_net." * ("too many" in str(error))
         takes = ", ".join(list(constructor_signature(cls).parameters)[1:]) or "none"

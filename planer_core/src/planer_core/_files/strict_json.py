@@ -129,6 +129,8 @@ def decode(data: Any) -> Any:
         return [decode(item) for item in data]
     if not isinstance(data, dict):
         return data
+    if not any(str(key)[:1] == "$" for key in data):
+        return {key: decode(item) for key, item in data.items()}
     if data.keys() == {"$float"} and data["$float"] in ("inf", "-inf", "nan"):
         return float(data["$float"])
     if data.keys() == {"$tuple"} and isinstance(data["$tuple"], list):
@@ -137,9 +139,7 @@ def decode(data: Any) -> Any:
         return Slot(int(data["$input"]))
     if data.keys() == {"$graph"} and isinstance(data["$graph"], str):
         return GraphName(data["$graph"])
-    if any(str(key).startswith("$") for key in data):
-        raise ModelError(f"cannot read the argument {brief(data)}")
-    return {key: decode(item) for key, item in data.items()}
+    raise ModelError(f"cannot read the argument {brief(data)}")
 
 
 def decode_arguments(data: Any) -> Any:
