@@ -60,11 +60,11 @@ def test_a_save_between_a_readers_two_files(tmp_path, monkeypatch):
     graph, weights = saved(tmp_path)
     read_vector = _vector.read_vector
 
-    def after_a_save(file, *declared):
+    def after_a_save(file, *declared, **options):
         monkeypatch.undo()
         saved(tmp_path, seed=1)
         with weights.open("rb") as newer:
-            return read_vector(newer, *declared)
+            return read_vector(newer, *declared, **options)
 
     monkeypatch.setattr(_vector, "read_vector", after_a_save)
     np.testing.assert_array_equal(read_net(graph)(IMAGE), small_net(1)(IMAGE))
