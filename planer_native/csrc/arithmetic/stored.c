@@ -232,8 +232,10 @@ INLINE quad dot_words(const stored *w, int form, bool is_rounded, bool has_zeros
     return sums_of_four(totals);
 }
 
+/* Only rounded rows of x come several at a time. They take turns while the weights are cached. */
 INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_zeros, i64 first,
-                       i64 columns, const float *x, const float *bias, float *y, float *scratch) {
+                       i64 columns, const float *x, i64 x_stride, i64 rows, const float *bias,
+                       float *y, i64 y_stride, float *scratch) {
     const stored w = *given;
     const i64 inner_rows = w.rows - divide_up(LANES, w.blocks); /* which may be read beyond */
     const float *prepared = is_rounded ? planes_of(x, w.depth) : scratch;
@@ -243,31 +245,36 @@ INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_
     if (!is_rounded) spread_row(scratch, form, x, w.depth, has_zeros ? 1 : *w.zeros);
     for (i64 c = 0; c < columns; c += W_ROWS) {
         const float *shifts = bias ? bias + c : NULL;
-        if (first + c + W_ROWS <= inner_rows) {
-            const uintptr_t next = (first + c + W_ROWS) * w.blocks * sizeof(float) + STREAM_LEAD / 4;
-            ROLLED for (i64 i = 0; i < W_ROWS * w.blocks * 4; i += 64) {
-                stream((uintptr_t)w.scales + next + i);
-                if (has_zeros) stream((uintptr_t)w.zeros + next + i);
-            }
-            const quad found = dot_words(&w, form, is_rounded, has_zeros, first + c, which, prepared);
-            const quad spoilt = found - found;
-            store_results(y + c, found, shifts, columns - c);
-            /* Only the widened weights tell an infinite result from NaN. */
-            if ((spoilt[0] + spoilt[2]) + (spoilt[1] + spoilt[3]) == 0) continue;
+        const uintptr_t next = (first + c + W_ROWS) * w.blocks * sizeof(float) + STREAM_LEAD / 4;
+        ROLLED for (i64 i = 0; i < W_ROWS * w.blocks * 4; i += 64) {
+            stream((uintptr_t)w.scales + next + i);
+            if (has_zeros) stream((uintptr_t)w.zeros + next + i);
         }
-        dot_rows(given, first + c, least(columns - c, W_ROWS), x, 0, 1, shifts, y + c, 0);
+        ROLLED for (i64 r = 0; r < (is_rounded ? rows : 1); r++) {
+            float *to = y + r * y_stride + c;
+            if (first + c + W_ROWS <= inner_rows) {
+                const quad found = dot_words(&w, form, is_rounded, has_zeros, first + c, which,
+                                             prepared + r * x_stride);
+                const quad spoilt = found - found;
+                store_results(to, found, shifts, columns - c);
+                /* Only the widened weights tell an infinite result from NaN. */
+                if ((spoilt[0] + spoilt[2]) + (spoilt[1] + spoilt[3]) == 0) continue;
+            }
+            dot_rows(given, first + c, least(columns - c, W_ROWS), x + r * x_stride, 0, 1, shifts, to, 0);
+        }
     }
 }
 
 void multiply_stored(const stored *w, i64 first, i64 columns, const float *x, i64 x_stride,
                      i64 rows, bool is_rounded, const float *bias, float *y, i64 y_stride,
                      float *scratch) {
+#define OPERANDS first, columns, x, x_stride, rows, bias, y, y_stride
 #define LEVELS(form, rounded)                                                                      \
-    (w->zero_mask ? dot_levels(w, form, rounded, true, first, columns, x, bias, y, scratch)        \
-                  : dot_levels(w, form, rounded, false, first, columns, x, bias, y, scratch))
-    if (rows > 1 || w->form <= FLOAT16)
-        dot_rows(w, first, columns, x, x_stride, rows, bias, y, y_stride);
-    else if (w->form == NIBBLES) is_rounded ? LEVELS(NIBBLES, true) : LEVELS(NIBBLES, false);
+    (w->zero_mask ? dot_levels(w, form, rounded, true, OPERANDS, scratch)                          \
+                  : dot_levels(w, form, rounded, false, OPERANDS, scratch))
+    if (is_rounded) LEVELS(NIBBLES, true);
+    else if (rows > 1 || w->form <= FLOAT16) dot_rows(w, OPERANDS);
+    else if (w->form == NIBBLES) LEVELS(NIBBLES, false);
     else w->form == OCTETS ? LEVELS(OCTETS, false) : LEVELS(CODES, false);
 }
 

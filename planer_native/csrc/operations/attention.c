@@ -73,17 +73,18 @@ static matrix matrix_at(const task *t, const view *v, const i64 *at) {
    `packed_columns`, rounded up to a panel. */
 static void multiply_packed(matrix y, matrix x, i64 rows, const float *packed, i64 depth,
                             i64 packed_rows, i64 columns, i64 packed_columns) {
-    multiplication m = {.rows = rows,
-                        .taps = 1,
-                        .depth = depth,
-                        .x = x.values,
-                        .x_stride = x.row_stride,
-                        .y_stride = y.row_stride};
+    enum { SLICE_DEPTH = 128 }; /* of a panel, which all the rows then find in the nearest cache */
+    multiplication m = {.rows = rows, .taps = 1, .x_stride = x.row_stride};
+    m.y_stride = m.addend_stride = y.row_stride;
     for (i64 c = 0; c < columns; c += PANEL) {
-        m.columns = least(packed_columns - c, PANEL);
-        m.weights = packed + c * packed_rows;
-        m.y = y.values + c;
-        multiply(&m);
+        m.columns = least(packed_columns - c, PANEL), m.y = y.values + c;
+        const i64 width = round_up(m.columns, LANES);
+        for (i64 k = 0; k < depth; k += SLICE_DEPTH) {
+            m.depth = least(depth - k, SLICE_DEPTH), m.addend = k ? m.y : NULL;
+            m.x = x.values + k, m.weights = packed + c * packed_rows + k * width;
+            m.upcoming_count = m.depth * width, m.upcoming = m.weights + m.upcoming_count;
+            multiply(&m);
+        }
     }
 }
 

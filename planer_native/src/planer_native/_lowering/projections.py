@@ -18,7 +18,7 @@ from planer_native._lowering.weights import cache
 from planer_native._runtime import records
 from planer_native._runtime.records import Function, WeightForm
 
-_FEW_ROWS = 12  # beyond these, it pays to pack each panel before it is used
+_FEW_ROWS, _FEW_ROUNDED_ROWS = 12, 6  # beyond these, it pays to pack each panel before it is used
 _MOST_PACKED = 24_000_000  # weights in a net
 _LEVELS = np.arange(16, dtype=np.float32)
 _NIBBLE_SPAN = 32
@@ -128,7 +128,7 @@ def project(
         builder.emit(
             records.projection(
                 x=builder.view(x, axes),
-                few_rows=1 if in_integers else _FEW_ROWS,
+                few_rows=_FEW_ROUNDED_ROWS if in_integers else _FEW_ROWS,
                 is_rounded=in_integers,
                 **fields,
                 bias=builder.place(bias.sliced(0, *columns[1:])) if bias else NOWHERE,
