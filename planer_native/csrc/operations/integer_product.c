@@ -23,6 +23,7 @@ typedef struct {
 
 /* The sums of a block's rows and a strip of columns stay in the first-level cache. */
 enum { BLOCK_ROWS = 72, BLOCK_BYTES = 1 << 18, STRIP = 64, LINE = 64 };
+enum { MOST_ROWS = 4 * BLOCK_ROWS }; /* in a block for which each panel has to be packed */
 
 static i64 value_count(const integer_product *p) {
     return p->windows[0].kernel * p->windows[1].kernel * p->windows[2].kernel * p->depth;
@@ -39,7 +40,8 @@ static i64 copied_stride(const integer_product *p) {
 }
 
 static i64 tallest_block(const integer_product *p) {
-    return least(BLOCK_ROWS, most(BLOCK_BYTES / copied_stride(p) / 12, 1) * 12);
+    const i64 fitting = most(BLOCK_BYTES / copied_stride(p) / 12, 1) * 12;
+    return p->is_packed ? least(BLOCK_ROWS, fitting) : least(MOST_ROWS, 2 * fitting);
 }
 
 static bool reads_in_place(const integer_product *p) {
@@ -49,7 +51,7 @@ static bool reads_in_place(const integer_product *p) {
 
 /* The scratch holds the sums, any copied windows, and from here on any panel that a task packs. */
 static i64 panel_offset(const integer_product *p) {
-    return BLOCK_ROWS * STRIP + (reads_in_place(p) ? 0 : tallest_block(p) * copied_stride(p) / 4);
+    return tallest_block(p) * (STRIP + (reads_in_place(p) ? 0 : copied_stride(p) / 4));
 }
 
 static partition split(const void *record, i64 threads) {
@@ -195,13 +197,13 @@ static void multiply_block(const integer_product *p, const task *t, block b, i64
     const range columns = b.channels;
     const grid g = grid_of(t, &p->x_grid);
     const uint32_t *zero_points = bytes_at(t, p->zero_points);
-    uint32_t *totals = (uint32_t *)t->scratch, start[STRIP], row_sums[BLOCK_ROWS];
+    uint32_t *totals = (uint32_t *)t->scratch, start[STRIP], row_sums[MOST_ROWS];
     integer_multiplication m = {.form = p->form, .rows = b.rows, .words = word_count(p), .y_stride = STRIP};
     if (reads_in_place(p)) {
         m.x = (uint8_t *)item_at(t, &p->x, b.at, p->itemsize) + group * p->depth * p->itemsize;
         m.x_stride = p->x.strides[b.axis] * p->itemsize;
     } else {
-        uint8_t *copies = (uint8_t *)(totals + BLOCK_ROWS * STRIP);
+        uint8_t *copies = (uint8_t *)(totals + tallest_block(p) * STRIP);
         copy_windows(p, t, (range){row, row + b.rows}, group, g.zero, copies);
         m.x = copies, m.x_stride = copied_stride(p);
     }
