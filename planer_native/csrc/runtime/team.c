@@ -4,8 +4,9 @@
 #define READ(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define WRITE(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 
-/* A spin takes 10 to 40 ns. Helpers outlast the Python between two calls, and little more. */
-enum { SPINS_BEFORE_YIELDING = 512, SPINS_BEFORE_SLEEPING = 24576 };
+/* A spin takes 10 to 40 ns. Helpers outlast the Python between two calls, and little more. That
+   is slower after a long call, which leaves the caches cold, so each stage earns some more spins. */
+enum { SPINS_BEFORE_YIELDING = 512, FEWEST_SPINS = 24576, SPINS_EARNED = 512, MOST_SPINS = 131072 };
 
 /* A thread's tasks, from the lowest bits up: the next, their end, and how many threads may take
    them. As one word, they keep a late helper from a stage that has no scratch for it. Each thread
@@ -128,14 +129,14 @@ void run_stage(team *t, const stage *s) {
 void assist(team *t, i64 index) {
     const uint64_t own_mode = float_mode();
     uint32_t seen = READ(t->stages) - 1;
-    for (uint32_t spins = 1, idle = 0; idle < SPINS_BEFORE_SLEEPING; spins++) {
+    for (i64 spins = 1, left = FEWEST_SPINS; left > 0; spins++) {
         const uint32_t stages = READ(t->stages), threads = READ(t->threads);
-        idle = index < threads ? 0 : idle + 1;
-        if (idle || stages == seen) {
-            spin(t, spins);
+        left = index < threads ? most(left, FEWEST_SPINS) : left - 1;
+        if (index >= threads || stages == seen) {
+            spin(t, (uint32_t)spins);
         } else {
             work(t, index, threads);
-            seen = stages, spins = 0;
+            seen = stages, spins = 0, left = least(left + SPINS_EARNED, MOST_SPINS);
         }
     }
     use_float_mode(own_mode);
