@@ -188,6 +188,12 @@ def test_refusals(refused, line, message):
     refused(f"run {line}", message)
 
 
+def test_a_mean_over_missing_values_is_null_in_json(tmp_path):
+    picture = np.float32([[[[1, 0, 1]], [[np.nan, 0, 7]]]])
+    planer.predict(SAME, picture, axes="NCYX", channels=0, measure=1, out=tmp_path / "t.json")
+    assert [row["mean_1"] for row in json.loads((tmp_path / "t.json").read_text())] == [None, 7]
+
+
 def test_saving_spares_the_picture(tmp_path):
     Image.new("L", (8, 8)).save(path := tmp_path / "cells.png")
     with pytest.raises(planer.InputError, match="overwrite"):

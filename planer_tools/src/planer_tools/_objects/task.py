@@ -148,7 +148,7 @@ class Objects(PictureTask):
             decoder = self._flows if kind == "cellpose" else self._polygons
             regions = decoding.in_windows(shape, decoder(maps, picture, frame))
         if self.settings["split"]:
-            regions = decoding.split(regions, [scale.step for scale in scales])
+            regions = decoding.split(regions, [abs(scale.step) for scale in scales])
         if kind != "mask" or self.settings["split"]:
             regions = regions.numbered(regions.label)
         least = self.settings["min_size"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from planer_core import InputError, MissingFileError
 from planer_core.tools import Names
 from planer_tools._images import FORMATS, is_image, name_and_suffix
-from planer_tools._recipes.tables import Row
+from planer_tools._recipes.tables import TABLE_SUFFIXES, Row
 from planer_tools._recipes.task import Task
 
 # As in a.h5 and a.7z. A number or a version, as in results.2 and results.v2, names a folder.
@@ -143,9 +143,8 @@ def plan_jobs(
         if output.is_file():
             raise InputError(f"{output} is a file, and not of a type that can be written")
         if _FILE_SUFFIX.fullmatch(output.suffix) and not _is_folder(destination):
-            raise InputError(
-                f"cannot write {output.suffix}: use {', '.join(FORMATS)}, or end a folder with /"
-            )
+            known = ", ".join([*FORMATS, *(each[1:] for each in TABLE_SUFFIXES)])
+            raise InputError(f"cannot write {output.suffix}: use {known}, or end a folder with /")
         file_format = file_format or "npy"
         stems = _distinct_stems([group[0].name for group in groups], file_format)
         paths = [output / f"{stem}.{file_format}" for stem in stems]

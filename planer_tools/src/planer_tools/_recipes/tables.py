@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import math
 import pickle
 import re
 import tempfile
@@ -100,9 +101,15 @@ def is_table(path: Any) -> bool:
 def _json_list(rows: Iterable[Row]) -> Iterator[str]:
     before = "["
     for row in rows:
-        yield before + json.dumps([row], indent=2, ensure_ascii=False, default=_plain)[1:-2]
+        cells = {key: _for_json(cell) for key, cell in row.items()}
+        yield before + json.dumps([cells], indent=2, ensure_ascii=False, default=_plain)[1:-2]
         before = ","
     yield "[]\n" if before == "[" else "\n]\n"
+
+
+def _for_json(cell: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    return None if isinstance(cell, (float, np.floating)) and not math.isfinite(cell) else cell
 
 
 def _plain(cell: Any) -> Any:
