@@ -27,6 +27,7 @@ def test_statistics_in_pieces_are_numpys(x, share, pieces):
         return np.array_split(x, pieces, 1)
 
     found = statistics.percentiles(blocks, 2, [0, share, 100])
+    np.testing.assert_array_equal(statistics.percentiles(lambda: [x], 2, [0, share, 100]), found)
     mean, deviation = statistics.mean_and_deviation(blocks, 2)
     for k, row in enumerate(x):
         good = row[np.isfinite(row)].astype(float) if np.isfinite(row).any() else np.zeros(1)

@@ -51,13 +51,13 @@ def _are_equal(a: Node, b: Node) -> bool:
 
 def _state(item: Any) -> Any:
     """What decides the results of a layer. Arrays and other objects equal only themselves."""
-    if isinstance(item, Layer):
-        held = vars(item).items()
-        return type(item), {k: _state(v) for k, v in held if k not in ("_arguments", "_revision")}
     if isinstance(item, (list, tuple)):
         return list(map(_state, item))
     if isinstance(item, (Size, int, float, str)):
         return repr(planning.get().simplified(item))
+    if item is not None and isinstance(item, Layer):  # the slowest test
+        held = vars(item).items()
+        return type(item), {k: _state(v) for k, v in held if k not in ("_arguments", "_revision")}
     return id(item)
 
 

@@ -1,7 +1,9 @@
 """The `planer` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import atexit
 import functools
+import gc
 import importlib
 import io
 import os
@@ -65,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    if argv is None:  # the process is ours, and the collections at its exit take up to 80 ms
+        atexit.register(gc.freeze)
     return copy_context().run(_run, argv)
 
 

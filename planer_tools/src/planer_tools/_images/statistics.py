@@ -11,6 +11,7 @@ Blocks: TypeAlias = Callable[[], Iterable[Array]]
 """Gives the values anew, as float32 blocks with one row for each group that is measured."""
 
 _HALF = 1 << 16
+_MOST_SORTED = 1 << 18  # values of a group, up to which sorting them beats counting them
 _SPECK_PIXELS = 64
 
 
@@ -36,9 +37,14 @@ def mean_and_deviation(blocks: Blocks, groups: int) -> tuple[Array, Array]:
 def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
     """What `np.percentile` gives, with a row for each percentile and a column for each group.
 
-    One pass counts the values by the first half of their bits. A second counts by the other half,
-    among those that share the first with a value that is wanted.
+    A single small block is sorted. Otherwise, one pass counts the values by the first half of their
+    bits. A second counts by the other half, among those that share the first with a wanted value.
     """
+    stream = iter(blocks())
+    first = next(stream, np.zeros((groups, 0), np.float32))
+    if first.shape[1] <= _MOST_SORTED and next(stream, None) is None:
+        return np.stack([_by_sorting(_finite(row), wanted) for row in first], 1)
+    del first, stream
     coarse = _coarse_counts(blocks, groups)
     totals = coarse.cumsum(1)
     positions = np.outer(np.maximum(totals[:, -1] - 1, 0), wanted) / 100
@@ -57,6 +63,13 @@ def percentiles(blocks: Blocks, groups: int, wanted: Sequence[float]) -> Array:
             values[k, column] = _value(bucket << 16 | rest)
     low, high = np.split(values, 2, 1)
     return (low + (high - low) * (positions % 1)).T
+
+
+def _by_sorting(row: Array, wanted: Sequence[float]) -> Array:
+    ordered = np.sort(row) if len(row) else np.zeros(1)
+    positions = (len(ordered) - 1) * np.asarray(wanted) / 100
+    low, high = ordered[np.array([np.floor(positions), np.ceil(positions)], int)].astype(float)
+    return low + (high - low) * (positions % 1)
 
 
 def brightest(blocks: Blocks, planes: int) -> float:
