@@ -182,6 +182,18 @@ def test_winograd_in_float32_is_kept_where_it_is_quicker():
     assert widths(quantize(net, noise(1, 1, 128, 36, 36), 2e-3)) == {"mix": 16}
 
 
+def test_one_hot_rows_stay_a_look_up():
+    classes, rows, y = Value("classes", None, np.int64), Value("rows"), Value("y")
+    same, all_classes = Value("same"), Value(constant=np.arange(256))
+    nodes = [
+        Node.of(planer.Compare("eq"), [classes, all_classes], [same]),
+        Node.of(planer.Cast("float32"), [same], [rows]),
+        Node.of(chain(("d", "dense", (256, 64))).layers["d"], [rows], [y]),
+    ]
+    net = planer.Net.from_graph(Graph([classes], nodes, y))
+    assert not widths(quantize(net, [np.arange(100)[:, None]], 1e-1))
+
+
 def test_the_same_examples_give_the_same_file(tmp_path):
     for name in "ab":
         quantize(convolutions(), noise(3, 1, 3, 24, 20), 2e-2).save(tmp_path / name)

@@ -53,17 +53,8 @@ INLINE void multiply_panel(const integer_multiplication *m, int form, int vector
     }
 }
 
-INLINE void multiply_in_form(const integer_multiplication *m, int form) {
-    if (m->columns <= LANES) multiply_panel(m, form, 1);
-#if TILE_VECTORS == 4
-    else if (m->columns <= 2 * LANES) multiply_panel(m, form, 2);
-    else if (m->columns <= 3 * LANES) multiply_panel(m, form, 3);
-#endif
-    else multiply_panel(m, form, TILE_VECTORS);
-}
-
 void multiply_integers(const integer_multiplication *m) {
-    if (LARGEST_QUAD_WEIGHT && m->form == QUADS) multiply_in_form(m, QUADS);
-    else if (m->form == BYTE_PAIRS) multiply_in_form(m, BYTE_PAIRS);
-    else multiply_in_form(m, SHORT_PAIRS);
+    if (LARGEST_QUAD_WEIGHT && m->form == QUADS) WITH_VECTORS(m->columns, multiply_panel, m, QUADS);
+    else if (m->form == BYTE_PAIRS) WITH_VECTORS(m->columns, multiply_panel, m, BYTE_PAIRS);
+    else WITH_VECTORS(m->columns, multiply_panel, m, SHORT_PAIRS);
 }

@@ -104,11 +104,4 @@ INLINE void multiply_panel(const multiplication *m, int vectors) {
     }
 }
 
-void multiply(const multiplication *m) {
-    if (m->columns <= LANES) multiply_panel(m, 1);
-#if TILE_VECTORS == 4
-    else if (m->columns <= 2 * LANES) multiply_panel(m, 2);
-    else if (m->columns <= 3 * LANES) multiply_panel(m, 3);
-#endif
-    else multiply_panel(m, TILE_VECTORS);
-}
+void multiply(const multiplication *m) { WITH_VECTORS(m->columns, multiply_panel, m); }

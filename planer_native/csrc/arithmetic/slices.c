@@ -160,6 +160,14 @@ INLINE void store_tile(const sliced_multiplication *m, tile y, i64 first, i64 co
     }
 }
 
+/* Integer tiles end so soon that they would otherwise wait for these lines of a large array. */
+INLINE void fetch_tile(const float *array, i64 stride, i64 first, int rows, int vectors) {
+    UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int c = 0; c < vectors * LANES; c += LINE_FLOATS)
+            stream((uintptr_t)array + (uintptr_t)((first + r) * stride + c) * sizeof(float));
+    }
+}
+
 INLINE void multiply_tile(const sliced_multiplication *m, progress *p, i64 first, i64 count,
                           int form, int rows, int vectors) {
     const i64 width = LANES * weight_bytes_per_word(form);
@@ -168,6 +176,8 @@ INLINE void multiply_tile(const sliced_multiplication *m, progress *p, i64 first
     const float *const *entries = m->table + first;
     uintptr_t upcoming = p->upcoming;
     tile y;
+    fetch_tile(m->y, m->y_stride, first, rows, vectors);
+    if (m->addend) fetch_tile(m->addend, m->addend_stride, first, rows, vectors);
     for (i64 taps_left = m->taps, k = 0, grid = p->grids;; column_sums += PANEL * (form == QUADS)) {
         const uint8_t *x[TILE_ROWS];
         sums totals[TILE_ROWS][TILE_VECTORS];
@@ -234,16 +244,7 @@ INLINE void multiply_panel(const sliced_multiplication *m, int form, int vectors
     }
 }
 
-INLINE void multiply_in_form(const sliced_multiplication *m, int form) {
-    if (m->columns <= LANES) multiply_panel(m, form, 1);
-#if TILE_VECTORS == 4
-    else if (m->columns <= 2 * LANES) multiply_panel(m, form, 2);
-    else if (m->columns <= 3 * LANES) multiply_panel(m, form, 3);
-#endif
-    else multiply_panel(m, form, TILE_VECTORS);
-}
-
 void multiply_slices(const sliced_multiplication *m) {
-    if (m->x.form == SHORT_PAIRS) multiply_in_form(m, SHORT_PAIRS);
-    else multiply_in_form(m, BYTE_FORM);
+    if (m->x.form == SHORT_PAIRS) WITH_VECTORS(m->columns, multiply_panel, m, SHORT_PAIRS);
+    else WITH_VECTORS(m->columns, multiply_panel, m, BYTE_FORM);
 }

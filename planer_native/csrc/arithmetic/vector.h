@@ -30,6 +30,13 @@
 
 enum { PANEL = TILE_VECTORS * LANES, LINE_FLOATS = 16 /* in a cache line */ };
 
+/* Calls a template, with the vectors that these columns of a panel fill as a last argument. */
+#define WITH_VECTORS(columns, function, ...)                                                       \
+    ((columns) <= LANES                           ? function(__VA_ARGS__, 1)                       \
+     : TILE_VECTORS > 2 && (columns) <= 2 * LANES ? function(__VA_ARGS__, 2)                       \
+     : TILE_VECTORS > 3 && (columns) <= 3 * LANES ? function(__VA_ARGS__, 3)                       \
+                                                  : function(__VA_ARGS__, TILE_VECTORS))
+
 /* An INLINE function with constant arguments and UNROLLED loops is a template: each caller gets a
    copy that keeps its arrays of vectors in registers. */
 #ifdef __OPTIMIZE__

@@ -16,8 +16,8 @@ typedef struct {
     result out;
 } sliced_product;
 
-/* A block's rounded rows stay in the second-level cache, and a strip of its results in the first. */
-enum { BLOCK_ROWS = 96, BLOCK_FLOATS = 1 << 16, STRIP = 64, FEW_WEIGHTS = 1 << 18 /* bytes */ };
+/* A block's rounded rows, and a strip of its results, stay in the second-level cache. */
+enum { BLOCK_ROWS = 96, BLOCK_FLOATS = 1 << 16, STRIP = 256, FEW_WEIGHTS = 1 << 18 /* bytes */ };
 
 static i64 taps_of(const sliced_product *p) { return window_taps(p->windows); }
 static i64 row_floats(const sliced_product *p) { return p->rounded.strides[WIDTH]; }

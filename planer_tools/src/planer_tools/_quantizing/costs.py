@@ -24,8 +24,10 @@ AVX2 = Machine(8, {FLOAT: 0.5, 16: 0.29, 8: 0.29})
 
 _BYTES_PER_CYCLE = 16  # of weights, which come from beyond the core's caches
 # Cycles for each vector of the result, of an input that is rounded, and of Winograd's transforms.
-_RESULT, _INTEGER_RESULT, _ROUNDING, _TRANSFORM = 4, 6, 3, 5
+_RESULT, _INTEGER_RESULT, _ROUNDING, _TRANSFORM = 4, 5, 3, 5
 _GRID = 10  # to find the grid of one row or pixel
+_TAP = 1.5  # for each vector of sums: each tap has its own grid, so they become floats after it
+_OWN_PASS = 1.5  # on the rounding, where windows overlap and so it cannot happen in the cache
 
 
 def _vectors(count: int, machine: Machine) -> int:
@@ -44,8 +46,8 @@ def cycles(layer: Any, shape: Shape, bits: int, machine: Machine) -> float:
         return reading + min(direct, _winograd(layer, sizes, machine))
     depth = taps * (channels + -channels % (32 // bits))  # a lane holds whole words
     rounding = math.prod(shape) / channels * (_vectors(channels, machine) * _ROUNDING + _GRID)
-    each = depth * machine.cycles[bits] + _INTEGER_RESULT + taps / 2
-    return float(reading + rounding + rows * vectors * each)
+    each = depth * machine.cycles[bits] + _INTEGER_RESULT + taps * _TAP
+    return float(reading + rounding * (_OWN_PASS if taps > 1 else 1) + rows * vectors * each)
 
 
 def _winograd(layer: Any, sizes: Shape, machine: Machine) -> float:

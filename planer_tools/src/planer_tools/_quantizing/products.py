@@ -101,7 +101,7 @@ def watched_products(
     for owner, node in _nodes(graph):
         layer: Any = node.layer
         is_plain = type(layer) in _KINDS and getattr(layer, "groups", 1) == 1
-        if is_plain and id(layer) not in found and not _is_in_gate(owner, node.inputs[0]):
+        if is_plain and id(layer) not in found and not _is_fused_away(owner, node):
             found[id(layer)] = Product(layer, node.name, -(-_SAMPLE_ROWS // len(examples)))
             siblings = node.inputs[0] if type(layer) is layers.Dense else node
             groups.setdefault(siblings, []).append(found[id(layer)])
@@ -120,8 +120,20 @@ def _nodes(graph: Graph) -> Iterable[tuple[Graph, Node]]:
             yield from _nodes(inner)
 
 
+def _is_fused_away(graph: Graph, product: Node) -> bool:
+    """Whether float32 has a quicker form: a look-up for one-hot rows, or a gate."""
+    (x,) = product.inputs
+    return (type(product.layer) is layers.Dense and _is_one_hot(graph, x)) or _is_in_gate(graph, x)
+
+
+def _is_one_hot(graph: Graph, x: Value) -> bool:
+    cast = graph.producer(x)
+    compare = cast and type(cast.layer) is layers.Cast and graph.producer(cast.inputs[0])
+    return bool(compare and getattr(compare.layer, "relation", None) == "eq")
+
+
 def _is_in_gate(graph: Graph, x: Value) -> bool:
-    """Whether x follows from the means of a map that is used again: a gate, fused in float32."""
+    """Whether x follows from the means of a map that is used again."""
     for _ in range(_LONGEST_GATE):
         node = graph.producer(x)
         varying = [v for v in node.inputs if v.constant is None] if node else []
