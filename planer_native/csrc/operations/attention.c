@@ -230,32 +230,45 @@ INLINE vec sums_of_lanes(vec *x) {
     return x[0];
 }
 
-/* The products of q with up to LANES keys. Meanwhile it fetches as many rows of `next`. */
-INLINE vec scores_of(const float *q, const float *keys, i64 stride, i64 count, i64 size,
-                     uintptr_t next, i64 next_stride) {
+/* The products of q with up to LANES keys. */
+INLINE vec scores_of(const float *q, const float *keys, i64 stride, i64 count, i64 size) {
     vec sums[LANES];
     UNROLLED for (int n = 0; n < LANES; n++) sums[n] = splat(0);
     for (i64 c = 0; c < size; c += LANES) {
         const vec part = load_some(q + c, size - c);
         UNROLLED for (int n = 0; n < LANES; n++) {
             if (n < count) sums[n] += part * load_some(keys + n * stride + c, size - c);
-            if (next) prefetch(next + (uintptr_t)(n * next_stride + c) * sizeof(float));
         }
     }
     return sums_of_lanes(sums);
 }
 
+/* Rows of keys or values that are needed next. Memory is the limit, so it must never be idle:
+   each query of a piece fetches its share of them as it goes. */
+typedef struct {
+    uintptr_t row;
+    i64 stride, size, left;
+} upcoming;
+
+INLINE void fetch(upcoming *u, i64 rows) {
+    ROLLED for (; rows && u->left; rows--, u->left--, u->row += u->stride * sizeof(float)) {
+        ROLLED for (i64 c = 0; c < u->size; c += LINE_FLOATS) stream(u->row + c * sizeof(float));
+    }
+}
+
 enum { BLENDED = 4 }; /* vectors at once */
 
-/* y = weights @ values, for up to BLENDED vectors of columns. It fetches as `scores_of` does. */
+/* y = weights @ values, for up to BLENDED vectors of columns. */
 INLINE void blend(float *y, const float *weights, const float *values, i64 stride, i64 count,
-                  i64 columns, uintptr_t next, i64 next_stride) {
+                  i64 columns, upcoming *next, i64 fetched) {
     vec sums[BLENDED] = {{0}};
-    for (i64 n = 0; n < count; n++) {
-        UNROLLED for (int i = 0; i < BLENDED; i++) {
-            if (i * LANES >= columns) continue;
-            sums[i] += weights[n] * load_some(values + n * stride + i * LANES, columns - i * LANES);
-            if (next) prefetch(next + (uintptr_t)(n * next_stride + i * LANES) * sizeof(float));
+    for (i64 first = 0; first < count; first += LANES) {
+        fetch(next, fetched);
+        for (i64 n = first, end = least(first + LANES, count); n < end; n++) {
+            UNROLLED for (int i = 0; i < BLENDED; i++) {
+                if (i * LANES >= columns) continue;
+                sums[i] += weights[n] * load_some(values + n * stride + i * LANES, columns - i * LANES);
+            }
         }
     }
     UNROLLED for (int i = 0; i < BLENDED; i++) {
@@ -269,10 +282,21 @@ static float *partial(const attention *a, const task *t, i64 query, i64 piece) {
     return address(t, a->partials) + (query * piece_count(a) + piece) * (VALUES + a->value_size);
 }
 
-/* `query` counts through all the heads. The piece's first query fetches its values while it
-   reads the keys, and the last one fetches the next keys. */
-static void attend_to_piece(const attention *a, const task *t, i64 query, i64 piece, bool is_first,
-                            bool is_last) {
+/* The keys or the values of a piece. `number` counts through all the heads' pieces. */
+static upcoming rows_of(const attention *a, const task *t, const view *v, i64 size, i64 number) {
+    const i64 head = number / piece_count(a) * sharers(a);
+    const i64 first = number % piece_count(a) * a->piece_length;
+    if (head == head_count(a)) return (upcoming){0};
+    i64 at[CHANNEL];
+    unravel(at, head, a->heads, ROW);
+    at[ROW] = first;
+    const i64 count = least(a->piece_length, a->keys - first);
+    return (upcoming){(uintptr_t)pixel(t, v, at), v->strides[ROW], size, count};
+}
+
+/* `query` counts through all the heads. */
+static void attend_to_piece(const attention *a, const task *t, i64 query, i64 piece,
+                            upcoming *next_keys, upcoming *next_values) {
     i64 at[CHANNEL];
     unravel(at, query / a->queries, a->heads, ROW);
     const i64 first = piece * a->piece_length, count = least(a->piece_length, a->keys - first);
@@ -282,20 +306,21 @@ static void attend_to_piece(const attention *a, const task *t, i64 query, i64 pi
     at[ROW] = query % a->queries;
     const float *q = pixel(t, &a->q, at);
     float *scores = t->scratch, *y = partial(a, t, query, piece);
+    const i64 share = divide_up(LANES, sharers(a) * a->queries);
+    const i64 smaller_share = divide_up(share, divide_up(a->value_size, BLENDED * LANES));
     for (i64 n = 0; n < count; n += LANES) {
         const float *keys = k + n * k_stride;
-        const uintptr_t next = is_first ? (uintptr_t)(v + n * v_stride) : 0;
+        fetch(next_keys, share);
         store(scores + n, count - n >= LANES && size % LANES == 0
-                              ? scores_of(q, keys, k_stride, LANES, size & -LANES, next, v_stride)
-                              : scores_of(q, keys, k_stride, count - n, size, 0, 0));
+                              ? scores_of(q, keys, k_stride, LANES, size & -LANES)
+                              : scores_of(q, keys, k_stride, count - n, size));
     }
     weigh(a, t, at, 1, (range){first, first + count}, (matrix){scores, 0, 1}, y + PEAK, y + SUM);
     for (i64 c = 0; c < a->value_size; c += BLENDED * LANES) {
         const i64 left = a->value_size - c;
-        const uintptr_t next = (uintptr_t)k + (uintptr_t)(count * k_stride + c) * sizeof(float);
-        float *to = y + VALUES + c;
-        if (left < BLENDED * LANES) blend(to, scores, v + c, v_stride, count, left, 0, 0);
-        else blend(to, scores, v + c, v_stride, count, BLENDED * LANES, next * is_last, k_stride);
+#define BLEND(columns)                                                                             \
+    blend(y + VALUES + c, scores, v + c, v_stride, count, columns, next_values, smaller_share)
+        left < BLENDED * LANES ? BLEND(left) : BLEND(BLENDED * LANES);
     }
 }
 
@@ -332,9 +357,14 @@ static void run(const void *record, const task *t) {
     } else {
         const i64 pieces = piece_count(a), each = sharers(a) * a->queries;
         range own = task_rows(t, head_count(a) / sharers(a) * pieces, 1);
+        upcoming keys = rows_of(a, t, &a->k, a->key_size, own.first);
+        upcoming values = rows_of(a, t, &a->v, a->value_size, own.first);
         for (i64 n = own.first; n < own.end; n++) {
+            fetch(&keys, keys.left), fetch(&values, values.left);
+            keys = rows_of(a, t, &a->k, a->key_size, n + 1);
+            values = rows_of(a, t, &a->v, a->value_size, n + 1);
             for (i64 i = 0, query = n / pieces * each; i < each; i++, query++) {
-                attend_to_piece(a, t, query, n % pieces, i == 0, i == each - 1);
+                attend_to_piece(a, t, query, n % pieces, &keys, &values);
                 if (pieces == 1) join_pieces(a, t, query);
             }
         }
