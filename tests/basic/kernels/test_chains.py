@@ -305,3 +305,18 @@ def test_threads_wait_for_each_other_only_before_a_depthwise_layer():
         with mock.patch.object(workers, "run_stages", wraps=workers.run_stages) as run:
             net(x)
     assert [len(stage) for stage in run.call_args.args[0]] == [2] * 4
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 301, 151), (3, 32, 97, 131)])
+def test_bands_of_one_shape_share_a_recording(shape):
+    s, rng = Sketch(), np.random.default_rng(0)
+    x = s.input(*shape)
+    y = s(planer.GELU(), s(planer.Conv2d(32, 32, 1), x))
+    net = s.net(s.Mul(s.Add(y, x), s.GlobalPool(x)))
+    with use_threads(2), mock.patch.object(kernel, "Recording", wraps=kernel.Recording) as record:
+        for _ in range(3):
+            x = rng.standard_normal(shape, np.float32)
+            assert_matches(net(x), Plan(net.graph).run([x]))
+    tasks = [getattr(call.args[0], "func", None) for call in record.call_args_list]
+    products = [task.__self__ for task in tasks if "Projection" in repr(task)]
+    assert 1 <= len(products) <= 4 < len(products[0].bands)  # two shapes, in at most two calls

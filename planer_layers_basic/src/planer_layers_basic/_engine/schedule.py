@@ -61,7 +61,7 @@ class Schedule:
         self._outline, self._has_run = outline, False
         self._sizes = sizes = [values[n] for n in outline.sizes]
         self._results = [(buffer, values[layout]) for buffer, layout in outline.results]
-        self._launches: list[tuple[Launcher, list[int], Packed]] = []
+        self._launches: list[tuple[Launcher, tuple[int, ...], Packed]] = []
         self._groups: list[list[int]] = []
         written, written_size, before = set[int](), 0, None  # of the latest group
         for time, (launchers, work, reads, out, rearranged, pack) in enumerate(outline.launches):
@@ -77,7 +77,7 @@ class Schedule:
                     carryover = len(sizes)
                     sizes.append(kernel.carryover_size)
                 buffers.append(carryover)
-            self._launches.append((launcher, buffers, pack(kernel)))
+            self._launches.append((launcher, tuple(buffers), pack(kernel)))
             written_size += sizes[out]
             joins = shares and before and shares.starts == before.starts
             if joins and shares != UNDIVIDED:
@@ -93,10 +93,10 @@ class Schedule:
         self.nbytes = _RECORDED_TASK * tasks  # which decides how many sizes a chain keeps
         given = {*range(len(outline.inputs)), *outline.constants}
         self._made = {buffer for buffer, _ in self._results} - given
-        self._size, self._parts = self._arranged(given | self._made)
+        self._size, self._starts = self._arranged(given | self._made)
 
-    def _arranged(self, outside: set[int]) -> tuple[int, dict[int, slice]]:
-        """The size of the arena, and each buffer's part of it."""
+    def _arranged(self, outside: set[int]) -> tuple[int, dict[int, int]]:
+        """The size of the arena, and where each buffer starts in it."""
         first: dict[int, int] = {}
         last: dict[int, int] = {}
         before = 0
@@ -115,8 +115,7 @@ class Schedule:
         uses = {n: Use(first[n], last[n], self._sizes[n]) for n in first if n not in outside}
         slots, sizes = assign_slots([*uses.values()])
         starts = [*itertools.accumulate(map(memory.whole_lines, sizes), initial=0)]
-        pairs = zip(uses, slots, strict=True)
-        return starts[-1], {n: slice(starts[at], starts[at] + self._sizes[n]) for n, at in pairs}
+        return starts[-1], {n: starts[slot] for n, slot in zip(uses, slots, strict=True)}
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         own = {buffer: memory.empty((self._sizes[buffer],)) for buffer in self._made}
@@ -124,11 +123,14 @@ class Schedule:
             own[buffer] = as_base(np.ascontiguousarray(x.transpose(order))).reshape(-1)
         outside, kept = self._outline.constants | own, self._size <= _LARGEST_KEPT
         arena = _arena.reserve(self._size) if kept else memory.empty((self._size,))
-        bound = _arena.views.setdefault(self, {}) if kept else {}
+        bound = _arena.views.setdefault(self, {}) if kept and self._has_run else {}
 
         def bind(time: int) -> workers.Stages:
             launcher, buffers, weights = self._launches[time]
-            arrays = [outside[n] if n in outside else arena[self._parts[n]] for n in buffers]
+            arrays = [
+                outside[n] if n in outside else arena[(at := self._starts[n]) : at + self._sizes[n]]
+                for n in buffers
+            ]
             stages, recorded = launcher.bind(arrays, weights, self._has_run)
             if recorded and own.keys().isdisjoint(buffers):
                 bound[time] = stages
@@ -147,6 +149,9 @@ class Schedule:
                 stages.append([*before[:middle], *early, *before[middle:]])
             stages += new
         workers.run_stages(stages)
+        if not self._has_run:  # many sizes never recur, and recordings slow the garbage collector
+            for launcher, _, _ in self._launches:
+                launcher.forget()
         self._has_run = True
         return [
             np.ndarray(shape, memory.FLOAT, outside[buffer], offset, strides)

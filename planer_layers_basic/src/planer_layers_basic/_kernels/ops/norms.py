@@ -29,6 +29,7 @@ class RowNorm(Banded):
         # It sums squares without dividing them, so the gain and epsilon take up the width.
         self._eps = float(eps * width)
         self.divide(shape[:-1], _BAND // width, threads, pixelwise=True)
+        self.alike = self.bands
 
     def pack(self, gain: Array, bias: Array) -> Packed:
         width = self.shape[-1]

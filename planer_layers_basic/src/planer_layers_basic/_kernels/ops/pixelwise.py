@@ -25,6 +25,7 @@ class Elementwise(Banded):
         self._steps = ready(steps)
         self.step_input_count = self._steps.input_count
         self.divide(shape, _BAND, threads, pixelwise=True)
+        self.alike = self.bands
 
     def compute(self, io: Operands, band: Band, tape: Tape) -> None:
         self._steps.take(tape, io.x[band], io.out[band], [x[band] for x in io.step_inputs])

@@ -39,10 +39,10 @@ class _Projection(Banded):
     Its bands have a range of filters as their last axis.
     """
 
-    may_scale = False
+    is_packed = False
 
     def __init__(self, shape: Shape, depth: int, steps: tuple[Step, ...], threads: int) -> None:
-        self.epilogue = ready(steps, self.may_scale)
+        self.epilogue = ready(steps, self.is_packed)
         self.step_input_count = self.epilogue.input_count
         outputs, filters = shape[:-1], shape[-1]
         self.product, rows = self._product(depth, filters), math.prod(outputs)
@@ -55,6 +55,7 @@ class _Projection(Banded):
             self.bands = [(*whole, columns) for columns in self.product.column_ranges(count)]
         else:
             self.divide(outputs, most, threads, pixelwise=True)
+            self.alike = self.bands if self.is_packed else ()  # or the weights are operands
             self.bands = [(*band, slice(0, filters)) for band in self.bands]
 
     @abstractmethod
@@ -76,7 +77,7 @@ class _Projection(Banded):
 
 
 class PackedProjection(_Projection):
-    may_scale = True
+    is_packed = True
 
     def _product(self, depth: int, filters: int) -> Product:
         return Product.of(depth, filters)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ def equal_parts(total: int, largest: int, search: int) -> int:
     return next((count for count in range(fewest, search * fewest) if total % count == 0), 0)
 
 
+@functools.lru_cache(maxsize=64)  # the layers of a net have few shapes
 def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     """Bands of at most `largest` cells that cover `shape`, each contiguous in C order.
 
@@ -43,7 +45,7 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
     """
     options, largest = [], max(largest, 1)
     if len(shape) == 1:
-        return list(zip(split(shape[0], largest, threads)))
+        return tuple(zip(split(shape[0], largest, threads)))
     overhead = min(largest, math.prod(shape)) / _OVERHEAD
     for cut, size in enumerate(shape):
         outer, inner = math.prod(shape[:cut]), math.prod(shape[cut + 1 :])
@@ -53,7 +55,7 @@ def bands(shape: Shape, largest: int, threads: int = 1) -> Sequence[Band]:
             options.append((-(-outer * count // threads) * each, cut, count))
     _, cut, count = min(options)
     pieces = [split(size, 1) for size in shape[:cut]] + [split(shape[cut], shape[cut], count)]
-    return list(itertools.product(*pieces, *[[slice(0, size)] for size in shape[cut + 1 :]]))
+    return tuple(itertools.product(*pieces, *[[slice(0, size)] for size in shape[cut + 1 :]]))
 
 
 class Shares(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array, Shape
-from planer_layers_basic._kernels.runtime.bands import Band, Shares, bands, shares
+from planer_layers_basic._kernels.runtime.bands import Band, Shares, bands, length, shares
 from planer_layers_basic._kernels.runtime.memory import FLOAT, empty
 from planer_layers_basic._kernels.runtime.tape import Recording, Tape, Task, as_base
 from planer_layers_basic._kernels.runtime.workers import Stages, run_stages
@@ -21,6 +22,7 @@ _OFTEN = 16  # equal layers, for which recording pays even within one call
 
 Layout = tuple[Shape, int, Shape]
 """An operand's shape, and in bytes its offset and its strides."""
+_Replay = tuple[Recording, tuple[int, ...]]  # with the shift of each operand
 
 
 @dataclass(eq=False)
@@ -62,6 +64,11 @@ class Kernel(ABC):
     """Whether its first stage reads only weights, and so can overlap the kernel before it."""
     shares: Shares | None = None
     """Only a kernel of one stage has them."""
+    alike: Sequence[Band] = ()
+    """Each task's band, if the task touches only that band of each operand, wherever it lies.
+
+    Bands of one shape then share a recording.
+    """
 
     @abstractmethod
     def stages(self, io: Operands) -> list[list[Task]]:
@@ -98,8 +105,8 @@ class Launcher:
 
     def __init__(self, kernel: Kernel, layouts: Sequence[Layout], threads: int) -> None:
         self.kernel, self.layouts, self._threads = kernel, layouts, threads
-        self._replays: dict[tuple[bool, bool], list[list[Recording]]] = {}
-        self._direct_runs = 0
+        self._replays: dict[tuple[bool, bool], list[list[_Replay]]] = {}
+        self._direct_runs, self._recurs = 0, False
 
     def bind(self, buffers: list[Array], weights: Packed, again: bool) -> tuple[Stages, bool]:
         """The stages, ready to run, and whether they are recorded.
@@ -109,16 +116,39 @@ class Launcher:
         start together would only queue for the GIL.
         """
         arrays = [*buffers, weights.weight, weights.bias]
-        if (key := (weights.weight is None, weights.bias is None)) not in self._replays:
+        key = weights.weight is None, weights.bias is None
+        self._recurs |= again or self._direct_runs >= _OFTEN
+        if (replays := self._replays.get(key)) is None:
             bases = [None if array is None else as_base(array) for array in arrays]
             stages = self._stages(bases)
             counts = list(map(len, stages))
-            pays = again or self._direct_runs >= _OFTEN or 1 < max(counts) <= self._threads
+            pays = self._recurs or 1 < max(counts) <= self._threads
             if not pays or sum(counts) > _LONGEST_RECORDING:
                 self._direct_runs += 1
                 return _direct(stages), False
-            self._replays[key] = [[Recording(task, bases) for task in tasks] for tasks in stages]
-        return [[r.bound(arrays) for r in stage] for stage in self._replays[key]], True
+            self._replays[key] = replays = [self._recorded(tasks, bases) for tasks in stages]
+        return [[r.bound(arrays, at) for r, at in stage] for stage in replays], True
+
+    def forget(self) -> None:
+        """Drop the recordings that were made for a single call."""
+        if not self._recurs:
+            self._replays.clear()
+
+    def _recorded(self, tasks: list[Task], bases: list[Array]) -> list[_Replay]:
+        unmoved = (0,) * len(bases)
+        if not self.kernel.alike:
+            return [(Recording(task, bases), unmoved) for task in tasks]
+        replays, firsts = [], dict[Shape, tuple[Recording, Band]]()
+        for task, band in zip(tasks, self.kernel.alike, strict=True):
+            if (shape := tuple(map(length, band))) in firsts:
+                recording, first = firsts[shape]
+                moves = [a.start - b.start for a, b in zip(band, first, strict=True)]
+                shifts = [sum(map(operator.mul, moves, strides)) for *_, strides in self.layouts]
+                replays.append((recording, (*shifts, 0, 0)))  # the weights stay
+            else:
+                firsts[shape] = Recording(task, bases), band
+                replays.append((firsts[shape][0], unmoved))
+        return replays
 
     def _stages(self, arrays: list[Array]) -> list[list[Task]]:
         *reads, out = [

@@ -102,7 +102,10 @@ Task = Callable[[Tape], None]
 _View = tuple[int, Shape, Any, int, Shape]
 """The number of its base, and its shape, type, offset and strides."""
 _EXTREMES = np.maximum, np.minimum  # which refuse `out` by position
+_OUT_BY_POSITION = assign, einsum, np.ndarray.clip
 _with_out = Tape().__call__
+# Recordings of all sizes share these, which spares the garbage collector most of its work.
+_picker = lru_cache(maxsize=4096)(itemgetter)
 
 
 class Recording(Tape):
@@ -113,15 +116,17 @@ class Recording(Tape):
     """
 
     def __init__(self, task: Task, operands: Sequence[Array]) -> None:
-        self._calls: list[tuple[Callable[..., object], Callable[..., Any]]] = []
+        self._functions: list[Callable[..., object]] = []
+        self._pickers: list[Callable[[list[Any]], Any]] = []  # of each function's arguments
         self._table: list[Any] = []
         self._in_operands: list[_View] = []
         self._in_scratch: list[_View] = []  # with its position in place of a base
         self._scratch_size = 0
-        self._seen: dict[int, tuple[int, object]] = {}  # which keeps each id in use
+        self._seen: dict[int, int] = {}  # the position for each id
+        self._alive: list[object] = []  # which keeps those ids in use
         self._bases = {id(x): (n, address_of(x)) for n, x in enumerate(operands) if x is not None}
         task(self)
-        del self._seen, self._bases
+        del self._seen, self._alive, self._bases
         self.memory = None
 
     def _reserve(self, count: int) -> Array:
@@ -135,14 +140,16 @@ class Recording(Tape):
         for item in arguments:
             if is_ufunc and isinstance(item, float):  # which it would convert on every call
                 item = _as_array(item, math.copysign(1, item))
-            if (known := seen.get(id(item))) is None:
-                known = seen[id(item)] = self._place(item), item
-            positions.append(known[0])
-        if function in _EXTREMES or not (is_ufunc or function is assign or function is einsum):
+            if (position := seen.get(id(item))) is None:
+                position = seen[id(item)] = self._place(item)
+            positions.append(position)
+        if function in _EXTREMES or not (is_ufunc or function in _OUT_BY_POSITION):
             function = partial(_with_out, function)
-        self._calls.append((function, itemgetter(*positions)))
+        self._functions.append(function)
+        self._pickers.append(_picker(*positions))
 
     def _place(self, item: Any) -> int:
+        self._alive.append(item)
         if type(item) is np.ndarray:
             if found := self._bases.get(id(item.base)) or self._bases.get(id(item)):
                 layout = item.shape, item.dtype, address_of(item) - found[1], item.strides
@@ -156,9 +163,12 @@ class Recording(Tape):
         self._table.append(item)
         return len(self._table) - 1
 
-    def bound(self, operands: Sequence[Array]) -> Callable[[], None]:
-        """The task for these operands, and for the scratch of whichever thread runs it."""
-        views = [np.ndarray(a, b, operands[n], c, d) for n, a, b, c, d in self._in_operands]
+    def bound(self, operands: Sequence[Array], shifts: Sequence[int]) -> Callable[[], None]:
+        """The task for these operands, so many bytes further on in each, on any thread."""
+        views = [
+            np.ndarray(shape, dtype, operands[n], offset + shifts[n], strides)
+            for n, shape, dtype, offset, strides in self._in_operands
+        ]
         return partial(self._replay, views)
 
     def _replay(self, views: list[Array]) -> None:
@@ -168,7 +178,7 @@ class Recording(Tape):
                 table[position] = np.ndarray(shape, dtype, scratch, offset, strides)
             _scratch.views[self] = table
         table = table + views
-        for function, pick in self._calls:
+        for function, pick in zip(self._functions, self._pickers):  # noqa: B905
             function(*pick(table))
 
 
