@@ -1,5 +1,6 @@
 """NIfTI, against nibabel."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,12 @@ def test_colour_is_read_and_other_files_are_refused(cli, refused):
     convolution(1, 1)
     Path("text.nii").write_text("no volume")
     refused("run net text.nii -o y.nii", "cannot be read")
+
+
+def test_a_compressed_file_with_a_flipped_bit_is_refused(refused):
+    scan("a.nii", noise(9, 8, 7))
+    packed = bytearray(gzip.compress(Path("a.nii").read_bytes(), compresslevel=0))
+    packed[-60] ^= 4
+    Path("a.nii.gz").write_bytes(packed)
+    convolution(1, 1)
+    refused("run net a.nii.gz -o y.nii", "CRC check failed")

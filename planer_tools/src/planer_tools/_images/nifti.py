@@ -1,5 +1,7 @@
 """NIfTI volumes, by nibabel. A result keeps its source's place in the scanner."""
 
+import gzip
+import io
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,11 @@ def _read(path: Path) -> Image:
         return stored[where].astype(dtype, copy=False)
 
     pixels: Any = Lazy(stored.shape, dtype, part)
-    if dtype.names or path.suffix.lower() == ".gz":  # which can only be read from its start
+    if path.suffix.lower() == ".gz":  # which can only be read from its start
+        with gzip.open(path) as stream:
+            pixels = type(volume).from_stream(stream).dataobj[...].astype(dtype, copy=False)
+            stream.seek(0, io.SEEK_END)  # nibabel stops short of the checksum
+    elif dtype.names:
         pixels = part(everything(stored.shape))
     length, time = (_READ_UNITS.get(unit, unit) for unit in header.get_xyzt_units())
     units = dict.fromkeys("XYZ", length.replace("unknown", "mm"))
