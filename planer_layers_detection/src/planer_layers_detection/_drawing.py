@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, InputError, PluginError
+from planer_core import Array, InputError
+from planer_core.tools import require
 from planer_layers_detection._detections import Detections
 from planer_layers_detection._pictures import pixels, white
 
@@ -21,10 +22,9 @@ def draw_detections(
     image: Any, detections: Detections, names: Sequence[str] | None = None
 ) -> Array:
     """A uint8 RGB copy of the picture with each object, its class and its score. Needs Pillow."""
-    try:
-        from PIL import Image, ImageDraw, ImageFont
-    except ImportError as error:
-        raise PluginError("drawing detections needs Pillow: pip install pillow") from error
+    require("PIL.Image", "drawing detections", "pillow")
+    from PIL import Image, ImageDraw, ImageFont
+
     boxes, scores, classes = (np.asarray(column).tolist() for column in detections)
     if names is not None and max(classes, default=-1) >= len(names):
         raise InputError(f"class {max(classes)} has no name among the {len(names)} given")

@@ -56,8 +56,7 @@ def mask_patches(
 
 def _resizing(old: int, enlarged: int, kept: slice, new: int) -> Array:
     """The (new, old) matrix that enlarges an axis, keeps a part of it, and resizes that."""
-    matrix = with_height(np.eye(old, dtype=np.float32)[..., None], enlarged, align_corners=False)
-    return with_height(matrix[kept], new, align_corners=False)[..., 0]
+    return with_height(with_height(np.eye(old, dtype=np.float32), enlarged)[kept], new)
 
 
 def _reach(matrix: Array) -> slice:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from planer_layers_detection._conventions import Convention
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _FLOAT_SLACK = 0.5  # resampling overshoots 0..1 a little; another scale overshoots it by far
 _ONE = 2048  # in the fixed point of OpenCV's weights
+_BAND = 16  # rows whose sums stay in the cache
+
+# For each new position, the two old ones around it and the weight of the second.
+_Taps = tuple[Array, Array, Array]
 
 
 def pixels(image: Any) -> Array:
@@ -41,38 +46,55 @@ def white(picture: Array) -> int:
     return int(np.iinfo(picture.dtype).max) if picture.dtype.kind == "u" else 1
 
 
-def with_height(picture: Array, height: int, align_corners: bool) -> Array:
-    """Linear resampling, which converts only the rows that it reads: photographs are large."""
-    if height == len(picture):
-        return picture
-    last = len(picture) - 1
-    centres = ((np.arange(height) + 0.5) * (len(picture) / height) - 0.5).clip(0, last)
-    positions = np.linspace(0, last, height) if align_corners else centres
+def _linear_taps(old: int, new: int, align_corners: bool = False) -> _Taps:
+    centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).clip(0, old - 1)
+    positions = np.linspace(0, old - 1, new) if align_corners else centres
     low = positions.astype(np.intp)
-    above, below = (
-        picture[rows].astype(np.float32, "C", copy=False)
-        for rows in (low, np.minimum(low + 1, last))
-    )
-    return above + (below - above) * (positions - low).astype(np.float32)[:, None, None]
+    return low, np.minimum(low + 1, old - 1), (positions - low).astype(np.float32)
 
 
-def _opencv_taps(old: int, new: int) -> tuple[Array, Array, Array]:
-    """For each new position, the two old ones around it and the weight of the second."""
+def _opencv_taps(old: int, new: int) -> _Taps:
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     low = np.floor(centres)
     weights, first = np.rint((centres - low) * _ONE).astype(np.int32), low.astype(np.intp)
     return first.clip(0, old - 1), (first + 1).clip(0, old - 1), weights
 
 
-def _resized_bytes(picture: Array, height: int, width: int) -> Array:
-    """What OpenCV's linear resizing gives for uint8, with the bits that it drops on the way."""
-    top, bottom, down = _opencv_taps(picture.shape[0], height)
-    left, right, across = _opencv_taps(picture.shape[1], width)
-    across, total = across[:, None], 2
-    for rows, weights in (picture[top], _ONE - down), (picture[bottom], down):
-        sums = rows.take(left, 1) * (_ONE - across) + rows.take(right, 1) * across
-        total = total + ((sums >> 4) * weights[:, None, None] >> 16)
-    return total >> 2
+def _between(a: Array, b: Array, weights: Array) -> Array:
+    a = a.astype(np.float32, copy=False)
+    return a + (b.astype(np.float32, copy=False) - a) * weights
+
+
+def _opencv_across(a: Array, b: Array, weights: Array) -> Array:
+    """OpenCV's linear resizing of uint8 drops bits on the way, here and in `_opencv_down`."""
+    return (a * (_ONE - weights) + b * weights) >> 4
+
+
+def _opencv_down(a: Array, b: Array, weights: Array) -> Array:
+    return ((a * (_ONE - weights) >> 16) + (b * weights >> 16) + 2) >> 2
+
+
+def with_height(matrix: Array, height: int) -> Array:
+    """Linear resampling of a matrix's rows."""
+    top, bottom, down = _linear_taps(len(matrix), height)
+    return _between(matrix[top], matrix[bottom], down[:, None])
+
+
+def _resized(picture: Array, size: Shape, as_opencv: bool, align_corners: bool) -> Array:
+    """Linear resampling, which converts only the pixels that it reads: photographs are large."""
+    taps = _opencv_taps if as_opencv else partial(_linear_taps, align_corners=align_corners)
+    mix_across, mix_down = (_opencv_across, _opencv_down) if as_opencv else (_between, _between)
+    (top, bottom, down), (left, right, across) = map(taps, picture.shape, size)
+    channels = picture.shape[2]  # they join the columns, since NumPy is slow along a short axis
+    left, right = ((x[:, None] * channels + np.arange(channels)).ravel() for x in (left, right))
+    across = across.repeat(channels)
+    resized = np.empty((len(down), len(across)), np.uint8 if as_opencv else np.float32)
+    for start in range(0, len(down), _BAND):
+        band = slice(start, start + _BAND)
+        rows = picture[np.stack([top[band], bottom[band]])].reshape(2, len(top[band]), -1)
+        above, below = mix_across(rows.take(left, 2), rows.take(right, 2), across)
+        resized[band] = mix_down(above, below, down[band, None])
+    return resized.reshape(*size, channels)
 
 
 def _with_pillow(picture: Array, height: int, width: int) -> Array:
@@ -112,15 +134,13 @@ def fitted(
         picture = _with_pillow(picture, *filled.tolist())
     room = filled + (room - filled) % stride if stride else room
     (top, left), (height, width) = (room - filled) // 2, filled
-    resized = picture
-    if convention.uses_opencv and picture.dtype == np.uint8 and (filled != own).any():
-        resized = _resized_bytes(picture, height, width)
-    keeps_corners = stretch and not convention.uses_opencv  # as Darknet's stretching does
-    for length in height, width:
-        resized = with_height(resized, length, keeps_corners).swapaxes(0, 1)
-    resized = np.divide(resized, white(picture), dtype=np.float32)
-    if resized.shape[2] > channels:
-        resized = (resized @ _LUMINANCE)[..., None]
+    level = white(picture)
+    if (filled != picture.shape[:2]).any():
+        as_opencv = convention.uses_opencv and picture.dtype == np.uint8
+        keeps_corners = stretch and not convention.uses_opencv  # as Darknet's stretching does
+        picture = _resized(picture, (height, width), as_opencv, keeps_corners)
+    if picture.shape[2] > channels:
+        picture, level = (np.divide(picture, level, dtype=np.float32) @ _LUMINANCE)[..., None], 1
     canvas = np.full((*room, channels), convention.grey, np.float32)
-    canvas[top : top + height, left : left + width] = resized
+    np.divide(picture, level, canvas[top : top + height, left : left + width], dtype=np.float32)
     return canvas.transpose(2, 0, 1)[None], np.array([left, top]), (filled / own)[::-1]
