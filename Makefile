@@ -49,6 +49,7 @@ bench: $(READY)
 	$(if $(findstring ncnn,$(BENCH)),$(INSTALL) .venv ncnn pnnx)
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 	$(BIN)/python benchmarks/limits/many_sizes.py
+	$(if $(BENCH),,$(BIN)/python benchmarks/speed_interfaces.py)
 	$(if $(BENCH),,$(MAKE) bench-quantized-files)
 	$(if $(BENCH),,$(MAKE) bench-tokens)
 	$(if $(BENCH),,$(MAKE) bench-text)

@@ -76,6 +76,11 @@ def start(engine: str, name: str, options: argparse.Namespace) -> tuple[subproce
     return worker, time.perf_counter() - began
 
 
+def stop(worker: subprocess.Popen) -> None:
+    worker.kill()  # it has nothing to save, and an orderly exit takes as long as a turn
+    worker.communicate()
+
+
 def take_turn(worker: subprocess.Popen, request: object, figures: dict) -> None:
     time.sleep(PAUSE)
     print(request, file=worker.stdin, flush=True)
@@ -94,7 +99,7 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
             for engine, worker in workers.items():
                 take_turn(worker, options.seconds, found[engine])
         for worker in workers.values():
-            worker.communicate()
+            stop(worker)
     else:
         for _ in range(options.starts if part == "start" else options.turns):
             for engine in engines:
@@ -103,7 +108,7 @@ def measure(part: str, name: str, engines: list[str], options: argparse.Namespac
                     found[engine]["times"].append(seconds)
                 else:
                     take_turn(worker, part, found[engine])
-                worker.communicate()
+                stop(worker)
     for figures in found.values():
         low, figures["median"], high = statistics.quantiles(figures.pop("times") * 2)
         figures["spread"] = (high - low) / 2 / figures["median"]
@@ -128,6 +133,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--convert", action="store_true", help="convert the ONNX files again")
     add_timing_options(parser)
     parser.add_argument("--starts", type=int, default=7, help="process starts for each model")
+    parser.add_argument("--chart", type=Path, help="by default, speed.png in the folder")
     return parser.parse_args()
 
 
@@ -158,8 +164,9 @@ def main() -> None:
         record.write_text(json.dumps(results, indent=1))
     titles = [title for title, *_ in GROUPS.values()]
     if results.keys() >= set(titles) and "onnxruntime" in options.engines:
-        draw({title: results[title] for title in titles}, options.folder / "speed.png")
-        print(f"\nChart: {options.folder / 'speed.png'}")
+        chart = options.chart or options.folder / "speed.png"
+        draw({title: results[title] for title in titles}, chart)
+        print(f"\nChart: {chart}")
     if wrong:
         sys.exit(f"the error is above {ERROR_LIMIT}: {', '.join(wrong)}")
 

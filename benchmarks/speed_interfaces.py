@@ -23,7 +23,7 @@ ROWS = {
     "session, MobileNet v1 at 40x56": ("session", "mobilenet_v1", (1, 3, 40, 56)),
     "session, MobileNet v1 at 900x1200": ("session", "mobilenet_v1", (1, 3, 900, 1200)),
     "tiles, 3-D U-Net at 16x32x24": ("tiles", "unet3d", (1, 1, 16, 32, 24)),
-    "tiles, 3-D U-Net at 16x400x240": ("tiles", "unet3d", (1, 1, 16, 400, 240)),
+    "tiles, 3-D U-Net at 16x240x160": ("tiles", "unet3d", (1, 1, 16, 240, 160)),
     "predict, ResNet18 on a small photo": ("predict", "resnet18", "small.jpg"),
     "predict, ResNet18 on 12 megapixels": ("predict", "resnet18", "large.jpg"),
     "predict, U-Net on 64x64 in 16 bits": ("predict", "unet", "small.png"),
