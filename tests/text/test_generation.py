@@ -22,13 +22,13 @@ PROMPTS = "the", "the cell divides , and a nucleus grows . light shows dark spot
 HELLO = [{"role": "user", "content": "the cell"}]
 WINDOW = {"sliding_window": 20}  # longer than any text of the conversion
 LONG_ROTATION = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
-DECODERS = {"gpt2": {}, "mistral": WINDOW}
+DECODERS = {"gpt2": {}, "mixtral": WINDOW, "mamba": {}}
 ENCODER_DECODERS = {"t5": {"tie_word_embeddings": False, "decoder_start_token_id": 0}}
 if os.environ.get("PLANER_TEST_THOROUGH"):
     DECODERS |= {
         **{key: {} for key in ("qwen2", "qwen3", "gemma", "phi", "gpt_neox", "opt", "bloom")},
         **{key: {} for key in ("olmo2", "granite", "stablelm", "smollm3", "gpt_bigcode", "falcon")},
-        **dict.fromkeys(("gemma2", "gemma3_text", "starcoder2"), WINDOW),
+        **dict.fromkeys(("mistral", "gemma2", "gemma3_text", "starcoder2"), WINDOW),
         "phi3": {"rope_parameters": LONG_ROTATION, "original_max_position_embeddings": 48},
         "gptj": {"rotary_dim": 4},
         "gpt_neo": {
@@ -37,7 +37,7 @@ if os.environ.get("PLANER_TEST_THOROUGH"):
             "window_size": 20,
         },
         "lfm2": {"num_hidden_layers": 2, "full_attn_idxs": [1]},
-        "mixtral": {},
+        "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2},
     }
     ENCODER_DECODERS |= {key: {} for key in ("mbart", "pegasus", "m2m_100", "blenderbot")}
 

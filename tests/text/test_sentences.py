@@ -24,9 +24,10 @@ POOLS = {
     "mean_tokens": lambda x: x.mean(0),
     "lasttoken": lambda x: x[-1],
 }
-EMBEDDERS, CLASSIFIERS = ["xlm-roberta"], ["distilbert"]
+EMBEDDERS, RERANKERS, CLASSIFIERS = ["xlm-roberta"], ["bert"], ["distilbert"]
 if os.environ.get("PLANER_TEST_THOROUGH"):
     EMBEDDERS += ["bert", "mpnet", "modernbert", "qwen3", "albert", "t5"]
+    RERANKERS += ["xlm-roberta"]
     CLASSIFIERS += ["roberta", "deberta-v2", "electra", "gpt2", "llama", "bart"]
 
 
@@ -85,10 +86,12 @@ def test_the_command_embeds_the_lines_of_a_file(embedder, cli):
         planer.predict(net, Path("lines.txt"), out="lines.txt")
 
 
-def test_a_reranker_scores_pairs(tmp_path, cli):
-    vocabulary = tokenizer(model_input_names=["input_ids", "token_type_ids", "attention_mask"])
+@pytest.mark.parametrize("kind", RERANKERS)
+def test_a_reranker_scores_pairs(kind, tmp_path, cli):
+    types = ["token_type_ids"] if kind == "bert" else []
+    vocabulary = tokenizer(model_input_names=["input_ids", *types, "attention_mask"])
     own = {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.Identity"}
-    model, _ = saved(tmp_path, "bert", "ForSequenceClassification", vocabulary, **own)
+    model, _ = saved(tmp_path, kind, "ForSequenceClassification", vocabulary, **own)
     net, texts = converted(tmp_path), ["yes", "light", WORDS]
     expected = torch.cat([alone(model, vocabulary, "cell", text) for text in texts]).numpy()
     assert_matches(planer.predict(net, [("cell", text) for text in texts]), expected, NETWORK)

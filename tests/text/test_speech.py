@@ -1,6 +1,7 @@
 """Whisper and wav2vec2 with tiny seeded weights, against transformers."""
 
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from support.models.text_models import converted, saved, tokenizer, write_json
 pytestmark = pytest.mark.slow
 
 RATE = 16000
+CTC = ["wav2vec2", *(["hubert", "wavlm"] if os.environ.get("PLANER_TEST_THOROUGH") else [])]
 
 
 def tune(seconds, rate=RATE):
@@ -41,9 +43,10 @@ def whisper(tmp_path_factory):
         "forced_decoder_ids": [[1, None], [2, transcribe]],
         "begin_suppress_tokens": [end],
         "suppress_tokens": [*range(4), *range(start, untimed)],
-        **{"no_timestamps_token_id": untimed, "max_initial_timestamp_index": 5, "max_length": 20},
+        **{"no_timestamps_token_id": untimed, "max_initial_timestamp_index": 5, "max_length": 24},
     }
-    sizes = {"max_source_positions": 100, "max_target_positions": 40, "vocab_size": untimed + 22}
+    # max_length is the context, as in real models: transformers raises a lower one in each window.
+    sizes = {"max_source_positions": 100, "max_target_positions": 24, "vocab_size": untimed + 22}
     sizes |= {"eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
     model, _ = saved(folder, "whisper", "ForSpeechSeq2Seq", vocabulary, own, **sizes)
     extractor = transformers.WhisperFeatureExtractor(chunk_length=2)
@@ -58,15 +61,15 @@ def whisper(tmp_path_factory):
     return converted(folder), transcript, extractor
 
 
-@pytest.fixture(scope="module")
-def wav2vec2(tmp_path_factory):
+@pytest.fixture(scope="module", params=CTC)
+def wav2vec2(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wav2vec2")
     letters = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDE"]
     write_json(folder / "vocab.json", {letter: n for n, letter in enumerate(letters)})
     vocabulary = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
     sizes = {"conv_dim": (8, 8), "conv_kernel": (20, 40), "conv_stride": (10, 32)}
     sizes |= {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
-    model, _ = saved(folder, "wav2vec2", "ForCTC", vocabulary, **sizes)
+    model, _ = saved(folder, request.param, "ForCTC", vocabulary, **sizes)
     extractor = transformers.Wav2Vec2FeatureExtractor()
     extractor.save_pretrained(folder)
 

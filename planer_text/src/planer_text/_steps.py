@@ -21,6 +21,7 @@ class _Parts:
     step: Net | None  # None for the whole net, which must not be kept alive from here
     encoder: Net | None
     empty: list[Array]
+    width: int | None = None  # a recurrent model takes one token at a time
 
 
 _PARTS: weakref.WeakKeyDictionary[Net, _Parts] = weakref.WeakKeyDictionary()
@@ -33,7 +34,7 @@ def _parts(graph: Graph) -> _Parts:
     fed = list(graph.inputs[: 1 + len(outputs["cache"])])
     empty = [np.zeros([1, *(n or 0 for n in (x.shape or ())[1:])], np.float32) for x in fed[1:]]
     if "memory" not in outputs:
-        return _Parts(None, None, empty)
+        return _Parts(None, None, empty, (fed[0].shape or [None])[-1])
     source, memory = graph.inputs[-1], set[Value](outputs["memory"])
     nodes = [node for node in graph.nodes if memory.isdisjoint(node.outputs)]
     # A check of the source alone belongs to the encoder, and would drag it into each step.
@@ -60,6 +61,7 @@ class Decoder:
         parts = _PARTS[net]
         self._step, self._cache = parts.step or net, parts.empty
         self._memory: list[Array] = parts.encoder(source) if parts.encoder else []
+        self._part = parts.width or _PROMPT_PART
         self._seen = np.zeros((1, 0), np.int64)  # by a model without a cache
 
     def feed(self, tokens: list[list[int]]) -> Array:
@@ -68,8 +70,8 @@ class Decoder:
         if not self._cache:
             self._seen = np.concatenate([self._seen, new], 1)
             return np.array(self._step(self._seen, *self._memory)["logits"])
-        for start in range(0, new.shape[1], _PROMPT_PART):
-            result = self._step(new[:, start : start + _PROMPT_PART], *self._cache, *self._memory)
+        for start in range(0, new.shape[1], self._part):
+            result = self._step(new[:, start : start + self._part], *self._cache, *self._memory)
             self._cache = result["cache"]
         return np.array(result["logits"])
 

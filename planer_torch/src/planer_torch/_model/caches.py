@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from itertools import zip_longest
-from types import MethodType
 from typing import Any
 
 import torch
@@ -77,10 +76,9 @@ def with_tensors(cache: Any, contents: tuple[tuple[Any, ...], ...]) -> Any:
     for layers, given in zip(_filled_layers(own), contents, strict=True):
         for layer, keys, values in zip(layers, given[::2], given[1::2], strict=True):
             layer.keys, layer.values = keys, values
-            layer.get_seq_length = MethodType(_length, layer)
     return own
 
 
-def _length(layer: Any) -> Any:
-    """As the layer's own method, without the test for no keys that would bar them from the net."""
-    return layer.keys.shape[-2]
+def length(layer: Any) -> Any:
+    """As a layer's `get_seq_length`, without the test that bars an empty cache from the net."""
+    return layer.keys.shape[-2] if _is_filled(layer) else 0

@@ -53,6 +53,23 @@ def _attention(original: Any, module: Any, *tensors: Any, **options: Any) -> Any
     return mixed.transpose(1, 2).contiguous(), None
 
 
+def _all_experts(own: Any, x: Any, chosen: Any, shares: Any) -> Any:
+    """Runs every expert, and gives a share of 0 to those not chosen, so no size depends on data."""
+    name = "gate_up_proj" if own.has_gate else "up_proj"
+    up, down = getattr(own, name), own.down_proj
+    if own.is_transposed:
+        up, down = up.transpose(1, 2), down.transpose(1, 2)
+    count, width = up.shape[:2]
+    shares = ((chosen[:, :, None] == torch.arange(count)) * shares[:, :, None]).sum(1)
+    y = F.linear(
+        x, up.flatten(0, 1), getattr(own, f"{name}_bias").flatten() if own.has_bias else None
+    )
+    y = (own._apply_gate if own.has_gate else own.act_fn)(y.reshape(-1, width))
+    y = y.reshape(x.shape[0], count, down.shape[2]) * shares[:, :, None]
+    y = F.linear(y.flatten(1), down.transpose(0, 1).flatten(1))
+    return y + shares @ own.down_proj_bias if own.has_bias else y
+
+
 # Each is called with the function that it replaces, and then with that function's arguments.
 _WITHOUT_BRANCHES: dict[tuple[str, str], Any] = {
     ("masking_utils", "prepare_padding_mask"): _padded_mask,
@@ -75,6 +92,12 @@ def same_ops_at_each_step(model: nn.Module, given: list[Any]) -> Iterator[None]:
         if functions := getattr(modeling, "ALL_ATTENTION_FUNCTIONS", None):
             attention = functools.partial(_attention, functions["sdpa"])
             stack.enter_context(mock.patch.dict(functions._local_mapping, sdpa=attention))
+        if layer := getattr(sys.modules.get("transformers.cache_utils"), "DynamicLayer", None):
+            stack.enter_context(mock.patch.object(layer, "get_seq_length", caches.length))
+        for module in model.modules():  # transformers gives this to each mixture of experts
+            if getattr(module, "has_post_expert_norm", None) is False:
+                forward = functools.partial(_all_experts, module)
+                stack.enter_context(mock.patch.dict(vars(module), forward=forward))
         for cache in filter(caches.cross_attention_layers, given):
             hook = _CrossAttention(cache).before_attention
             for module in filter(_projects_encoder_states, model.modules()):

@@ -5,14 +5,18 @@ The net is one step: `(tokens, *cache[, source])` gives the last position's `log
 encoder. Later steps start from that, so each weight is stored once.
 """
 
+import copy
 import inspect
+import itertools
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 
-from planer_core import Net, UnsupportedError
+from planer_core import Net, PlanerError, UnsupportedError
 from planer_torch._model import caches
 from planer_torch._sources.hf import vocabulary
 from planer_torch._sources.hf.repository import Repository
@@ -56,11 +60,41 @@ class Step(torch.nn.Module):
         # This call only fills the cross-attention's cache, which then owes nothing to `tokens`.
         self.model(decoder_input_ids=torch.zeros((source.shape[0], 1), dtype=torch.int64), **given)
         cross = both.cross_attention_cache
-        cross = both.cross_attention_cache = caches.with_tensors(cross, caches.tensors(cross))
         both.self_attention_cache = cache
         result = self.model(decoder_input_ids=tokens, **given)
         memory = [encoded[0], *_flat(cross)]
         return {"logits": result.logits[:, -1], "cache": _flat(cache), "memory": memory}
+
+
+class RecurrentStep(Step):
+    """For layers that keep a state of fixed size, alone or beside attention. It starts as zeros."""
+
+    KINDS = ("DynamicLayer", "DummyLayer", "LinearAttentionLayer")
+    KINDS += ("LinearAttentionAndFullAttentionLayer",)
+
+    def forward(self, tokens: Any, cache: Any = None, source: Any = None) -> dict[str, Any]:
+        state = self._library.DynamicCache(config=self.model.config)
+        if cache is not None:
+            state = copy.deepcopy(self.filled())
+            for (table, key), tensor in zip(_places(state.layers), cache, strict=True):
+                table[key] = tensor.clone()
+        result = self.model(input_ids=tokens, use_cache=True, **{self._cache_name: state})
+        if cache is None:
+            self.filled = lambda: state  # hidden, or its tensors would count as the module's own
+        return {
+            "logits": result.logits[:, -1],
+            "cache": [at[key] for at, key in _places(state.layers)],
+        }
+
+
+def _places(layers: list[Any]) -> list[tuple[dict[Any, Any], Any]]:
+    """Where each tensor of a cache's layers is."""
+    places = []
+    for own in map(vars, layers):
+        places += [(own, "keys"), (own, "values")]
+        for table in own.get("conv_states", {}), own.get("recurrent_states", {}):
+            places += [(table, key) for key in table]
+    return [(table, key) for table, key in places if table.get(key) is not None]
 
 
 def _flat(cache: Any) -> list[torch.Tensor]:
@@ -105,37 +139,81 @@ def settings(repository: Repository, model: Any) -> dict[str, Any]:
     return {key: own[key] for key in _SETTINGS if key in own}
 
 
+def _first_step(model: Any, library: Any, tokens: Any, *source: Any) -> tuple[Step, Any, list[Any]]:
+    """The step that suits the model, a cache for it that holds the tokens, and its tensors."""
+    step, cache = Step(model, library), library.DynamicCache()
+    if source:
+        return step, cache, step(tokens, cache, *source)["cache"]
+    with suppress(Exception):  # each model fails in its own way on the wrong cache
+        if (held := step(tokens, cache)["cache"]) and caches.is_plain(cache):
+            return step, cache, held
+    with suppress(Exception):
+        recurrent = RecurrentStep(model, library)
+        held = recurrent(tokens)["cache"]
+        if held and all(type(x).__name__ in recurrent.KINDS for x in recurrent.filled().layers):
+            return recurrent, held, held
+    return step, None, []
+
+
 def stepping(repository: Repository, model: Any, tokens: Any, sources: list[Any]) -> Net:
     """The net of a step. An encoder-decoder has two `sources`: to convert with, and to check."""
-    step, tokens = Step(model, repository.transformers).eval(), tokens.repeat(1, 12)[:, :12]
-    source = {"source": sources[0]} if sources else {}
-    cache, held = repository.transformers.DynamicCache(), []
-    # A recurrent state, as in Mamba, does not fit into a plain cache.
-    with torch.no_grad(), suppress(*[Exception] * (not sources)):
-        held = step(tokens[:, :5], cache, **source)["cache"]
-    if not sources and not (held and caches.is_plain(cache)):
-        repository.note("its state is no plain cache, so each token will read all the text again")
-        held = []
-    example = {"tokens": tokens[:, 5:8]} | ({"cache": cache} if held else {}) | source
+    tokens, library = tokens.repeat(1, 12)[:, :12], repository.transformers
+    with torch.no_grad():
+        step, cache, held = _first_step(model, library, tokens[:, :5], *sources[:1])
+    if not held:
+        repository.note("it keeps no cache that a net can hold, so each token reads all the text")
+    layers = step.filled().layers if isinstance(step, RecurrentStep) else []
+    # A recurrence is a loop over the tokens, so its net takes one at a time.
+    tables = [vars(layer).get("recurrent_states", {}) for layer in layers]
+    is_loop = any(state is not None for table in tables for state in table.values())
+    example = {"tokens": tokens[:, 5 : 6 if is_loop else 8]} | ({"cache": cache} if held else {})
+    example |= {"source": sources[0]} if sources else {}
 
-    vocabulary.announce(repository, "converting one step, and comparing it with PyTorch")
-    head = model.get_output_embeddings() or torch.nn.Identity()
-    with head.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:], *inputs[1:])):
-        graph = repository.convert(step, example).graph
+    def converted(verify: bool) -> Net:
+        head = model.get_output_embeddings() or torch.nn.Identity()
+        with head.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:], *inputs[1:])):
+            return repository.convert(step.eval(), example, verify=verify)
+
+    # The usual checks would fill the cache with noise, on which a model may be ill-conditioned.
+    vocabulary.announce(repository, "converting one step")
+    with warnings.catch_warnings():
+        if is_loop:  # planer-text then always gives one token
+            warnings.filterwarnings("ignore", r"the net refuses.*\n(.* == 1\b.*\n)+.*$")
+        graph = converted(verify=False).graph
     graph.meta.pop("arguments", None)
-    for value, tensor in zip(
-        graph.inputs[1:], held, strict=False
-    ):  # they tell an empty one's shape
-        value.shape = (None, tensor.shape[1], None, tensor.shape[3])
+    if is_loop:
+        graph.inputs[0].shape = (None, 1)
+    elif (graph.inputs[0].shape or [None])[-1]:
+        raise UnsupportedError(f"{repository.name} has a loop over its tokens that no net can hold")
+    # The inputs' shapes tell those of an empty cache.
+    grows = [key in ("keys", "values") for _, key in _places(layers)] or [True] * len(held)
+    for value, tensor, is_growing in zip(graph.inputs[1:], held, grows, strict=False):
+        value.shape = (None, tensor.shape[1], None if is_growing else tensor.shape[2])
+        value.shape += tuple(tensor.shape[3:])
     net = Net.from_graph(graph)
 
     vocabulary.announce(repository, "comparing a prompt and later steps with transformers")
-    with torch.no_grad():
-        whole = {model.main_input_name: sources[1], "decoder_input_ids": tokens} if sources else {}
-        reference = model(**whole or {"input_ids": tokens}, use_cache=False).logits
-    past = [tensor[:, :, :0].numpy() for tensor in held]
-    for start, stop in (0, 9), (9, 10), (10, 11), (11, 12):
-        result = net(tokens[:, start if held else 0 : stop], *past, *sources[1:])
-        vocabulary.compare(result["logits"], reference[:, stop - 1], f"token {stop} of a text")
-        past = result["cache"]
+    try:
+        _compare(net, model, tokens, sources[1:])
+    except PlanerError:
+        converted(verify=True)  # which names the layer at fault, if it can
+        raise
     return net
+
+
+@torch.no_grad()
+def _compare(net: Net, model: Any, tokens: Any, source: list[Any]) -> None:
+    """On a prompt, on two single tokens, and on two beams that differ in their last."""
+    tokens, source = tokens.repeat(2, 1), [torch.cat([x, x]) for x in source]
+    tokens[1, -1] = tokens[0, 2]
+    whole = {model.main_input_name: source[0], "decoder_input_ids": tokens} if source else {}
+    reference = model(**whole or {"input_ids": tokens}, use_cache=False).logits
+    first, *cache = net.graph.inputs[: len(net.graph.inputs) - len(source)]
+    past = [np.zeros([1, *(n or 0 for n in (x.shape or ())[1:])], np.float32) for x in cache]
+    ends = range(13) if (first.shape or [None])[-1] else (0, 9, 10, 11, 12)
+    for start, stop in itertools.pairwise(ends):
+        beams = 2 if stop == 12 else 1
+        given = *(np.repeat(x, beams, 0) for x in past), *(x[:beams] for x in source)
+        result = net(tokens[:beams, start if cache else 0 : stop], *given)
+        vocabulary.compare(result["logits"], reference[:beams, stop - 1], f"token {stop} of a text")
+        past = result["cache"]

@@ -17,8 +17,10 @@ def convert(repository: Repository) -> Net:
         return sentences.embedder(repository)
     if fits("SEQ_TO_SEQ_CAUSAL_LM") or fits("CAUSAL_LM"):
         return decoders.language_model(repository)
-    is_bare = fits("MASKED_LM") or fits("TEXT_ENCODING") or not config.architectures
-    if is_bare and type(config) in repository.transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+    bare = repository.transformers.MODEL_MAPPING.get(type(config), None)
+    is_bare = getattr(bare, "__name__", "") in (config.architectures or ())
+    is_bare |= fits("MASKED_LM") or fits("TEXT_ENCODING") or not config.architectures
+    if is_bare and getattr(bare, "main_input_name", "") == "input_ids" and "vocab_size" in config:
         return sentences.embedder(repository)
     raise UnsupportedError(
         f"hf: has no task for {', '.join(config.architectures or [config.model_type])}. For text "
