@@ -67,7 +67,7 @@ bench-tokens: $(READY)
 	$(BIN)/python benchmarks/tokens/tokens.py $(TOKENS)
 
 .PHONY: bench-text check-text
-# Generating, transcribing and embedding beside peers. MODELS takes smollm2, whisper or minilm.
+# Transcribing and embedding beside peers. MODELS takes whisper or minilm.
 bench-text: $(READY) build/text/whisper.onnx/ready
 	$(INSTALL) .venv openvino
 	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS) ctranslate2

@@ -54,7 +54,8 @@ def transcribed(name: str, library: Any) -> Iterator[Case]:
         if name == "wav2vec2":
             text = processor.decode(model(**given).logits[0].argmax(-1))
         else:
-            text = processor.decode(model.generate(**given)[0], skip_special_tokens=True)
+            [tokens] = model.generate(**given, return_timestamps=seconds > 30)
+            text = processor.decode(tokens, skip_special_tokens=True)
         yield str(speech(seconds)), {}, text.strip()
 
 

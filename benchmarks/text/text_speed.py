@@ -1,4 +1,4 @@
-"""Generating, transcribing and embedding, from text or a sound file to the result, beside peers.
+"""Transcribing and embedding, from text or a sound file to the result, beside peers.
 
 Each engine has its own process, since idle threads spin, and they take turns on the same cores.
 The peers run under bare NumPy loops, so that they pay for neither PyTorch nor transformers.
@@ -17,18 +17,14 @@ from typing import Any
 import numpy as np
 from samples import FOLDER, MODELS, SENTENCES, converted, speech
 
-sys.path += [str(BENCHMARKS := Path(__file__).parents[1]), str(BENCHMARKS / "tokens")]
-from decoder_models import decode, onnx_file
-
+sys.path.append(str(Path(__file__).parents[1]))
 from speed_worker import peak_megabytes
 
 PEERS = {
-    "smollm2": ["onnxruntime"],
     "whisper": ["onnxruntime", "ctranslate2"],
     "minilm": ["onnxruntime", "openvino"],
 }
 PAUSE = 0.25  # seconds in which the last engine's threads stop spinning
-TOKENS = 64
 ERROR_LIMIT = 3e-4
 Work = dict[str, Callable[[], Any]]  # by the name of its row
 
@@ -49,27 +45,6 @@ def session(path: Path) -> Any:
 
     onnxruntime.set_default_logger_severity(3)  # errors only
     return onnxruntime.InferenceSession(path)
-
-
-def smollm2(engine: str) -> Work:
-    if engine == "planer":
-        import planer
-
-        net = planer.read_net(converted("smollm2"))
-
-        def text(prompt: str, count: int) -> str:
-            return "".join(planer.generate(net, prompt, count, temperature=0))
-    else:
-        words, model = vocabulary("smollm2"), session(FOLDER.parent / "models/smollm2.float32.onnx")
-
-        def text(prompt: str, count: int) -> str:
-            return words.decode(decode(model, words.encode(prompt).ids, count)[0])
-
-    short, long = described("smollm2")["prompts"]
-    return {
-        f"{TOKENS} tokens after a prompt of 16": lambda: text(short, TOKENS),
-        "a prompt of 128 tokens": lambda: text(long, 1),
-    }
 
 
 def whisper(engine: str) -> Work:
@@ -187,14 +162,7 @@ def prepare(name: str) -> None:
     import planer
 
     own = planer.read_net(converted(name)).meta["text"]
-    if name == "smollm2":
-        from tokenizers import Tokenizer
-
-        onnx_file("float32", FOLDER.parent / "models")
-        words = Tokenizer.from_str(own["tokenizer"])
-        tokens = words.encode(" ".join(SENTENCES[1:])).ids
-        own["prompts"] = [words.decode(tokens[:count]) for count in (16, 128)]
-    elif name == "minilm":
+    if name == "minilm":
         from huggingface_hub import hf_hub_download
 
         own["onnx"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
