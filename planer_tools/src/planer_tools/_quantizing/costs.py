@@ -9,7 +9,6 @@ from planer_core import Shape
 from planer_layers_basic import Dense
 
 FLOAT = 32
-WIDTHS = FLOAT, 16, 8
 
 
 class Machine(NamedTuple):
