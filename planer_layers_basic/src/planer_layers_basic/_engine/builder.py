@@ -54,7 +54,7 @@ class Builder:
 
     def constant(self, array: Array) -> View:
         view = self._new(array.shape)
-        self._constants[view.buffer] = np.require(array, FLOAT, "CA").reshape(-1)
+        self._constants[view.buffer] = np.require(array, FLOAT, ["C", "A"]).reshape(-1)
         return view
 
     def add(

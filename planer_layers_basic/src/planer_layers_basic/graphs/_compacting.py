@@ -128,7 +128,7 @@ def _blocks(graph: Graph, node: Any, views: list[Any], transposed: bool) -> Bloc
         data = data if bits == 8 else data[:, ::2] | data[:, 1::2] << 4
         zeros, bits = zeros.astype(np.float32) + middle, max(bits, 4)
     octets = frozen(data).reshape(rows, grid[1], size * bits // 8)
-    scales, zeros = (np.require(each, np.float32, "CA") for each in (scales, zeros))
+    scales, zeros = (np.require(each, np.float32, ["C", "A"]) for each in (scales, zeros))
     by_block = rows, grid[1], 1
     zeros = zeros.reshape(by_block if zeros.size > 1 else ())
     return Blocks((rows, depth), bits, octets, scales.reshape(by_block), zeros, codes)

@@ -62,7 +62,7 @@ def stored_fields(builder: Builder, matrix: Any) -> dict[str, Any]:
     """The fields that describe a matrix as C's `stored` does."""
 
     def place(array: Any) -> tuple[int, int]:
-        array = np.require(array, requirements="CA")
+        array = np.require(array, requirements=["C", "A"])
         return builder.place(builder.constant(array, array.dtype))
 
     fields: dict[str, Any] = {"depth": matrix.shape[1]}

@@ -61,7 +61,7 @@ def convolve(x: Array, weight: Array, bias: Array, geometry: Geometry, transpose
         recent.append(weights)
     image = np.moveaxis(x, 1, -1)
     if not (image.flags.c_contiguous and image.flags.aligned):
-        planes = np.moveaxis(as_base(np.require(x, None, "CA")), 1, -1)
+        planes = np.moveaxis(as_base(np.require(x, None, ["C", "A"])), 1, -1)
         image = copying(image.shape, threads).run(planes, image.shape)
     with np.errstate(all="ignore"):  # an uneven tile may overflow before it is computed directly
         return np.moveaxis(kernel.run(as_base(image), kernel.shape, weights), -1, 1)
