@@ -114,7 +114,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--key is for the --checkpoint of a module:callable source")
     traced, measured = _sorted_examples(arguments)
     files = [file for path in measured for file in example_files(path)]
-    read = *traced, *files, arguments.checkpoint, arguments.labels
+    read: list[Any] = [*traced, *files, arguments.checkpoint, arguments.labels]
     inputs = [Path(given) for given in read if given]
     if is_file:
         inputs += model_files(arguments.source, arguments.checkpoint)

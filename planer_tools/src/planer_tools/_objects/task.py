@@ -107,10 +107,10 @@ class Objects(PictureTask):
             )
             columns = {_PLACES.get(a, a.lower()): k for a, k in zip(stack, place, strict=True)}
             table = _measured(regions, spatial, scales) | classes
-            for k, name in enumerate(names if measured else ()):
-                table[f"mean_{name}"] = regions.means(
-                    partial(_channel, frame(measured), k)
-                ).tolist()
+            if measured:
+                for k, name in enumerate(names):
+                    channel = partial(_channel, frame(measured), k)
+                    table[f"mean_{name}"] = regions.means(channel).tolist()
             keys, cells = [*columns, *table], zip(*table.values(), strict=True)
             rows += [dict(zip(keys, (*place, *row), strict=True)) for row in cells]
             found[place] = regions

@@ -48,7 +48,7 @@ def quantize(
 
 
 def check_budget(max_error: Any) -> None:
-    if isinstance(max_error, bool) or not isinstance(max_error, Real) or not 0 < max_error < 1:
+    if not isinstance(max_error, Real) or not 0 < float(max_error) < 1:
         raise InputError(
             f"{option('max_error')} must be above 0 and below 1, such as 1e-3, "
             f"and is {max_error!r:.60}"

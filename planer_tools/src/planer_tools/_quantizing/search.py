@@ -86,7 +86,7 @@ class Search:
         return self._with_choice(self.choice)
 
     def figures(self) -> dict[str, Any]:
-        found = {"max_error": self.budget, "examples": len(self._examples)}
+        found: dict[str, Any] = {"max_error": self.budget, "examples": len(self._examples)}
         found["error"] = self.error(self.choice, self.choosing)
         found["held_out_error"] = self.error(self.choice, self.held_out) if self.held_out else None
         return found
@@ -155,7 +155,7 @@ class Search:
         return [n for n in (16, 8) if all(p.gains_from(n) and p.form(n) for p in group)]
 
     def _narrowest(self, least: int) -> Choice:
-        choice = {}
+        choice: Choice = {}
         for done, group in enumerate(self.groups):
             self._report(0.2, f"rounding weights: layer {done + 1} of {len(self.groups)}")
             for bits in (n for n in self._widths(group) if n >= least):

@@ -90,8 +90,8 @@ class PictureTask(Task):
     def check(self) -> None:
         self._pipeline.check()
         if "labels" in self.recipe and len(self.outputs) == 1:
-            shape = shapes_of(self.net.graph).results[0] or ()
-            if len(shape) == 2 and shape[1]:
+            shape = shapes_of(self.net.graph).results[0]
+            if shape and len(shape) == 2 and shape[1]:
                 self.labels(shape[1])
 
     @property
