@@ -110,15 +110,19 @@ def draw(results: dict[str, dict], path: Path) -> None:
         for position, engine in enumerate(engines):
             ratios = _ratios(table, engine)
             places = [names.index(name) - 0.42 + width * (position + 0.5) for name in ratios]
-            bars = axes.bar(
-                places, ratios.values(), width, label=ENGINES[engine], color=COLOURS[engine]
-            )
-            axes.bar_label(bars, fmt="%.2f", fontsize=6.5)
+            heights = [ratio - 1 for ratio in ratios.values()]  # wins hang below the line
+            bars = axes.bar(places, heights, width, 1, label=ENGINES[engine], color=COLOURS[engine])
+            axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios.values()], fontsize=7.5)
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.update_datalim([(0, 0.5), (0, 2)])  # so that a small difference looks small
+        axes.use_sticky_edges = False
+        axes.margins(0.02, 0.15)
         axes.axhline(1, color="#333333", linewidth=0.8, label=ENGINES[BASE], zorder=0)
         axes.set_xticks(range(len(names)), [LABELS[name] for name in names], fontsize=8.5)
         axes.set_title(title, loc="left", fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
     legend = panels[reference].get_legend_handles_labels()
     figure.legend(*legend, frameon=False, ncols=len(ENGINES), loc="outside upper center")
-    figure.supylabel("Time divided by ONNX Runtime's (lower is faster)", fontsize=10)
+    figure.supylabel("Time divided by ONNX Runtime's (below the line is faster)", fontsize=10)
     figure.savefig(path, dpi=100)
