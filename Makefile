@@ -179,9 +179,9 @@ $(SYSTEMS:%=.venv-%/ready): .venv-%/ready: tests/systems/%.sh tests/systems/requ
 browser: | $(UV)
 	.venv-uv/bin/python examples/browser/build.py
 
-# Needs chromium too.
+# Needs chromium too, and uses firefox if it is there. Playwright 1.66 cannot drive Firefox 153.
 test-browser: $(READY)
-	$(INSTALL) .venv playwright
+	$(INSTALL) .venv playwright==1.60.0
 	.venv-uv/bin/python examples/browser/build.py --no-serve
 	$(BIN)/pytest tests/systems/check_browser.py
 
