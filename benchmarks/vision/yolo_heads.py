@@ -24,6 +24,7 @@ import torch
 from skimage import data
 
 import planer
+from planer_core import named_leaves
 from planer_layers_detection import Detector
 
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
@@ -124,7 +125,7 @@ def times(net, predictor, picture):
     pictures = [np.ascontiguousarray(picture[..., ::-1])]
     x = predictor.preprocess(pictures)
     detect, outputs = Detector(net), net(x.numpy())
-    outputs = list(outputs.values() if isinstance(outputs, dict) else [outputs])
+    outputs = [y for _, y in named_leaves(outputs)]
 
     def ours():
         detect.net = lambda _: outputs

@@ -50,12 +50,12 @@ def likely_boxes(
     """The first picture's boxes that score above the threshold."""
     kind = layout.removesuffix(_FRACTIONS)
     rows = _rows(output, kind, class_count)
-    # No score exceeds the objectness, so most rows need no look at their classes.
-    rows = rows[rows[:, 4] > threshold]
+    end = 5 + class_count if class_count else rows.shape[1]
+    # No score exceeds the objectness, so most rows need no look at their classes. v8 has none.
+    rows = rows[(rows[:, 5:end].max(axis=1) if kind == "v8" else rows[:, 4]) > threshold]
     if kind in _END_TO_END:
         classes, scores, end = rows[:, 5], rows[:, 4], 6
     else:
-        end = 5 + class_count if class_count else rows.shape[1]
         chances = rows[:, 5:end] if rows.shape[1] > 5 else np.ones_like(rows[:, 4:])
         classes, scores = chances.argmax(axis=1), rows[:, 4] * chances.max(axis=1)
     likely = (scores > threshold) & np.isfinite(rows[:, :4]).all(axis=1)
