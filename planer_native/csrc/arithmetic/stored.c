@@ -206,30 +206,33 @@ INLINE vec dot_rounded(bits words, vec zero, const float *planes, i64 plane) {
     return (nibble_total(sum) - zero * load(planes + SHARES * plane)) * load(planes + SCALES * plane);
 }
 
-/* The products of W_ROWS rows from `first` on. It reads up to a vector beyond each. */
-INLINE quad dot_words(const stored *w, int form, bool is_rounded, bool has_zeros, i64 first,
-                      mask which, const float *x) {
+/* The products of W_ROWS rows from `first` on, for each row of x. It reads up to a vector beyond. */
+INLINE void dot_words(const stored *w, int form, bool is_rounded, bool has_zeros, i64 first,
+                      mask which, const float *x, i64 x_stride, int rows, quad *found) {
     const int levels = 32 / bits_of(form), most_blocks = LANES * levels / span_of(form);
     const stored_row row = row_of(w, form, first);
     const uint8_t *values = row.values;
     const i64 plane = plane_length(w->depth);
     const vec shared_zero = splat(*w->zeros);
     uintptr_t upcoming = (uintptr_t)values + most(W_ROWS * w->row_bytes, STREAM_LEAD);
-    vec totals[W_ROWS] = {0};
+    vec totals[X_ROWS][W_ROWS] = {0};
     ROLLED for (i64 k = 0; k < w->depth; k += LANES * levels) {
         UNROLLED for (int i = 0; i < W_ROWS * LANES * 4; i += 64) stream(upcoming + i);
         UNROLLED for (int c = 0; c < W_ROWS; c++) {
             const bits words = load_bits(values + c * w->row_bytes);
             const i64 block = (k >> w->block_shift) + c * w->blocks;
             const vec zero = has_zeros ? picked(row.zeros + block, which, most_blocks) : shared_zero;
-            const vec sum = is_rounded ? dot_rounded(words, zero, x, plane)
-                                       : dot_spread(w, form, words, has_zeros ? &zero : NULL, x);
-            totals[c] += sum * picked(row.scales + block, which, most_blocks);
+            const vec scale = picked(row.scales + block, which, most_blocks);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                const vec sum = is_rounded ? dot_rounded(words, zero, x + r * x_stride, plane)
+                                           : dot_spread(w, form, words, has_zeros ? &zero : NULL, x);
+                totals[r][c] += sum * scale;
+            }
         }
         upcoming += W_ROWS * LANES * 4, values += LANES * 4;
         x += is_rounded ? LANES : (levels + 1) * LANES;
     }
-    return sums_of_four(totals);
+    UNROLLED for (int r = 0; r < rows; r++) found[r] = sums_of_four(totals[r]);
 }
 
 /* Only rounded rows of x come several at a time. They take turns while the weights are cached. */
@@ -250,17 +253,25 @@ INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_
             stream((uintptr_t)w.scales + next + i);
             if (has_zeros) stream((uintptr_t)w.zeros + next + i);
         }
-        ROLLED for (i64 r = 0; r < (is_rounded ? rows : 1); r++) {
-            float *to = y + r * y_stride + c;
-            if (first + c + W_ROWS <= inner_rows) {
-                const quad found = dot_words(&w, form, is_rounded, has_zeros, first + c, which,
-                                             prepared + r * x_stride);
-                const quad spoilt = found - found;
-                store_results(to, found, shifts, columns - c);
+        const bool is_inner = first + c + W_ROWS <= inner_rows;
+        ROLLED for (i64 r = 0; r < rows;) {
+            const int height = rows - r >= X_ROWS ? X_ROWS : rows - r >= 2 ? 2 : 1;
+            quad found[X_ROWS] = {0};
+#define WORDS(count)                                                                               \
+    dot_words(&w, form, is_rounded, has_zeros, first + c, which, prepared + r * x_stride,          \
+              x_stride, count, found)
+            if (is_inner) height == X_ROWS ? WORDS(X_ROWS) : height == 2 ? WORDS(2) : WORDS(1);
+            ROLLED for (int n = 0; n < height; n++, r++) {
+                float *to = y + r * y_stride + c;
+                const quad spoilt = found[n] - found[n];
                 /* Only the widened weights tell an infinite result from NaN. */
-                if ((spoilt[0] + spoilt[2]) + (spoilt[1] + spoilt[3]) == 0) continue;
+                if (is_inner && (spoilt[0] + spoilt[2]) + (spoilt[1] + spoilt[3]) == 0) {
+                    store_results(to, found[n], shifts, columns - c);
+                } else {
+                    dot_rows(given, first + c, least(columns - c, W_ROWS), x + r * x_stride, 0, 1,
+                             shifts, to, 0);
+                }
             }
-            dot_rows(given, first + c, least(columns - c, W_ROWS), x + r * x_stride, 0, 1, shifts, to, 0);
         }
     }
 }
@@ -268,14 +279,14 @@ INLINE void dot_levels(const stored *given, int form, bool is_rounded, bool has_
 void multiply_stored(const stored *w, i64 first, i64 columns, const float *x, i64 x_stride,
                      i64 rows, bool is_rounded, const float *bias, float *y, i64 y_stride,
                      float *scratch) {
-#define OPERANDS first, columns, x, x_stride, rows, bias, y, y_stride
-#define LEVELS(form, rounded)                                                                      \
-    (w->zero_mask ? dot_levels(w, form, rounded, true, OPERANDS, scratch)                          \
-                  : dot_levels(w, form, rounded, false, OPERANDS, scratch))
-    if (is_rounded) LEVELS(NIBBLES, true);
-    else if (rows > 1 || w->form <= FLOAT16) dot_rows(w, OPERANDS);
-    else if (w->form == NIBBLES) LEVELS(NIBBLES, false);
-    else w->form == OCTETS ? LEVELS(OCTETS, false) : LEVELS(CODES, false);
+#define OPERANDS(rows) first, columns, x, x_stride, rows, bias, y, y_stride
+#define LEVELS(form, rounded, rows)                                                                \
+    (w->zero_mask ? dot_levels(w, form, rounded, true, OPERANDS(rows), scratch)                    \
+                  : dot_levels(w, form, rounded, false, OPERANDS(rows), scratch))
+    if (is_rounded) rows == 1 ? LEVELS(NIBBLES, true, 1) : LEVELS(NIBBLES, true, rows);
+    else if (rows > 1 || w->form <= FLOAT16) dot_rows(w, OPERANDS(rows));
+    else if (w->form == NIBBLES) LEVELS(NIBBLES, false, 1);
+    else w->form == OCTETS ? LEVELS(OCTETS, false, 1) : LEVELS(CODES, false, 1);
 }
 
 INLINE void pack_panel(float *panel, const stored *w, int form, i64 first, i64 columns, i64 start,

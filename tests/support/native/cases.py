@@ -262,7 +262,7 @@ def stored_matrix(c, rows, depth, has_nibbles=False):
 def stored_dense(c, rounds=False):
     depth = c.pick(*CHANNELS, 32, 96, 576, 1100, 2080)
     x = c.input(
-        *c.pick((), (1,), (1, 1), (2,), (7,), (3, 4), (13,), (2, 5, 3), (61,), (800,)), depth
+        *c.pick((), (1,), (1, 1), (2,), (5,), (7,), (3, 4), (13,), (2, 5, 3), (61,), (800,)), depth
     )
     sizes = c.several(c.pick(1, 1, 3), *CHANNELS, 64, 200)
     weights = tuple(stored_matrix(c, n, depth, rounds) for n in sizes)
