@@ -28,7 +28,7 @@ def _gives_rows(net: Net, unlike_a_map: bool) -> bool:
     A map without a channel axis has three axes as well, but keeps the picture's proportions.
     """
     shapes = shapes_of(net.graph)
-    taken, given = shapes.inputs[0] or (), shapes.results[0] or ()
+    taken, given = list(shapes.inputs[0] or ()), list(shapes.results[0] or ())
     if (len(shapes.inputs), len(taken), len(given)) != (1, 4, 3) or taken[1] not in (1, 3):
         return False
     height, width, rows, columns = (size or 0 for size in (*taken[2:], *given[1:]))
