@@ -36,7 +36,8 @@ def generated(name: str, library: Any) -> Iterator[Case]:
             given = vocabulary(prompt, return_tensors="pt")
         [tokens] = model.generate(**given, max_new_tokens=TOKENS, do_sample=False)
         new = tokens if name == "t5" else tokens[given["input_ids"].shape[1] :]
-        text = vocabulary.decode(new, skip_special_tokens=True)
+        # The last token may be half a character, which Planer never gives.
+        text = vocabulary.decode(new, skip_special_tokens=True).rstrip("\ufffd")
         yield prompt, {"max_tokens": TOKENS, "temperature": 0}, text
 
 
