@@ -20,8 +20,7 @@ from planer_layers_basic._kernels.ops.attention import Attention
 
 def convolution(builder: Builder, layer: FusedConv, node: Node) -> View:
     conv, first = layer.layer, builder.view(node.inputs[0]).shape
-    plain = layer.parts == conv.groups == math.prod(conv.kernel) == math.prod(conv.stride) == 1
-    if plain and not conv._transposed and conv.padding == ((0, 0),) * len(conv.kernel):
+    if layer.is_pointwise and layer.parts == math.prod(conv.stride) == 1:
         order = channels_last(len(first))
         x, operands = builder.image(node.inputs[0]), builder.operands(node, order)
         return builder.project(x, layer.arrays, layer.steps, operands).restored(order)

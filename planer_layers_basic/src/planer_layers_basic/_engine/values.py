@@ -20,7 +20,7 @@ from planer_layers_basic._kernels.ops.attention import RowSoftmax
 from planer_layers_basic._kernels.ops.pixelwise import SmallFunction
 from planer_layers_basic._kernels.runtime.kernel import Packed
 from planer_layers_basic._layers.nn.activations import Softmax
-from planer_layers_basic._layers.nn.normalization import LayerNorm, RMSNorm
+from planer_layers_basic._layers.nn.normalization import LayerNorm
 
 _ADD, _SUB, _MUL = Step("add"), Step("sub"), Step("mul")
 _PASSES = 12  # over each value, in a norm or a softmax
@@ -40,7 +40,7 @@ def elementwise(builder: Builder, layer: FusedElementwise, node: Node) -> View:
 
 def norm(builder: Builder, layer: FusedNorm, node: Node) -> View:
     parts = [builder.view(value) for value in node.inputs[: layer.parts]]
-    rank, by_row = len(parts[0].shape), isinstance(layer.layer, (LayerNorm, RMSNorm))
+    rank, by_row = len(parts[0].shape), layer.is_by_row
     order = with_innermost(parts[0].order(), layer.axis % rank) if by_row else channels_last(rank)
     parts = [builder.contiguous(part.permuted(order)) for part in parts]
     normalize = _normalize_rows if by_row else _normalize_groups

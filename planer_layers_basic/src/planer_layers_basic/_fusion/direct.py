@@ -23,55 +23,55 @@ from planer_layers_basic._layers.nn.conv import Convolution
 _EPSILON = 1e-3  # a bias this small only guards a root or a division
 _ROUNDING = "floor", "ceil", "trunc", "round"
 # Functions that jump, or have no bounded slope, at zero or at whole numbers.
-_ABRUPT = {
+_ILL_CONDITIONED = {
     *("sqrt", "rsqrt", "reciprocal", "rdiv", "log", "log2", "log10", "asin", "acos", "acosh"),
     *("atanh", "sign", "copysign", "atan2", "frac", "not", "and", "or", "xor", "any", "all"),
     *_ROUNDING,
 }
-_DECIDING = (
+_DISCRETE = (
     *(layers.Compare, layers.Mod, layers.NonZero, layers.ArgMax, layers.ArgMin),
     *(layers.Threshold, layers.Shrink),
 )
 # After these, nothing is exactly zero just because a region of their input was.
-_BLURRING = (
+_MIXING = (
     *(layers.GlobalPool, layers.Softmax, layers.LogSoftmax, layers.MatMul, layers.Einsum),
     *(layers.Attention, layers.Size, layers.RNN, layers.GRU, layers.LSTM),
 )
 
 
 def mark_direct(graph: Graph, rest: Graph | None) -> Graph:
-    """The graph, with each convolution marked whose result reaches an abrupt function.
+    """The graph, with each convolution marked that feeds an ill-conditioned function.
 
     That may be in `rest`, which takes the graph's results as its inputs.
     """
-    delicate: set[Value] = set()
+    sensitive: set[Value] = set()
     if not any(type(node.layer) in (FusedConv, layers.If, layers.Loop) for node in graph.nodes):
         return graph
     if rest is not None:
-        later = _delicate_values(rest)
-        delicate = {ours for ours, v in zip(graph.results, rest.inputs, strict=True) if v in later}
+        later = _sensitive_values(rest)
+        sensitive = {ours for ours, v in zip(graph.results, rest.inputs, strict=True) if v in later}
     nodes, rounded = [], set()
     if any(_is_sequence_conv(node.layer) and not node.layer.direct for node in graph.nodes):  # type: ignore[union-attr]
         rounded = _rounded_values(graph, rest)
     for node in reversed(graph.nodes):
-        layer, reached = node.layer, not delicate.isdisjoint(node.outputs)
+        layer, reached = node.layer, not sensitive.isdisjoint(node.outputs)
         if isinstance(layer, Fused):
-            reached = _through_steps(layer, node.inputs[layer.parts :], reached, delicate)
+            reached = _through_steps(layer, node.inputs[layer.parts :], reached, sensitive)
             if reached and _keeps_zeros(layer):
-                delicate.update(node.inputs[: layer.parts])
+                sensitive.update(node.inputs[: layer.parts])
             reached = reached or (_is_sequence_conv(layer) and node.outputs[0] in rounded)
             if reached and type(layer) is FusedConv and not layer.direct:
                 node = Node.of(changed(layer, direct=True), node.inputs, node.outputs, node.name)
         elif type(layer) is layers.If or type(layer) is layers.Loop:
             # Their graphs are planned by themselves, so neither side sees what the other needs.
-            if reached or _is_abrupt_within(layer):
-                delicate.update(node.inputs)
+            if reached or _is_sensitive_within(layer):
+                sensitive.update(node.inputs)
             if reached:
                 node = Node.of(changed(layer, _direct=True), node.inputs, node.outputs, node.name)
         elif isinstance(layer, Deferred) or (layer is not None and layer.symbolic_sizes):
-            delicate.update(_delicate_inputs(node, reached))
+            sensitive.update(_sensitive_inputs(node, reached))
         elif reached:
-            delicate.update(node.inputs)
+            sensitive.update(node.inputs)
         nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
 
@@ -96,38 +96,38 @@ def _rounded_values(graph: Graph, rest: Graph | None = None) -> set[Value]:
     return rounded
 
 
-def _is_abrupt_within(layer: Any) -> bool:
-    """Whether a graph of this If or Loop applies an abrupt function to one of its inputs."""
+def _is_sensitive_within(layer: Any) -> bool:
+    """Whether a graph of this If or Loop applies an ill-conditioned function to an input."""
     graphs = (layer.body,) if type(layer) is layers.Loop else (layer.then, layer.otherwise)
-    return any(not _delicate_values(graph).isdisjoint(graph.inputs) for graph in graphs)
+    return any(not _sensitive_values(graph).isdisjoint(graph.inputs) for graph in graphs)
 
 
-def _delicate_values(graph: Graph) -> set[Value]:
-    """Those that reach an abrupt function, in a graph that is not fused."""
-    delicate: set[Value] = set()
+def _sensitive_values(graph: Graph) -> set[Value]:
+    """Those that reach an ill-conditioned function, in a graph that is not fused."""
+    sensitive: set[Value] = set()
     for node in reversed(graph.nodes):
-        layer, reached = node.layer, not delicate.isdisjoint(node.outputs)
+        layer, reached = node.layer, not sensitive.isdisjoint(node.outputs)
         if type(layer) in (layers.If, layers.Loop):
-            reached = reached or _is_abrupt_within(layer)
+            reached = reached or _is_sensitive_within(layer)
         if isinstance(layer, Convolution) and layer.symbolic_sizes and layer.bias is not None:
             reached = reached and bool(abs(layer.bias).max() <= _EPSILON)
         if type(layer) is not layers.Dense:
-            delicate.update(_delicate_inputs(node, reached))
-    return delicate
+            sensitive.update(_sensitive_inputs(node, reached))
+    return sensitive
 
 
 def _through_steps(
-    layer: Fused, operands: Sequence[Value], reached: bool, delicate: set[Value]
+    layer: Fused, operands: Sequence[Value], reached: bool, sensitive: set[Value]
 ) -> bool:
-    """Add the operands that are delicate, and say whether the steps' input is."""
+    """Add the operands that are sensitive, and say whether the steps' input is."""
     remaining = list(operands)
     for step in reversed(layer.steps):
         if step.takes_input:
             operand = remaining.pop()
             # A residual that is added to a biased result is no longer zero anywhere.
             if step.op == "div" or (reached and (step.op != "add" or _keeps_zeros(layer))):
-                delicate.add(operand)
-        reached = reached or step.op in _ABRUPT
+                sensitive.add(operand)
+        reached = reached or step.op in _ILL_CONDITIONED
     return reached
 
 
@@ -137,10 +137,10 @@ def _keeps_zeros(layer: Fused) -> bool:
     return isinstance(layer, FusedShuffle)
 
 
-def _delicate_inputs(node: Node, reached: bool) -> Sequence[Value]:
+def _sensitive_inputs(node: Node, reached: bool) -> Sequence[Value]:
     layer: Any = node.layer
     kind = type(layer)
-    if kind in _DECIDING or getattr(layer, "function", None) in _ABRUPT:
+    if kind in _DISCRETE or getattr(layer, "function", None) in _ILL_CONDITIONED:
         return node.inputs
     if getattr(layer, "indices", False) is True or (kind is layers.Div and layer.rounding):
         return node.inputs
@@ -148,7 +148,7 @@ def _delicate_inputs(node: Node, reached: bool) -> Sequence[Value]:
         return node.inputs
     if kind is layers.Pow and not _is_natural(node.inputs[-1].constant):
         return node.inputs
-    if reached and kind not in _BLURRING:
+    if reached and kind not in _MIXING:
         return node.inputs
     return (
         node.inputs[:1] if kind is layers.Where else node.inputs[1:] if kind is layers.Div else ()

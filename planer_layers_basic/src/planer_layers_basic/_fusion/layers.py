@@ -152,6 +152,13 @@ class FusedConv(Fused):
     def bits(self) -> int:
         return _bits(self.layer.weight)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each result reads one pixel and no padding, through one matrix. It may stride."""
+        conv = self.layer
+        is_padded = not isinstance(conv.padding, str) and any(map(any, conv.padding))
+        return {*conv.kernel, conv.groups} == {1} and not (is_padded or conv._transposed)
+
     def _main(self, parts: list[Array]) -> Array:
         x = _JOIN.forward(parts)
         layer, wide = self.layer, widened(x)
@@ -276,9 +283,14 @@ class FusedNorm(Fused):
     def arrays(self) -> tuple[Array, ...]:
         return getattr(self.layer, "weight", None), getattr(self.layer, "bias", None)
 
+    @property
+    def is_by_row(self) -> bool:
+        """Whether it normalises along `axis` alone, as LayerNorm and RMSNorm do."""
+        return isinstance(self.layer, (LayerNorm, RMSNorm))
+
     def _main(self, parts: list[Array]) -> Array:
         x = parts[0] if len(parts) == 1 else Add().forward(parts)
-        if self.axis == -1 or not isinstance(self.layer, (LayerNorm, RMSNorm)):
+        if self.axis == -1 or not self.is_by_row:
             return self.layer.forward(x)
         xp = namespace(x)
         return xp.moveaxis(self.layer.forward(xp.moveaxis(x, 1, -1)), -1, 1)
@@ -287,7 +299,7 @@ class FusedNorm(Fused):
         shape, layer = parts[0], self.layer
         if parts[-1] != shape:
             return _enlarged(shape, parts[-1])
-        size = layer.shape[0] if isinstance(layer, (LayerNorm, RMSNorm)) else layer.channels
+        size = layer.shape[0] if self.is_by_row else layer.channels
         if not -len(shape) <= self.axis < len(shape) or size not in (None, shape[self.axis]):
             raise LayerError(f"it expects {size} values on axis {self.axis}")
         return shape

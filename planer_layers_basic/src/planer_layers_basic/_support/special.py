@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array
 
 # erf(x / sqrt(2)) = tanh(x * P(x**2)) within 1.4e-7 for all x: a minimax fit, lowest power first.
-NORMAL_TANH = (
+_NORMAL_TANH = (
     0.797884493,
     0.0363339113,
     -3.29547466e-05,
@@ -34,17 +34,13 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return y
 
 
-def odd_tanh(xp: Any, x: Array, coefficients: Sequence[float]) -> Array:
-    """tanh(x * P(x**2))."""
-    y = polynomial(x * x, coefficients)
-    y *= x
-    return xp.tanh(y, out=y)
-
-
 def erf(xp: Any, x: Array) -> Array:
     if x.dtype == np.float64:
         return xp.copysign(1 - erfc(xp, xp.abs(x)), x)
-    return odd_tanh(xp, x * math.sqrt(2), NORMAL_TANH)
+    x = x * math.sqrt(2)
+    y = polynomial(x * x, _NORMAL_TANH)
+    y *= x
+    return xp.tanh(y, out=y)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from planer_core import Shape
 from planer_layers_basic.engines import Order
+from planer_layers_basic.geometry import Axis
 
 MOST_AXES = 5  # of a view in C
 
@@ -35,3 +36,8 @@ def image_axes(rank: int) -> Axes:
     spatial = range(2, rank)
     padded = [0, *[-1] * (MOST_AXES - rank), *spatial, 1]
     return Axes((0, *spatial, 1), operator.itemgetter(*padded))
+
+
+def plain_windows(sizes: Shape) -> tuple[int, ...]:
+    """The windows of a product in which each row of the result reads the same row of x."""
+    return sum((Axis(size, 1, out=size) for size in sizes[1:-1]), ())

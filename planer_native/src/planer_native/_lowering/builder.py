@@ -12,7 +12,7 @@ import numpy as np
 from planer_core import Array, Shape, Value
 from planer_core.sizes import is_symbolic, same
 from planer_layers_basic.engines import Order, Use, View, dense_strides, with_innermost
-from planer_native._lowering.axes import MOST_AXES, Axes, image_axes
+from planer_native._lowering.axes import MOST_AXES, Axes, axes_in_order, image_axes
 from planer_native._lowering.binding import Rewrite, SymbolicTable, Writer
 from planer_native._runtime import records
 from planer_native._runtime.memory import Block, address_of
@@ -134,7 +134,7 @@ class Builder:
         return tensor
 
     def dense_along(self, x: View, axis: int) -> View:
-        if x.strides[axis] == 1 or x.shape[axis] == 1:
+        if x.is_dense_along(axis):
             return x
         return self.copied(x, with_innermost(x.order(), axis % len(x.shape)))
 
@@ -152,6 +152,14 @@ class Builder:
             self._reserved[value] = tensor
         self.tensors[value] = tensor
         return tensor
+
+    def room_like(self, x: View, value: Value) -> tuple[View, Axes]:
+        """Room for a value of x's shape that is laid out as x is, and its axes for C."""
+        if len(x.shape) > 2 and x.strides[1] == 1 < x.shape[1]:
+            return self.image_for(value), image_axes(len(x.shape))
+        axes = axes_in_order(x.order())
+        y = self.tensors[value] = self.new(x.shape, axes.order, dtype_of(value).itemsize)
+        return y, axes
 
     def reshaped(self, x: View, shape: Shape) -> View:
         return x.viewed(shape) or self.reshaped(self.copied(x), shape)

@@ -15,10 +15,10 @@ from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedConv, FusedDense
 from planer_layers_basic.geometry import Axis
 from planer_native._lowering import winograd
-from planer_native._lowering.axes import image_axes
+from planer_native._lowering.axes import image_axes, plain_windows
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined, pad_into
-from planer_native._lowering.projections import is_matrix, is_padded, project
+from planer_native._lowering.projections import is_matrix, project
 from planer_native._lowering.slices import multiply_slices
 from planer_native._lowering.steps import Action, actions_of, fitted, result
 from planer_native._lowering.weights import Weights, cache, pack, pack_depthwise
@@ -84,13 +84,14 @@ def _lower_quantized(
     builder: Builder, fused: FusedConv, x: View, y: View, actions: list[Action]
 ) -> None:
     layer = fused.layer
-    windows, is_pointwise = windows_of(layer, x.shape, y.shape), False
-    if set(layer.kernel) == {1} and not is_padded(layer):
+    axes = image_axes(len(y.shape))
+    if fused.is_pointwise:
         for axis, stride in enumerate(layer.stride, 2):
             x = x.sliced(axis, 0, y.shape[axis], stride)
-        windows, is_pointwise = tuple(Axis(w.out, 1, out=w.out) for w in windows), True
-    geometry, axes = (*windows[0], *windows[1], *windows[2]), image_axes(len(y.shape))
-    multiply_slices(builder, fused, x, geometry, y, axes, actions, rounds_first=not is_pointwise)
+        windows = plain_windows(axes.sizes(y.shape))
+    else:
+        windows = sum(windows_of(layer, x.shape, y.shape), ())
+    multiply_slices(builder, fused, x, windows, y, axes, actions, not fused.is_pointwise)
 
 
 def _lower_unpacked(
@@ -185,7 +186,7 @@ def _convolve(
     axes, groups = image_axes(len(y.shape)), fused.layer.groups
     depth, columns = x.shape[1] // groups, y.shape[1] // groups
     packed, bias = builder.fixed(weights.packed), builder.fixed(weights.bias)
-    geometry = *windows[0], *windows[1], *windows[2]
+    geometry = sum(windows, ())
 
     if _may_use_winograd(builder, fused, windows):
         problem = x.shape[0], depth, columns, *geometry

@@ -8,7 +8,7 @@ from planer_core import Layer, Node, Value
 from planer_layers_basic import Add, Div, Mul, Sub
 from planer_layers_basic.engines import View
 from planer_layers_basic.fused import FusedElementwise, FusedGate
-from planer_native._lowering.axes import MOST_AXES, axes_in_order, image_axes
+from planer_native._lowering.axes import MOST_AXES
 from planer_native._lowering.builder import Builder, shape_of
 from planer_native._lowering.layout import joined
 from planer_native._lowering.products import multiply, packed
@@ -29,12 +29,7 @@ OPERATORS: dict[type, Function] = {
 
 def apply(builder: Builder, x: View, actions: list[Action], output: Value) -> None:
     """The actions on x, into a result that is laid out as x is."""
-    rank = len(x.shape)
-    if rank > 2 and x.strides[1] == 1 < x.shape[1]:
-        axes, y = image_axes(rank), builder.image_for(output)
-    else:
-        axes = axes_in_order(x.order())
-        y = builder.tensors[output] = builder.new(x.shape, axes.order)
+    y, axes = builder.room_like(x, output)
     if not actions or not x.is_dense_along(axes.order[-1]):
         builder.copy(x, y)
         x = y
@@ -44,16 +39,12 @@ def apply(builder: Builder, x: View, actions: list[Action], output: Value) -> No
     )
 
 
-def along_channels(builder: Builder, values: Block, rank: int) -> View:
-    """A vector as an operand for axis 1 of an array of this rank."""
-    return builder.constant(values.values.reshape(-1, *[1] * (rank - 2)))
-
-
 def channel_actions(
     builder: Builder, functions: Sequence[Function], vectors: Sequence[Block | None], rank: int
 ) -> list[Action]:
-    pairs = zip(functions, vectors, strict=True)
-    return [with_operand(f, along_channels(builder, values, rank)) for f, values in pairs if values]
+    """Each function with its vector, if it has one, along axis 1 of an array of this rank."""
+    shape, pairs = (-1, *[1] * (rank - 2)), zip(functions, vectors, strict=True)
+    return [with_operand(f, builder.constant(v.values.reshape(shape))) for f, v in pairs if v]
 
 
 def lower_elementwise(builder: Builder, node: Node, layer: FusedElementwise) -> None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planer_core import Array
+from planer_native._lowering.builder import Builder
+from planer_native._lowering.weights import cache
 from planer_native._runtime.library import library
 from planer_native._runtime.memory import Block, address_of, block_of
 from planer_native._runtime.records import IntegerForm
@@ -31,6 +33,22 @@ def by_column(values: Array, dtype: Any) -> Block:
     return block_of(np.pad(values, (0, _SPARE)), dtype)
 
 
+def column_vector(
+    builder: Builder, values: Array, dtype: Any, count: int, default: int, factor: float = 1
+) -> tuple[int, int]:
+    """The place of `values * factor`, where None stands for `count` times the default."""
+    if values is None:
+        return builder.fixed(by_column(np.full(count, default * factor), dtype))
+    details = np.dtype(dtype).char, factor
+    return builder.fixed(cache.get([values], lambda: by_column(values * factor, dtype), details))
+
+
+def row_addresses(weights: Sequence[Array], step: int = 1) -> Block:
+    """Those of every `step`th row of each contiguous weight."""
+    starts = [address_of(w) + w[0].nbytes * np.arange(0, len(w), step, np.int64) for w in weights]
+    return block_of(np.concatenate(starts), np.int64)
+
+
 def _form(weights: Sequence[Array], has_bytes: bool) -> IntegerForm:
     limit = library().largest_quad_weight
     fits = (-limit <= weight.min() <= weight.max() <= limit for weight in weights)
@@ -48,10 +66,8 @@ def can_stay(weights: Sequence[Array]) -> bool:
 
 
 def in_place(weights: Sequence[Array], has_bytes: bool) -> Packed:
-    panel = library().panel
-    starts = [address_of(w) + w[0].size * np.arange(0, len(w), panel, np.int64) for w in weights]
     sums = np.concatenate([w.reshape(len(w), -1).sum(1, np.int32) for w in weights])
-    addresses = block_of(np.concatenate(starts), np.int64)
+    addresses = row_addresses(weights, library().panel)
     return Packed(_form(weights, has_bytes), addresses, by_column(sums, np.int32))
 
 

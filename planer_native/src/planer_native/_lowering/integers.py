@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from planer_core import Array, Node
+from planer_core import Node
 from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedInteger
-from planer_layers_basic.geometry import Axis
 from planer_native._lowering import convolution
-from planer_native._lowering.axes import Axes, axes_in_order, image_axes
+from planer_native._lowering.axes import Axes, axes_in_order, image_axes, plain_windows
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, dtype_of, shape_of
-from planer_native._lowering.integer_weights import by_column, can_stay, in_place, pack_integers
+from planer_native._lowering.integer_weights import can_stay, column_vector, in_place, pack_integers
 from planer_native._lowering.levels import Levels, Rescaling, Rounding
 from planer_native._lowering.steps import actions_of, fitted, result
 from planer_native._lowering.weights import cache
 from planer_native._runtime import records
-from planer_native._runtime.memory import Block, block_of
+from planer_native._runtime.memory import block_of
 from planer_native._runtime.records import ItemKind
 
 _KINDS = {"f": ItemKind.FLOAT_ITEMS, "i": ItemKind.SUM_ITEMS}
@@ -28,17 +27,6 @@ _KINDS |= {"B": ItemKind.BYTE_ITEMS, "h": ItemKind.SHORT_ITEMS, "l": ItemKind.SU
 _MOST_FLOAT_TAPS = 256  # whose products of bytes float32 sums exactly
 _GRID_BYTES, _MOST_PARTS = 16, 64
 _FLAT = axes_in_order((0,))
-
-
-def _vector(
-    builder: Builder, values: Array, dtype: Any, count: int, default: int
-) -> tuple[int, int]:
-    def make() -> Block:
-        return by_column(np.full(count, default) if values is None else values, dtype)
-
-    if values is None:
-        return builder.fixed(make())
-    return builder.fixed(cache.get([values], make, np.dtype(dtype).char))
 
 
 def _ending(
@@ -58,8 +46,8 @@ def _rescaling(builder: Builder, node: Node, how: Rescaling, addend: Sequence[in
     fused, first, last = how.product, how.first or none, how.last or none
     scales = biases = NOWHERE
     if fused and not fused.gives_sums:
-        scales = _vector(builder, fused.scale, np.float32, fused.out_features, 1)
-        biases = _vector(builder, fused.bias, np.float32, fused.out_features, 0)
+        scales = column_vector(builder, fused.scale, np.float32, fused.out_features, 1)
+        biases = column_vector(builder, fused.bias, np.float32, fused.out_features, 0)
     source: Levels | Rounding = first if fused else how.source or none
     return records.rescaling(
         scales=scales,
@@ -81,13 +69,8 @@ def _rescaling(builder: Builder, node: Node, how: Rescaling, addend: Sequence[in
 
 
 def _convert(builder: Builder, node: Node, how: Rescaling) -> None:
-    x, (output,) = builder.read(node.inputs[0]), node.outputs
-    rank = len(x.shape)
-    if rank > 2 and x.strides[1] == 1 < x.shape[1]:
-        axes, y = image_axes(rank), builder.image_for(output)
-    else:
-        axes = axes_in_order(x.order())
-        y = builder.tensors[output] = builder.new(x.shape, axes.order, dtype_of(output).itemsize)
+    x = builder.read(node.inputs[0])
+    y, axes = builder.room_like(x, node.outputs[0])
     x = x if x.is_dense_along(axes.order[-1]) else builder.copied(x, axes.order)
     actions, addend = _ending(builder, node, how, y, axes)
     views = [x, y, addend or x]
@@ -137,12 +120,10 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     x = builder.read_dense(node.inputs[0], -1 if fused.is_dense else 1)
     if fused.is_dense:
         axes = axes_in_order(with_innermost(x.order(), len(shape) - 1))
+        windows = plain_windows(axes.sizes(shape))
     else:
         axes = image_axes(len(shape))
-    windows = tuple(Axis(size, 1, out=size) for size in axes.sizes(shape)[1:-1])
-    if not fused.is_dense:
-        windows = convolution.windows_of(layer, x.shape, shape)
-
+        windows = sum(convolution.windows_of(layer, x.shape, shape), ())
     grid, taps = None, math.prod(weight.shape[2:])
     if how.source is None:
         x, grid = _rounded(builder, x, axes)
@@ -159,7 +140,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     }
     plain: dict[str, Any] = {
         "x": builder.view(x, axes),
-        "windows": (*windows[0], *windows[1], *windows[2]),
+        "windows": windows,
         "out": result(builder, y, axes, actions),
     }
     groups, count = getattr(layer, "groups", 1), fused.out_features
@@ -170,7 +151,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
         taps_first = cache.get(
             sources, lambda: block_of(fused.in_floats().weight.reshape(count, -1).T)
         )
-        bias = _vector(builder, offset, np.float32, count, 0)
+        bias = column_vector(builder, offset, np.float32, count, 0)
         plain = {"plain": records.depthwise(**plain, weights=builder.fixed(taps_first), bias=bias)}
         builder.emit(records.integer_depthwise(**common, **plain))
         return
@@ -181,7 +162,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
     else:
         packed = cache.get(fused.weights, lambda: pack_integers(fused.weights, *details), details)
     zero_points, floats = (
-        NOWHERE if each is None else _vector(builder, each, dtype, count, 0)
+        NOWHERE if each is None else column_vector(builder, each, dtype, count, 0)
         for each, dtype in ((fused.zero_points, np.int32), (floats, np.float32))
     )
     builder.emit(
@@ -194,7 +175,7 @@ def lower(builder: Builder, node: Node, how: Rescaling) -> None:
             weights=builder.fixed(packed.panels),
             is_packed=not stays,
             column_sums=builder.fixed(packed.column_sums),
-            offsets=_vector(builder, offset, np.int32, count, 0),
+            offsets=column_vector(builder, offset, np.int32, count, 0),
             zero_points=zero_points,
             float_offsets=floats,
             **common,

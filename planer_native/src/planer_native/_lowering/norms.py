@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Node, Value
-from planer_layers_basic import LayerNorm, LogSoftmax, RMSNorm, Softmax
+from planer_layers_basic import LayerNorm, LogSoftmax, Softmax
 from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedNorm, Step
 from planer_native._lowering.axes import Axes, axes_in_order, image_axes
@@ -104,15 +104,13 @@ def _softmax_by_planes(builder: Builder, x: View, axis: int) -> View:
 
 def accepts_norm(node: Node, fused: FusedNorm) -> bool:
     shape = shape_of(node.inputs[0])
-    if isinstance(fused.layer, (LayerNorm, RMSNorm)):
-        return True
-    return len(shape) > 1 and shape[1] % (fused.layer.groups or 1) == 0
+    return fused.is_by_row or (len(shape) > 1 and shape[1] % (fused.layer.groups or 1) == 0)
 
 
 def lower_norm(builder: Builder, node: Node, fused: FusedNorm) -> None:
     layer, vectors = fused.layer, list(map(vector, fused.arrays))
     actions, (output,) = actions_of(builder, fused.steps, node), node.outputs
-    if isinstance(layer, (LayerNorm, RMSNorm)):
+    if fused.is_by_row:
         function = RowFunction.LAYER_NORM if isinstance(layer, LayerNorm) else RowFunction.RMS_NORM
         eps = float(np.finfo(np.float32).eps) if layer.eps is None else layer.eps
         how = _RowFunction(function, eps, *vectors)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from planer_core import Node, Shape
+from planer_core import Node
 from planer_core.sizes import derived, is_symbolic, same, smaller
 from planer_layers_basic import MatMul
 from planer_layers_basic.engines import View, with_innermost
 from planer_layers_basic.fused import FusedAttention, FusedDense
-from planer_native._lowering.axes import Axes, axes_in_order
+from planer_native._lowering.axes import Axes, axes_in_order, plain_windows
 from planer_native._lowering.builder import NO_VIEW, NOWHERE, Builder, shape_of
 from planer_native._lowering.projections import project, reads_in_place
 from planer_native._lowering.slices import multiply_slices
@@ -19,12 +19,6 @@ from planer_native._runtime import records
 
 _MATRIX = axes_in_order((0, 1))
 _FEW_QUERIES, _PIECE = 6, 128  # for which attention reads the keys in place, and how many at once
-
-
-def _plain_windows(sizes: Shape) -> tuple[int, ...]:
-    """The windows of a product in which each row of the result reads the same row of x."""
-    _, depth, height, width, _ = sizes
-    return depth, 1, 1, 1, 0, depth, height, 1, 1, 1, 0, height, width, 1, 1, 1, 0, width
 
 
 def packed(layer: FusedDense) -> Weights:
@@ -50,7 +44,7 @@ def multiply(
     builder.emit(
         records.product(
             x=builder.view(x, axes),
-            windows=_plain_windows(axes.sizes(y.shape)),
+            windows=plain_windows(axes.sizes(y.shape)),
             depth=x.shape[-1],
             columns=columns,
             groups=1,
@@ -69,7 +63,7 @@ def lower_dense(builder: Builder, node: Node, layer: FusedDense) -> None:
     actions = actions_of(builder, layer.steps, node)
     if layer.bits:
         y, axes, actions = _rows_like(builder, x, layer.out_features, actions)
-        multiply_slices(builder, layer, x, _plain_windows(axes.sizes(y.shape)), y, axes, actions)
+        multiply_slices(builder, layer, x, plain_windows(axes.sizes(y.shape)), y, axes, actions)
     elif reads_in_place(builder, layer):
         y = project(builder, x, layer, actions, node.inputs[0] in builder.rounded)
     else:
@@ -102,7 +96,7 @@ def lower_matmul(builder: Builder, node: Node, layer: MatMul) -> None:
     builder.emit(
         records.product(
             x=builder.view(a._replace(strides=a.strides[1:]), _MATRIX),
-            windows=_plain_windows(_MATRIX.sizes(first.shape)),
+            windows=plain_windows(_MATRIX.sizes(first.shape)),
             depth=depth,
             columns=columns,
             groups=groups,

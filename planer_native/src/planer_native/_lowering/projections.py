@@ -8,7 +8,7 @@ import numpy as np
 
 from planer_core import Graph, Node
 from planer_core.tools import LARGE, as_halves
-from planer_layers_basic import Conv1d, Conv2d, Conv3d, RoundBlocks
+from planer_layers_basic import RoundBlocks
 from planer_layers_basic.engines import Blocks, View, is_narrow, with_innermost
 from planer_layers_basic.fused import FusedConv, FusedDense, FusedInteger
 from planer_native._lowering.axes import axes_in_order
@@ -34,17 +34,11 @@ def is_heavy(graph: Graph) -> bool:
     return bool(dense + sum(x.layer.weight.size for x in layers if is_matrix(x)) > _MOST_PACKED)
 
 
-def is_padded(conv: Any) -> bool:
-    """For a kernel of 1, which a rule such as "same_upper" never pads."""
-    return not isinstance(conv.padding, str) and any(map(any, conv.padding))
-
-
 def is_matrix(fused: Any) -> bool:
     """Whether this is a convolution that multiplies each pixel by one large matrix."""
-    if type(fused) is not FusedConv or type(conv := fused.layer) not in (Conv1d, Conv2d, Conv3d):
+    if type(fused) is not FusedConv or fused.bits or not fused.is_pointwise:
         return False
-    is_plain = {*conv.kernel, *conv.stride, conv.groups} == {1} and not is_padded(conv)
-    return is_plain and conv.weight.size >= LARGE and not fused.bits
+    return {*fused.layer.stride} == {1} and fused.layer.weight.size >= LARGE
 
 
 def reads_in_place(builder: Builder, layer: FusedDense) -> bool:

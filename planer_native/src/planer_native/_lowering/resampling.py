@@ -34,7 +34,7 @@ def _pool(
     """A mean counts the given `padding` of the last axes."""
     x, y = builder.read_dense(node.inputs[0], 1), builder.image_for(node.outputs[0])
     axes, windows = image_axes(len(x.shape)), (FLAT, FLAT, *windows)[-3:]
-    source, geometry = builder.view(x, axes), (*windows[0], *windows[1], *windows[2])
+    source, geometry = builder.view(x, axes), sum(windows, ())
     if x.itemsize == 1:
         builder.emit(records.byte_pooling(x=source, windows=geometry, out=result(builder, y, axes)))
         return

@@ -12,12 +12,12 @@ from planer_layers_basic.engines import LONGEST_SLICE, SLICES, View, longest_sli
 from planer_layers_basic.fused import FusedConv, FusedDense
 from planer_native._lowering.axes import Axes
 from planer_native._lowering.builder import NO_VIEW, Builder
-from planer_native._lowering.integer_weights import by_column, pack_integers
+from planer_native._lowering.integer_weights import column_vector, pack_integers, row_addresses
 from planer_native._lowering.steps import Action, result
 from planer_native._lowering.weights import cache
 from planer_native._runtime import records
 from planer_native._runtime.library import library
-from planer_native._runtime.memory import Block, address_of, block_of
+from planer_native._runtime.memory import Block, block_of
 from planer_native._runtime.records import IntegerForm
 
 _GRID_BYTES, _LINE_BYTES = 8, 64
@@ -52,20 +52,6 @@ def _pack(weights: Sequence[Array], bits: int) -> _Packed:
     return _Packed(form, panels, sums, float(longest))
 
 
-def _vector(values: Array, count: int, default: float, factor: float = 1) -> Block:
-    if values is None:
-        return by_column(np.full(count, default * factor), np.float32)
-    return cache.get([values], lambda: by_column(values * factor, np.float32), ("times", factor))
-
-
-def _filters(builder: Builder, weights: Sequence[Array]) -> Block:
-    """The address of each, for the rare inputs that are infinite."""
-    dense = list(map(np.ascontiguousarray, weights))
-    builder.kept += dense
-    starts = [address_of(w) + w[0].nbytes * np.arange(len(w), dtype=np.int64) for w in dense]
-    return block_of(np.concatenate(starts), np.int64)
-
-
 def multiply_slices(
     builder: Builder,
     fused: FusedConv | FusedDense,
@@ -87,6 +73,8 @@ def multiply_slices(
     if rounds_first:
         shape = *x.shape[:channel], size // 4, *x.shape[channel + 1 :]
         rounded = builder.view(builder.new(shape, axes.order), axes)
+    filters = list(map(np.ascontiguousarray, weights))  # for the rare inputs that are infinite
+    builder.kept += filters
     headroom = 2.0 ** -(bits + 4)
     builder.emit(
         records.sliced_product(
@@ -102,9 +90,9 @@ def multiply_slices(
             rounded=rounded,
             weights=builder.fixed(packed.panels),
             column_sums=builder.fixed(packed.column_sums),
-            scales=builder.fixed(_vector(fused.scale, columns, 1, 1 / headroom)),
-            biases=builder.fixed(_vector(fused.bias, columns, 0)),
-            filters=builder.fixed(_filters(builder, weights)),
+            scales=column_vector(builder, fused.scale, np.float32, columns, 1, 1 / headroom),
+            biases=column_vector(builder, fused.bias, np.float32, columns, 0),
+            filters=builder.fixed(row_addresses(filters)),
             out=result(builder, y, axes, actions),
         )
     )

@@ -119,9 +119,8 @@ def _as_dense(node: Node) -> FusedDense | None:
         return None
     if type(layer) is FusedDense:
         return layer if len(layer.stored) == 1 else None
-    conv, weight = layer.layer, layer.layer.weight
-    unpadded = isinstance(conv.padding, str) or not any(map(any, conv.padding))
-    if type(conv) not in ORDINARY or conv.groups > 1 or set(conv.kernel) != {1} or not unpadded:
+    weight = layer.layer.weight
+    if not layer.is_pointwise:
         return None
     return FusedDense((view(weight, *weight.shape[:2]),), layer.scale, layer.bias, layer.steps)
 

@@ -20,8 +20,6 @@ from planer_layers_basic._support.arguments import choice, integer, number
 from planer_layers_basic._support.arrays import extreme, narrowed, on_axis, total, widened
 from planer_layers_basic._support.axes import axis_in
 
-_GELU_TANH = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
-
 
 class ReLU(Pointwise):
     """max(x, 0)."""
@@ -110,17 +108,13 @@ class GELU(Pointwise):
         self.approximate = choice("approximate", approximate, ("none", "tanh"))
 
     def _compute(self, xp: Any, x: Array) -> Array:
-        if self.approximate == "none" and x.dtype != np.float64:
-            y = xp.empty_like(x)
-            gates.gelu(gates.at_once, xp, x, xp.empty_like(x), y, y)
-            return y
+        if self.approximate == "none" and x.dtype == np.float64:
+            return special.erfc(xp, x * -math.sqrt(0.5)) * 0.5 * x
+        y = xp.empty_like(x)
         if self.approximate == "none":
-            y = special.erfc(xp, x * -math.sqrt(0.5))
+            gates.gelu(gates.at_once, xp, x, xp.empty_like(x), y, y)
         else:
-            y = special.odd_tanh(xp, x, _GELU_TANH)
-            y += 1
-        y *= 0.5
-        y *= x
+            gates.gelu_tanh(gates.at_once, xp, x, y, y)
         return y
 
 

@@ -33,10 +33,16 @@ def _product(a: Array, b: Array) -> Array:
     return matmul(a, b)
 
 
-class MatMul(Standard):
-    """From `[a, b]`: a @ b, by NumPy's rules."""
-
+class _Product(Standard):
     family = "dense"
+
+    def _result_type(self, *inputs: Value) -> Any:
+        dtype = promoted_type(inputs)
+        return dtype if dtype is not None and dtype.kind == "f" else None
+
+
+class MatMul(_Product):
+    """From `[a, b]`: a @ b, by NumPy's rules."""
 
     def forward(self, x: Any) -> Array:
         a, b = promoted(listed(x, 2, 2))
@@ -56,18 +62,12 @@ class MatMul(Standard):
     def footprint(self, axis: int, *shapes: Shape) -> Footprint | None:
         return Footprint() if axis < -2 and min(map(len, shapes)) > 1 else None
 
-    def _result_type(self, *inputs: Value) -> Any:
-        dtype = promoted_type(inputs)
-        return dtype if dtype is not None and dtype.kind == "f" else None
 
-
-class Einsum(Standard):
+class Einsum(_Product):
     """The Einstein sum of its inputs by `equation`, such as "bij,bjk->bik".
 
     The inputs are contracted from left to right, by matrix products.
     """
-
-    family = "dense"
 
     def __init__(self, equation: str) -> None:
         pattern = f"{_TERM}(?:,{_TERM})*(?:->{_TERM})?"
@@ -126,10 +126,6 @@ class Einsum(Standard):
             count += 2 * math.prod(sizes[label] for label in held)
             held &= set(result + "".join(terms[k:]))
         return count or math.prod(shapes[0])
-
-    def _result_type(self, *inputs: Value) -> Any:
-        dtype = promoted_type(inputs)
-        return dtype if dtype is not None and dtype.kind == "f" else None
 
 
 def _arranged(x: Array, labels: str, order: str) -> Array:

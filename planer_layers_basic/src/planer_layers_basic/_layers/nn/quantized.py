@@ -118,6 +118,10 @@ def _exact_sums(layer: Any, x: Any) -> Array:
     return cast(cast(sums, np.int64), np.int32)
 
 
+def _type_of_sums(layer: Any, *inputs: Value) -> Any:
+    return np.dtype(np.int32)
+
+
 class _AnyRank(Conv2d):
     """A convolution with as many axes as its kernel."""
 
@@ -150,9 +154,7 @@ class QuantizedDense(Dense):
         self.weight, self.bits = parameter(self.weight.shape, dtype=_level_type(bits)), bits
         self.scale = parameter(out_features)
 
-    def forward(self, x: Array) -> Array:
-        return _scaled_product(self, x)
-
+    forward = _scaled_product
     output_shape, footprint = Dense.output_shape, Dense.footprint
 
 
@@ -182,9 +184,7 @@ class QuantizedConv(_AnyRank):
         self.weight, self.bits = parameter(self.weight.shape, dtype=_level_type(bits)), bits
         self.scale = parameter(out_channels)
 
-    def forward(self, x: Array) -> Array:
-        return _scaled_product(self, x)
-
+    forward = _scaled_product
     output_shape, footprint = Conv2d.output_shape, Conv2d.footprint
 
 
@@ -202,12 +202,7 @@ class IntegerDense(Dense):
         self.weight = parameter(self.weight.shape, dtype="int8")
         self.zero_point = parameter(out_features, dtype="int8")
 
-    def forward(self, x: Any) -> Array:
-        return _exact_sums(self, x)
-
-    def _result_type(self, *inputs: Value) -> Any:
-        return np.dtype(np.int32)
-
+    forward, _result_type = _exact_sums, _type_of_sums
     output_shape, footprint = Dense.output_shape, Dense.footprint
 
 
@@ -234,12 +229,7 @@ class IntegerConv(_AnyRank):
         self.weight = parameter(self.weight.shape, dtype="int8")
         self.zero_point = parameter(out_channels, dtype="int8")
 
-    def forward(self, x: Any) -> Array:
-        return _exact_sums(self, x)
-
-    def _result_type(self, *inputs: Value) -> Any:
-        return np.dtype(np.int32)
-
+    forward, _result_type = _exact_sums, _type_of_sums
     output_shape, footprint = Conv2d.output_shape, Conv2d.footprint
 
 
