@@ -489,6 +489,21 @@ def quantization():
     yield case(basic.Dequantize(-1, 4), in_blocks, levels, np.int8(5), (2, 3, 3))
     yield case(basic.Calibrate(), None, SIGNAL)
     yield case(basic.RoundBlocks(4), None, SIGNAL)
+    for layer, product, shape in (
+        (basic.IntegerDense(11, 5), F.linear, SIGNAL),
+        (basic.IntegerConv(4, 6, [3, 3], padding=0), F.conv2d, IMAGE),
+    ):
+        layer.weight = (noise(*layer.weight.shape) * 12).astype(np.int8)
+        layer.zero_point = (noise(len(layer.weight)) * 4).astype(np.int8)
+
+        def sums(x, zero, weight, zero_point, product=product):
+            rows = weight.double() - zero_point.reshape(-1, *[1] * (weight.ndim - 1))
+            return product(x.double() - zero, rows).int()
+
+        yield Case(layer, [(abs(noise(*shape)) * 24).astype(np.uint8), np.array(7, np.uint8)], sums)
+    for layer, shape in (basic.Dense(11, 5), SIGNAL), (basic.Conv2d(4, 6, 3), IMAGE):
+        floats = case(layer, None, shape)  # tests/tools/test_quantize.py holds them to an error
+        yield Case(basic.with_integer_weights(layer, 16), floats.inputs, None)
     octets = np.uint8([0x2F, 0x87, 0x01])
     yield case(
         basic.Unpack([5], signed=True), lambda x: torch.tensor([-1, 2, 7, -8, 1]).char(), octets
