@@ -187,15 +187,18 @@ def multi_head_attention(
     return call(_attend, b, projections, past, mask, score_bias, False, **options)
 
 
-def _rotated(b: Builder, x: Value, places: Any, cos: Value, sin: Value, interleaved: int) -> Any:
-    """Turns pairs of each head's first features by the angles at (batch, length) places.
+def _turns(b: Builder, tables: list[Value], places: Any) -> list[Value]:
+    """The cosines and sines at (batch, length) places, for all heads.
 
     Without places, the tables have a row for each sample and position.
     """
-    half = size(b, cos, -1)
-    span = b.add(layers.Mul(), half, 2)
-    rows = (b.add(layers.Gather(), table, places) if places else table for table in (cos, sin))
-    cos, sin = (b.add(layers.Unsqueeze(-3), each) for each in rows)
+    rows = (b.add(layers.Gather(), table, places) if places else table for table in tables)
+    return [b.add(layers.Unsqueeze(-3), each) for each in rows]
+
+
+def _rotated(b: Builder, x: Value, turns: list[Value], half: Any, interleaved: int) -> Any:
+    """Turns `half` pairs of each head's first features."""
+    (cos, sin), span = turns, b.add(layers.Mul(), half, 2)
     runs = ([0, span, 2], [1, span, 2]) if interleaved else ([0, half, 1], [half, span, 1])
     real, imaginary = (index(b, x, "...", run) for run in runs)
     turned = [
@@ -224,7 +227,7 @@ def rotary_embedding(
         tables = [_features(b, table, 0, rotary_embedding_dim // 2) for table in tables]
     by_head = assumed_rank(b, X, 3 if num_heads else 4) == 4
     x = X if by_head else _by_head(b, X, num_heads)
-    y = _rotated(b, x, position_ids, tables[0], tables[1], interleaved)
+    y = _rotated(b, x, _turns(b, tables, position_ids), size(b, tables[0], -1), interleaved)
     return y if by_head else _by_position(b, y)
 
 
@@ -250,15 +253,15 @@ def runtime_rotary_embedding(
     return rotary_embedding(b, x, cos, sin, places, interleaved, num_heads, rotary_embedding_dim)
 
 
-def _cache_with(b: Builder, past: Value | None, new: Value, own: Value, total: Value) -> Any:
-    """The past, grown to `total` positions if it is shorter, with `new` at the places `own`."""
-    if past is None:
-        return new
+def _caches_with(b: Builder, pasts: list[Value], new: list[Any], own: Value, total: Value) -> Any:
+    """The pasts, grown to `total` positions if they are shorter, with `new` at the places `own`."""
+    length = size(b, pasts[0], 2)
     # A plan decides this comparison once, and then knows that all its caches have one length.
-    grows = cast(b, b.add(layers.Compare("gt"), total, size(b, past, 2)), np.int64)
-    grown = b.add(layers.Pad, past, padding=[[0, (total - size(b, past, 2)) * grows], [0, 0]])
-    own = index(b, own, WHOLE, WHOLE, [0, size(b, new, 2), 1])  # there may be no new keys
-    return b.add(layers.Scatter(2), grown, b.add(layers.Expand, own, shape=sizes(b, new)), new)
+    grows = cast(b, b.add(layers.Compare("gt"), total, length), np.int64)
+    padding = [[0, (total - length) * grows], [0, 0]]
+    places = b.add(layers.Expand, own, shape=sizes(b, new[0]))
+    grown = [b.add(layers.Pad, past, padding=padding) for past in pasts]
+    return [b.add(layers.Scatter(2), past, places, x) for past, x in zip(grown, new, strict=True)]
 
 
 def _evicted(b: Builder, seen: Value, capacity: Value, window: int) -> Any:
@@ -319,15 +322,17 @@ def group_query_attention(
     last = reshape(b, cast(b, last_places, np.int64), [-1, 1])
     starts = b.add(layers.Clip(0), last + (1 - length))
     places = starts + positions(b, length, 0)
+    fresh = WHOLE, WHOLE, [0, size(b, k, 2), 1]  # there may be no new keys
     if do_rotary:
         angles = places
         if position_ids:  # a first prompt counts on from the first of them
             first = index(b, position_ids, [0, 1, 1], [0, 1, 1]) + positions(b, length, 0)
             is_first = b.add(layers.Compare("eq"), length, total)
             angles = b.add(layers.Where(), is_first, first, position_ids)
-        q = _rotated(b, q, angles, cos, sin, rotary_interleaved)
-        angles = index(b, angles, WHOLE, [0, size(b, k, 2), 1])
-        k = _rotated(b, k, angles, cos, sin, rotary_interleaved)
+        turns, half = _turns(b, [cos, sin], angles), size(b, cos, -1)
+        q = _rotated(b, q, turns, half, rotary_interleaved)
+        turns = [index(b, each, *fresh) for each in turns]
+        k = _rotated(b, k, turns, half, rotary_interleaved)
     dropped = last * 0 if bias else None
     if sliding_window_cache:
         if not past_k or local_window_size <= 0:
@@ -336,7 +341,9 @@ def group_query_attention(
         dropped = _evicted(b, starts, capacity, local_window_size)
         places, total = places - dropped, capacity + length
     own = b.add(layers.Unsqueeze([1, 3]), places)
-    k, v = present = _cache_with(b, past_k, k, own, total), _cache_with(b, past_v, v, own, total)
+    if past_k:
+        k, v = _caches_with(b, [past_k, past_v], [k, v], index(b, own, *fresh), total)
+    present = k, v
     if sliding_window_cache:
         shift = _evicted(b, last + 1, capacity, local_window_size) - dropped
         present = _run_from(b, k, 2, shift, capacity), _run_from(b, v, 2, shift, capacity)

@@ -176,7 +176,8 @@ def matmul_n_bits(
     # As in ONNX Runtime, but only where integers are quicker than floats.
     if accuracy_level == 4 and bits <= 4 and block_size >= 32 and K * N >= LARGE:
         x = b.add(layers.RoundBlocks(block_size), x)
-    weights = {"weight": index(b, weight, "...", [None, K, None]), "bias": bias}
+    weight = index(b, weight, "...", [None, K, None]) if K % block_size else weight
+    weights = {"weight": weight, "bias": bias}
     return b.add(layers.Dense, x, weights=weights, in_features=K, out_features=N, bias=bool(bias))
 
 
