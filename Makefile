@@ -65,6 +65,7 @@ bench-quantized-files: $(READY)
 bench-tokens: $(READY)
 	$(INSTALL) .venv huggingface_hub safetensors
 	$(BIN)/python benchmarks/tokens/tokens.py $(TOKENS)
+	$(BIN)/python benchmarks/tokens/blocks.py
 
 .PHONY: bench-text check-text
 # Transcribing and embedding beside peers. MODELS takes whisper or minilm.

@@ -21,7 +21,7 @@ from speed_worker import peak_megabytes
 
 GENERATE, SESSION, PEER = "planer.generate", "planer.onnxruntime", "onnxruntime"
 PAUSE = 0.15  # seconds in which the last engine's threads stop spinning
-COMPARED = 8  # tokens
+COMPARED, LONG = 8, 1000  # tokens. A long prompt takes seconds, so it gets only two turns.
 TEXT = "".join(
     f"Sample {n} held {n * 37 % 101} cells, of which some were dead. " for n in range(600)
 )
@@ -81,12 +81,12 @@ def started(engine: str, path: Path) -> subprocess.Popen:
 
 
 def cells(own: list[dict], peer: list[dict]) -> list[str]:
-    """The first turn may plan, so it has a column of its own."""
+    """The first turn may plan, for its prompt and for its next token, so those have a column."""
 
     def seconds(reports: list[dict]) -> tuple[float, float, float]:
         token = statistics.median(s for each in reports for s in each["seconds"][1:])
-        first, *later = (each["seconds"][0] for each in reports)
-        return token, statistics.median(later), first
+        prompt = statistics.median(each["seconds"][0] for each in reports[1:])
+        return token, prompt, sum(reports[0]["seconds"][:2])
 
     pairs = zip(seconds(own), seconds(peer), strict=True)
     times = [f"{1e3 * a:.1f} / {1e3 * b:.1f} ms = {a / b:.2f}" for a, b in pairs]
@@ -99,7 +99,7 @@ def measure(kind: str, tokenizer, options: argparse.Namespace) -> None:
     for length in options.lengths:
         tokens = tokenizer.encode(TEXT).ids[:length]
         reports = {engine: [] for engine in workers}
-        for turn in range(options.turns):
+        for turn in range(options.turns if length < LONG else 2):
             count = options.count if turn or length != options.lengths[0] else options.first_count
             for engine, worker in workers.items():
                 time.sleep(PAUSE)
@@ -111,7 +111,7 @@ def measure(kind: str, tokenizer, options: argparse.Namespace) -> None:
         for engine, own in reports.items():
             text = own[0]["made"] if engine == GENERATE else tokenizer.decode(own[0]["made"])
             # Quantised networks round, so a close choice may go either way.
-            if kind == "float32" and not text.startswith(expected):
+            if kind in ("float32", "all_bits") and not text.startswith(expected):
                 sys.exit(f"{engine} wrote {text[:40]!r}, and ONNX Runtime {expected!r}")
             row = [kind, "a session" if engine == SESSION else f"`{engine}`", f"{length:,}"]
             print(f"| {' | '.join(row + cells(own, peer))} |", flush=True)
@@ -134,7 +134,7 @@ def main() -> None:
     options = parser.parse_args()
     tokenizer = Tokenizer.from_pretrained(NAME)
     print("\n### SmolLM2: Planer / ONNX Runtime\n")
-    print("| Weights | Through | Prompt | A token | The prompt | Its first time | Memory | Plans |")
+    print("| Weights | Through | Prompt | A token | The prompt | At first, both | Memory | Plans |")
     print("|---" * 8 + "|")
     for kind in options.kinds:
         measure(kind, tokenizer, options)
