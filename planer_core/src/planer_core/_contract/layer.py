@@ -352,7 +352,7 @@ def held_sizes(layer: Layer) -> list[Size]:
 
 
 def _sizes_in(tree: Any) -> list[Size]:
-    held = [x for x in leaves(tree, _HOLDERS) if isinstance(x, (Size, Layer))]
+    held: list[Any] = [x for x in leaves(tree, _HOLDERS) if isinstance(x, (Size, Layer))]
     return [size for item in held for size in ([item] if type(item) is Size else held_sizes(item))]
 
 

@@ -130,7 +130,7 @@ class BoundPlan(Plan):
         return segments
 
     @cached_property
-    def graph(self) -> Graph:  # type: ignore[override]
+    def graph(self) -> Graph:
         graphs = [graph for _, graph in self._segments]
         nodes = [node for graph in graphs for node in graph.nodes]
         return Graph(graphs[0].inputs, nodes, graphs[-1].outputs)

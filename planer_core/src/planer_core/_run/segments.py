@@ -40,7 +40,7 @@ class Segment:
 
     def sizes(self, arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...], tuple[int, ...]]:
         """What a plan must be made for exactly, and the variables that it may be bound to."""
-        kinds: list[Hashable] = []
+        kinds: list[Any] = []
         numbers: list[int] = []
         for array in arrays:
             numbers += (shape := array.shape)
