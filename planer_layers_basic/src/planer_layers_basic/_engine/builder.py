@@ -141,7 +141,7 @@ class Builder:
         packs = projection.worth_packing(rows, count)
         kind = projection.PackedProjection if packs else projection.PlainProjection
 
-        def pack(kernel: Any) -> Packed:
+        def pack(kernel: Any) -> Any:
             wide, details = map(float_rows, weights), (kind, kernel.product, kernel.epilogue.factor)
             return packings.get(arrays, lambda: kernel.pack(wide, scale, bias), details)
 

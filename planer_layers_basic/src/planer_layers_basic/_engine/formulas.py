@@ -43,7 +43,7 @@ class Formulas:
         if kind is Later or isinstance(item, tuple):
             function = item.function if kind is Later else _tuple if kind is tuple else kind
             given = list(map(self.add, item.arguments if kind is Later else item))
-            key: Hashable = function, *given
+            key: Any = function, *given
         else:  # by text, since 0.0 equals -0.0
             key = repr(item) if kind in (int, float, str) else id(item)
         if key not in self._positions:

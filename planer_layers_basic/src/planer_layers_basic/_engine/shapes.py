@@ -126,7 +126,8 @@ def _resampling(layer: Any, shape: Shape, threads: int) -> Pooling | Resizing:
     image = shape[0], *shape[2:], shape[1]
     if isinstance(layer, UpSample):
         return Resizing(image, layer._taps(shape) or (), threads)
-    axes, divisors = tuple(layer._geometry(shape).values()), None
+    axes = tuple(layer._geometry(shape).values())
+    divisors: Any = None
     if isinstance(layer, Avgpool):
         counts = list(map(layer._counts, axes, spread("padding", layer.padding, len(axes))))
         if layer.divisor or all(len(set(each)) == 1 for each in counts):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import planer_layers_basic as layers
-from planer_core import Array, Graph, Match, Op, Shape, Value, WeightCache
+from planer_core import Array, Graph, Match, Op, Shape, Value, WeightCache, namespace
 from planer_core.tools import frozen
 from planer_layers_basic._fusion.draft import Call, Draft, Table
 from planer_layers_basic._fusion.folding import changed, vector, view
@@ -53,9 +53,7 @@ class _Grid(Standard):
 
     def forward(self, x: Array) -> Array:
         zero, scale = grid_of_call(x)
-        return (
-            scale * np.float32([1, 0, 0]) + np.float32([0, 0, 255]) - zero * np.float32([0, 1, 1])
-        )
+        return namespace(x).concatenate([scale, 0 - zero, 255 - zero])
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return (3,)

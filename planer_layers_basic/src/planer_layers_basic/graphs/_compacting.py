@@ -46,7 +46,7 @@ def _holding_blocks(graph: Graph, node: Node) -> Node | None:
     if type(layer) is layers.Gather and layer.axis == 0 and len(node.inputs) == 2:
         table, x = node.inputs
         matrix = _matrix(graph, table)
-        new = matrix and changed(layers.Embedding(*matrix.shape), weight=matrix)
+        new: Any = matrix and changed(layers.Embedding(*matrix.shape), weight=matrix)
     elif type(layer) is layers.MatMul and len(node.inputs) == 2 and node.inputs[0].constant is None:
         x, matrix = node.inputs[0], _matrix(graph, node.inputs[1], transposed=True)
         new = matrix and changed(layers.Dense(*matrix.shape[::-1], bias=False), weight=matrix)

@@ -91,7 +91,7 @@ def _joined_pieces(graph: Graph, total: Node) -> _Product | None:
     for part in total.inputs:
         cast = made_by(graph, part, layers.Cast)
         node = cast and cast.layer.dtype == "int32" and graph.producer(cast.inputs[0])
-        piece = node and _product(graph, node)
+        piece: Any = node and _product(graph, node)
         cut = piece and made_by(graph, piece.x, layers.Index)
         if not cut or piece.scale is not None or getattr(piece.layer, "groups", 1) > 1:
             return None
@@ -133,7 +133,7 @@ def _product(graph: Graph, node: Node) -> _Product | None:
     if not (found := _weight(graph, node.inputs[slot.position], False)):
         return None
     try:
-        bound = changed(layer, arguments=layer.arguments | {WEIGHTS: others}).bind(arrays)
+        bound: Any = changed(layer, arguments=layer.arguments | {WEIGHTS: others}).bind(arrays)
     except PlanerError:  # planning will name its fault
         return None
     return _Product(bound, node.inputs[0], *found) if bound.weight.shape == found[0].shape else None

@@ -45,7 +45,7 @@ def column_vector(
 
 def row_addresses(weights: Sequence[Array], step: int = 1) -> Block:
     """Those of every `step`th row of each contiguous weight."""
-    starts = [address_of(w) + w[0].nbytes * np.arange(0, len(w), step, np.int64) for w in weights]
+    starts = [address_of(w) + w[0].nbytes * np.arange(0, len(w), step, dtype="i8") for w in weights]
     return block_of(np.concatenate(starts), np.int64)
 
 

@@ -80,11 +80,12 @@ def _rounding_at_end(given: Sequence[Step]) -> tuple[tuple[Step, ...], Rounding 
     del steps[-2:]
     if divisor := _factor(steps, "div"):
         steps.pop()
-    ends = [low, high]
+    zero = -int(low)
     if steps and steps[-1].op == "clip":
         with np.errstate(all="ignore"):
-            ends = (np.float32(steps.pop().args) / np.float32(divisor or 1)).clip(*ends).tolist()
-    return tuple(steps), Rounding(divisor or 1, *ends, -int(low), scale or 1)
+            bounds = np.array(steps.pop().args, np.float32) / np.float32(divisor or 1)
+        low, high = bounds.clip(low, high).tolist()
+    return tuple(steps), Rounding(divisor or 1, low, high, zero, scale or 1)
 
 
 class _Rewriter:
@@ -162,7 +163,7 @@ class _Rewriter:
         layer: Any = node.layer
         levels = self._levels.get(node.inputs[0])
         if type(layer) is FusedInteger:
-            source = None if type(layer.grid) is str else self._whole(node.inputs[0], layer.grid)
+            source = None if layer.grid == "call" else self._whole(node.inputs[0], layer.grid)
             x = source.stored if source else self.floats(node.inputs[0])
             self._rescale(node, Rescaling(layer, source), x, layer.steps)
         elif levels and self._moves_bytes(node):

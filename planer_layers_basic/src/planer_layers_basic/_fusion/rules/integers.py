@@ -67,7 +67,7 @@ def _rescaled(draft: Draft, match: Match) -> Call | None:
     node, rank = _bare_sums(draft, sums), len(sums.shape or ())
     if node is None or not rank or layer.block or len(grid) < 2:
         return None
-    fused, arrays = node.layer, [value.constant for value in grid]
+    fused, arrays = node.layer, list[Array](value.constant for value in grid)
     count = fused.out_features if layer.axis % rank == rank - 1 - fused.trailing_axes else 1
     if any(each is None or each.shape not in ((), (1,), (count,)) for each in arrays):
         return None

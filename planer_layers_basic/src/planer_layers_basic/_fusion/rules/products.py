@@ -176,13 +176,13 @@ def _channels_first(draft: Draft, match: Match) -> Value | None:
     start = made_by(draft, y, layers.Permute)
     if not run or not start or start.layer._order(rank) != (0, *range(2, rank), 1):
         return None
-    (y,) = start.inputs
+    result: Value = start.inputs[0]
     for node in reversed(run):
         others = [draft.add(back, _of_rank(draft, value, rank)) for value in node.inputs[1:]]
         batch, *sizes, channels = node.outputs[0].shape
         layer = _on_channels(node.layer, rank)
-        y = draft.add(layer, y, *others, shape=(batch, channels, *sizes), name=node.name)
-    return y
+        result = draft.add(layer, result, *others, shape=(batch, channels, *sizes), name=node.name)
+    return result
 
 
 def _on_last_axis(node: Node) -> bool:

@@ -52,7 +52,7 @@ def _divided(draft: Draft, y: Value, scale: Value) -> Value:
         return _then(draft, layers.Div(), y, scale)
     steps = tuple(Step("clip", tuple(n / divisor for n in s.args)) for s in node.layer.steps)
     layer = changed(
-        node.layer, steps=steps, **followed_by(node.layer, np.float64([1 / divisor]), None)
+        node.layer, steps=steps, **followed_by(node.layer, np.array([1 / divisor]), None)
     )
     return draft.add(layer, *node.inputs, shape=y.shape, name=node.name)
 

@@ -174,4 +174,4 @@ class Launchers(dict[int, Launcher]):
 
 def _direct(stages: list[list[Task]]) -> Stages:
     # Each task makes its own tape, which would otherwise hold on to scratch that has been replaced.
-    return [[lambda task=task: task(Tape()) for task in tasks] for tasks in stages]  # type: ignore[misc]
+    return [[lambda task=task: task(Tape()) for task in tasks] for tasks in stages]

@@ -255,7 +255,7 @@ def with_integer_weights(
     levels = rounding(np.clip(rows / scale[:, None], 1 - limits.max, limits.max - 1))
     vanished = (levels == 0) & (rows != 0)
     levels[vanished] = limits.min + (rows[vanished] > 0)
-    others = {"bits": bits, "bias": layer.bias is not None}
+    others: dict[str, Any] = {"bits": bits, "bias": layer.bias is not None}
     made: Any
     if type(layer) is Dense:
         made = QuantizedDense(layer.in_features, layer.out_features, **others)
