@@ -201,8 +201,9 @@ class RoundBlocks(ShapeKeeping):
         block = min(self.block, depth)
         if spare := -depth % block:
             values = xp.concatenate([values, xp.zeros((*rows, spare), dtype=values.dtype)], -1)
-        values = values.reshape(*rows, -1, block)
-        scale = xp.maximum(xp.max(xp.abs(values), axis=-1, keepdims=True), 2.0**-100) / 127
+        values = values.reshape(-1, block)
+        tops = xp.max(xp.abs(xp.ascontiguousarray(values.T)), axis=0)  # slow along a short axis
+        scale = xp.maximum(tops, 2.0**-100)[:, None] / 127
         return narrowed((xp.rint(values / scale) * scale).reshape(*rows, -1)[..., :depth], x)
 
     def _mixed(self, rank: int) -> Sequence[int]:
