@@ -21,7 +21,8 @@ from speed_report import LABELS, SHIPPED
 DETECTORS = {"yolov8n": "YOLOv8n", "yolo11n": "YOLO11n"}
 HYBRIDS = {"mobilevit_s": "MobileViT-S", "efficientformer_l1": "EfficientFormer-L1"}
 OTHERS = DETECTORS | HYBRIDS | {name: LABELS[name] for name in ("resnet50", "swin_t")}
-BUDGETS, EXAMPLES = ("1e-3", "3e-2"), 8
+BUDGETS = dict.fromkeys(SHIPPED, ("1e-3", "3e-2")) | dict.fromkeys(OTHERS, ("3e-2",))
+EXAMPLES = 8
 
 
 def feeds(name: str, seed: int = 0) -> dict[str, np.ndarray]:
@@ -57,7 +58,7 @@ def write(name: str, folder: Path, again: bool) -> None:
         np.savez(folder / f"{name}.expected.npz", *expected)
         np.savez(folder / f"{name}.feeds.npz", **feeds(name))
     examples = [feeds(name, seed) for seed in range(1, 1 + EXAMPLES)]
-    for budget in BUDGETS:
+    for budget in BUDGETS[name]:
         if again or not (folder / f"{name}.{budget}.feeds.npz").exists():
             net = planer.quantize(
                 planer.read_net(folder / name), examples, float(budget), quiet=True
@@ -69,7 +70,7 @@ def write(name: str, folder: Path, again: bool) -> None:
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, dict]:
     columns = {"ONNX Runtime": ("onnxruntime", name), "float32": ("native", name)}
-    columns |= {budget: ("native", f"{name}.{budget}") for budget in BUDGETS}
+    columns |= {budget: ("native", f"{name}.{budget}") for budget in BUDGETS[name]}
     if importlib.util.find_spec("openvino"):
         columns["OpenVINO"] = "openvino", name
     workers = {column: speed.start(*given, options)[0] for column, given in columns.items()}
@@ -96,7 +97,7 @@ def table(models: dict[str, str], options: argparse.Namespace) -> list[str]:
         for column, figures in found.items():
             ratios.setdefault(column, []).append(statistics.median(figures["times"]) / base)
             cells.append(f"{ratios[column][-1]:.2f} ({figures['error']:.0e})")
-        wrong += [f"{name} at {b}" for b in BUDGETS if not found[b]["error"] <= float(b)]
+        wrong += [f"{name} at {b}" for b in BUDGETS[name] if not found[b]["error"] <= float(b)]
         print(f"| {label} | {base * 1e3:.1f} | {' | '.join(cells)} |", flush=True)
     means = (f"{statistics.geometric_mean(column):.2f}" for column in ratios.values())
     print(f"| Geometric mean | | {' | '.join(means)} |")

@@ -72,10 +72,13 @@ def result_error(results: list[tuple[list[Array], list[Array]]]) -> float:
     errors = [0.0]
     for calls in zip(*(zip(*result, strict=True) for result in results), strict=False):
         ours, exact = (np.concatenate(side, axis=None) for side in zip(*calls, strict=True))
-        changed = (ours != exact) & ((ours == ours) | (exact == exact))  # NaN may stay NaN
-        if changed.any() and exact.dtype.kind != "f":
-            errors.append(changed.mean())
-        elif changed.any():
-            largest = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
-            errors.append(float(np.abs(ours[changed] - exact[changed]).max()) / (largest or 1))
+        if exact.dtype.kind != "f":
+            errors.append(np.count_nonzero(ours != exact) / max(exact.size, 1))
+            continue
+        if not (finite := np.isfinite(exact)).all():
+            if not np.array_equal(ours[~finite], exact[~finite], equal_nan=True):
+                return math.inf
+            ours, exact = ours[finite], exact[finite]
+        largest = float(np.abs(exact).max(initial=0))
+        errors.append(float(np.abs(ours - exact).max(initial=0)) / (largest or 1))
     return float(np.max(errors))
