@@ -200,7 +200,7 @@ class RoundBlocks(ShapeKeeping):
         *rows, depth = x.shape
         block = min(self.block, depth)
         if spare := -depth % block:
-            values = xp.concatenate([values, xp.zeros((*rows, spare), dtype=values.dtype)], -1)
+            values = xp.concatenate([values, xp.zeros((*rows, spare), dtype=values.dtype)], axis=-1)
         values = values.reshape(-1, block)
         tops = xp.max(xp.abs(xp.ascontiguousarray(values.T)), axis=0)  # slow along a short axis
         scale = xp.maximum(tops, 2.0**-100)[:, None] / 127
