@@ -27,7 +27,7 @@ def keep_buffers_apart():
                 memory.Arena._idle.clear()
                 whole.run(threads, [*addresses, *map(memory.address_of, blocks)])
 
-            return mock.Mock(run=run)
+            return mock.Mock(run=run, nbytes=whole.nbytes)
 
         return mock.Mock(bound=bound, sizes=symbolic.sizes)
 
