@@ -84,12 +84,13 @@ build/text/whisper.onnx/ready: | $(READY)
 		--task automatic-speech-recognition-with-past $(@D)
 	touch $@
 
-# The hub's models, in an environment without PyTorch, against transformers.
+# The hub's models in an environment without PyTorch, and more tiny ones, against transformers.
 check-text: $(READY)
 	$(PYTHON) -m venv .venv-text
 	$(INSTALL) .venv-text --reinstall ".[text]"
 	$(INSTALL) .venv --no-deps --target build/applications $(APPLICATIONS)
 	PYTHONPATH=build/applications $(BIN)/python benchmarks/text/agreement.py .venv-text/bin/python $(MODELS)
+	PLANER_TEST_THOROUGH=1 $(BIN)/pytest -n auto tests/text
 
 .PHONY: bench-quantize check-quantize
 # Nets from planer.quantize beside ONNX Runtime and OpenVINO. MODELS takes names and options.

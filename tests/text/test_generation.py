@@ -21,12 +21,13 @@ pytestmark = pytest.mark.slow
 PROMPTS = "the", "the cell divides , and a nucleus grows . light shows dark spots"
 HELLO = [{"role": "user", "content": "the cell"}]
 WINDOW = {"sliding_window": 20}  # longer than any text of the conversion
+HYBRID = {"num_hidden_layers": 2, "full_attn_idxs": [1]}
 LONG_ROTATION = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
-DECODERS = {"gpt2": {}, "mixtral": WINDOW, "mamba": {}}
+DECODERS = {"gpt2": {}, "mixtral": WINDOW, "lfm2": HYBRID}
 ENCODER_DECODERS = {"t5": {"tie_word_embeddings": False, "decoder_start_token_id": 0}}
 if os.environ.get("PLANER_TEST_THOROUGH"):
     DECODERS |= {
-        **{key: {} for key in ("qwen2", "qwen3", "gemma", "phi", "gpt_neox", "opt", "bloom")},
+        **{key: {} for key in ("qwen3", "gemma", "phi", "gpt_neox", "opt", "bloom")},
         **{key: {} for key in ("olmo2", "granite", "stablelm", "smollm3", "gpt_bigcode", "falcon")},
         **dict.fromkeys(("mistral", "gemma2", "gemma3_text", "starcoder2"), WINDOW),
         "phi3": {"rope_parameters": LONG_ROTATION, "original_max_position_embeddings": 48},
@@ -36,7 +37,8 @@ if os.environ.get("PLANER_TEST_THOROUGH"):
             "attention_types": [[["global", "local"], 1]],
             "window_size": 20,
         },
-        "lfm2": {"num_hidden_layers": 2, "full_attn_idxs": [1]},
+        "mamba": {},
+        "qwen2": {"max_position_embeddings": 96},  # its tokenizer spells each letter
         "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2},
     }
     ENCODER_DECODERS |= {key: {} for key in ("mbart", "pegasus", "m2m_100", "blenderbot")}
@@ -66,9 +68,13 @@ def test_greedy_text_is_that_of_transformers(kind, tmp_path, capsys):
     head = "ForCausalLM" if kind in DECODERS else "ForSeq2SeqLM"
     own = {"min_new_tokens": 30, "repetition_penalty": 1.5}
     changes = (DECODERS | ENCODER_DECODERS)[kind]
-    model, vocabulary = saved(tmp_path, kind, head, generation=own, **changes)
+    model, _ = saved(tmp_path, kind, head, generation=own, **changes)
+    vocabulary = transformers.AutoTokenizer.from_pretrained(
+        tmp_path
+    )  # Qwen2 has a class of its own
     net = converted(tmp_path)
-    assert "warning" not in capsys.readouterr().err
+    # M2M100 lengthens its table of positions when it must, and the net says that it cannot.
+    assert ("warning" in capsys.readouterr().err) == (kind == "m2m_100")
     for prompt in PROMPTS:
         expected = continuation(model, vocabulary, prompt, 30)
         assert expected and text(net, prompt, 30, temperature=0) == expected

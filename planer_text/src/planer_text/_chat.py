@@ -135,7 +135,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         _pay_for(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
         method, given = getattr(function, "__wrapped__", function), _listed(arguments)
         own = [value for key, value in named.items() if not key.startswith("_")]
         _pay_for(getattr(method, "__name__", ""), getattr(method, "__self__", ""), *given, *own)

@@ -53,7 +53,7 @@ def generate(
     }
     settings = chosen_settings(text["generation"], numbers)
     stop = settings.get("stop_strings", ()) if stop is None else stop
-    stops = list(stop) if isinstance(stop, (list, tuple, set)) else [stop]
+    stops: list[Any] = list(stop) if isinstance(stop, (list, tuple, set)) else [stop]
     if not all(isinstance(each, str) and each for each in stops):
         raise InputError(f"{option('stop')} takes texts that are not empty, and is {stop!r:.60}")
 

@@ -68,7 +68,7 @@ class Sentences(TextTask):
     def _results(self, texts: list[Any]) -> Array:
         encoded = self._encoded(texts or ["a"])  # no texts give no rows, of the right width
         lengths, pad = np.array([len(each) for each in encoded]), self._text["pad"]
-        results, done = {}, 0
+        results, done = dict[int, Array](), 0
         for batch in _batches(lengths, can_pad=pad is not None):
             inputs = []
             for value in self.net.graph.inputs:

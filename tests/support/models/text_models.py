@@ -83,4 +83,5 @@ def continuation(model, vocabulary, prompt, count, **options):
     options |= {"attention_mask": torch.ones_like(tokens), "max_new_tokens": count}
     [found] = model.generate(tokens, do_sample=False, **options)
     before = "" if model.config.is_encoder_decoder else vocabulary.decode(tokens[0], True)
-    return vocabulary.decode(found, skip_special_tokens=True).removeprefix(before)
+    # The last token may be half a character, which Planer never gives.
+    return vocabulary.decode(found, True).removeprefix(before).rstrip("\ufffd")

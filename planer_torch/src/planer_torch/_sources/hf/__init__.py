@@ -11,4 +11,5 @@ from planer_torch._sources.hf.repository import Repository
 @hookimpl
 def planer_source(name: str, options: Mapping[str, Any], note: Callable[[str], None]) -> Net:
     repository = Repository(name, options, note)
-    return (pictures if pictures.takes(repository) else text).convert(repository)
+    net: Net = (pictures if pictures.takes(repository) else text).convert(repository)
+    return net

@@ -9,7 +9,7 @@ import copy
 import inspect
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -69,8 +69,11 @@ class Step(torch.nn.Module):
 class RecurrentStep(Step):
     """For layers that keep a state of fixed size, alone or beside attention. It starts as zeros."""
 
-    KINDS = ("DynamicLayer", "DummyLayer", "LinearAttentionLayer")
-    KINDS += ("LinearAttentionAndFullAttentionLayer",)
+    KINDS = (
+        *("DynamicLayer", "DummyLayer"),
+        *("LinearAttentionLayer", "LinearAttentionAndFullAttentionLayer"),
+    )
+    filled: Callable[[], Any]  # gives the first call's cache, as a pattern for later ones
 
     def forward(self, tokens: Any, cache: Any = None, source: Any = None) -> dict[str, Any]:
         state = self._library.DynamicCache(config=self.model.config)
@@ -78,6 +81,8 @@ class RecurrentStep(Step):
             state = copy.deepcopy(self.filled())
             for (table, key), tensor in zip(_places(state.layers), cache, strict=True):
                 table[key] = tensor.clone()
+                if key == "keys":  # a recurrent layer counts its tokens, which the net would not
+                    state.get_seq_length = lambda *_, past=tensor.shape[-2], **__: past
         result = self.model(input_ids=tokens, use_cache=True, **{self._cache_name: state})
         if cache is None:
             self.filled = lambda: state  # hidden, or its tensors would count as the module's own
@@ -90,7 +95,7 @@ class RecurrentStep(Step):
 def _places(layers: list[Any]) -> list[tuple[dict[Any, Any], Any]]:
     """Where each tensor of a cache's layers is."""
     places = []
-    for own in map(vars, layers):
+    for own in (layer.__dict__ for layer in layers):
         places += [(own, "keys"), (own, "values")]
         for table in own.get("conv_states", {}), own.get("recurrent_states", {}):
             places += [(table, key) for key in table]
@@ -163,9 +168,7 @@ def stepping(repository: Repository, model: Any, tokens: Any, sources: list[Any]
     if not held:
         repository.note("it keeps no cache that a net can hold, so each token reads all the text")
     layers = step.filled().layers if isinstance(step, RecurrentStep) else []
-    # A recurrence is a loop over the tokens, so its net takes one at a time.
-    tables = [vars(layer).get("recurrent_states", {}) for layer in layers]
-    is_loop = any(state is not None for table in tables for state in table.values())
+    is_loop = bool(layers)  # over the tokens, so the net takes one at a time
     example = {"tokens": tokens[:, 5 : 6 if is_loop else 8]} | ({"cache": cache} if held else {})
     example |= {"source": sources[0]} if sources else {}
 
