@@ -1,25 +1,28 @@
 """Train the demo's U-Net, which finds cell nuclei, and convert it to cells.json and cells.npy.
 
-    python examples/train_cells.py [--steps 3000] [--output NAME]
+    python examples/train_cells.py [--steps 4000] [--output NAME]
 
 It learns only from pictures that this script draws, so its labels are exact. They imitate
-fluorescence pictures such as the demo's, with camera offsets, dust and empty wells. The net takes
-grey levels from 0 to 255, as they are or normalised by its recipe, and gives the probability that a
-pixel lies in a nucleus. Nuclei that touch are labelled with a gap, so that they can be counted.
+fluorescence pictures such as the demo's, with camera offsets, dust, JPEG's blocks and empty wells.
+The net takes grey levels from 0 to 255, as they are or normalised by its recipe, and gives the
+probability that a pixel lies in a nucleus. Nuclei that touch are labelled with a gap, so that they
+can be counted.
 """
 
 from __future__ import annotations
 
 import argparse
+import io
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor, nn
 
-SIDE, CROP, BATCH, PICTURES = 128, 64, 8, 1000
+SIDE, CROP, BATCH, PICTURES = 128, 64, 8, 1500
 BRIGHT = 128  # the grey level of a picture's 99.8th percentile, once it is normalised
 STAGES = [
     {"kind": "depth", "value": 8, "signed": True},  # clips specks that would set the percentile
@@ -81,6 +84,12 @@ def add_dust(rng: np.random.Generator, image: np.ndarray, free: np.ndarray) -> N
         image[free & (distance < rng.uniform(0.5, rng.choice([2, 4, 7])))] = level
 
 
+def compressed(image: np.ndarray, quality: int) -> np.ndarray:
+    file = io.BytesIO()
+    Image.fromarray(image.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=quality)
+    return np.array(Image.open(file), float)
+
+
 def as_seen(rng: np.random.Generator, image: np.ndarray, free: np.ndarray) -> np.ndarray:
     """As a camera with an offset stores it, or as the recipe prepares a field that holds it."""
     low, high = np.percentile(image, (1, 99.8))
@@ -102,7 +111,7 @@ def draw_picture(rng: np.random.Generator) -> np.ndarray:
     texture = 1 + rng.uniform(0.02, 0.14) * smooth_noise(rng, rng.uniform(2, 7))
     light, nearest = np.zeros((SIDE, SIDE)), np.full((SIDE, SIDE), np.inf)
     labels, centre = np.zeros((SIDE, SIDE), np.float32), rng.uniform(0, SIDE, 2)
-    count = 0 if rng.random() < 0.14 else int(rng.uniform(0.1, 1.3) * 3000 / radius**2) + 1
+    count = 0 if rng.random() < 0.25 else int(rng.uniform(0.1, 1.3) * 3000 / radius**2) + 1
     for label in range(1, count + 1):
         dividing = rng.random() < 0.08  # condensed chromosomes are small and bright
         size = radius * rng.uniform(0.8, 1.2) * (0.6 if dividing else 1)
@@ -125,8 +134,11 @@ def draw_picture(rng: np.random.Generator) -> np.ndarray:
     background = rng.uniform(3, 30) if count else np.exp(rng.uniform(0, np.log(3000)))
     uneven = 1 + rng.uniform(0, 0.12) * smooth_noise(rng, rng.uniform(40, 100))
     light = (light + background * uneven).clip(0)
-    grain = blur(rng.normal(size=light.shape), rng.uniform(0.2, 0.7))
+    enlarged = rng.random() < (0.1 if count else 0.45)  # which makes the noise coarse
+    grain = blur(rng.normal(size=light.shape), rng.uniform(0.2, 2.5 if enlarged else 0.7))
     image = (light + rng.uniform(0.2, 0.9) * np.sqrt(light + 5) * grain / grain.std()).round()
+    if background < 200 and rng.random() < (0.12 if count else 0.5):
+        image = compressed(image, int(rng.integers(55, 96)))
 
     marks = torch.from_numpy(labels)[None]
     highest = F.max_pool2d(marks, 3, 1, 1)
@@ -161,7 +173,7 @@ def main() -> None:
     from planer import set_recipe, torch2planer
 
     parser = argparse.ArgumentParser(description="Train and convert the demo's U-Net.")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("cells"))
     options = parser.parse_args()
     model = train(options.steps)

@@ -73,6 +73,16 @@ def test_an_empty_well_has_none(net, form):
     assert predict(net, EMPTY[form], objects=True) == []
 
 
+@pytest.mark.parametrize("zoom", [2, 3])
+def test_enlarged_noise_is_not_taken_for_nuclei(net, zoom):
+    assert predict(net, EMPTY["8 bits"], objects=True, zoom=zoom) == []
+
+
+def test_the_blocks_of_a_jpeg_are_seldom_taken_for_nuclei(net, tmp_path):
+    Image.fromarray(EMPTY["8 bits"]).save(tmp_path / "well.jpg", quality=75)
+    assert len(predict(net, tmp_path / "well.jpg", objects=True)) <= 3
+
+
 def test_zoom_undoes_a_magnification(net):
     large = np.asarray(Image.fromarray(PICTURE).resize((1536, 1536), Image.BICUBIC))
     original = predict(net, PICTURE, objects=True).labels
