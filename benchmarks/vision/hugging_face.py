@@ -4,7 +4,8 @@
 
 It downloads the models, and keeps their conversions in build/vision. The network is compared on the
 processor's own array. The whole is compared with the processor that resizes with Pillow, as Planer
-does. The exit status is 1 if either misses the error limit.
+does. The exit status is 1 if either misses the error limit. transformers computes in float64,
+because in float32 its own scores for DETR are up to 6e-4 off.
 """
 
 import sys
@@ -35,7 +36,7 @@ def error(ours, theirs):
 
 def errors(net, model, processor, picture):
     given = processor(images=picture, return_tensors="pt")
-    theirs, ours = model(**given), planer.predict(net, picture)
+    theirs, ours = model(given["pixel_values"].double()), planer.predict(net, picture)
     raw = net(given["pixel_values"].numpy())
     if "pred_boxes" not in theirs:
         wanted = theirs.logits if "logits" in theirs else theirs.pooler_output
@@ -63,7 +64,7 @@ def main(names):
             return 1
         net, model = (
             planer.read_net(path),
-            getattr(transformers, MODELS[name]).from_pretrained(name),
+            getattr(transformers, MODELS[name]).from_pretrained(name).double(),
         )
         processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
         with torch.no_grad():
