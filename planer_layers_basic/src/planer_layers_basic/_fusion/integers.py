@@ -85,6 +85,7 @@ class FusedInteger(Fused):
         scale = None if self.scale is None else on_axis(self.scale, axis, x.ndim)
         if self.grid == "call":
             x, own_scale = levels_of_call(x)
+            own_scale = own_scale + 0 * own_scale  # no grid fits an infinity, so all is NaN
             scale = own_scale if scale is None else own_scale * scale
         y = self.in_floats(np.float64).forward(cast(x, np.float64))
         if self.gives_sums:
