@@ -11,6 +11,7 @@ import planer
 from planer_core import Graph, Node, Value
 from planer_layers_basic import with_integer_weights
 from planer_tools._quantizing.rounding import compensated, main_directions
+from planer_tools._quantizing.search import unseen_error
 from support.engines import on_each_engine
 from support.models.small_nets import chain
 
@@ -105,6 +106,13 @@ def test_a_held_out_example_overrules_the_choice(capsys):
     fast = planer.quantize(net, examples, 5e-2)
     assert widths(fast) == {"a": 16} and error(fast(examples[3]), net(examples[3])) < 5e-2
     assert "on the held-out examples, so they were used to choose too" in capsys.readouterr().err
+
+
+def test_the_room_for_unseen_inputs_covers_a_long_tail():
+    errors = np.exp(0.4 * np.random.default_rng(0).standard_normal((500, 32)))
+    beyond = [np.mean(each[12:] > unseen_error(list(each[:12]))) for each in errors]
+    assert np.mean(beyond) < 0.004  # three deviations of a normal fit leave 0.03
+    assert unseen_error([0, 0]) == 0 and 1 < unseen_error([1] * 8) < 1.4
 
 
 def test_the_report_gives_the_measured_errors_and_each_layer(capsys):

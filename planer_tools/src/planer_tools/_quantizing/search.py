@@ -29,9 +29,9 @@ Choice = dict[Product, int]
 _HELD_OUT, _MOST_CHOOSING, _MOST_WATCHED = 4, 24, 6
 # The trials share this many cycles, by the cost model. Slower nets try several layers at once.
 _TRIAL_CYCLES, _FEWEST_TRIALS, _MOST_TRIALS, _MOST_TRIAL_EXAMPLES = 2e10, 12, 64, 4
-# Room for unseen inputs: these many deviations above the examples' mean error. Where there are few
-# examples, the deviation is taken to be about this share of the mean.
-_DEVIATIONS, _USUAL_DEVIATION = 3.0, 0.2
+# Room for unseen inputs, in deviations: a dozen samples leave one chance in 700 of lying beyond.
+# Where there are few examples, the deviation is taken to be about this share of the mean.
+_DEVIATIONS, _USUAL_DEVIATION = 4.0, 0.15
 
 
 class Step(NamedTuple):
@@ -146,9 +146,7 @@ class Search:
             errors.append(self._error(choice, number))
             if errors[-1] > self.budget:
                 return False
-        mean, count = statistics.fmean(errors), len(errors)
-        squares = sum((error - mean) ** 2 for error in errors) + 2 * (_USUAL_DEVIATION * mean) ** 2
-        return mean + _DEVIATIONS * math.sqrt(squares / count) <= self.budget
+        return unseen_error(errors) <= self.budget
 
     def _widths(self, group: Sequence[Product]) -> list[int]:
         """The integer types that speed a group up, from wide to narrow."""
@@ -216,6 +214,15 @@ class Search:
             else:
                 too_many = count
         return enough
+
+
+def unseen_error(errors: Sequence[float]) -> float:
+    """What similar inputs rarely exceed. Errors have a long tail, so they count as log-normal."""
+    if not (mean := statistics.fmean(errors)):
+        return 0.0
+    squares = sum((error / mean - 1) ** 2 for error in errors) + 2 * _USUAL_DEVIATION**2
+    variance = math.log1p(squares / len(errors))
+    return mean * math.exp(_DEVIATIONS * math.sqrt(variance) - variance / 2)
 
 
 def _squared_step(group: Sequence[Product], bits: int) -> float:
