@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from planer_core._contract.arrays import Array
+from planer_core._contract.collector import with_collector_paused
 from planer_core._contract.errors import (
     FileError,
     InputError,
@@ -82,7 +83,7 @@ def _between_saves(path: Path, attempt: Callable[[], _T]) -> _T:
     # On Windows, readers must hold back during a save: it cannot replace a file that is open.
     if not os.path.exists(f"{path}.lock"):
         with suppress(ModelError, FileError):
-            return attempt()
+            return with_collector_paused(attempt)
     from planer_core._files.pair import no_other_save
 
     with ExitStack() as stack:

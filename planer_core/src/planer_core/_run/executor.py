@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from planer_core._contract.arrays import BY_ARRAY_TYPE, Array, Backend, owner, to_host
+from planer_core._contract.collector import with_collector_paused
 from planer_core._contract.errors import LayerError
 from planer_core._contract.graph import Graph, Value, nested_nodes
 from planer_core._contract.layer import LAST_EDIT, Layer
@@ -44,7 +45,8 @@ class Executor:
         if planned is None or planned[0] is not edit or planned[1] is not plugins:
             revision = sum([layer._revision for layer in self._layers])
             holds = planned is not None and planned[1] is plugins and planned[2] == revision
-            planner = planned[3] if planned and holds else Planner(self.graph)
+            kept = planned[3] if planned and holds else None
+            planner = kept or with_collector_paused(Planner, self.graph)
             self._planned = planned = edit, plugins, revision, planner
         return planned[3]
 

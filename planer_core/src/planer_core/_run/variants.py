@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from planer_core._contract.cache import cached_property
+from planer_core._contract.collector import with_collector_paused
 from planer_core._contract.guards import Binding, Guards
 from planer_core._contract.sizes import Size
 
@@ -98,7 +99,7 @@ class Variants(Generic[_T]):
             if entry[0] == key and (binding := entry[1].bind(numbers)):
                 break
         else:
-            entry = key, make(*given)
+            entry = key, with_collector_paused(make, *given)
             binding = entry[1].guards.example
         others = [each for each in self._templates if each is not entry]
         self._templates = entry, *others[: _TEMPLATES_KEPT - 1]
