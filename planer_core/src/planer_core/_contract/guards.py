@@ -87,7 +87,7 @@ class Guards:
         size = self.simplified(size)
         if type(size) is not Size:
             return int(size)
-        return size if size >= 2 else self.pin(size, notes=False)
+        return size if self.bounds(size)[0] >= 2 or size >= 2 else self.pin(size, notes=False)
 
     def pin(self, size: Size, notes: bool = True) -> int:
         """Serve only the value that the size has now."""
@@ -98,6 +98,8 @@ class Guards:
         return value
 
     def are_equal(self, a: Size, b: Any) -> bool:
+        if type(b) is int and b < self.bounds(self.simplified(a))[0]:  # mostly 0 or 1
+            return False
         difference = self.simplified(a - b)
         if self._ignores_coincidences and type(b) is not Size:
             return type(difference) is not Size and difference == 0

@@ -92,7 +92,8 @@ class Layer(PickledByPublicName, ABC):
             cls.name = cls.__name__.lower()
         cls.symbolic_sizes = vars(cls).get("symbolic_sizes", False)
         for name in "output_shape", "footprint", "inlined", "reads_shapes_only":
-            if _describes_another_forward(cls, name):
+            is_inherited = name not in vars(cls) and getattr(cls, name) is not getattr(Layer, name)
+            if is_inherited and _describes_another_forward(cls, name):
                 setattr(cls, name, getattr(Layer, name))
         if cls.load is not Layer.load and not hasattr(cls.load, "_keeps_its_slice"):
             cls.load = _keeping_its_slice(cls.load)  # type: ignore[method-assign]
@@ -250,8 +251,6 @@ def _describes_another_forward(cls: type[Layer], name: str) -> bool:
         return forward is not None and not getattr(forward, "__isabstractmethod__", False)
 
     owner = next(base for base in cls.__mro__ if name in base.__dict__)
-    if owner is Layer:  # whose attribute says nothing of any `forward`
-        return False
     heirs = (base for base in cls.__mro__ if owner in base.__mro__)
     forwards = (getattr(base, "forward", None) for base in heirs)
     return any(is_concrete(forward) and forward is not cls.forward for forward in forwards)

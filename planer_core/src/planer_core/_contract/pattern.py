@@ -49,6 +49,7 @@ class Op:
             raise InputError(f"Op takes an op name or a layer class first, and got {op!r}")
         self._open = bool(args) and args[-1] is ...
         self._args, self._named = args[: len(args) - self._open], named
+        self._patterns = [*self._args, *named.values()]
         self._label: str | None = None
         self._commutes = False
         self._output = 0
@@ -76,8 +77,10 @@ class Op:
     def match(self, graph: Graph, node: Node) -> Match | None:
         """The match that ends at `node`, if nothing outside it needs one of its inner values."""
         for bound in self._match_node(graph, node, {}):
-            nodes = tuple(dict.fromkeys(n for key, n in bound.items() if isinstance(key, Op)))
             captures = {key: item for key, item in bound.items() if isinstance(key, str)}
+            if len(bound) == len(captures) + 1:  # a single node, which has no inner values
+                return Match((node,), captures)
+            nodes = tuple(dict.fromkeys(n for key, n in bound.items() if isinstance(key, Op)))
             inner = {value for other in nodes if other is not node for value in other.outputs}
             if inner.isdisjoint(leaves(captures, Value)) and all(
                 user in nodes for value in inner for user in graph.consumers(value)
@@ -89,21 +92,17 @@ class Op:
         if (node.op if node.layer is None else type(node.layer)) not in self.ops:
             return
         if self in bound:
-            if bound[self] is node:
-                yield bound
+            yield from [bound] if bound[self] is node else []
+            return
+        if len(self._args) > len(node.args) or (self._named and self._named.keys() - node.args):
             return
         names = [*list(node.args)[: len(self._args)], *self._named]
-        if len(self._args) > len(node.args) or (
-            not self._open and unhandled_arguments(node, names)
-        ):
-            return
-        if any(name not in node.args for name in self._named):
+        if not self._open and len(node.args) > len(self._args) and unhandled_arguments(node, names):
             return
         bound = {**bound, self: node}
         if self._label is not None and bound.setdefault(self._label, node) is not node:
             return
-        patterns = [*self._args, *self._named.values()]
-        actual = [node.args[name] for name in names]
+        patterns, actual = self._patterns, [node.args[name] for name in names]
         yield from _match_each(graph, patterns, actual, bound)
         if self._commutes:
             yield from _match_each(graph, patterns, [actual[1], actual[0], *actual[2:]], bound)
@@ -145,7 +144,7 @@ def rewrite(graph: Graph, pattern: Op, replace: Callable[[Match], Sequence[Node]
 def pattern_size(pattern: Any) -> int:
     """How many ops the pattern spans at most."""
     if isinstance(pattern, Op):
-        return 1 + pattern_size([*pattern._args, *pattern._named.values()])
+        return 1 + pattern_size(pattern._patterns)
     if isinstance(pattern, OneOf):
         return max(map(pattern_size, pattern.options))
     return sum(map(pattern_size, pattern)) if isinstance(pattern, (list, tuple)) else 0
@@ -156,9 +155,7 @@ def pattern_ops(pattern: Any) -> Iterator[str | type]:
     for part in leaves(pattern, (Op, OneOf)):
         if isinstance(part, Op):
             yield from part.ops
-        yield from pattern_ops(
-            part.options if isinstance(part, OneOf) else [part._args, part._named]
-        )
+        yield from pattern_ops(part.options if isinstance(part, OneOf) else part._patterns)
 
 
 def unhandled_arguments(node: Node, handled: Sequence[str]) -> list[str]:
@@ -192,10 +189,11 @@ def _match_each(
     graph: Graph, patterns: Sequence[Any], actual: Sequence[Any], bound: _Bound
 ) -> Iterator[_Bound]:
     if not patterns:
-        yield bound
-        return
-    for extended in _match(graph, patterns[0], actual[0], bound):
-        yield from _match_each(graph, patterns[1:], actual[1:], extended)
+        return iter((bound,))
+    firsts = _match(graph, patterns[0], actual[0], bound)
+    if len(patterns) == 1:
+        return firsts
+    return (last for each in firsts for last in _match_each(graph, patterns[1:], actual[1:], each))
 
 
 def _match(graph: Graph, pattern: Any, actual: Any, bound: _Bound) -> Iterator[_Bound]:

@@ -14,7 +14,7 @@ from planer_core._contract.errors import InputError, ModelError
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
-_CHUNK, _PART = 1 << 18, 1 << 20  # bytes of a stream, and values of a vector
+_CHUNK, _PART = 1 << 18, 1 << 23  # bytes of a stream, and of a vector, that are read at once
 
 
 def checksum(vector: Array) -> str:
@@ -113,8 +113,8 @@ def _read_values(file: Any, count: int, dtype: np.dtype[Any], each_part: Any) ->
         raise ModelError(f"it is truncated: it has {present} of its {needed} bytes of weights")
     file.seek(start)
     vector = np.empty(count, dtype.newbyteorder("<"))
-    for first in range(0, count, _PART):
-        remaining = (part := vector[first : first + _PART]).view(np.uint8).data
+    for first in range(0, count, step := _PART // dtype.itemsize):
+        remaining = (part := vector[first : first + step]).view(np.uint8).data
         while len(remaining):
             if not (taken := file.readinto(remaining)):
                 raise ModelError("it was truncated while it was being read")

@@ -44,8 +44,7 @@ class Executor:
         edit, plugins, planned = LAST_EDIT[0], registry().plugins, self._planned
         if planned is None or planned[0] is not edit or planned[1] is not plugins:
             revision = sum([layer._revision for layer in self._layers])
-            holds = planned is not None and planned[1] is plugins and planned[2] == revision
-            kept = planned[3] if planned and holds else None
+            kept = planned and planned[1] is plugins and planned[2] == revision and planned[3]
             planner = kept or with_collector_paused(Planner, self.graph)
             self._planned = planned = edit, plugins, revision, planner
         return planned[3]

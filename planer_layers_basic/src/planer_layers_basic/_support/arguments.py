@@ -26,12 +26,12 @@ def is_list(given: Any) -> bool:
 
 def integer(name: str, given: Any, least: int | None = None) -> int:
     """An integer of at least `least`. True, False and floats are not integers."""
-    is_size = is_symbolic(given)
-    if not (is_size or isinstance(given, numbers.Integral)) or isinstance(given, bool):
+    is_kept = type(given) is int or is_symbolic(given)
+    if not (is_kept or isinstance(given, numbers.Integral)) or isinstance(given, bool):
         raise LayerError(f"{name} must be an integer, not {given!r}")
     if least is not None and given < least:
         raise LayerError(f"{name} must be at least {least}, not {given}")
-    return given if is_size else int(given)
+    return given if is_kept else int(given)
 
 
 def _entries(name: str, given: Any, count: int | None) -> tuple[Any, ...]:
