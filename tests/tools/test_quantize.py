@@ -11,7 +11,7 @@ import planer
 from planer_core import Graph, Node, Value
 from planer_layers_basic import with_integer_weights
 from planer_tools._quantizing.rounding import compensated, main_directions
-from planer_tools._quantizing.search import unseen_error
+from planer_tools._quantizing.search import Search, unseen_error
 from support.engines import on_each_engine
 from support.models.small_nets import chain
 
@@ -94,6 +94,15 @@ def test_the_sensitive_layer_is_the_one_that_stays_wide():
     assert widths(quantize(Branches(), pairs, 1e-3)) == {"harmless": 8, "delicate": 16}
     named = [{"y": y, "x": x} for x, y in pairs]
     assert widths(quantize(Branches(), named, 5e-5)) == {"harmless": 8}
+
+
+def test_a_layer_that_the_trials_misjudge_does_not_hold_up_the_others(monkeypatch):
+    def reversed_variances(search, groups, bits):
+        return [1e-12 if group[0].label == "delicate" else 1e-8 for group in groups]
+
+    monkeypatch.setattr(Search, "_variances", reversed_variances)
+    pairs = list(zip(noise(4, 16, 128), noise(4, 16, 128, seed=2), strict=True))
+    assert widths(quantize(Branches(), pairs, 1e-3)) == {"harmless": 8, "delicate": 16}
 
 
 def test_a_held_out_example_overrules_the_choice(capsys):

@@ -29,6 +29,7 @@ Choice = dict[Product, int]
 _HELD_OUT, _MOST_CHOOSING, _MOST_WATCHED = 4, 24, 6
 # The trials share this many cycles, by the cost model. Slower nets try several layers at once.
 _TRIAL_CYCLES, _FEWEST_TRIALS, _MOST_TRIALS, _MOST_TRIAL_EXAMPLES = 2e10, 12, 64, 4
+_MOST_BISECTIONS, _MOSTLY_SPENT = 3, 0.8
 # Room for unseen inputs, in deviations: a dozen samples leave one chance in 700 of lying beyond.
 # Where there are few examples, the deviation is taken to be about this share of the mean.
 _DEVIATIONS, _USUAL_DEVIATION = 4.0, 0.15
@@ -75,14 +76,13 @@ class Search:
         if fits and self._fits(quickest, self.choosing + self.held_out, 0.9):
             self.choice = quickest
             return self._with_choice(quickest)
-        steps = self._ranked_steps(quickest)
-        count = self._most_steps(steps, len(steps) + 1, self.choosing, 0.7)
-        if (error := self.error(self._after(steps[:count]), self.held_out)) > self.budget:
+        steps = self._affordable(self._ranked_steps(quickest), self.choosing, 0.7)
+        if (error := self.error(self._after(steps), self.held_out)) > self.budget:
             self.failed_check = error
         everything = self.choosing + self.held_out
-        if not self._fits(self._after(steps[:count]), everything, 0.9):
-            count = self._most_steps(steps, count, everything, 0.9)
-        self.choice = self._after(steps[:count])
+        if not self._fits(self._after(steps), everything, 0.9):
+            steps = self._affordable(steps, everything, 0.9)
+        self.choice = self._after(steps)
         return self._with_choice(self.choice)
 
     def figures(self) -> dict[str, Any]:
@@ -203,17 +203,23 @@ class Search:
         widest_first = sorted(steps, key=lambda step: -step.bits)
         return {p: step.bits for step in widest_first for p in self.groups[step.position]}
 
-    def _most_steps(
-        self, steps: Sequence[Step], too_many: int, numbers: Sequence[int], share: float
-    ) -> int:
+    def _affordable(self, steps: list[Step], numbers: Sequence[int], share: float) -> list[Step]:
+        """The first steps that fit. One that alone takes much of the budget is passed over."""
         enough = 0
-        while too_many - enough > 1:
-            count = (enough + too_many) // 2
-            if self._fits(self._after(steps[:count]), numbers, share):
-                enough = count
-            else:
-                too_many = count
-        return enough
+        for _ in range(_MOST_BISECTIONS):
+            too_many = len(steps) + 1
+            while too_many - enough > 1:
+                count = (enough + too_many) // 2
+                if self._fits(self._after(steps[:count]), numbers, share):
+                    enough = count
+                else:
+                    too_many = count
+            taken, rest = steps[:enough], steps[enough:]
+            errors = [self._error(self._after(taken), n) for n in numbers]
+            if not rest or unseen_error(errors) > _MOSTLY_SPENT * self.budget:
+                break
+            steps = taken + [step for step in rest if step.position != rest[0].position]
+        return taken
 
 
 def unseen_error(errors: Sequence[float]) -> float:
