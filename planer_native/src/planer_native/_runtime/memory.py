@@ -15,7 +15,8 @@ from planer_layers_basic.engines import address_of as address_of
 
 ALIGNMENT = 128  # bytes
 _LARGEST_KEPT = 1 << 26  # floats. A call that needs more is too long to notice the allocation.
-_SLAB, _POOLED = 1 << 25, range(1 << 17, 1 << 22)  # bytes. NumPy gives larger ones huge pages.
+# Bytes. NumPy gives larger arrays huge pages too, but for about 2 MB at their ends.
+_SLAB, _POOLED = 1 << 26, range(1 << 17, 1 << 25)
 _free_ends: list[tuple[weakref.ref[mmap.mmap], int]] = []  # of slabs, each for one thread at a time
 
 
