@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 _paused = [False]
 if hasattr(os, "register_at_fork"):  # a child lacks the thread that would end the pause
-    os.register_at_fork(after_in_child=lambda: _paused[0] and gc.enable())
+    os.register_at_fork(after_in_child=lambda: gc.enable() if _paused[0] else None)
 
 
 def with_collector_paused(function: Callable[..., _T], *arguments: Any) -> _T:
