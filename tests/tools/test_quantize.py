@@ -197,6 +197,8 @@ def test_layers_within_a_branch():
 def test_winograd_in_float32_is_kept_where_it_is_quicker():
     net = chain(("wide", "conv", (128, 128, 3, 1)), ("mix", "conv", (128, 128, 1, 1)))
     assert widths(quantize(net, noise(1, 1, 128, 36, 36), 2e-3)) == {"mix": 16}
+    column = chain(("tall", "conv", (256, 256, (5, 1), 1)))
+    assert not widths(quantize(column, noise(1, 1, 256, 200, 1), 2e-3))
 
 
 def test_one_hot_rows_stay_a_look_up():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -62,8 +63,9 @@ def _winograd(layer: Any, sizes: Shape, machine: Machine) -> float:
     transforms = (outer_taps * _vectors(layer.in_channels, machine) + vectors) * _TRANSFORM
     found = []
     for points in range(taps + 1, 9, 2):
-        tiles = sizes[0] * math.prod(sizes[2:-rank])
-        tiles *= math.prod(-(-size // (points - taps + 1)) for size in sizes[-rank:])
+        tiles = math.prod(sizes) // layer.out_channels
+        for size in itertools.compress(reversed(sizes), reversed(fits[-2:])):
+            tiles = tiles // size * -(-size // (points - taps + 1))
         products = (max(tiles, 4) * machine.cycles[FLOAT] + 2) * depth * vectors  # 2 for weights
         found.append(points**rank * (products + tiles * (transforms + vectors * _RESULT)))
     return float(min(found))
