@@ -19,7 +19,12 @@ STEPS = [
     *map(Step, ["sqrt", "rsqrt", "abs", "square", "erf", "sin", "cos", "round"]),
     *(Step(op, (0.3,)) for op in ["add", "sub", "rsub", "mul", "div", "rdiv", "max", "min"]),
     *(Step("clip", (0.0, math.inf)), Step("clip", (-1.0, 1e300)), Step("max", (math.nan,))),
-    *(Step("leaky", (-2.0,)), Step("silu", (1.702,)), Step("hard_sigmoid", (0.2, 0.5))),
+    *(
+        Step("saturate", (-1.0, 2.0)),
+        Step("leaky", (-2.0,)),
+        Step("silu", (1.702,)),
+        Step("hard_sigmoid", (0.2, 0.5)),
+    ),
     *(Step("elu", (1.67, 1.05, 0.5)), Step("softplus", (2.0, 20.0))),
 ]
 

@@ -28,6 +28,7 @@ from support.accuracy import assert_matches
 NUMBER_STEPS = [
     *(Step(op, (1.5,)) for op in ["add", "sub", "rsub", "mul", "div", "max", "min"]),
     *(Step("clip", bounds) for bounds in [(0, math.inf), (-1, 2), (-math.inf, 0.5)]),
+    Step("saturate", (-1, 2)),
     *(Step("leaky", (slope,)) for slope in (0.1, -1.5, 3)),
     *(Step("silu", (beta,)) for beta in (1.0, 1.702)),
     *map(Step, ["sigmoid", "tanh", "gelu", "gelu_tanh", "hard_swish", "mish"]),

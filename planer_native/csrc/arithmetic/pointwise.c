@@ -19,6 +19,7 @@ INLINE vec evaluate(enum function function, vec x, vec operand, float a, float b
     case MINIMUM: return minimum(x, operand);
     case PRELU: return choose(x < 0, x * operand, x);
     case CLIP: return clamp(x, a, b);
+    case SATURATE: return clamp(choose(x == x, x, splat(a)), a, b);
     case AFFINE: return x * a + b;
     case LEAKY: return choose(x < 0, x * a, x);
     case HARD_SIGMOID: return ramp(x, a, b);

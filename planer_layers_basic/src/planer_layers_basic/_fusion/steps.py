@@ -16,7 +16,16 @@ from planer_layers_basic._support.arrays import promoted
 FUNCTIONS = ("exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin", "cos", "round")
 """The steps that are a `Unary` layer of the same name."""
 
+
+class Saturate(activations.Clip):
+    """A Clip that gives `low` for NaN, as Quantize does."""
+
+    def _compute(self, xp: Any, x: Array) -> Array:
+        return xp.minimum(xp.fmax(x, self.low), self.high)
+
+
 ACTIVATIONS: dict[str, tuple[type[Layer], tuple[str, ...]]] = {
+    "saturate": (Saturate, ("low", "high")),
     "leaky": (activations.LeakyReLU, ("slope",)),
     "sigmoid": (activations.Sigmoid, ()),
     "tanh": (activations.Tanh, ()),
@@ -48,11 +57,12 @@ class Step(NamedTuple):
     it is positive, and b * y elsewhere) have a second operand b. It is `args[0]`, or without
     `args` the next input of the layer, which broadcasts to the shape of y.
 
-    The others are functions of y, with these `args`: "clip" (low, high), "leaky" (slope), "silu"
-    (beta, for y * sigmoid(beta * y)), "hard_sigmoid" (alpha, beta), "elu" (alpha, scale,
-    input_scale) and "softplus" (beta, threshold). These have none: "sigmoid", "tanh", "gelu",
-    "gelu_tanh", "hard_swish", "mish", "exp", "log", "sqrt", "rsqrt", "abs", "square", "erf", "sin",
-    "cos" and "round" (to the nearest whole number, and from a tie to the even one).
+    The others are functions of y, with these `args`: "clip" (low, high), "saturate" (the same, but
+    NaN becomes low), "leaky" (slope), "silu" (beta, for y * sigmoid(beta * y)), "hard_sigmoid"
+    (alpha, beta), "elu" (alpha, scale, input_scale) and "softplus" (beta, threshold). These have
+    none: "sigmoid", "tanh", "gelu", "gelu_tanh", "hard_swish", "mish", "exp", "log", "sqrt",
+    "rsqrt", "abs", "square", "erf", "sin", "cos" and "round" (to the nearest whole number, and from
+    a tie to the even one).
     """
 
     op: str

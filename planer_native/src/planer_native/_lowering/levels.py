@@ -72,7 +72,7 @@ def _rounding_at_end(given: Sequence[Step]) -> tuple[tuple[Step, ...], Rounding 
     steps = [*given]
     if scale := _factor(steps, "mul"):
         steps.pop()
-    if [step.op for step in steps[-2:]] != ["round", "clip"]:
+    if [step.op for step in steps[-2:]] not in (["round", "clip"], ["round", "saturate"]):
         return tuple(given), None
     low, high = steps[-1].args
     if not low <= 0 <= high <= low + 255 or low % 1 or high % 1:

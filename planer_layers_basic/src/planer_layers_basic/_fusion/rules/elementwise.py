@@ -126,7 +126,7 @@ def _step_of(layer: Any) -> Step | None:
             return RELU
         case layers.Clip() if held_sizes(layer):
             return None
-        case layers.Clip(low=low, high=high):
+        case layers.Clip(low=low, high=high) if type(layer) is layers.Clip:
             low, high = -math.inf if low is None else low, math.inf if high is None else high
             is_nan = math.isnan(low) or math.isnan(high)
             return None if is_nan else Step("clip", (float(min(low, high)), float(high)))

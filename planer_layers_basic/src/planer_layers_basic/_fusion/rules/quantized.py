@@ -17,7 +17,7 @@ from planer_layers_basic._fusion.folding import changed, followed_by, vector, vi
 from planer_layers_basic._fusion.integers import FusedInteger
 from planer_layers_basic._fusion.layers import FusedDense
 from planer_layers_basic._fusion.rules.elementwise import with_steps
-from planer_layers_basic._fusion.steps import Step
+from planer_layers_basic._fusion.steps import RELU, Saturate, Step
 from planer_layers_basic._layers.standard import FLOAT
 from planer_layers_basic._layers.tensor.quantization import level_range
 
@@ -63,12 +63,15 @@ def _quantize(draft: Draft, match: Match) -> Call | None:
     dtype: Any = zero.dtype
     if y.dtype != FLOAT or not y.shape or not _is_one_grid([zero, *scale]) or dtype.itemsize > 2:
         return None
+    product = made_by(draft, y, FusedInteger)
+    # Sums on a fixed grid hold no NaN, and NumPy clips in one pass where it saturates in two.
+    is_finite = product and type(product.layer.grid) is int and {*product.layer.steps} <= {RELU}
     y = _divided(draft, y, *scale) if scale else y
     y = _then(draft, layers.Unary("round"), y)
     ends = [Value(constant=np.array(end, FLOAT)) for end in level_range(dtype, layer.bits)]
     low, high = (_less(draft, end, zero) for end in ends)
     if zero.constant is not None:
-        y = _then(draft, layers.Clip(number_in(low), number_in(high)), y)
+        y = _then(draft, (layers.Clip if is_finite else Saturate)(*map(number_in, (low, high))), y)
     else:
         y = _then(draft, layers.Binary("maximum"), y, low)
         y = _then(draft, layers.Binary("minimum"), y, high)

@@ -88,6 +88,11 @@ def _clip(tape: Tape, x: Array, y: Array, low: float, high: float) -> None:
         _bounded(np.minimum, tape, y, y, high)
 
 
+def _saturate(tape: Tape, x: Array, y: Array, low: float, high: float) -> None:
+    _bounded(np.fmax, tape, x, y, low)
+    _bounded(np.minimum, tape, y, y, high)
+
+
 def _leaky(tape: Tape, x: Array, y: Array, slope: float) -> None:
     scaled = tape.temporary(y.shape)
     tape(np.multiply, x, slope, scaled)
@@ -165,6 +170,7 @@ _STEPS: dict[str, Callable[..., None]] = {
     "gelu_tanh": functools.partial(_gated, gates.gelu_tanh),
     "gelu": _gelu,
     "clip": _clip,
+    "saturate": _saturate,
     "leaky": _leaky,
     "prelu": _prelu,
     "hard_sigmoid": _hard_sigmoid,
@@ -175,7 +181,7 @@ _OF_SCALED = {
     ("hard_swish", ()): (1 / _ROOT_6, _hard_swish_of_scaled),
     ("silu", (1.0,)): (-1.0, _silu_of_negated),
 }
-_WITHOUT_TEMPORARIES = {*_ARITHMETIC, *_UNARY, "rsub", "rdiv", "clip", "hard_sigmoid"}
+_WITHOUT_TEMPORARIES = {*_ARITHMETIC, *_UNARY, "rsub", "rdiv", "clip", "saturate", "hard_sigmoid"}
 
 
 class Steps:
