@@ -280,6 +280,13 @@ def test_the_command_applies_the_recipe_to_pictures_and_keeps_it(cli, pictures):
     assert quiet.err == "" and widths(planer.read_net("one"))
 
 
+def test_rounded_weights_are_measured_on_a_picture(cli, refused, pictures):
+    said = cli("convert model --float16 --example pictures/0.png -o half").err
+    ours, exact = (planer.predict(planer.read_net(n), "pictures/0.png") for n in ("half", "model"))
+    assert f"changes the example's result by {error(ours, exact):.1e}" in said
+    refused("convert model --int8 --example pictures -o bytes", "on one --example")
+
+
 def test_a_tiled_picture_gives_a_few_of_its_tiles(cli, pictures):
     cli("convert model --tile 16 --max-error 5e-2 --example pictures/0.png -o fast")
     assert planer.read_net("fast").meta["quantization"]["examples"] == 4

@@ -162,3 +162,9 @@ def test_the_kit_finds_faults(net):
         check_task("counting", net, PLANE)
     with pytest.raises(AssertionError, match="not an installed task"):
         check_source("shelf:org/absent")
+
+
+def test_a_text_model_names_the_extra_that_it_needs(net):
+    net.meta["recipe"] = {"text": {}}
+    with isolated_registry(["basic"]), pytest.raises(planer.ModelError, match=r"\.\[text\]"):
+        planer.predict(net, "Hello")

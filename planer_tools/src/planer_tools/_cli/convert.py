@@ -133,7 +133,10 @@ def run(arguments: argparse.Namespace) -> None:
         with Progress("reading the examples", arguments.quiet), files_opened() as opened:
             calls = read_examples(net, measured, _note)
         protect_inputs(opened, written)
-        net = quantize(net, calls, arguments.max_error, quiet=arguments.quiet)
+        if arguments.max_error is None:
+            examples = calls[0] if isinstance(calls[0], tuple) else (calls[0],)
+        else:
+            net = quantize(net, calls, arguments.max_error, quiet=arguments.quiet)
     with Progress(f"writing {name}", arguments.quiet):
         error = net.save(name, float16=arguments.float16, int8=arguments.int8, example=examples)
     if error is not None and not arguments.quiet:
@@ -147,10 +150,15 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _sorted_examples(arguments: argparse.Namespace) -> tuple[list[str], list[Path]]:
-    """Those that a PyTorch source is captured with, and those that `--max-error` is measured on."""
+    """Those that a PyTorch source is captured with, and those that the recipe must read."""
     given = arguments.examples or []
     if arguments.max_error is None:
-        return given, []
+        files = [text for text in given if os.path.exists(text) and text[-4:].lower() != ".npy"]
+        if not (files and (arguments.float16 or arguments.int8)):
+            return given, []
+        if len(files) > 1 or len(example_files(Path(files[0]))) > 1:
+            raise InputError("--float16 and --int8 measure their error on one --example")
+        return [text for text in given if text not in files], [Path(files[0])]
     check_budget(arguments.max_error)
     if arguments.float16 or arguments.int8:
         raise InputError("--max-error chooses the types itself: leave out --float16 and --int8")

@@ -11,7 +11,7 @@ from planer_tools._cli.options import count, numbers, sizes, widths
 from planer_tools._images import FORMATS
 from planer_tools._recipes.options import OPTIONS
 from planer_tools._recipes.schema import Recipe
-from planer_tools._recipes.task import options_of, task_names
+from planer_tools._recipes.task import missing_text_plugin, options_of, task_names
 from planer_tools._tiling.sizing import BLENDS
 
 _LABELS_SHOWN = 5
@@ -92,6 +92,8 @@ def _parse_with_tasks(
                     how = {"action": switch} if kind is bool else how
                     _add(group, key, help=about.replace("%", "%%"), **how)
         found, rest = (found, rest) if helps and not is_any else parse()
+    if rest and not helps and (advice := missing_text_plugin()):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{advice}")
     return found, rest
 
 

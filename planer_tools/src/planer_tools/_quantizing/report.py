@@ -25,12 +25,14 @@ def report(before: Net, after: Net, search: Search) -> str:
     error = f"{figures['error']:.1e} on the {len(search.choosing)} example(s) that chose the types"
     if search.held_out:
         error += f", and {figures['held_out_error']:.1e} on {len(search.held_out)} held out"
-    lines = [table(("Layer", "Kind", "Type", "Work"), rows, 1), ""] if rows else []
+    lines = [table(("Layer", "Kind", "Type", "Share of work"), rows, 1), ""] if rows else []
     lines += [
         f"Layers:  {', '.join(f'{counts[n]} in {name}' for n, name in _TYPES.items())}",
         f"Error:   {error}; the limit is {search.budget:.1e}",
         f"Weights: {_megabytes(after):.1f} MB, from {_megabytes(before):.1f}",
     ]
+    if counts[FLOAT] == len(products):
+        lines.append("No layer would be both quicker in integers and within the limit.")
     if not search.held_out:
         lines.append("One example says little of other inputs: give several, to check the choice.")
     if search.failed_check is not None:

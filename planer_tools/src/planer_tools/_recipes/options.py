@@ -62,8 +62,8 @@ def stored_recipe(net: Net) -> Recipe:
         return checked(net.meta.get("recipe", {}))
     except InputError as error:
         raise ModelError(
-            f"the model's recipe is damaged, or is for a newer Planer ({option('raw', True)} "
-            f"ignores it): {error}"
+            "the model's recipe is damaged, or is for a plugin or a newer Planer "
+            f"({option('raw', True)} ignores it): {error}"
         ) from None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from planer_core import InputError
 from planer_tools._images import FORMATS, Port
 from planer_tools._images.zooming import MOST_ZOOM
-from planer_tools._recipes.task import task_named
+from planer_tools._recipes.task import missing_text_plugin, task_named
 from planer_tools._tiling import Sizing
 
 Recipe = dict[str, Any]
@@ -106,7 +106,7 @@ def checked(recipe: Any) -> Recipe:
         if (task := task_named(name)) is None:
             raise InputError(
                 f"{name!r:.40} is not an installed task, or one of a recipe's keys: "
-                f"{', '.join(_RULES)}"
+                f"{', '.join(_RULES)}{missing_text_plugin()}"
             )
         if not _fits(given := recipe.pop(name), dict.fromkeys(task.options, _ANY)):
             raise InputError(f"{name} must be a dict, and is {given!r:.60}")

@@ -120,6 +120,12 @@ def task_names() -> list[str]:
     return list(dict.fromkeys(p.name for p in registry().group(TASKS) if p.name != AUTO))
 
 
+def missing_text_plugin() -> str:
+    """Advice for a message, if the only tasks of ours that need their own package are absent."""
+    advice = '. Text and speech need planer-text: pip install ".[text]" in a clone of Planer'
+    return "" if "text" in task_names() else advice
+
+
 def task_of(plugin: Any) -> type[Task]:
     found = plugin.call("planer_task")
     if not (isinstance(found, type) and issubclass(found, Task)):
