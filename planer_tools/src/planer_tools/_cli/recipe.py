@@ -79,7 +79,7 @@ def _parse_with_tasks(
     group, switch = parser.add_argument_group("tasks"), argparse.BooleanOptionalAction
     for name in task_names():
         _add(group, name, action=switch, help=f"use the task {name}")
-    found, rest = (None, [None]) if helps else parse()
+    found, rest = (None, ["--help"]) if helps else parse()
     for is_any in False, True:
         if not rest:
             break
