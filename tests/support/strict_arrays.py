@@ -17,7 +17,7 @@ UNARY = """abs negative sign square sqrt reciprocal exp exp2 expm1 log log2 log1
     arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh floor ceil trunc rint isnan isinf
     isfinite logical_not invert"""
 BINARY = """add subtract multiply divide floor_divide remainder fmod power maximum minimum arctan2
-    hypot copysign logaddexp equal not_equal less less_equal greater greater_equal logical_and
+    fmax hypot copysign logaddexp equal not_equal less less_equal greater greater_equal logical_and
     logical_or logical_xor bitwise_and bitwise_or bitwise_xor left_shift right_shift"""
 
 

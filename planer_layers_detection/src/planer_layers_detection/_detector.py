@@ -19,6 +19,13 @@ from planer_core import (
     read_net,
 )
 from planer_layers_basic.arguments import choice, flag, integer, integers, number
+from planer_layers_detection._box_layouts import (
+    LAYOUTS,
+    Candidates,
+    is_end_to_end,
+    likely_boxes,
+    refuse_unnamed_end_to_end,
+)
 from planer_layers_detection._conventions import CONVENTIONS, HEADS, exported_for, exported_head
 from planer_layers_detection._decode import YoloDecode
 from planer_layers_detection._detections import Detections
@@ -27,13 +34,6 @@ from planer_layers_detection._heads import (
     mask_patches,
     suppress_turned,
     turned_corners,
-)
-from planer_layers_detection._layouts import (
-    LAYOUTS,
-    Candidates,
-    is_end_to_end,
-    likely_boxes,
-    refuse_unnamed_end_to_end,
 )
 from planer_layers_detection._nms import suppress
 from planer_layers_detection._pictures import fitted, pixels

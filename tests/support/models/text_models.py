@@ -1,5 +1,6 @@
 """Tiny seeded models of transformers in folders, as `save_pretrained` leaves them."""
 
+import functools
 import json
 
 import tokenizers
@@ -82,6 +83,7 @@ def continuation(model, vocabulary, prompt, count, **options):
     tokens = vocabulary(prompt, return_tensors="pt")["input_ids"]
     options |= {"attention_mask": torch.ones_like(tokens), "max_new_tokens": count}
     [found] = model.generate(tokens, do_sample=False, **options)
-    before = "" if model.config.is_encoder_decoder else vocabulary.decode(tokens[0], True)
+    decode = functools.partial(vocabulary.decode, skip_special_tokens=True)
+    before = "" if model.config.is_encoder_decoder else decode(tokens[0])
     # The last token may be half a character, which Planer never gives.
-    return vocabulary.decode(found, True).removeprefix(before).rstrip("\ufffd")
+    return decode(found).removeprefix(before).rstrip("\ufffd")

@@ -16,6 +16,7 @@ import numpy as np
 
 from planer_core.tools import printable
 from planer_tools._files import make_parent, replacing
+from planer_tools._images import name_and_suffix
 
 Row = dict[str, Any]
 
@@ -95,7 +96,8 @@ def new_table() -> Iterator[Table]:
 
 
 def is_table(path: Any) -> bool:
-    return Path(path or "").suffix.lower() in TABLE_SUFFIXES
+    """The longest suffix decides, and a plugin's may end like a table's, as `grid.json` does."""
+    return f".{name_and_suffix(Path(path or ''))[1]}" in TABLE_SUFFIXES
 
 
 def _json_list(rows: Iterable[Row]) -> Iterator[str]:
