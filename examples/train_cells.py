@@ -1,6 +1,6 @@
 """Train the demo's U-Net, which finds cell nuclei, and convert it to cells.json and cells.npy.
 
-    python examples/train_cells.py [--steps 4000] [--output NAME]
+    python examples/train_cells.py [--steps 6000] [--output NAME]
 
 It learns only from pictures that this script draws, so its labels are exact. They imitate
 fluorescence pictures such as the demo's, with camera offsets, dust, JPEG's blocks and empty wells.
@@ -158,6 +158,9 @@ def train(steps: int) -> CellNet:
     for step in range(steps):
         top, left = rng.integers(SIDE - CROP + 1, size=2)
         batch = pictures[rng.integers(PICTURES, size=BATCH), :, top:, left:][..., :CROP, :CROP]
+        side = rng.integers(2, 10)
+        if not batch[0, 1, :side, :side].any():  # a speck that the picture's border cuts
+            batch[0, 0, :side, :side] = BRIGHT * np.exp(rng.uniform(0, 2))
         image, inside, weight = batch.rot90(step, (2, 3)).contiguous().split(1, dim=1)
         loss = F.binary_cross_entropy_with_logits(model.logits(image), inside, weight)
         optimizer.zero_grad()
@@ -173,7 +176,7 @@ def main() -> None:
     from planer import set_recipe, torch2planer
 
     parser = argparse.ArgumentParser(description="Train and convert the demo's U-Net.")
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=6000)
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("cells"))
     options = parser.parse_args()
     model = train(options.steps)
