@@ -138,7 +138,7 @@ def test_stages_prepare_the_picture_and_its_bars(model, given, options, prepared
 
 
 def test_a_scale_may_bring_deeper_values_to_1(model, given):
-    planer.predict(model([BOX]), PICTURE * np.uint16(16), layout="v3", scale=1 / 4080)
+    planer.predict(model([BOX]), PICTURE.astype(np.uint16) * 16, layout="v3", scale=1 / 4080)
     np.testing.assert_allclose(given[-1], between_bars(PICTURE / 255, 0.5), atol=1e-6)
 
 

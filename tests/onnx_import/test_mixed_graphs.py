@@ -13,7 +13,7 @@ import planer
 from support.accuracy import NETWORK
 from support.engines import HAS_NATIVE, by_default
 from support.models.mixed_graphs import REFUSALS, MixedGraph
-from support.models.onnx_models import runtime
+from support.models.onnx_models import needs_recent_runtime, runtime
 
 SEEDS = range(*map(int, os.environ.get("PLANER_TEST_SEEDS", "0:300").split(":")))
 
@@ -76,6 +76,7 @@ def check_each_size(graph, model, reference, spoilt):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@needs_recent_runtime
 def test_both_engines_agree_with_onnx_runtime_and_on_a_value_that_is_not_finite(seed):
     graph = MixedGraph(seed)
     model = graph.model().SerializeToString()
