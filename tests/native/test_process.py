@@ -132,7 +132,7 @@ def test_one_long_operation_returns_to_python_often(c_runs, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Exception ignored.*generator")
 @pytest.mark.parametrize("is_new", [False, True], ids=["running", "planning"])
 def test_the_call_after_an_interrupt_at_any_point_is_right(is_new, net, monkeypatch):
-    monkeypatch.setattr(table, "_CYCLES_AT_ONCE", 100_000)
+    monkeypatch.setattr(table, "_CYCLES_AT_ONCE", 10_000)
     expected, home = net(INPUTS[1]), os.path.dirname(planer_native.__file__)
     for at in itertools.count(step=23 if is_new else 1):
         events = itertools.count()
