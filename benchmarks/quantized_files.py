@@ -107,7 +107,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict]:
             for column, worker in workers.items():
                 speed.take_turn(worker, "series" if is_series else options.seconds, found[column])
         for worker in workers.values():
-            worker.communicate()
+            speed.stop(worker)
     return found
 
 

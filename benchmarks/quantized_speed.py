@@ -79,7 +79,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict]:
         for column, worker in workers.items():
             speed.take_turn(worker, options.seconds, found[column])
     for worker in workers.values():
-        worker.communicate()
+        speed.stop(worker)
     return found
 
 
