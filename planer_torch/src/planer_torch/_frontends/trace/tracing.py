@@ -184,7 +184,7 @@ class _TraceReader(ScriptReader):
         elif kind == "leave":
             self.scope = self._outer.pop()
         else:
-            self._escaped(number, inputs[0])
+            self._value_read(number, inputs[0])
 
     def _demand(self, number: int) -> str:
         """What the line must give, in words, where that is not what Python got from the size."""
@@ -199,7 +199,7 @@ class _TraceReader(ScriptReader):
             return "find equal the sizes that are equal in the example"
         return "be true" if read.seen == (read.compared == "==") else "be false"
 
-    def _escaped(self, number: int, symbol: Any) -> None:
+    def _value_read(self, number: int, symbol: Any) -> None:
         read = self._value_reads[number]
         if isinstance(symbol, Tracked) and self.recorder.value(symbol).constant is not None:
             return None
