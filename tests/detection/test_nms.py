@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from planer import PlanerError
-from planer_layers_detection import NMS, _nms
+from planer_layers_detection import NMS
+from planer_layers_detection._layers import nms as _nms
 
 # Small whole coordinates give duplicates, empty and inverted boxes, ties and exact overlaps.
 ROWS = st.lists(st.tuples(*[st.integers(0, 5)] * 4, st.integers(0, 3), st.integers(0, 2)))

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planer
-from planer_layers_detection._detections import Detections, Patch
-from planer_layers_detection._windows import joined, windows_over
+from planer_layers_detection._detecting.detections import Detections, Patch
+from planer_layers_detection._detecting.windows import joined, windows_over
 
 SHAPES = Path(__file__).parent / "data"
 

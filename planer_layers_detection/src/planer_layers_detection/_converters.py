@@ -8,8 +8,8 @@ from planer_core import Converter, Value, converter, hookimpl
 from planer_layers_basic.graphs import Builder
 from planer_layers_detection._decode_patterns import yolo_v3_decode, yolo_v5_decode
 from planer_layers_detection._deform_builder import add_deform_conv
-from planer_layers_detection._nms import NMS
-from planer_layers_detection._roi_align import RoiAlign
+from planer_layers_detection._layers.nms import NMS
+from planer_layers_detection._layers.roi_align import RoiAlign
 
 
 @converter("torchvision::nms")

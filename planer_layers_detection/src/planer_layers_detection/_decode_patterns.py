@@ -12,7 +12,7 @@ from typing import Any
 from planer_core import Capture, OneOf, Op, converter
 from planer_layers_basic import Mul
 from planer_layers_basic.graphs import Builder
-from planer_layers_detection._decode import YoloBoxes
+from planer_layers_detection._layers.decode import YoloBoxes
 
 _XY, _WH, _REST = (0, 2), (2, 4), (4, None)
 _RAW = Capture("raw")

@@ -7,7 +7,7 @@ from typing import Any
 from planer_core import Value
 from planer_layers_basic import Mul, Size
 from planer_layers_basic.graphs import Builder
-from planer_layers_detection._deform_conv import DeformConv2d
+from planer_layers_detection._layers.deform_conv import DeformConv2d
 
 
 def add_deform_conv(

@@ -1,4 +1,4 @@
-"""From a picture to boxes: fit, run, threshold, suppress."""
+"""From a picture to boxes: fit, run, threshold, suppress. Pickles name this module."""
 
 from __future__ import annotations
 
@@ -19,25 +19,30 @@ from planer_core import (
     read_net,
 )
 from planer_layers_basic.arguments import choice, flag, integer, integers, number
-from planer_layers_detection._box_layouts import (
+from planer_layers_detection._detecting.box_layouts import (
     LAYOUTS,
     Candidates,
     is_end_to_end,
     likely_boxes,
     refuse_unnamed_end_to_end,
 )
-from planer_layers_detection._conventions import CONVENTIONS, HEADS, exported_for, exported_head
-from planer_layers_detection._decode import YoloDecode
-from planer_layers_detection._detections import Detections
-from planer_layers_detection._heads import (
+from planer_layers_detection._detecting.conventions import (
+    CONVENTIONS,
+    HEADS,
+    exported_for,
+    exported_head,
+)
+from planer_layers_detection._detecting.detections import Detections
+from planer_layers_detection._detecting.heads import (
     check_columns,
     mask_patches,
     suppress_turned,
     turned_corners,
 )
-from planer_layers_detection._nms import suppress
-from planer_layers_detection._pictures import fitted, pixels
-from planer_layers_detection._stages import Levels, Stages, stage_value
+from planer_layers_detection._detecting.pictures import fitted, pixels
+from planer_layers_detection._detecting.stages import Levels, Stages, stage_value
+from planer_layers_detection._layers.decode import YoloDecode
+from planer_layers_detection._layers.nms import suppress
 
 
 class _Assumed(str):

@@ -8,8 +8,8 @@ from planer_core import Converter, UnsupportedError, Value, converter, hookimpl
 from planer_layers_basic import Reshape
 from planer_layers_basic.graphs import Builder
 from planer_layers_detection._deform_builder import add_deform_conv
-from planer_layers_detection._nms import MultiClassNMS
-from planer_layers_detection._roi_align import RoiAlign
+from planer_layers_detection._layers.nms import MultiClassNMS
+from planer_layers_detection._layers.roi_align import RoiAlign
 
 _ROI_MODES = {"avg": "average", "max": "max"}
 _ALIGNED = {"half_pixel": True, "output_half_pixel": False}

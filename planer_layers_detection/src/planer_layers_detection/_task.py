@@ -11,11 +11,11 @@ import numpy as np
 
 from planer_core import Array, InputError, Net, PlanerError
 from planer_layers_basic.graphs import shapes_of
-from planer_layers_detection._detections import Detections
+from planer_layers_detection._detecting.detections import Detections
+from planer_layers_detection._detecting.drawing import draw_detections
+from planer_layers_detection._detecting.stages import Stages
+from planer_layers_detection._detecting.windows import joined, windows_over
 from planer_layers_detection._detector import Detector
-from planer_layers_detection._drawing import draw_detections
-from planer_layers_detection._stages import Stages
-from planer_layers_detection._windows import joined, windows_over
 from planer_tools import Image, Option, PictureTask, option, write_image
 
 _FEWEST_COLUMNS = 5

@@ -12,8 +12,8 @@ import planer_layers_basic as basic
 from planer_core import Graph, Layer, ModelError, PlanerError, UnsupportedError, Value
 from planer_layers_basic.graphs import Builder
 from planer_layers_detection._darknet.cfg import Section
-from planer_layers_detection._decode import YoloDecode
-from planer_layers_detection._space_to_depth import SpaceToDepth
+from planer_layers_detection._layers.decode import YoloDecode
+from planer_layers_detection._layers.space_to_depth import SpaceToDepth
 
 # Darknet's versions add between nearly 0 and 1e-5 to the variance. The default is OpenCV's.
 _BATCH_NORM_EPS, _ALEXEYAB_EPS = 1e-6, 1e-5

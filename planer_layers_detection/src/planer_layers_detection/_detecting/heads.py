@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from planer_core import Array, ModelError, Shape
-from planer_layers_detection._detections import Patch
-from planer_layers_detection._pictures import with_height
+from planer_layers_detection._detecting.detections import Patch
+from planer_layers_detection._detecting.pictures import with_height
 
 _EPSILON = 1e-7
 _BLOCK = 128  # boxes that are compared with all better ones at once

@@ -8,8 +8,8 @@ from typing import Any
 
 from planer_core import Array, LayerError, Shape, check_shape, namespace, parameter
 from planer_layers_basic.arguments import flag, integer, integers, pairs
-from planer_layers_detection._base import DetectionLayer, inputs
-from planer_layers_detection._roi_align import gather_budget
+from planer_layers_detection._layers.base import DetectionLayer, inputs
+from planer_layers_detection._layers.roi_align import gather_budget
 
 
 class _Sampler:

@@ -9,7 +9,7 @@ import numpy as np
 
 from planer_core import Array, InputError, Shape, core
 from planer_core.tools import require
-from planer_layers_detection._conventions import Convention
+from planer_layers_detection._detecting.conventions import Convention
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _FLOAT_SLACK = 0.5  # resampling overshoots 0..1 a little; another scale overshoots it by far

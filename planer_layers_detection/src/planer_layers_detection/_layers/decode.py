@@ -10,7 +10,7 @@ import numpy as np
 
 from planer_core import Array, LayerError, Shape, check_shape, namespace
 from planer_layers_basic.arguments import choice, flag, integer, integers, number
-from planer_layers_detection._base import DetectionLayer, inputs
+from planer_layers_detection._layers.base import DetectionLayer, inputs
 
 _DEFAULT_SCALE_XY = {"v3": 1.0, "v5": 2.0}
 _FLOPS_PER_VALUE = 4

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planer_core import Array, ModelError, Shape
-from planer_layers_detection._nms import corners
+from planer_layers_detection._layers.nms import corners
 
 _SHAPES = {
     "v3": "(batch, boxes, 5 + classes)",

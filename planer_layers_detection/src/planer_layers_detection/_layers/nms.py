@@ -8,7 +8,7 @@ import numpy as np
 
 from planer_core import Array, check_shape, core, namespace
 from planer_layers_basic.arguments import flag, integer, number
-from planer_layers_detection._base import DetectionLayer, inputs
+from planer_layers_detection._layers.base import DetectionLayer, inputs
 
 # Candidates are judged a block at a time, so no overlap table exceeds _RIVALS x _BLOCK.
 _BLOCK, _RIVALS = 128, 256

@@ -9,7 +9,7 @@ import numpy as np
 
 from planer_core import Array, LayerError, Shape, check_shape, core, namespace
 from planer_layers_basic.arguments import choice, flag, integers, number
-from planer_layers_detection._base import DetectionLayer, inputs
+from planer_layers_detection._layers.base import DetectionLayer, inputs
 
 # How many values are gathered at a time: what fits a processor's cache, or keeps a device busy.
 _HOST_VALUES, _DEVICE_VALUES = 1 << 18, 1 << 24

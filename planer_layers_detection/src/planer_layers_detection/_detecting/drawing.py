@@ -10,8 +10,8 @@ import numpy as np
 
 from planer_core import Array, InputError
 from planer_core.tools import require
-from planer_layers_detection._detections import Detections
-from planer_layers_detection._pictures import pixels, white
+from planer_layers_detection._detecting.detections import Detections
+from planer_layers_detection._detecting.pictures import pixels, white
 
 _GOLDEN_RATIO = 0.618  # steps of this size keep the hues of neighbouring classes far apart
 _OPACITY = 110  # of a mask, out of 255

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from planer_core import Array, InputError, Shape
-from planer_layers_detection._detections import Detections, Patch
+from planer_layers_detection._detecting.detections import Detections, Patch
 
 _SAME = 0.5  # the overlap from which two windows have seen one object
 _RIM = 0.01  # of a window: a box that ends this near to a cut may go on beyond it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from planer_core import Array, Footprint, LayerError, Shape, check_shape
 from planer_layers_basic.arguments import choice, integer
-from planer_layers_detection._base import DetectionLayer
+from planer_layers_detection._layers.base import DetectionLayer
 
 # Where the output's channels come from, in an input seen as (batch, channel, y, dy, x, dx).
 _CHANNEL_AXES = {"dcr": (3, 5, 1), "crd": (1, 3, 5), "focus": (5, 3, 1), "reorg": (3, 5, 1)}

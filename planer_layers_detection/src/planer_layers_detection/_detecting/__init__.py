@@ -1,0 +1,1 @@
+"""What a `Detector` does around its net: fitting pictures, reading boxes, and drawing them."""
