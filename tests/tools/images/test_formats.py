@@ -148,7 +148,7 @@ def test_the_check_notices_a_lost_calibration(add):
 def test_the_command_starts_without_any_format():
     code = (
         "import sys; from planer_tools._cli import main; main(['--version']); "
-        "sys.exit('planer_tools._images.plugins' in sys.modules)"
+        "sys.exit('planer_tools._images.file_types.plugins' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 

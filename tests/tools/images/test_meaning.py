@@ -9,7 +9,8 @@ from PIL import Image
 
 import planer
 from planer_core import Graph, Node, Value
-from planer_tools._images import open_image, tiff_reading
+from planer_tools._images import open_image
+from planer_tools._images.file_types import tiff_reading
 from support.imaging import COLOUR, GREY, levels, seen
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import planer as p
-from planer_tools._images import Pipeline, Port, lazy, open_image, pictures, resampling, statistics
+from planer_tools._images import Pipeline, Port, lazy, open_image, resampling, statistics
+from planer_tools._images.file_types import pictures
 from planer_tools._tiling import Sizing, planning
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through, unchanged

@@ -7,7 +7,8 @@ import pytest
 import tifffile
 
 import planer as p
-from planer_tools._images import is_image, open_image, tiff_reading
+from planer_tools._images import is_image, open_image
+from planer_tools._images.file_types import tiff_reading
 from support.accuracy import assert_matches
 from support.imaging import COLOUR, GREY, VOLUME, levels, seen, stages, through
 from support.models.tiling_models import chain, noise

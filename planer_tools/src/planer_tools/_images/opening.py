@@ -14,11 +14,11 @@ import numpy as np
 from planer_core import Array, InputError, MissingFileError, PlanerError
 from planer_core.tools import require
 from planer_tools._errors import explain, option
+from planer_tools._images.file_types.ome_zarr import is_zarr
+from planer_tools._images.file_types.pictures import from_pillow, from_samples
 from planer_tools._images.formats import check_single, format_of, name_and_suffix, suffixes
 from planer_tools._images.image import Image, checked, white_of
 from planer_tools._images.lazy import Lazy, part_of, regrouped, taken
-from planer_tools._images.ome_zarr import is_zarr
-from planer_tools._images.pictures import from_pillow, from_samples
 from planer_tools._tiling.storage import Where
 
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}

@@ -7,7 +7,7 @@ import numpy as np
 
 from planer_core import Array
 from planer_layers_basic.engines import run_on_threads
-from planer_tools._images.pictures import STRIP_PIXELS, pillow
+from planer_tools._images.file_types.pictures import STRIP_PIXELS, pillow
 
 _TALLEST = 100  # times its width. Beyond that, Pillow resizes a picture's columns first.
 

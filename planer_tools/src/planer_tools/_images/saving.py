@@ -14,10 +14,10 @@ import numpy as np
 from planer_core import Array, FileError, InputError, PluginError
 from planer_tools._errors import option
 from planer_tools._files import make_parent
+from planer_tools._images.file_types.ome_zarr import is_made_here
 from planer_tools._images.formats import FORMATS, Format, Writer, format_of, name_and_suffix
 from planer_tools._images.image import UNNAMED, Image, checked
 from planer_tools._images.lazy import blocks, everything, part_of
-from planer_tools._images.ome_zarr import is_made_here
 from planer_tools._images.opening import open_image
 from planer_tools._replacing import replacing
 from planer_tools._tiling.storage import Where

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from planer_core import InputError
+from planer_tools._images.file_types.pictures import create_picture
+from planer_tools._images.file_types.tiff_reading import read_tiff_or_picture
+from planer_tools._images.file_types.tiff_writing import create_tiff
 from planer_tools._images.formats import Format, Writer
 from planer_tools._images.image import Image
-from planer_tools._images.pictures import create_picture
-from planer_tools._images.tiff_reading import read_tiff_or_picture
-from planer_tools._images.tiff_writing import create_tiff
 from planer_tools._tiling.storage import new_npy
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from planer_core import Array, FileError, InputError
 from planer_tools._errors import option
+from planer_tools._images.file_types.pictures import as_levels
 from planer_tools._images.formats import Format, Writer, reader_library
 from planer_tools._images.image import Image, Scale
-from planer_tools._images.pictures import as_levels
 from planer_tools._images.units import for_ngff
 from planer_tools._tiling.storage import Where
 

@@ -14,8 +14,8 @@ from planer_core import Array
 from planer_core.tools import require
 from planer_tools._errors import option
 from planer_tools._images import units
+from planer_tools._images.file_types.geotiff import geotiff_tags
 from planer_tools._images.formats import Writer, name_and_suffix
-from planer_tools._images.geotiff import geotiff_tags
 from planer_tools._images.image import Image, storable
 from planer_tools._images.lazy import blocks, everything
 from planer_tools._tiling.storage import FileArray, Where, check_space

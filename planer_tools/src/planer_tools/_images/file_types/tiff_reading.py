@@ -20,11 +20,11 @@ from planer_core import Array, InputError
 from planer_core.tools import require
 from planer_tools._errors import option
 from planer_tools._images.alpha import unpremultiplied
+from planer_tools._images.file_types.geotiff import with_geotiff_tags
+from planer_tools._images.file_types.pictures import ORIENTATION, read_picture, upright
 from planer_tools._images.formats import check_single
-from planer_tools._images.geotiff import with_geotiff_tags
 from planer_tools._images.image import UNNAMED, Image, Scale, white_of
 from planer_tools._images.lazy import Lazy, each_value, mapped, part_of, regrouped
-from planer_tools._images.pictures import ORIENTATION, read_picture, upright
 from planer_tools._tiling.storage import Where
 
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
