@@ -30,7 +30,7 @@ _HELD_OUT, _MOST_CHOOSING, _MOST_WATCHED = 4, 24, 6
 # The trials share this many cycles, by the cost model. Slower nets try several layers at once.
 _TRIAL_CYCLES, _FEWEST_TRIALS, _MOST_TRIALS, _MOST_TRIAL_EXAMPLES = 2e10, 12, 64, 4
 _MOST_BISECTIONS, _MOSTLY_SPENT = 3, 0.8
-# Room for unseen inputs, in deviations: a dozen samples leave one chance in 700 of lying beyond.
+# Room for unseen inputs, in deviations. docs/quantizing.md says how often one still lies beyond.
 # Where there are few examples, the deviation is taken to be about this share of the mean.
 _DEVIATIONS, _USUAL_DEVIATION = 4.0, 0.15
 
